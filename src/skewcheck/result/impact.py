@@ -1,0 +1,130 @@
+"""What the skew costs. Every gap and effect is a signed change in the metric; intervals are 95%."""
+
+from typing import Literal
+
+from skewcheck.result.base import Interval, Part, Value
+
+
+class FeatureImpact(Part):
+    effect: float | None = None
+    """The feature's Shapley share of the gap in the main metric. Null without a model."""
+    interval: Interval | None = None
+    share: float | None = None
+    """`effect` over the gap. Null when the gap's interval spans zero."""
+    fix_gain: float | None = None
+    """How the metric would move if this feature alone were fixed."""
+    fix_interval: Interval | None = None
+    sampling_error: float | None = None
+    """Standard error of `effect` from sampling orders of features. Null when it is exact."""
+    group: str | None = None
+    """Its entry in `feature_groups`. The members are swapped as one and divide the effect evenly."""
+    other_effects: dict[str, float] = {}
+    """With no labels, its share of the other label-free metrics."""
+    contrast: float | None = None
+    """With no model: the gap where it mismatches less the gap elsewhere. An association, not a cause."""
+    contrast_interval: Interval | None = None
+
+
+class Step(Part):
+    """One bar of the waterfall from the offline figure to the replayed one."""
+
+    kind: Literal["feature", "candidates", "model", "unsplit"]
+    """`unsplit` is features and model together, which only a model can tell apart."""
+    name: str
+    """A feature, a group of features, or a few words for the other kinds."""
+    features: list[str] = []
+    effect: float
+    interval: Interval | None = None
+    share: float | None = None
+    fix_gain: float | None = None
+    sampling_error: float | None = None
+
+
+class MetricGap(Part):
+    title: str
+    higher_is_better: bool
+    offline: float | None = None
+    replay: float | None = None
+    gap: float | None = None
+    interval: Interval | None = None
+
+
+class SegmentGap(Part):
+    where: dict[str, Value]
+    evaluated: int
+    metrics: dict[str, MetricGap]
+
+
+class RankShare(Part):
+    """The share of requests whose first positive lands on these ranks."""
+
+    ranks: str
+    """`1`, `11-20`, `101+` or `not listed`."""
+    offline: float | None
+    replay: float | None
+
+
+class Confusion(Part):
+    true_positive: int
+    false_positive: int
+    false_negative: int
+    true_negative: int
+    total_gain: float | None = None
+
+
+class LeftOut(Part):
+    """Requests on both sides that were not evaluated (rows, outside ranking), each counted once."""
+
+    pending: int = 0
+    unlabelled: int = 0
+    no_positive: int = 0
+    unscored: int = 0
+    """On both sides."""
+    unscored_in_serving: int = 0
+    unscored_in_offline: int = 0
+
+
+class Impact(Part):
+    task: Literal["ranking", "classification", "regression"]
+    metric: str
+    metric_title: str
+    higher_is_better: bool
+    summary: str = ""
+    """The outcome in a sentence or two, free of data values. Says "0 evaluated" when that is so."""
+    notes: list[str] = []
+    """What a reader must know beside the figures: a sample, requests left out, association only."""
+    reason: str | None = None
+    """Why the main metric has no gap."""
+
+    evaluated: int = 0
+    """Requests measured against labels (rows, outside ranking)."""
+    compared: int = 0
+    """With no labels, the requests on which the two sides' scores were compared with each other."""
+    left_out: LeftOut = LeftOut()
+    sample: float | None = None
+    """The share of requests that was used. Null when all were."""
+
+    metrics: dict[str, MetricGap] = {}
+    """The main metric first. Empty when nothing could be measured."""
+    attribution: Literal["exact", "sampled", "association"] | None = None
+    feature_effect: float | None = None
+    model_effect: float | None = None
+    candidate_effect: float | None = None
+    population_effect: float | None = None
+    feature_interval: Interval | None = None
+    model_interval: Interval | None = None
+    candidate_interval: Interval | None = None
+    population_interval: Interval | None = None
+    steps: list[Step] = []
+    """They sum to the gap: features by damage, then candidates, then the model."""
+
+    segments: list[SegmentGap] = []
+    ranks: list[RankShare] = []
+    confusion: dict[Literal["offline", "replay"], Confusion] = {}
+
+    variant: str | None = None
+    variants: list["Impact"] = []
+    """Each variant's own figures; those above pool them."""
+    date: str | None = None
+    matured: "Impact | None" = None
+    """The earlier `date` whose labels have just become complete."""
