@@ -50,6 +50,7 @@ class ModelRules(Section):
     retries: int = Field(default=3, ge=0, le=10)
 
     inputs: Names = Field(default_factory=list)
+    categories: dict[str, list[str | int | float | bool]] = Field(default_factory=dict)
     output: str | None = None
     batch_rows: int | None = Field(default=None, ge=1)
 

@@ -1,0 +1,140 @@
+"""Metrics of a binary classifier."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, run_ids
+from skewcheck.impact.cases import Scored
+from skewcheck.impact.metrics.base import metric
+from skewcheck.impact.resampling import Figure, linearised, total, undefined
+from skewcheck.impact.ties import expected_precision
+from skewcheck.result.impact import Confusion
+from skewcheck.rules.impact import Cell
+
+_EPSILON = float(np.finfo(np.float64).eps)
+
+
+@dataclass(frozen=True)
+class _Levels:
+    """The rows from best score to worst, and the counts at each distinct score."""
+
+    blocks: Ints
+    positive: Flags
+    level: Ints
+    positives: Ints
+    negatives: Ints
+
+    @classmethod
+    def of(cls, scored: Scored) -> "_Levels":
+        order = np.argsort(-scored.scores)
+        level, positive = run_ids(scored.scores[order]), scored.cases.positive[order]
+        positives = np.bincount(level[positive], minlength=level[-1] + 1)
+        return cls(scored.cases.blocks[order], positive, level, positives, np.bincount(level) - positives)
+
+    def figure(self, estimate: float, of_positive: Floats, of_negative: Floats) -> Figure:
+        influence = np.where(self.positive, of_positive[self.level], of_negative[self.level])
+        return linearised(self.blocks, estimate, influence)
+
+
+@metric("AUC", "classification", higher_is_better=True)
+def auc(scored: Scored) -> Figure:
+    levels = _Levels.of(scored)
+    positives, negatives = levels.positives.sum(), levels.negatives.sum()
+    if not positives or not negatives:
+        return undefined()
+    negatives_below = 1 - (np.cumsum(levels.negatives) - levels.negatives / 2) / negatives
+    positives_above = (np.cumsum(levels.positives) - levels.positives / 2) / positives
+    area = float((levels.positives * negatives_below).sum() / positives)
+    return levels.figure(area, (negatives_below - area) / positives, (positives_above - area) / negatives)
+
+
+@metric("average precision", "classification", higher_is_better=True)
+def average_precision(scored: Scored) -> Figure:
+    levels = _Levels.of(scored)
+    tied, positives = levels.positives + levels.negatives, levels.positives.sum()
+    if not positives:
+        return undefined()
+    passed, found = np.cumsum(tied), np.cumsum(levels.positives)
+    at_level = expected_precision(passed - tied, tied, found - levels.positives, levels.positives)
+    average = float((levels.positives * at_level).sum() / positives)
+    # A row moves the precision of every positive from its own score down.
+    pull = np.cumsum((levels.positives / passed)[::-1])[::-1]
+    drag = np.cumsum((levels.positives * at_level / passed)[::-1])[::-1]
+    return levels.figure(average, (at_level - average + pull - drag) / positives, -drag / positives)
+
+
+def _are_probabilities(scores: Floats) -> bool:
+    return bool(scores.min() >= 0 and scores.max() <= 1)
+
+
+@metric("log loss", "classification", higher_is_better=False)
+def log_loss(scored: Scored) -> Figure:
+    if not _are_probabilities(scored.scores):
+        return undefined()
+    of_outcome = np.where(scored.cases.positive, scored.scores, 1 - scored.scores)
+    return scored.cases.mean_of_rows(-np.log(np.maximum(of_outcome, _EPSILON)))
+
+
+@metric("Brier score", "classification", higher_is_better=False)
+def brier(scored: Scored) -> Figure:
+    if not _are_probabilities(scored.scores):
+        return undefined()
+    return scored.cases.mean_of_rows((scored.scores - scored.cases.positive) ** 2)
+
+
+def _cells(scored: Scored) -> dict[Cell, Flags]:
+    positive, chosen = scored.cases.positive, scored.decisions
+    return {
+        "true_positive": chosen & positive,
+        "false_positive": chosen & ~positive,
+        "false_negative": ~chosen & positive,
+        "true_negative": ~chosen & ~positive,
+    }
+
+
+def _counts(scored: Scored) -> list[Figure]:
+    return [total(scored.cases.blocks, rows) for rows in _cells(scored).values()]
+
+
+@metric("accuracy", "classification", higher_is_better=True)
+def accuracy(scored: Scored) -> Figure:
+    return scored.cases.mean_of_rows((scored.decisions == scored.cases.positive).astype(np.float64))
+
+
+@metric("precision", "classification", higher_is_better=True)
+def precision(scored: Scored) -> Figure:
+    hits, false_alarms, misses, _ = _counts(scored)
+    # A side that flags none of the positives has lost them all, which must show as a gap.
+    return np.where(misses > 0, np.nan_to_num(share := ratio(hits, hits + false_alarms)), share)
+
+
+@metric("recall", "classification", higher_is_better=True)
+def recall(scored: Scored) -> Figure:
+    hits, _, misses, _ = _counts(scored)
+    return ratio(hits, hits + misses)
+
+
+@metric("F1", "classification", higher_is_better=True)
+def f1(scored: Scored) -> Figure:
+    hits, false_alarms, misses, _ = _counts(scored)
+    return ratio(2 * hits, 2 * hits + false_alarms + misses)
+
+
+def _earnings(scored: Scored) -> Floats:
+    cells = _cells(scored)
+    earned: Floats = sum(
+        (np.where(cells[cell], amounts, 0) for cell, amounts in scored.cases.gain.items()),
+        start=np.zeros(len(scored.scores)),
+    )
+    return earned
+
+
+@metric("gain per row", "classification", higher_is_better=True, needs=("gain", "cost"))
+def gain(scored: Scored) -> Figure:
+    return scored.cases.mean_of_rows(_earnings(scored))
+
+
+def confusion(scored: Scored) -> Confusion:
+    counts = {str(cell): int(rows.sum()) for cell, rows in _cells(scored).items()}
+    return Confusion(**counts, total_gain=float(_earnings(scored).sum()) if scored.cases.gain else None)

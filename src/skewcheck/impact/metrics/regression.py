@@ -1,0 +1,35 @@
+"""Metrics of a numeric prediction."""
+
+import numpy as np
+
+from skewcheck.impact.arrays import ratio
+from skewcheck.impact.cases import Scored
+from skewcheck.impact.metrics.base import metric
+from skewcheck.impact.resampling import Figure, largest, undefined
+
+
+@metric("RMSE", "regression", higher_is_better=False)
+def rmse(scored: Scored) -> Figure:
+    return np.sqrt(scored.cases.mean_of_rows((scored.scores - scored.cases.label) ** 2))
+
+
+@metric("MAE", "regression", higher_is_better=False)
+def mae(scored: Scored) -> Figure:
+    return scored.cases.mean_of_rows(np.abs(scored.scores - scored.cases.label))
+
+
+@metric("R²", "regression", higher_is_better=True)
+def r2(scored: Scored) -> Figure:
+    cases = scored.cases
+    if cases.label.min() == cases.label.max():
+        return undefined()
+    # Centred first, or the variance of labels such as epoch seconds would cancel to noise.
+    centred = cases.label - cases.label.mean()
+    square = cases.mean_of_rows(centred**2)
+    variance = square - cases.mean_of_rows(centred) ** 2
+    return 1 - ratio(rmse(scored) ** 2, np.where(variance > 1e-12 * square, variance, 0))
+
+
+@metric("largest error", "regression", higher_is_better=False)
+def max_error(scored: Scored) -> Figure:
+    return largest(scored.cases.blocks, np.abs(scored.scores - scored.cases.label))

@@ -1,0 +1,58 @@
+"""Model files, and MLflow's model folders."""
+
+import pickle
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+
+import yaml
+
+from skewcheck.errors import SkewcheckError
+from skewcheck.impact.models.base import Adapter
+from skewcheck.impact.models.boosters import load_catboost, load_lightgbm, load_xgboost
+from skewcheck.impact.models.objects import adapt_object
+from skewcheck.impact.models.onnx import load_onnx
+from skewcheck.rules.impact import ModelRules
+
+_FORMATS: dict[str, tuple[Callable[[Path, ModelRules], Adapter], list[str]]] = {
+    "lightgbm": (load_lightgbm, [".txt", ".lgb"]),
+    "xgboost": (load_xgboost, [".json", ".ubj", ".xgb"]),
+    "catboost": (load_catboost, [".cbm", ".cb"]),
+    "onnx": (load_onnx, [".onnx"]),
+}
+_PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
+
+
+def load_file(path: Path, rules: ModelRules) -> Adapter:
+    if (path / "MLmodel").is_file():
+        path = _mlflow_file(path)
+    if not path.is_file():
+        raise SkewcheckError(f"There is no model file at {path}.")
+    if rules.unpickle:
+        return adapt_object(_unpickle(path), rules)
+    if rules.format is None and path.suffix.lower() in _PICKLE_SUFFIXES:
+        raise SkewcheckError(
+            f"{path} is a pickle, and loading one runs whatever code it holds. Save the model in its "
+            "library's own format, or, if you trust the file, write `model: {path: ..., unpickle: true}`."
+        )
+    for name, (load, suffixes) in _FORMATS.items():
+        if name == rules.format or (rules.format is None and path.suffix.lower() in suffixes):
+            return load(path, rules)
+    raise SkewcheckError(f"What kind of model is {path}? Set its `format` to one of {', '.join(_FORMATS)}.")
+
+
+def _mlflow_file(folder: Path) -> Path:
+    """The native file inside. MLflow's own loader would run code from the folder."""
+    flavors = yaml.safe_load((folder / "MLmodel").read_bytes())["flavors"]
+    for flavor in (*_FORMATS, "sklearn"):
+        if flavor in flavors:
+            return folder / str(flavors[flavor].get("data") or flavors[flavor]["pickled_model"])
+    raise SkewcheckError(f"{folder} holds no model that skewcheck can load. Serve it and give its `url`.")
+
+
+def _unpickle(path: Path) -> object:
+    if find_spec("joblib"):
+        import joblib  # It reads plain pickles as well as its own.
+
+        return joblib.load(path)
+    return pickle.loads(path.read_bytes())

@@ -1,0 +1,105 @@
+"""Paired intervals from a Poisson bootstrap over whole requests.
+
+A `Figure` is an estimate followed by its value in each resample. Every figure of a run uses the same
+resamples, so a sum or difference of figures is a figure too, and its interval is paired.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from statistics import NormalDist
+
+import numpy as np
+
+from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, sums
+from skewcheck.result.base import Interval
+
+Figure = Floats
+
+RESAMPLES = 500
+# Requests are dealt into blocks that are drawn as one, so a resample costs the same at any size.
+BLOCKS = 1024
+_SUBSAMPLES = 30
+_SUBSAMPLE_ROWS = 20_000
+
+
+@cache
+def _weights() -> Floats:
+    drawn = np.random.default_rng(0).poisson(size=(RESAMPLES, BLOCKS))
+    return np.vstack([np.ones(BLOCKS), drawn])
+
+
+def undefined() -> Figure:
+    return np.full(1 + RESAMPLES, np.nan)
+
+
+def total(blocks: Ints, values: Floats | Flags) -> Figure:
+    # Not `@`: starting the BLAS threads costs more than this small product.
+    figure: Figure = np.einsum("rb,b->r", _weights(), sums(blocks, values, BLOCKS))
+    return figure
+
+
+def mean(blocks: Ints, values: Floats) -> Figure:
+    """Of the values that are not NaN."""
+    known = ~np.isnan(values)
+    return ratio(total(blocks, np.where(known, values, 0)), total(blocks, known))
+
+
+def largest(blocks: Ints, values: Floats) -> Figure:
+    peaks = np.full(BLOCKS, np.nan)
+    np.fmax.at(peaks, blocks, values)
+    figure: Figure = np.fmax.reduce(np.where(_weights() > 0, peaks, np.nan), axis=1)
+    return figure
+
+
+def linearised(blocks: Ints, estimate: float, influence: Floats) -> Figure:
+    """For a statistic that is no sum. `influence` is its derivative by each row's weight."""
+    shift = total(blocks, influence)
+    figure: Figure = estimate + (shift - shift[0])
+    return figure
+
+
+def subsampled(blocks: Ints, estimate: float, statistic: Callable[[Flags], float]) -> Figure:
+    """For a statistic that can only be called: its spread over a few subsamples, rescaled to the whole."""
+    share = min(0.5, max(_SUBSAMPLE_ROWS / max(len(blocks), 1), 16 / BLOCKS))
+    figure = undefined()
+    figure[0] = estimate
+    for turn, kept in enumerate(np.random.default_rng(0).random((_SUBSAMPLES, BLOCKS)) < share, start=1):
+        figure[turn] = estimate + (statistic(kept[blocks]) - estimate) * math.sqrt(share / (1 - share))
+    return figure
+
+
+def point(figure: Figure) -> float | None:
+    # Adding zero turns -0.0 into 0.0.
+    return float(figure[0]) + 0.0 if math.isfinite(figure[0]) else None
+
+
+def interval(figure: Figure, independent: int, confidence: float = 0.95) -> Interval | None:
+    """Two-sided, for a figure measured on this many independent requests. None under two."""
+    estimate, resampled = point(figure), figure[1:][np.isfinite(figure[1:])]
+    freedom = min(independent - 1, len(resampled))
+    if estimate is None or freedom < 1:
+        return None
+    reach = student_quantile((1 + confidence) / 2, freedom) * math.sqrt(np.mean((resampled - estimate) ** 2))
+    return estimate - reach, estimate + reach
+
+
+def excludes_zero(bounds: Interval | None) -> bool:
+    return bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
+
+
+def student_quantile(level: float, freedom: int) -> float:
+    """Closed forms up to two degrees of freedom, then Fisher's expansion. SciPy is too slow to import."""
+    if freedom == 1:
+        return math.tan(math.pi * (level - 0.5))
+    if freedom == 2:
+        return (2 * level - 1) / math.sqrt(2 * level * (1 - level))
+    z = NormalDist().inv_cdf(level)
+    terms = [
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+    ]
+    return float(sum(term / freedom**power for power, term in enumerate(terms)))

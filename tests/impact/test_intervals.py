@@ -1,0 +1,70 @@
+"""Intervals against a plain bootstrap, and their coverage on data with a known gap."""
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn import metrics as sk
+
+from skewcheck.impact.cases import Cases
+from skewcheck.impact.metrics import REGISTER, metrics_for
+from skewcheck.impact.resampling import excludes_zero, student_quantile
+from skewcheck.rules.impact import ImpactRules
+
+
+def gap(metric, cases, before, after):
+    return metric.measure(cases.scored(after)) - metric.measure(cases.scored(before))
+
+
+def own(function):
+    return metrics_for(ImpactRules(score="s", metric={"python": function, "higher_is_better": True}))[0]
+
+
+@pytest.mark.parametrize(
+    ("metric", "oracle"),
+    [
+        (REGISTER["auc"], sk.roc_auc_score),
+        (REGISTER["average_precision"], sk.average_precision_score),
+        (REGISTER["r2"], sk.r2_score),
+        (own(sk.roc_auc_score), sk.roc_auc_score),
+    ],
+)
+def test_the_width_is_that_of_a_paired_bootstrap_of_whole_clusters(metric, oracle):
+    random = np.random.default_rng(1)
+    cluster = np.repeat(np.arange(400), 4)
+    before = random.random(400)[cluster]
+    label = (random.random(400)[cluster] < before).astype(float)
+    before = before + random.random(1600) / 100
+    after = before + random.normal(size=400)[cluster] / 4
+    gaps = []
+    for _ in range(150):
+        rows = (random.integers(0, 400, 400)[:, None] * 4 + np.arange(4)).ravel()
+        gaps.append(oracle(label[rows], after[rows]) - oracle(label[rows], before[rows]))
+    cases = Cases(np.arange(1600), cluster, label)
+    low, high = cases.interval(gap(metric, cases, before, after))
+    # Treating the rows as independent would halve it.
+    assert (high - low) / 2 == pytest.approx(1.96 * np.std(gaps), rel=0.25)
+
+
+@pytest.mark.parametrize("requests", [8, 200])
+def test_two_equally_good_rankers_differ_significantly_about_one_time_in_twenty(requests):
+    random = np.random.default_rng(0)
+    request = np.repeat(np.arange(requests), 5)
+    label = np.tile([1.0, 0, 0, 0, 0], requests)
+    cases = Cases(request, request, label)
+    alarms = sum(
+        excludes_zero(
+            cases.interval(gap(REGISTER["mrr"], cases, *(label + random.normal(size=(2, len(label))))))
+        )
+        for _ in range(300)
+    )
+    assert 4 <= alarms <= 27
+
+
+def test_one_request_has_no_interval():
+    cases = Cases(np.array([0, 0]), np.array([0, 0]), np.array([1.0, 0]))
+    assert cases.interval(gap(REGISTER["mrr"], cases, np.array([1.0, 0]), np.array([0.0, 1]))) is None
+
+
+@pytest.mark.parametrize("freedom", [1, 2, 3, 5, 30, 500])
+def test_student_quantile_agrees_with_scipy(freedom):
+    assert student_quantile(0.975, freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=2e-3)
