@@ -10,6 +10,13 @@ class SkewcheckError(Exception):
     """The check could not run or decide. The message says where, why and what to do."""
 
 
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, SkewcheckError):
+        return str(error)
+    # Its message could quote a value or a secret.
+    return f"skewcheck crashed with {type(error).__name__}. Set SKEWCHECK_DEBUG=1 to see where, and report it."
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that names what a misspelt `name` probably meant."""
     by_folded = {candidate.casefold(): candidate for candidate in known}

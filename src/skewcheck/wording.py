@@ -31,3 +31,8 @@ def duration(seconds: float) -> str:
     unit, size = next((pair for pair in _TIME_UNITS if abs(seconds) >= pair[1]), _TIME_UNITS[-1])
     amount = number(abs(seconds) / size, 2)
     return f"{amount} {unit}{'' if amount == '1' else 's'}"
+
+
+def printable(text: str) -> str:
+    """Control and direction characters spelt out, so that data cannot steer a terminal or reorder a line."""
+    return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)

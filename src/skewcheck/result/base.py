@@ -11,6 +11,9 @@ Interval = tuple[float, float]
 # A cell from the data as JSON holds it; times, nested values and infinities are spelt as text.
 Value = bool | int | float | str | None
 
+# Stands in for a value of a sensitive column.
+HIDDEN = "(hidden)"
+
 SEVERITY: dict[Status, int] = {"pass": 0, "warn": 1, "fail": 2, "error": 3}
 
 
@@ -24,9 +27,11 @@ class Finding(Part):
     status: Status
     features: list[str] = []
     summary: str
-    """Plain sentences that may go anywhere, so they quote no cell or key from the data."""
+    """Plain sentences. They quote no example key or value, though they may name a slice."""
+    alert_summary: str | None = None
+    """For Slack and other receivers, where `summary` names a slice that is not a declared segment."""
     advice: str | None = None
-    """What to do next; as free of the data as the summary."""
+    """What to do next; quotes nothing from the data."""
     examples: list[str] = []
     """Keys and values, for the report and result.json only."""
 

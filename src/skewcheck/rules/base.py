@@ -69,5 +69,7 @@ Names = Annotated[list[str], BeforeValidator(_read_names, json_schema_input_type
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_read_share, json_schema_input_type=float | str)]
 # A URL, or a path that is made absolute from the rules file's folder.
 Location = Annotated[
-    str, BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value), AfterValidator(_locate)
+    str,
+    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
+    AfterValidator(_locate),
 ]

@@ -1,0 +1,59 @@
+"""skewcheck from Python."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from skewcheck.errors import SkewcheckError
+from skewcheck.notebook import CheckResult
+from skewcheck.rules.load import RulesError, load_rules
+from skewcheck.run import checking, new_result
+
+__all__ = ["CheckResult", "SkewcheckError", "check", "load"]
+
+
+def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> CheckResult:
+    """Run a check: `check("rules.yaml")`, `check(serving, offline, key=...)`, or any rules as keywords.
+
+    Keywords override the file. A side is a path, or a Polars, pandas, Arrow or Spark frame. Nothing is written
+    unless `save` or `out` is given, and nothing is sent unless `alert` is. Raises `SkewcheckError` when the
+    check could not run or decide; skew is not an exception, but the result's `status`.
+    """
+    file = None
+    if (
+        len(given) == 1
+        and isinstance(given[0], str | os.PathLike)
+        and Path(given[0]).suffix in (".yaml", ".yml", ".json")
+    ):
+        file = given[0]
+    elif len(given) <= 2:
+        keys = dict(zip(("serving", "offline"), given, strict=False)) | keys
+    else:
+        raise SkewcheckError("check() takes a rules file, or serving and offline; name the other arguments.")
+    if save or alert or keys.get("out"):
+        from skewcheck.job import report_failure, run_job
+
+        try:
+            rules = load_rules(file, keys)
+        except RulesError as error:
+            report_failure(error.usable, error, alert=alert)
+            raise
+        outcome = run_job(rules, alert=alert)
+        if outcome.error:
+            raise outcome.error
+        result = outcome.result
+    else:
+        rules = load_rules(file, keys)
+        with checking(rules, result := new_result(rules)):
+            pass
+    if result.status == "error":
+        errors = [finding for finding in result.findings if finding.status == "error"]
+        others = [finding for finding in result.findings if finding.id.startswith("join/") and finding not in errors]
+        lines = (line for f in [*errors, *others] for line in (f.summary, f.advice, *f.examples) if line)
+        raise SkewcheckError("\n".join(lines))
+    return CheckResult.of(result, rules)
+
+
+def load(run: str | Path) -> CheckResult:
+    """Open a finished run, given its folder or its result.json."""
+    return CheckResult.load(run)

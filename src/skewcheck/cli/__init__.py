@@ -1,0 +1,15 @@
+"""The command line. Commands are thin, and import what they need when they run."""
+
+import gc
+import signal
+import sys
+
+
+def main() -> None:
+    # Importing makes many objects and no garbage; collecting as it goes is a tenth of a short run.
+    gc.set_threshold(200_000, 10, 10)
+    # As an exception, a polite kill still removes spill folders and half-written files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(2))
+    from skewcheck.cli.app import app
+
+    app()

@@ -1,0 +1,6 @@
+"""`skewcheck explain`."""
+
+
+def explain() -> None:
+    """One feature of a finished run in depth."""
+    raise NotImplementedError

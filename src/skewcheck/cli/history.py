@@ -1,0 +1,6 @@
+"""`skewcheck history`."""
+
+
+def history() -> None:
+    """Past runs and incidents."""
+    raise NotImplementedError

@@ -1,0 +1,6 @@
+"""`skewcheck report`."""
+
+
+def report() -> None:
+    """Render a finished run again from its result.json."""
+    raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Pairing rows, the one definition of "same value", and distributions."""

@@ -1,0 +1,84 @@
+"""Which columns are features, and whether those that the rules name exist."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from skewcheck.compare.align import Aligned
+from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.rules.features import is_glob, matches
+from skewcheck.rules.model import Rules
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: list[str]
+    # Columns only in the log, less those that are ignored or have another role.
+    context: list[str]
+    # Features that only offline has.
+    absent: list[str]
+    # Other features that cannot be compared, with the reason.
+    uncompared: dict[str, str]
+
+
+def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) -> None:
+    sides = {"serving": aligned.serving.names, "offline": aligned.offline.names}
+    either = list(dict.fromkeys([*sides["serving"], *sides["offline"]]))
+    on_both = {"key": rules.key, "time": [rules.time] if rules.time and rules.match_within is not None else []}
+    on_serving = {key: [name] for key, name in (("time", rules.time), ("variant", rules.variant)) if name}
+    needs = [(side, key, names) for side in sides for key, names in on_both.items()]
+    for side, key, names in [*needs, *(("serving", key, names) for key, names in on_serving.items())]:
+        for name in names:
+            if name not in sides[side]:
+                rename = f" If it has another name there, add `rename` to `{side}`." if name in either else ""
+                raise SkewcheckError(
+                    f"`{key}` names {name}, which the {side} side lacks. {suggestion(name, sides[side])}{rename}"
+                )
+    if not offline_is_known:
+        return
+    group = rules.impact.group if rules.impact else []
+    for key, names in {"entities": rules.entities, "segments": rules.segments, "impact.group": group}.items():
+        for name in names:
+            if name not in either:
+                raise SkewcheckError(f"`{key}` names {name}, which neither side has. {suggestion(name, either)}")
+    for pattern, entry in rules.features.items():
+        # A misspelt name here would print the values that it was meant to hide.
+        if entry.sensitive and not is_glob(pattern) and not any(matches(name, pattern) for name in either):
+            raise SkewcheckError(
+                f"`features` marks {pattern} as sensitive, but neither side has it. {suggestion(pattern, either)}"
+            )
+
+
+def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], previous: Collection[str]) -> Columns:
+    """`previous` are the features that the last run compared."""
+    group = rules.impact.group if rules.impact else []
+    roles = {*rules.roles(), *group}
+    serving, offline = (
+        dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
+        for rows in (aligned.serving, aligned.offline)
+    )
+    shared = [name for name in offline if name in serving and name not in incidental]
+    described = {*rules.entities, *rules.segments, *incidental}
+    uncompared = {name: aligned.incomparable[name] for name in shared if name in aligned.incomparable}
+
+    named = [
+        pattern
+        for pattern, entry in rules.features.items()
+        if not is_glob(pattern) and entry.model_fields_set != {"sensitive"}
+    ]
+
+    def is_required(name: str) -> bool:
+        return name in previous or any(matches(name, pattern) for pattern in named)
+
+    for name in serving:
+        if name not in offline and is_required(name):
+            uncompared[name] = "offline lacks it"
+    either = [*aligned.serving.names, *aligned.offline.names]
+    for pattern in named:
+        if not rules.ignores(pattern) and not any(matches(name, pattern) for name in either):
+            uncompared[pattern] = f"the rules name it, but neither side has it. {suggestion(pattern, shared)}"
+    return Columns(
+        features=[name for name in shared if name not in uncompared],
+        context=[name for name in serving if name not in offline and name not in uncompared],
+        absent=[name for name in offline if name not in serving and (name not in described or is_required(name))],
+        uncompared=uncompared,
+    )

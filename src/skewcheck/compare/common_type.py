@@ -1,0 +1,202 @@
+"""The one type that a column's two sides are compared in, and how each side is read into it."""
+
+from dataclasses import dataclass, replace
+
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType, list_of
+
+_TIMES = {"date", "local_time", "instant", "time"}
+_TEXTUAL = {"text", "binary", "other"}
+_DOUBLE_HOLDS_INTEGERS_TO = 2**53
+# Epoch numbers below each size are in that unit, as microseconds: any time from 1973 to 5138 is clear.
+_EPOCH_UNITS = [("1e11", 1_000_000), ("1e14", 1000), ("1e17", 1)]
+_NUMERAL = r"^\s*[+-]?[0-9]+(\.[0-9]*)?\s*$"
+
+
+def common_type(one: DataType, other: DataType) -> DataType | None:
+    """None where no value of one type could equal a value of the other."""
+    if "null" in (one.kind, other.kind):
+        known = other if one.kind == "null" else one
+        return TEXT if known.kind == "null" else common_type(known, known)
+    kinds = {one.kind, other.kind}
+    if one.nested or other.nested:
+        return _common_nested(one, other)
+    if kinds <= _TEXTUAL:
+        return TEXT
+    if kinds & {"binary", "other"}:
+        return None
+    if kinds & _TIMES:
+        return None if kinds & {"boolean", "duration"} else TIME
+    if kinds <= {"boolean", "text"}:
+        return BOOLEAN
+    if kinds <= {"integer", "boolean"}:
+        return replace(INTEGER, wide=one.wide or other.wide)
+    return replace(NUMBER, exact=bool(kinds & {"integer", "boolean"}))
+
+
+def key_type(one: DataType, other: DataType) -> DataType | None:
+    """Keys of unlike types meet as text, so that 7 never joins both '7' and '007'."""
+    common = common_type(one, other)
+    if common is None or common.nested or common.kind == "time":
+        return common
+    return common if common.kind in ("integer", "boolean") else TEXT
+
+
+def _common_nested(one: DataType, other: DataType) -> DataType | None:
+    if "text" in (one.kind, other.kind):
+        held = other if one.kind == "text" else one
+        return _common_nested(held, _as_text_lists(held)) if held.kind == "list" else None
+    if {one.kind, other.kind} == {"map", "struct"}:
+        map_, struct = (one, other) if one.kind == "map" else (other, one)
+        values = {common_type(map_.children[1][1], type_) for _, type_ in struct.children}
+        if len(values) > 1 and all(value and value.kind in ("integer", "number") for value in values):
+            values = {NUMBER}
+        value = values.pop()
+        return DataType("map", (("key", TEXT), ("value", value))) if value and not values else None
+    if one.kind != other.kind:
+        return None
+    ours, theirs, nothing = dict(one.children), dict(other.children), DataType("null")
+    children = []
+    for name in sorted(ours.keys() | theirs.keys()):
+        meet = key_type if (one.kind, name) == ("map", "key") else common_type
+        if (child := meet(ours.get(name, nothing), theirs.get(name, nothing))) is None:
+            return None
+        children.append((name, child))
+    return DataType(one.kind, tuple(children))
+
+
+def _as_text_lists(type_: DataType) -> DataType:
+    return list_of(_as_text_lists(type_.item)) if type_.kind == "list" else TEXT
+
+
+def entries_of(map_: DataType) -> DataType:
+    """A map is held as a list of its entries in key order, which every engine can compare and hash."""
+    return list_of(DataType("struct", map_.children))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads one side's columns; its zone-less times are in `zone`."""
+
+    dialect: Dialect
+    zone: str
+
+    def value(self, sql: str, own: DataType, common: DataType) -> str:
+        """Null where the value is missing (NaN too) or does not fit."""
+        if common.nested:
+            return self._nested(sql, own, common)
+        if own.kind == "null":
+            return f"cast(null as {self._sql_type(common)})"
+        if common.kind == "time":
+            return self._time(sql, own)
+        if common.kind == "text":
+            return self._text(sql, own)
+        if common.kind == "boolean" and own.kind == "text":
+            return (
+                f"case when lower(trim({sql})) in ('true', 't', 'yes', 'y', '1', '1.0') then true "
+                f"when lower(trim({sql})) in ('false', 'f', 'no', 'n', '0', '0.0') then false end"
+            )
+        if own.kind == "duration":
+            return self.dialect.seconds(sql)
+        if common.kind == "number" and own.kind in ("number", "text"):
+            number = f"{'try_cast' if own.kind == 'text' else 'cast'}({sql} as double)"
+            return f"case when not isnan({number}) then {number} end"
+        return sql if common.kind == "boolean" else f"cast({sql} as {self._sql_type(common)})"
+
+    def residue(self, sql: str, own: DataType, common: DataType) -> str | None:
+        """The value as text where `value` loses it, else null; None if it never does."""
+        lost = self._is_lost(sql, own, common)
+        return lost and f"case when {lost} then cast({sql} as string) end"
+
+    def _is_lost(self, sql: str, own: DataType, common: DataType) -> str | None:
+        dialect, reasons = self.dialect, []
+        if own.kind == "text" and common.kind != "text":
+            spells_nan = f" and lower(trim({sql})) not in ('nan', '-nan')" if common.kind == "number" else ""
+            reasons.append(f"{sql} is not null and ({self.value(sql, own, common)}) is null{spells_nan}")
+            if common.kind == "list":
+                sql, own = self._parse_list(sql, common)
+        if common.exact and own.kind in ("integer", "decimal", "text"):
+            wide = dialect.wide_integer if own.wide or own.kind != "integer" else "bigint"
+            number = f"try_cast({sql} as double)"
+            reasons.append(
+                f"abs({number}) >= {_DOUBLE_HOLDS_INTEGERS_TO} and abs({number}) < 1e38 and "
+                f"try_cast({number} as {wide}) is distinct from try_cast({sql} as {wide})"
+            )
+        if common.nested and own.nested:
+            sql, own, common = self._as_lists(sql, own, common)
+            if own.kind == "struct":
+                wanted = dict(common.children)
+                lost = (self._is_lost(dialect.field(sql, n), t, wanted[n]) for n, t in own.children)
+                reasons += filter(None, lost)
+            elif self._is_lost("item", own.item, common.item):
+                lost_items = dialect.keep(sql, lambda item: str(self._is_lost(item, own.item, common.item)))
+                reasons.append(f"{dialect.length(lost_items)} > 0")
+        return " or ".join(f"({reason})" for reason in reasons) or None
+
+    def _sql_type(self, common: DataType) -> str:
+        names = {"boolean": "boolean", "number": "double", "text": "string"}
+        return self.dialect.wide_integer if common.wide else names.get(common.kind, "bigint")
+
+    def _text(self, sql: str, own: DataType) -> str:
+        if own.kind in ("number", "decimal"):
+            # Integer ids turn into floats wherever a frame holds a missing one.
+            whole = f"try_cast({sql} as {self.dialect.wide_integer})"
+            return (
+                f"case when {whole} = {sql} then cast({whole} as string) "
+                f"when not isnan(cast({sql} as double)) then cast(cast({sql} as double) as string) end"
+            )
+        if own.kind == "binary":
+            return self.dialect.decode(sql)
+        return sql if own.kind == "text" else f"cast({sql} as string)"
+
+    def _time(self, sql: str, own: DataType) -> str:
+        if own.kind in _TIMES:
+            return self.dialect.epoch_micros(sql, own, self.zone)
+        number = f"try_cast({sql} as double)"
+        steps = " ".join(f"when abs({number}) < {size} then round({number} * {unit})" for size, unit in _EPOCH_UNITS)
+        nanos = f"try_cast({sql} as bigint)"
+        # Dropping the last three digits as text is exact; a double cannot hold epoch nanoseconds.
+        micros = f"try_cast(left(cast({nanos} as string), length(cast({nanos} as string)) - 3) as bigint)"
+        epoch = f"coalesce(try_cast(case {steps} end as bigint), {micros})"
+        if own.kind != "text":
+            return epoch
+        spelt = self.dialect.epoch_micros(sql, own, self.zone)
+        return f"case when {self.dialect.matches(sql, _NUMERAL)} then {epoch} else {spelt} end"
+
+    def _parse_list(self, sql: str, common: DataType) -> tuple[str, DataType]:
+        depth, type_ = 0, common
+        while type_.kind == "list":
+            depth, type_ = depth + 1, type_.item
+        return self.dialect.parse_list(sql, depth), _as_text_lists(common)
+
+    def _as_lists(self, sql: str, own: DataType, common: DataType) -> tuple[str, DataType, DataType]:
+        """A map, or a struct that stands for one, as a list of entries; anything else as it is."""
+        if common.kind != "map":
+            return sql, own, common
+        if own.kind == "map":
+            return f"map_entries({sql})", entries_of(own), entries_of(common)
+        dialect, value = self.dialect, common.children[1][1]
+        entries = dialect.make_list(
+            dialect.make_struct({"key": dialect.string(n), "value": self.value(dialect.field(sql, n), t, value)})
+            for n, t in own.children
+        )
+        # A reader of JSON gives every row's struct all the keys that any row has.
+        present = dialect.keep(entries, lambda entry: f"{dialect.field(entry, 'value')} is not null")
+        return f"case when {sql} is not null then {present} end", entries_of(common), entries_of(common)
+
+    def _nested(self, sql: str, own: DataType, common: DataType) -> str:
+        dialect, nothing, is_map = self.dialect, DataType("null"), common.kind == "map"
+        if own.kind == "null":
+            held = entries_of(common) if is_map else common
+            parts = {name: self.value(sql, own, type_) for name, type_ in held.children}
+            typed = dialect.make_struct(parts) if held.kind == "struct" else dialect.make_list(parts.values())
+            return f"case when false then {typed} end"
+        if own.kind == "text":
+            sql, own = self._parse_list(sql, common)
+        sql, own, common = self._as_lists(sql, own, common)
+        if common.kind == "struct":
+            has = dict(own.children)
+            fields = {n: self.value(dialect.field(sql, n), has.get(n, nothing), t) for n, t in common.children}
+            return f"case when {sql} is not null then {dialect.make_struct(fields)} end"
+        items = dialect.transform(sql, lambda item: self.value(item, own.item, common.item))
+        return dialect.sort(items) if is_map else items

@@ -1,0 +1,113 @@
+"""The two sides, paired: what every later step works from."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from datetime import date
+
+import polars as pl
+
+from skewcheck.compare.accounting import Side
+from skewcheck.compare.align import Aligned
+from skewcheck.compare.columns import Columns
+from skewcheck.compare.nearest import PAIRED_AT
+from skewcheck.compare.rows import ROW, Rows, residue_of
+from skewcheck.compare.same import Tolerance, same_value
+from skewcheck.compare.sample import Evidence, Sample
+from skewcheck.engine.base import Engine
+from skewcheck.result.model import Fallback, Input
+from skewcheck.rules.model import Rules
+
+# The variant of an offline row that no variant served. It belongs to every variant's list.
+UNSERVED = "(not served)"
+
+
+@dataclass
+class Comparison:
+    """Columns keep their names, in a type common to both sides; times are BIGINT epoch microseconds."""
+
+    engine: Engine
+    rules: Rules
+    aligned: Aligned
+    columns: Columns
+    serving: Side
+    offline: Side
+    # What pairs two rows: the rules' key, with the variant and the paired time where those apply.
+    # Empty in a check of distributions only, where no row is matched.
+    key: list[str]
+    request: list[str]
+    # The share of requests that `--sample` keeps.
+    share: float
+    inputs: list[Input]
+    # The same check on another date's data.
+    for_date: Callable[[date], "Comparison"]
+    fallback: Fallback | None = None
+    hash_is_key: bool = False
+    # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
+    recompute: Callable[[Rows, float], Rows] | None = None
+
+    # Filled in when the features are compared. Features with no mismatch have no evidence.
+    sample: Sample = field(default_factory=Sample)
+    evidence: dict[str, Evidence] = field(default_factory=dict)
+    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    # For a feature with `max_lag`: the table of the `ROW`s that the lag excuses.
+    excused: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def matched_rows(self) -> int:
+        return self.serving.counts.matched
+
+    @property
+    def shown_key(self) -> list[str]:
+        """The user's columns that identify a serving row."""
+        return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
+
+    def pairs(
+        self,
+        names: Iterable[str],
+        *,
+        serving: Rows | None = None,
+        offline: Rows | None = None,
+        by_hash: bool = True,
+    ) -> str:
+        """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.
+
+        `ROW` and `REQUEST` are names too.
+        """
+        on = [ROW] if self.hash_is_key and by_hash else self.key
+        names = [*on, *names]
+        left, right = (
+            rows.select(rows.with_residues(names))
+            for rows in (serving or self.serving.unique, offline or self.offline.unique)
+        )
+        return f"{left} s join {right} o on {self.engine.dialect.same_key(on, 's', 'o')}"
+
+    def same(self, name: str, offline: Rows | None = None) -> str:
+        """SQL over `pairs` for whether a column's two values match."""
+        dialect, sides = self.engine.dialect, {"s": self.serving.unique, "o": offline or self.offline.unique}
+        served, computed = (f"{side}.{dialect.quote(name)}" for side in sides)
+        same = same_value(dialect, served, computed, sides["s"].types[name], self.tolerances.get(name, Tolerance()))
+        residues = [self._residue(side, rows, name) for side, rows in sides.items()]
+        return same if residues == ["null", "null"] else f"({same} and {' is not distinct from '.join(residues)})"
+
+    def mismatch(self, name: str) -> str:
+        """SQL over `pairs`, with `ROW`, for whether a feature is skewed on a row."""
+        excused = f" and s.{ROW} not in (select * from {self.excused[name]})" if name in self.excused else ""
+        return f"(not {self.same(name)}{excused})"
+
+    def missing(self, side: str, name: str) -> str:
+        """SQL over `pairs` for whether side `s` or `o` has no value."""
+        residue = self._residue(side, (self.serving if side == "s" else self.offline).unique, name)
+        unreadable = "" if residue == "null" else f" and {residue} is null"
+        return f"({side}.{self.engine.dialect.quote(name)} is null{unreadable})"
+
+    def typed(self, frame: pl.DataFrame, names: Mapping[str, str] | None = None) -> pl.DataFrame:
+        """A fetched frame with its times as UTC datetimes. `names` says which column an alias stands for."""
+        types = {**self.offline.unique.types, **self.serving.unique.types}
+        return frame.with_columns(
+            column.cast(pl.Datetime("us", "UTC"))
+            for column in frame
+            if (type_ := types.get((names or {}).get(column.name, column.name))) and type_.kind == "time"
+        )
+
+    def _residue(self, side: str, rows: Rows, name: str) -> str:
+        return f"{side}.{rows.dialect.quote(residue_of(name))}" if residue_of(name) in rows.types else "null"

@@ -1,0 +1,231 @@
+"""Why rows do not match, or why a key is not unique. Sentences name columns; only examples hold values."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.nearest import PAIRED_AT
+from skewcheck.compare.rows import Rows
+from skewcheck.compare.sample import as_value
+from skewcheck.result.base import HIDDEN
+from skewcheck.wording import duration, listed, percent
+
+PROBE_KEYS, PROBE_ROWS = 1000, 20_000
+# A repair is named when it would match this share of the probed keys.
+CONVINCING = 0.3
+
+_REPAIRS: dict[str, Callable[[str], str]] = {
+    "in letter case": lambda value: f"lower({value})",
+    "in spaces around the value": lambda value: f"trim({value})",
+    "in padding with leading zeros": lambda value: f"trim(leading '0' from {value})",
+    "in a trailing .0": lambda value: (
+        f"case when right({value}, 2) = '.0' then left({value}, length({value}) - 2) else {value} end"
+    ),
+    "in case, spaces, padding or separators": lambda value: (
+        f"trim(leading '0' from translate(lower({value}), ' -_', ''))"
+    ),
+    "in a prefix or suffix around the number": lambda value: (
+        f"nullif(trim(leading '0' from regexp_extract({value}, '[0-9]+', 0)), '')"
+    ),
+}
+
+
+def explain_unmatched(comparison: Comparison) -> tuple[list[str], list[str]]:
+    """Sentences on what keeps the unmatched rows apart, and example keys of them."""
+    sides = {"serving": comparison.serving, "offline": comparison.offline}
+    reasons = [
+        f"{percent(side.counts.null_key / side.counts.rows)} of {name} rows have a null in the key."
+        for name, side in sides.items()
+        if side.counts.null_key > side.counts.rows / 100
+    ]
+    key, examples, lonely = comparison.key, [], {}
+    for (name, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
+        if side.counts.unmatched:
+            lonely[name] = side.unique.lacking_key_in(other.unique.select(key), key)
+            keys = _probe(lonely[name], key, comparison.rules.examples)
+            examples += [f"only in {name}: {shown}" for shown in _shown_keys(comparison, keys)]
+    if len(lonely) == 2:
+        reasons += _periods_apart(comparison) or _keys_apart(comparison, lonely["serving"], lonely["offline"])
+    return reasons, examples
+
+
+def explain_ambiguity(comparison: Comparison) -> tuple[str, list[str]]:
+    """Which further column would make the key unique, and example keys."""
+    engine, key, rules = comparison.engine, comparison.key, comparison.rules
+    frames, examples = [], list[str]()
+    for side in (comparison.serving, comparison.offline):
+        if rows := side.ambiguous:
+            probed = rows.having_key_in(_probe(rows, key, PROBE_KEYS // 5), key).select(rows.types)
+            order = rows.hash_of(rows.types)
+            frames.append(engine.fetch(f"select * from {probed} t order by {order} limit {PROBE_ROWS}").unique())
+            examples = examples or _shown_keys(comparison, _probe(rows, key, rules.examples))
+
+    def separates(name: str) -> bool:
+        def distinct(frame: pl.DataFrame, names: Sequence[str]) -> int:
+            return pl.DataFrame([frame.get_column(n) for n in dict.fromkeys(names) if n in frame]).n_unique()
+
+        content = [*key, name, *comparison.columns.features]
+        return all(distinct(frame, [*key, name]) >= 0.99 * distinct(frame, content) for frame in frames)
+
+    serving, offline = comparison.serving.logged, comparison.offline.logged
+    outcomes = rules.impact.roles() if rules.impact else []
+    candidates = [
+        name
+        for name in serving.names
+        if name not in (*key, *outcomes) and serving.types[name].kind in ("integer", "text", "time")
+    ]
+    # Ids, times and positions before features that merely happen to differ.
+    likely = re.compile(
+        r"(^|[_. ])(id|key|no|number|code|ts|time|timestamp|date|position|rank|model|variant|version)$", re.I
+    )
+    candidates.sort(
+        key=lambda name: (
+            name not in offline.types,
+            not (likely.search(name) or serving.types[name].kind == "time"),
+        )
+    )
+    plausible = [
+        name
+        for name in candidates
+        if likely.search(name) or serving.types[name].kind == "time" or name not in offline.types
+    ]
+    for name in dict.fromkeys([*plausible, *candidates][:50]):
+        if separates(name):
+            if name not in offline.types:
+                return (
+                    f"Rows of one key differ in {name}, which only the log has. If it names the model, set `variant: {name}`.",
+                    examples,
+                )
+            return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
+    return (
+        "No further column makes it unique. Remove the conflicting rows, or choose among them with `where`.",
+        examples,
+    )
+
+
+def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
+    """The same few keys on every run."""
+    return f"(select * from (select distinct * from {rows.select(key)} t) t order by {rows.dialect.names(key)} limit {most})"
+
+
+def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
+    frame = comparison.typed(comparison.engine.fetch(f"select * from {keys} t"))
+    hidden = [comparison.rules.for_column(name).sensitive for name in comparison.shown_key]
+    return [
+        ", ".join(
+            f"{name} = {HIDDEN if hide else repr(as_value(cell))}"
+            for name, cell, hide in zip(comparison.shown_key, row, hidden, strict=True)
+        )
+        for row in sorted(frame.iter_rows(), key=repr)
+    ]
+
+
+def _periods_apart(comparison: Comparison) -> list[str]:
+    time, sides = comparison.rules.time, [comparison.serving.unique, comparison.offline.unique]
+    times = [
+        name
+        for name in [time, *comparison.rules.key]
+        if name and all(name in s.types and s.types[name].kind == "time" for s in sides)
+    ]
+    if not times or comparison.rules.for_column(times[0]).sensitive:
+        return []
+    column = comparison.engine.dialect.quote(times[0])
+    spans = [
+        comparison.typed(
+            comparison.engine.fetch(
+                f"select min({column}) as low, max({column}) as high from {side.select(times[:1])} t"
+            ),
+            {"low": times[0], "high": times[0]},
+        ).row(0)
+        for side in sides
+    ]
+    if None in (*spans[0], *spans[1]) or max(low for low, _ in spans) <= min(high for _, high in spans):
+        return []
+    # A short log that is off by a zone has no overlap either, and that is the better thing to say.
+    if (
+        max(low for low, _ in spans).timestamp() - min(low for low, _ in spans).timestamp() <= 14 * 3600
+        and times[0] in comparison.shown_key
+    ):
+        return []
+    serving, offline = (f"{low:%Y-%m-%d %H:%M} to {high:%Y-%m-%d %H:%M}" for low, high in spans)
+    return [f"The date ranges do not overlap: serving runs from {serving} UTC, and offline from {offline}."]
+
+
+def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[str]:
+    engine, key, dialect = comparison.engine, comparison.key, comparison.engine.dialect
+    probe = engine.store(f"select * from {_probe(serving, key, PROBE_KEYS)} t", "probe")
+    others, probed = engine.store(f"select * from {offline.select(key)} t", "unmatched"), engine.count(probe)
+
+    def would_match(names: Sequence[str], repaired: Sequence[str] = (), repair: Callable[[str], str] = str) -> bool:
+        on = " and ".join(
+            " = ".join((repair if name in repaired else str)(f"{side}.{dialect.quote(name)}") for side in "so")
+            for name in names
+        )
+        return engine.count(f"(select 1 as one from {probe} s semi join {others} o on {on})") >= CONVINCING * probed
+
+    texts = [name for name in key if serving.types[name].kind == "text"]
+    for how, repair in _REPAIRS.items():
+        for names in [*([name] for name in texts), *([texts] if len(texts) > 1 else [])]:
+            if would_match(key, names, repair):
+                return [f"The two sides' {listed(names)} differ {how}.{_types_apart(comparison, names)}"]
+    for name in key:
+        rest = [other for other in key if other != name]
+        if serving.types[name].ordered and (not rest or would_match(rest)):
+            title = str(comparison.rules.time) if name == PAIRED_AT else name
+            if reason := _numbers_apart(comparison, probe, others, name, rest):
+                return [f"The two sides' {title} {reason}"]
+    apart = [name for name in key if name != PAIRED_AT and not would_match([name])]
+    if apart:
+        return [
+            f"The unmatched rows of the two sides have few or no values of {listed(apart)} in common.{_types_apart(comparison, apart)}"
+        ]
+    return []
+
+
+def _types_apart(comparison: Comparison, names: Sequence[str]) -> str:
+    stored = comparison.aligned.stored_types
+    kinds = {name: [side[name].kind for side in stored.values() if name in side] for name in names}
+    return "".join(
+        f" The type of {name} is {found[0]} in serving and {found[-1]} offline."
+        for name, found in kinds.items()
+        if len(set(found)) > 1
+    )
+
+
+def _numbers_apart(comparison: Comparison, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
+    engine, dialect = comparison.engine, comparison.engine.dialect
+    column, is_time = dialect.quote(name), comparison.serving.unique.types[name].kind == "time"
+    if not is_time:
+        lows = [
+            engine.row(f"select cast(min({column}) as double) as low from {table}")["low"] for table in (probe, others)
+        ]
+        thousands = math.log(lows[0] / lows[1], 1000) if min(lows) > 1e8 else 0
+        if round(thousands) and abs(thousands - round(thousands)) < 0.02:
+            return f"look like epoch times in different units, {1000 ** abs(round(thousands)):,} times apart. Name it with --time, which reads any unit."
+        return None
+    # The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out.
+    few = f"(select * from {probe} order by {dialect.names(comparison.key)} limit 100)"
+    gap = f"(s.{column} - o.{column}) / 1e6"
+    near = f"abs({gap}) <= 15 * 3600"
+    gaps = engine.fetch(
+        f"select round({gap} / 900) as quarters, min(abs({gap} - 900 * round({gap} / 900))) as rest "
+        f"from {few} s join {others} o on {' and '.join(filter(None, [dialect.same_key(rest, 's', 'o'), near]))} "
+        f"group by {dialect.names(comparison.key, 's')}, 1"
+    )
+    if gaps.is_empty():
+        return None
+    probed = engine.count(few)
+    fits = gaps.group_by("quarters").agg(pl.len(), pl.col("rest").median()).filter(pl.col("len") >= CONVINCING * probed)
+    fits = fits.sort(pl.col("rest").round(3), -pl.col("len").cast(int), pl.col("quarters").abs())
+    if fits.is_empty():
+        return None
+    quarters, _, seconds = fits.row(0)
+    if quarters and seconds <= 5:
+        direction = "ahead of" if quarters > 0 else "behind"
+        return f"look to be in different time zones: serving is {duration(quarters * 900)} {direction} offline. Set `timezone` on the side whose times have no zone."
+    if not quarters:
+        return f"are typically {duration(seconds)} apart. Pair rows by nearest time, with a `match_within` above that."
+    return None

@@ -1,0 +1,171 @@
+"""Counting mismatches over the join of a few features at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from skewcheck.compare import tally
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.rows import REQUEST, ROW, UNIT
+from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
+from skewcheck.engine.dialect import in_share
+from skewcheck.engine.types import INTEGER
+from skewcheck.errors import SkewcheckError
+
+FEATURES_PER_JOIN = 20
+# What became of a cell. Positive ones are mismatches.
+BOTH_MISSING, SAME, DIFFERENT, MISSING_IN_SERVING, MISSING_IN_OFFLINE = -1, 0, 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Counts:
+    mismatches: int
+    missing_in_serving: int
+    missing_in_offline: int
+    both_missing: int
+    # Mismatches among the rows with a positive label.
+    positive: int
+
+
+def batches(comparison: Comparison, names: Sequence[str]) -> Iterator[list[str]]:
+    """Groups of features small enough for their join to stay in memory."""
+    sample, budget = comparison.sample.offline, comparison.engine.join_memory or float("inf")
+    batch, size = list[str](), 0.0
+    for name in names:
+        # Each value is held by the join and stored for both sides.
+        width = 3 * max(8 * sample.height, sample.get_column(name).estimated_size() * 2) / sample.height
+        if batch and (len(batch) == FEATURES_PER_JOIN or size + width * comparison.matched_rows > budget):
+            yield batch
+            batch, size = [], 0.0
+        batch.append(name)
+        size += width * comparison.matched_rows
+    if batch:
+        yield batch
+
+
+class Joined:
+    """A stored table of some features' pairs: `o_i`, `s_i` and the cell's fate `f_i` for feature i."""
+
+    def __init__(self, comparison: Comparison, names: Sequence[str], unit: str) -> None:
+        self.comparison, self.names = comparison, names
+        self.engine = comparison.engine
+        self._unit = unit
+        context, needs = self._context()
+        cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
+        self.table = self.engine.store(
+            f"select {', '.join([*context, *cells])} from {comparison.pairs([*needs, *names])}", "pairs"
+        )
+        self.counts, self.positive_rows = self._count()
+
+    def drop(self) -> None:
+        self.engine.drop(self.table)
+
+    def mismatching_cells(self, name: str) -> pl.DataFrame:
+        """`offline` and `serving` with `UNIT`, `ROW` and any `time`: all of them, or a bounded share."""
+        index, rules = self.names.index(name), self.comparison.rules
+        share = tally.MOST_VALUES / self.counts[name].mismatches
+        serving = "cast(null as bigint)" if self._is_nested(name) else f"s_{index}"
+        cells = self.engine.fetch(
+            f"select {self._unit} as {UNIT}, {ROW}, {'_sc_time as time, ' if rules.time else ''}"
+            f"o_{index} as offline, {serving} as serving from {self.table} "
+            f"where f_{index} > 0 and {in_share(self._unit, share)}"
+        )
+        return self.comparison.typed(cells, {"offline": name, "serving": name, "time": rules.time or ""})
+
+    def matching_tally(self, name: str) -> Tally:
+        index, comparison = self.names.index(name), self.comparison
+        nested = self._is_nested(name)
+        return fetch_tally(
+            self.engine,
+            f"(select {ROW}, o_{index} from {self.table} where f_{index} <= 0)",
+            f"o_{index}",
+            INTEGER if nested else comparison.offline.unique.types[name],
+            comparison.matched_rows - self.counts[name].mismatches,
+            varied=nested or comparison.sample.offline.get_column(name).n_unique() >= FEW_DISTINCT,
+        )
+
+    def effective_rows(self) -> dict[str, float]:
+        """What each skewed feature's rows are worth as independent trials, given that they cluster."""
+        rows = self.comparison.matched_rows
+        skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}
+        worth = dict.fromkeys(skewed.values(), float(rows))
+        for cluster in self._clusters if skewed else []:
+            wrong = ", ".join(f"cast(count(case when f_{i} > 0 then 1 end) as double) as m_{i}" for i in skewed)
+            sums = ", ".join(f"sum(m_{i} * m_{i}) as mm_{i}, sum(m_{i} * n) as mn_{i}" for i in skewed)
+            found = self.engine.row(
+                f"select count(*) as clusters, sum(n * n) as nn, {sums} from "
+                f"(select cast(count(*) as double) as n, {wrong} from {self.table} group by {cluster}) t"
+            )
+            for index, name in skewed.items():
+                rate = self.counts[name].mismatches / rows
+                spread = found[f"mm_{index}"] - 2 * rate * found[f"mn_{index}"] + rate**2 * found["nn"]
+                if rate == 1:
+                    worth[name] = min(worth[name], found["clusters"])
+                elif spread > 0:
+                    worth[name] = min(worth[name], rate * (1 - rate) * rows**2 / spread)
+        return worth
+
+    def _is_nested(self, name: str) -> bool:
+        return self.comparison.offline.unique.types[name].nested
+
+    def _context(self) -> tuple[list[str], list[str]]:
+        comparison, rules, dialect = self.comparison, self.comparison.rules, self.engine.dialect
+
+        def on_either_side(name: str) -> str:
+            return f"{'s' if name in comparison.serving.unique.types else 'o'}.{dialect.quote(name)}"
+
+        types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+        entities = {f"_sc_entity_{i}": name for i, name in enumerate(rules.entities) if [name] != comparison.request}
+        self._clusters = [*[REQUEST] * (comparison.request != comparison.key), *entities]
+        columns, needs = [f"s.{ROW}", f"s.{REQUEST}"], [ROW, REQUEST, *entities.values()]
+        columns += [f"{dialect.hash(on_either_side(name))} as {alias}" for alias, name in entities.items()]
+        if rules.time:
+            columns.append(f"{on_either_side(rules.time)} as _sc_time")
+            needs.append(rules.time)
+        label = rules.impact.label if rules.impact and rules.impact.task != "regression" else None
+        self._labelled = bool(label and label in types and not types[label].nested)
+        if label and self._labelled:
+            columns.append(f"try_cast({on_either_side(label)} as double) > 0 as _sc_positive")
+            needs.append(label)
+        return columns, needs
+
+    def _cells(self, index: int, name: str) -> list[str]:
+        comparison, column = self.comparison, self.engine.dialect.quote(name)
+        no_serving, no_offline = comparison.missing("s", name), comparison.missing("o", name)
+        fate = (
+            f"cast(case when {comparison.mismatch(name)} then case when {no_serving} then {MISSING_IN_SERVING} "
+            f"when {no_offline} then {MISSING_IN_OFFLINE} else {DIFFERENT} end "
+            f"when {no_offline} then {BOTH_MISSING} else {SAME} end as tinyint) as f_{index}"
+        )
+        if self._is_nested(name):
+            # Only its commonest value is asked for, which a hash can stand for.
+            digest = self.engine.dialect.hash(comparison.offline.unique.hashable(name, f"o.{column}"))
+            return [fate, f"case when o.{column} is not null then {digest} end as o_{index}"]
+        return [fate, f"o.{column} as o_{index}", f"s.{column} as s_{index}"]
+
+    def _count(self) -> tuple[dict[str, Counts], int]:
+        positive = "_sc_positive" if self._labelled else "false"
+        conditions = {
+            "mismatches": "> 0",
+            "missing_in_serving": f"= {MISSING_IN_SERVING}",
+            "missing_in_offline": f"= {MISSING_IN_OFFLINE}",
+            "both_missing": f"= {BOTH_MISSING}",
+            "positive": f"> 0 and {positive}",
+        }
+        sums = (
+            f"count_if(f_{index} {condition}) as {field}_{index}"
+            for index in range(len(self.names))
+            for field, condition in conditions.items()
+        )
+        found: dict[str, Any] = self.engine.row(
+            f"select count(*) as n, count_if({positive}) as positives, {', '.join(sums)} from {self.table}"
+        )
+        if found["n"] != self.comparison.matched_rows:
+            raise SkewcheckError("An input changed while it was being read. Run the check when it is complete.")
+        counts = {
+            name: Counts(**{field: found[f"{field}_{index}"] or 0 for field in conditions})
+            for index, name in enumerate(self.names)
+        }
+        return counts, found["positives"] or 0

@@ -1,0 +1,93 @@
+"""A relation that writes SQL for only the columns asked of it, so that wide tables plan quickly."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import DataType
+
+# Columns that skewcheck adds start with this.
+OWN = "_sc_"
+# Hashes of the key, of the request, and of whichever of the two the diagnosis samples by.
+ROW, REQUEST, UNIT = f"{OWN}row", f"{OWN}request", f"{OWN}unit"
+FALLBACK = f"{OWN}fallback"
+
+
+def residue_of(name: str) -> str:
+    """The column that holds, as text, each value that does not fit the type both sides are read in."""
+    return f"{OWN}residue_{name}"
+
+
+@dataclass(frozen=True)
+class Rows:
+    dialect: Dialect
+    types: Mapping[str, DataType]
+    build: Callable[[list[str]], str]
+
+    @classmethod
+    def reading(cls, dialect: Dialect, relation: str, columns: Mapping[str, tuple[str, DataType]]) -> "Rows":
+        """`columns` gives each name's SQL over the relation, and its type."""
+
+        def build(names: list[str]) -> str:
+            spelt = ((columns[name][0], dialect.quote(name)) for name in names)
+            return f"select {', '.join(sql if sql == to else f'{sql} as {to}' for sql, to in spelt)} from {relation}"
+
+        return cls(dialect, {name: type_ for name, (_, type_) in columns.items()}, build)
+
+    @property
+    def names(self) -> list[str]:
+        """The user's columns."""
+        return [name for name in self.types if not name.startswith(OWN)]
+
+    def with_residues(self, names: Iterable[str]) -> list[str]:
+        return [held for name in names for held in (name, residue_of(name)) if held in self.types]
+
+    def select(self, names: Iterable[str]) -> str:
+        """A query in brackets, to put after FROM or JOIN with an alias."""
+        return f"({self.build(list(dict.fromkeys(names)) or [next(iter(self.types))])})"
+
+    def where(self, condition: str, needs: Sequence[str]) -> "Rows":
+        return self._then(needs, f"where {condition}")
+
+    def having_key_in(self, relation: str, key: Sequence[str]) -> "Rows":
+        return self._then(key, f"semi join {relation} k on {self.dialect.same_key(key, 't', 'k')}")
+
+    def lacking_key_in(self, relation: str, key: Sequence[str]) -> "Rows":
+        return self._then(key, f"anti join {relation} k on {self.dialect.same_key(key, 't', 'k')}")
+
+    def adding(self, columns: Mapping[str, tuple[str, DataType]], needs: Sequence[str], join: str = "") -> "Rows":
+        """New or replaced columns, as SQL over these rows (`t`) and whatever `join` brings."""
+        quote = self.dialect.quote
+
+        def build(names: list[str]) -> str:
+            if not join and not columns.keys() & names:
+                return self.build(names)
+            kept = [name for name in names if name not in columns]
+            spelt = (f"{columns[n][0]} as {quote(n)}" if n in columns else f"t.{quote(n)}" for n in names)
+            return f"select {', '.join(spelt)} from {self.select([*kept, *needs])} t {join}".rstrip()
+
+        return Rows(self.dialect, {**self.types, **{name: type_ for name, (_, type_) in columns.items()}}, build)
+
+    def plus(self, relation: str) -> "Rows":
+        """These rows and those of a relation with the same columns."""
+
+        def build(names: list[str]) -> str:
+            return f"{self.build(names)} union all select {self.dialect.names(names)} from {relation}"
+
+        return Rows(self.dialect, self.types, build)
+
+    def hashable(self, name: str, value: str | None = None) -> str:
+        """The column, or `value` in its place, in a form whose hash differs when it does."""
+        value, type_ = value or self.dialect.quote(name), self.types[name]
+        if type_.nested:
+            return self.dialect.nested_hash(value, type_)
+        return f"cast({value} as string)" if type_.wide else value
+
+    def hash_of(self, names: Iterable[str]) -> str:
+        return self.dialect.hash(*([self.hashable(name) for name in names] or ["0"]))
+
+    def _then(self, needs: Sequence[str], clause: str) -> "Rows":
+        def build(names: list[str]) -> str:
+            return f"select {self.dialect.names(names, 't')} from {self.select([*names, *needs])} t {clause}"
+
+        return Rows(self.dialect, self.types, build)

@@ -1,0 +1,83 @@
+"""The comparison step: the join's verdict and every feature's."""
+
+from collections.abc import Callable
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.features import compare_features, new_result
+from skewcheck.compare.join_verdict import judge_join
+from skewcheck.compare.rows import REQUEST
+from skewcheck.compare.verdict import fail
+from skewcheck.result.base import Finding
+from skewcheck.result.diagnosis import Cause
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.model import Result, Sampling
+from skewcheck.wording import listed
+
+# With more of a side's rows unmatched than this, the matched ones may not speak for it.
+MANY_UNMATCHED = 0.05
+
+
+def compare(comparison: Comparison, result: Result, progress: Callable[[str], None]) -> bool:
+    """Returns whether anything was compared. If not, an error finding says why."""
+    columns = comparison.columns
+    result.features = _uncompared(comparison)
+    if comparison.key:
+        result.join, findings = judge_join(comparison)
+        result.findings += findings
+        if not comparison.matched_rows:
+            return False
+    if not columns.features:
+        result.findings.append(_nothing_to_compare(comparison))
+        return False
+    if comparison.share < 1:
+        result.run.sample = _sampling(comparison)
+    if not comparison.key:
+        from skewcheck.compare.drift import compare_unpaired
+
+        progress("Comparing distributions")
+        compare_unpaired(comparison, result)
+        return True
+    result.features += compare_features(comparison, progress)
+    if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
+        from skewcheck.compare.drift import compare_populations
+
+        progress("Comparing the whole populations")
+        compare_populations(comparison, result)
+    return True
+
+
+def _uncompared(comparison: Comparison) -> list[FeatureResult]:
+    results = []
+    for name in comparison.columns.absent:
+        results.append(feature := new_result(comparison, name))
+        fail(feature, "serving never logs it")
+        advice = f"If it is not a feature, pass --ignore {name} or add it to `ignore`."
+        feature.causes = [Cause(kind="absent", share=1.0, summary="Serving never logs it", advice=advice)]
+    for name, reason in comparison.columns.uncompared.items():
+        results.append(feature := new_result(comparison, name))
+        fail(feature, reason)
+    return results
+
+
+def _nothing_to_compare(comparison: Comparison) -> Finding:
+    columns = comparison.columns
+    alone = {"offline": columns.absent, "serving": columns.context}
+    return Finding(
+        id="run/no-features",
+        status="error",
+        summary="No feature is on both sides in a comparable form, so nothing was compared."
+        + "".join(f" Only {side} has {listed(names)}." for side, names in alone.items() if names),
+        advice="If the sides name features differently, add `rename` to one. If the log holds them in one column, set `layout`.",
+    )
+
+
+def _sampling(comparison: Comparison) -> Sampling:
+    rows = comparison.serving.matched
+    names = [REQUEST] if comparison.key else comparison.request
+    requests = comparison.engine.count(f"(select distinct * from {rows.select(names)} t)")
+    return Sampling(
+        share=comparison.share,
+        by=[name for name in comparison.request if name in rows.names],
+        requests=requests,
+        smallest_detectable_rate=1 - 0.05 ** (1 / requests),
+    )

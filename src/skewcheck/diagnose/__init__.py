@@ -1,0 +1,1 @@
+"""Why, where and since when a feature differs."""

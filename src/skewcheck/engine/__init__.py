@@ -1,0 +1,1 @@
+"""DuckDB and Spark behind one interface: hold relations, run SQL, return small frames."""

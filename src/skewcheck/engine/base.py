@@ -1,0 +1,120 @@
+"""What the rest of the code may ask of an engine."""
+
+import itertools
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import polars as pl
+
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import DataType
+from skewcheck.errors import SkewcheckError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+class EngineError(SkewcheckError):
+    """The engine refused or failed a query. The message quotes no cell."""
+
+
+class Engine(ABC):
+    """Whole tables stay in the engine; `fetch` is for aggregates and samples of bounded size."""
+
+    name: str
+    dialect: Dialect
+    # What a join may hold at once, in bytes; None where the engine spreads it over machines.
+    join_memory: int | None = None
+    # Whether fetching a million values costs less than counting them by value first.
+    in_process: bool = False
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(1)
+        # The query behind each view and stored table, in the order made.
+        self.definitions: dict[str, str] = {}
+
+    @abstractmethod
+    def fetch(self, query: str) -> pl.DataFrame: ...
+
+    @abstractmethod
+    def describe(self, query: str) -> dict[str, DataType]: ...
+
+    @abstractmethod
+    def register(self, frame: Any, hint: str) -> str:
+        """Make a frame from Python readable in SQL, and return its name there."""
+
+    @abstractmethod
+    def _define(self, name: str, query: str, stored: bool) -> None: ...
+
+    @abstractmethod
+    def _drop(self, name: str) -> None: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Remove all that this engine made."""
+
+    def new_name(self, hint: str) -> str:
+        return f"{hint}_{next(self._numbers)}"
+
+    def view(self, query: str, hint: str) -> str:
+        """Name a query, which runs again each time that it is read."""
+        return self._named(query, hint, stored=False)
+
+    def store(self, query: str, hint: str) -> str:
+        """Run a query now and name its rows, which spill to disk if they must."""
+        return self._named(query, hint, stored=True)
+
+    def drop(self, name: str) -> None:
+        """Free a stored table."""
+        self._drop(name)
+        del self.definitions[name]
+
+    def row(self, query: str) -> dict[str, Any]:
+        return self.fetch(query).row(0, named=True)
+
+    def count(self, relation: str) -> int:
+        """The rows of a name, or of a query in brackets."""
+        return int(self.fetch(f"select count(*) as n from {relation} counted").item())
+
+    def each(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """Two at a time, so that one's planning and Python overlap with the other's scan."""
+        pool = ThreadPoolExecutor(2)
+        try:
+            return list(pool.map(work, items))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def script(self, queries: Iterable[str]) -> str:
+        """Statements that define whatever the queries read."""
+        needed = {word for query in queries for word in re.findall(r"\w+", query)}
+        statements = []
+        for name, query in reversed(self.definitions.items()):
+            if name in needed:
+                needed.update(re.findall(r"\w+", query))
+                statements.append(f"create or replace temporary view {name} as {query};")
+        return "\n".join([self.session_settings(), *reversed(statements)])
+
+    @abstractmethod
+    def session_settings(self) -> str:
+        """The statement that makes a user's own session read times as this engine does."""
+
+    def _named(self, query: str, hint: str, stored: bool) -> str:
+        name = self.new_name(hint)
+        self._define(name, query, stored)
+        self.definitions[name] = query
+        return name
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def without_cells(message: str) -> str:
+    """The first line of an engine's complaint about data, less the values that it quotes."""
+    first_line = message.strip().partition("\n")[0]
+    return re.sub(r"""['"].*['"]|['"].*$|(?<![\w.])-?\d[\w.:+-]*""", "...", first_line)

@@ -1,0 +1,115 @@
+"""The SQL that DuckDB and Spark spell differently. All other queries use what they have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+
+from skewcheck.engine.types import DataType
+
+# `Dialect.hash` is uniform from 0 up to this.
+HASH_RANGE = 2**63
+
+
+def double(value: float) -> str:
+    """A literal that both engines read as a DOUBLE and not as a DECIMAL."""
+    return f"cast('{float(value)!r}' as double)"
+
+
+def in_share(hash_sql: str, share: float) -> str:
+    """True on that share of hashes. A smaller share is a subset of a larger one."""
+    return "true" if share >= 1 else f"{hash_sql} < {int(share * HASH_RANGE)}"
+
+
+class Dialect(ABC):
+    """Arguments and results are SQL text, unless they are called `name`, `text` or `zone`."""
+
+    # The integer type that a BIGINT's neighbours past its range fit in.
+    wide_integer: str
+
+    @abstractmethod
+    def quote(self, name: str) -> str: ...
+
+    @abstractmethod
+    def string(self, text: str) -> str: ...
+
+    def names(self, names: Iterable[str], table: str = "") -> str:
+        return ", ".join(f"{table}{'.' if table else ''}{self.quote(name)}" for name in names)
+
+    def same_key(self, names: Iterable[str], left: str, right: str) -> str:
+        return " and ".join(f"{left}.{name} = {right}.{name}" for name in map(self.quote, names))
+
+    @abstractmethod
+    def hash(self, *values: str) -> str:
+        """A well-mixed, non-negative BIGINT that tells nulls, and their places, from values."""
+
+    @abstractmethod
+    def checksum(self, row_hash: str, value: str) -> str:
+        """An aggregate that changes when any row's value does, given rows with distinct hashes."""
+
+    @abstractmethod
+    def nested_hash(self, value: str, type_: DataType) -> str:
+        """A scalar that stands for a list or struct in `hash` and `checksum`."""
+
+    @abstractmethod
+    def md5_prefix(self, value: str) -> str:
+        """The first eight hexadecimal digits of the text's MD5, as a BIGINT."""
+
+    @abstractmethod
+    def row_position(self) -> str:
+        """A number that differs from row to row, and is the same each time a relation is read."""
+
+    @abstractmethod
+    def matches(self, value: str, pattern: str) -> str:
+        """Whether the regular expression `pattern`, which is plain text, is found in the value."""
+
+    @abstractmethod
+    def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
+        """A date, a timestamp, or text that spells one (else null); zone-less ones are in `zone`."""
+
+    @abstractmethod
+    def timestamp(self, micros: str) -> str:
+        """The engine's own timestamp, for users' SQL."""
+
+    @abstractmethod
+    def seconds(self, duration: str) -> str: ...
+
+    @abstractmethod
+    def decode(self, binary: str) -> str:
+        """UTF-8 as text."""
+
+    @abstractmethod
+    def parse_list(self, value: str, depth: int) -> str:
+        """Text such as `[1, 2]` as lists of text nested `depth` deep, else null."""
+
+    @abstractmethod
+    def length(self, items: str) -> str:
+        """Null for a null list."""
+
+    @abstractmethod
+    def make_list(self, items: Iterable[str]) -> str: ...
+
+    @abstractmethod
+    def make_struct(self, fields: Mapping[str, str]) -> str: ...
+
+    def field(self, struct: str, name: str) -> str:
+        return f"({struct}).{self.quote(name)}"
+
+    @abstractmethod
+    def transform(self, items: str, each: Callable[[str], str]) -> str: ...
+
+    @abstractmethod
+    def keep(self, items: str, each: Callable[[str], str]) -> str: ...
+
+    @abstractmethod
+    def sort(self, items: str) -> str: ...
+
+    @abstractmethod
+    def total(self, numbers: str) -> str:
+        """The sum of a list's non-null items."""
+
+    @abstractmethod
+    def all_pairs(self, left: str, right: str, each: Callable[[str, str], str]) -> str:
+        """Whether `each`, which is never null, holds at every position of two lists of one length."""
+
+    def lambda_variable(self, *operands: str) -> str:
+        """A name that no enclosing lambda uses, since their variables appear in the operands."""
+        return f"_sc_v{sum(len(operand) for operand in operands)}"

@@ -1,0 +1,92 @@
+"""DuckDB's spellings."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import DataType
+
+# After a time of day: Z, an offset, or a zone's name.
+_NAMES_A_ZONE = r":\d\d(\.\d+)?\s*([+-]\d|[A-Za-z])"
+
+
+class DuckDBDialect(Dialect):
+    wide_integer = "hugeint"
+
+    def quote(self, name: str) -> str:
+        return '"' + name.replace('"', '""') + '"'
+
+    def string(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def hash(self, *values: str) -> str:
+        # DuckDB combines several arguments linearly, so the combination is hashed again.
+        return f"cast(hash(hash({', '.join(values)})) >> 1 as bigint)"
+
+    def checksum(self, row_hash: str, value: str) -> str:
+        return f"bit_xor(hash(hash({row_hash}, {value})))"
+
+    def nested_hash(self, value: str, type_: DataType) -> str:
+        # DuckDB's own hash cannot tell [] from null, nor [[1], [2]] from [[1, 2]].
+        if type_.kind == "list" and not (type_.item.nested or type_.item.wide):
+            return f"hash(hash(len({value}), {value}))"
+        return f"cast(to_json({value}) as varchar)"
+
+    def md5_prefix(self, value: str) -> str:
+        return f"cast('0x' || left(md5({value}), 8) as bigint)"
+
+    def row_position(self) -> str:
+        return "row_number() over ()"
+
+    def matches(self, value: str, pattern: str) -> str:
+        return f"regexp_matches({value}, {self.string(pattern)})"
+
+    def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
+        if type_.kind == "instant":
+            return f"epoch_us({value})"
+        zoned = f"epoch_us(try(cast({value} as timestamptz)))"
+        if type_.kind == "text" and zone == "UTC":
+            return zoned
+        local = f"try_cast({value} as timestamp)"
+        local = f"epoch_us({local if zone == 'UTC' else f'timezone({self.string(zone)}, {local})'})"
+        if type_.kind == "text":
+            return f"case when {self.matches(value, _NAMES_A_ZONE)} then {zoned} else {local} end"
+        return local
+
+    def timestamp(self, micros: str) -> str:
+        return f"make_timestamp(cast({micros} as bigint))"
+
+    def seconds(self, duration: str) -> str:
+        return f"epoch({duration})"
+
+    def decode(self, binary: str) -> str:
+        return f"coalesce(try(decode({binary})), cast({binary} as varchar))"
+
+    def parse_list(self, value: str, depth: int) -> str:
+        return f"try_cast({value} as varchar{'[]' * depth})"
+
+    def length(self, items: str) -> str:
+        return f"len({items})"
+
+    def make_list(self, items: Iterable[str]) -> str:
+        return f"[{', '.join(items)}]"
+
+    def make_struct(self, fields: Mapping[str, str]) -> str:
+        return f"struct_pack({', '.join(f'{self.quote(name)} := {sql}' for name, sql in fields.items())})"
+
+    def transform(self, items: str, each: Callable[[str], str]) -> str:
+        item = self.lambda_variable(items)
+        return f"list_transform({items}, lambda {item}: {each(item)})"
+
+    def keep(self, items: str, each: Callable[[str], str]) -> str:
+        item = self.lambda_variable(items)
+        return f"list_filter({items}, lambda {item}: {each(item)})"
+
+    def sort(self, items: str) -> str:
+        return f"list_sort({items})"
+
+    def total(self, numbers: str) -> str:
+        return f"list_sum({numbers})"
+
+    def all_pairs(self, left: str, right: str, each: Callable[[str, str], str]) -> str:
+        unequal = self.keep(f"list_zip({left}, {right})", lambda pair: f"not ({each(f'{pair}[1]', f'{pair}[2]')})")
+        return f"len({unequal}) = 0"

@@ -1,0 +1,144 @@
+"""The engine for one machine."""
+
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import duckdb
+import polars as pl
+
+from skewcheck.engine.base import Engine, EngineError, without_cells
+from skewcheck.engine.duckdb_dialect import DuckDBDialect
+from skewcheck.engine.memory import default_memory_limit
+from skewcheck.engine.spill import make_spill_folder
+from skewcheck.engine.types import DataType, Kind, list_of
+
+# The rest of the process's limit is for Python, samples, and what DuckDB allocates without counting.
+_ENGINE_SHARE = 0.6
+_BYTES_PER_THREAD = 400_000_000
+
+_KINDS: dict[Kind, tuple[str, ...]] = {
+    "null": ("null",),
+    "boolean": ("boolean",),
+    "integer": ("tinyint", "smallint", "integer", "bigint", "utinyint", "usmallint", "uinteger"),
+    "number": ("float", "double"),
+    "text": ("varchar",),
+    "binary": ("blob",),
+    "date": ("date",),
+    "local_time": ("timestamp", "timestamp_s", "timestamp_ms", "timestamp_ns"),
+    "instant": ("timestamp with time zone", "timestamptz_ns"),
+    "duration": ("interval",),
+}
+_SIMPLE_TYPES = {name: DataType(kind) for kind, names in _KINDS.items() for name in names}
+
+
+class DuckDBEngine(Engine):
+    name = "duckdb"
+    dialect = DuckDBDialect()
+    in_process = True
+
+    def __init__(self, memory_limit: int | None = None, spill_folder: str | None = None) -> None:
+        super().__init__()
+        memory = int((memory_limit or default_memory_limit()) * _ENGINE_SHARE)
+        self.join_memory = memory // 2
+        # For any scratch file of the run; it goes when the engine closes.
+        self.spill_folder = make_spill_folder(spill_folder)
+        self._database = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "autoload_known_extensions": False,
+                "python_enable_replacements": False,
+                "memory_limit": f"{memory}B",
+                "threads": max(1, min(pl.thread_pool_size(), memory // _BYTES_PER_THREAD)),
+                "temp_directory": str(self.spill_folder / "duckdb"),
+                "preserve_insertion_order": False,
+                # It would keep a second copy of files that the system already caches.
+                "enable_external_file_cache": False,
+            }
+        )
+        self._database.execute("set global TimeZone = 'UTC'; set global parquet_metadata_cache = true")
+        self._frames: dict[str, Any] = {}
+        self._thread = threading.local()
+
+    @contextmanager
+    def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        """This thread's connection. DuckDB's errors leave the block as `EngineError`s."""
+        try:
+            if not hasattr(self._thread, "connection"):
+                self._thread.connection, self._thread.frames = self._database.cursor(), set()
+                self._thread.connection.execute("set enable_progress_bar = false")
+            for name in self._frames.keys() - self._thread.frames:
+                self._thread.connection.register(name, self._frames[name])
+                self._thread.frames.add(name)
+            yield self._thread.connection
+        except duckdb.Error as error:
+            raise EngineError(self._describe_error(error)) from error
+
+    def fetch(self, query: str) -> pl.DataFrame:
+        with self.connection() as connection:
+            # Running it to the end first uses every thread, and raises DuckDB's own errors.
+            return pl.DataFrame(connection.sql(query).materialize())
+
+    def row(self, query: str) -> dict[str, Any]:
+        with self.connection() as connection:
+            values = connection.execute(query).fetchall()[0]
+            return {column[0]: value for column, value in zip(connection.description, values, strict=True)}
+
+    def describe(self, query: str) -> dict[str, DataType]:
+        with self.connection() as connection:
+            relation = connection.sql(query)
+            return dict(zip(relation.columns, map(_data_type, relation.types), strict=True))
+
+    def register(self, frame: Any, hint: str) -> str:
+        name = self.new_name(hint)
+        self._frames[name] = frame
+        return name
+
+    def session_settings(self) -> str:
+        return "set TimeZone = 'UTC';"
+
+    def _define(self, name: str, query: str, stored: bool) -> None:
+        with self.connection() as connection:
+            connection.execute(f"create {'table' if stored else 'view'} {name} as {query}")
+
+    def _drop(self, name: str) -> None:
+        with self.connection() as connection:
+            connection.execute(f"drop table {name}")
+
+    def close(self) -> None:
+        try:
+            self._database.close()
+        finally:
+            shutil.rmtree(self.spill_folder, ignore_errors=True)
+
+    def _describe_error(self, error: Exception) -> str:
+        message = str(error)
+        if "No space left" in message or "max_temp_directory_size" in message:
+            return (
+                f"The disk that holds {self.spill_folder.parent} is full. Free some space, set --spill-folder "
+                "to a larger disk, or check a --sample."
+            )
+        if isinstance(error, duckdb.OutOfMemoryException):
+            return "The check does not fit in memory. Raise --memory-limit, or check a --sample."
+        about_the_query = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
+        if isinstance(error, (*about_the_query, duckdb.IOException)):
+            return " ".join(message.partition("\n\nLINE")[0].split())
+        return without_cells(message)
+
+
+def _data_type(type_: Any) -> DataType:
+    if simple := _SIMPLE_TYPES.get(type_.id):
+        return simple
+    match type_.id:
+        case "ubigint" | "hugeint" | "uhugeint":
+            return DataType("integer", wide=True)
+        case "decimal":
+            shape = dict(type_.children)
+            return DataType("decimal") if shape["scale"] else DataType("integer", wide=shape["precision"] > 18)
+        case "list" | "array":
+            return list_of(_data_type(type_.children[0][1]))
+        case "map" | "struct":
+            return DataType(type_.id, tuple((name, _data_type(child)) for name, child in type_.children))
+    return DataType("other")

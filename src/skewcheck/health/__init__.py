@@ -1,0 +1,1 @@
+"""Volume, fallback, freshness, latency, and the variants in production."""

@@ -1,0 +1,54 @@
+"""Taking out of a result the values that its readers may not see."""
+
+from skewcheck.result.base import HIDDEN
+from skewcheck.result.diagnosis import Cause
+from skewcheck.result.feature import Distribution, FeatureResult
+from skewcheck.result.model import Result
+from skewcheck.rules.model import Rules
+
+
+def conceal(result: Result, rules: Rules) -> None:
+    def is_sensitive(name: str) -> bool:
+        return rules.for_column(name).sensitive
+
+    for feature in result.features:
+        if feature.sensitive:
+            _hide_magnitudes(feature)
+        if feature.sensitive or not rules.examples:
+            _hide_cells(feature)
+        for example in [*feature.examples, *(e for cause in feature.causes for e in cause.examples)]:
+            example.key = {name: HIDDEN if is_sensitive(name) else part for name, part in example.key.items()}
+        for slice_ in feature.slices:
+            slice_.where = {name: HIDDEN if is_sensitive(name) else part for name, part in slice_.where.items()}
+    for shift in result.population.shifts if result.population else []:
+        if is_sensitive(shift.name):
+            shift.distribution.wasserstein = None
+        if is_sensitive(shift.name) or not rules.examples:
+            _hide_categories(shift.distribution)
+
+
+def _hide_categories(distribution: Distribution) -> None:
+    distribution.linf_value, distribution.unseen_values = None, []
+
+
+def _hide_cells(feature: FeatureResult) -> None:
+    feature.examples, feature.wrong_values, feature.wrong_pairs, feature.scatter = [], [], [], None
+    if feature.histogram and feature.histogram.labels:
+        feature.histogram = None
+    if feature.distribution:
+        _hide_categories(feature.distribution)
+    for cause in feature.causes:
+        cause.examples = []
+
+
+def _hide_magnitudes(feature: FeatureResult) -> None:
+    """Whatever is in the feature's own unit: an error against a default of 0 is the value itself."""
+    feature.errors = feature.histogram = feature.sql = None
+    if feature.distribution:
+        feature.distribution.wasserstein = None
+    for point in feature.lag_curve:
+        point.mean_error = None
+    feature.causes = [
+        Cause(kind=c.kind, share=c.share, summary=c.summary, advice=c.advice, lag_seconds=c.lag_seconds)
+        for c in feature.causes
+    ]

@@ -1,0 +1,107 @@
+"""What was found for one feature."""
+
+from datetime import datetime
+
+from skewcheck.result.base import Interval, Part, Status, Value
+from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline
+from skewcheck.result.impact import FeatureImpact
+
+
+class Distribution(Part):
+    ks: float | None = None
+    wasserstein: float | None = None
+    psi: float | None = None
+    js: float | None = None
+    """Jensen-Shannon distance, base 2."""
+    linf: float | None = None
+    linf_value: Value = None
+    missing_rate_serving: float | None = None
+    missing_rate_offline: float | None = None
+    unseen_rate: float | None = None
+    """The share of served values that are categories which offline never holds."""
+    unseen_values: list[Value] = []
+    exact: bool = True
+
+
+class Histogram(Part):
+    """Shares of each side's rows, between `edges` (the outer bins take the tails) or by `labels`."""
+
+    edges: list[float] = []
+    labels: list[Value] = []
+    offline: list[float]
+    serving: list[float]
+
+
+class Errors(Part):
+    """Serving less offline, over the mismatches where both are finite; in seconds for times."""
+
+    mean: float
+    median_absolute: float
+    largest_absolute: float
+    share_higher: float
+
+
+class ValueCount(Part):
+    value: Value
+    count: int
+
+
+class PairCount(Part):
+    offline: Value
+    serving: Value
+    count: int
+
+
+class Scatter(Part):
+    """Some pairs as numbers (times as epoch seconds): the first `mismatching` of them differ."""
+
+    offline: list[float]
+    serving: list[float]
+    mismatching: int
+
+
+class Drift(Part):
+    """The test of two populations whose rows are not paired."""
+
+    statistic: str
+    effect: float
+    p_value: float | None = None
+    effective_rows: float | None = None
+    drifted: bool
+
+
+class FeatureResult(Part):
+    name: str
+    status: Status
+    type: str | None = None
+    """number, integer, boolean, text, time, list or map."""
+    reason: str | None = None
+    """Why it fails, where its mismatch rate alone does not say so. Quotes no cell."""
+    sensitive: bool = False
+    compared: int = 0
+    mismatches: int = 0
+    missing_in_serving: int = 0
+    missing_in_offline: int = 0
+    within_lag: int = 0
+    rate: float | None = None
+    interval: Interval | None = None
+    budget: float = 0.01
+    errors: Errors | None = None
+    wrong_values: list[ValueCount] = []
+    wrong_pairs: list[PairCount] = []
+    examples: list[Example] = []
+    distribution: Distribution | None = None
+    drift: Drift | None = None
+    histogram: Histogram | None = None
+    scatter: Scatter | None = None
+    causes: list[Cause] = []
+    shares_cause_with: list[str] = []
+    slices: list[Slice] = []
+    onset: datetime | None = None
+    ended: datetime | None = None
+    daily_pattern: str | None = None
+    timeline: Timeline | None = None
+    lag_curve: list[LagPoint] = []
+    impact: FeatureImpact | None = None
+    sql: str | None = None
+    """Counts the mismatches, after `run.sql`."""

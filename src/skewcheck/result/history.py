@@ -1,0 +1,7 @@
+"""This run beside earlier ones."""
+
+from skewcheck.result.base import Part
+
+
+class History(Part):
+    pass

@@ -1,0 +1,132 @@
+"""The typed result: what result.json holds, and the only thing that the outputs read."""
+
+import datetime as dt
+import json
+from pathlib import Path
+from typing import Any, Self
+
+from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.result.base import Finding, Part, Status
+from skewcheck.result.experiment import Experiment
+from skewcheck.result.feature import Distribution, Drift, FeatureResult
+from skewcheck.result.health import Health
+from skewcheck.result.history import History
+from skewcheck.result.impact import Impact
+
+FORMAT_VERSION = 1
+
+
+class Input(Part):
+    role: str
+    location: str
+    """With no credentials."""
+    files: int | None = None
+    bytes: int | None = None
+    fingerprint: str | None = None
+    bad_rows: int = 0
+
+
+class Sampling(Part):
+    share: float
+    by: list[str]
+    requests: int
+    smallest_detectable_rate: float
+    """A fault on this share of requests has a 95% chance to be in the sample; a rarer one may be missed."""
+
+
+class Run(Part):
+    date: dt.date
+    started: dt.datetime
+    seconds: float | None = None
+    version: str
+    engine: str = "duckdb"
+    sample: Sampling | None = None
+    rules: dict[str, Any] = {}
+    inputs: list[Input] = []
+    sql: str | None = None
+    """Statements that define the relations which each feature's `sql` reads."""
+
+
+class RowCounts(Part):
+    rows: int = 0
+    matched: int = 0
+    unmatched: int = 0
+    repeated: int = 0
+    ambiguous: int = 0
+    null_key: int = 0
+
+    @property
+    def coverage(self) -> float:
+        return self.matched / max(self.rows - self.repeated, 1)
+
+
+class Fallback(Part):
+    """Logged rows that no model scored, and their offline partners. They are in no other count."""
+
+    serving: int
+    offline: int
+
+
+class Join(Part):
+    status: Status
+    serving: RowCounts
+    offline: RowCounts
+    key: list[str] = []
+    fallback: Fallback | None = None
+
+
+class PopulationShift(Part):
+    name: str
+    distribution: Distribution
+    drift: Drift
+
+
+class Population(Part):
+    """The two whole sides, where there is no key or many rows are unmatched."""
+
+    serving_rows: int
+    offline_rows: int
+    shifts: list[PopulationShift] = []
+    identifiers: list[str] = []
+
+
+class FailingTogether(Part):
+    features: list[str]
+    overlap: float
+    """The rows wrong in all of them, as a share of the rows wrong in any."""
+
+
+class Result(Part):
+    format_version: int = FORMAT_VERSION
+    name: str
+    status: Status
+    run: Run
+    findings: list[Finding] = []
+    join: Join | None = None
+    features: list[FeatureResult] = []
+    together: list[FailingTogether] = []
+    population: Population | None = None
+    impact: Impact | None = None
+    health: Health | None = None
+    experiment: Experiment | None = None
+    history: History | None = None
+
+    def feature(self, name: str) -> FeatureResult:
+        for feature in self.features:
+            if feature.name == name:
+                return feature
+        raise SkewcheckError(f"There is no feature {name}. {suggestion(name, (f.name for f in self.features))}")
+
+    @classmethod
+    def load(cls, path: str | Path) -> Self:
+        """Read a result.json, given the file or the run's folder."""
+        file = Path(path) / "result.json" if Path(path).is_dir() else Path(path)
+        try:
+            stored = json.loads(file.read_bytes())
+            if stored["format_version"] > FORMAT_VERSION:
+                raise SkewcheckError(f"{file} was written by a newer skewcheck. Upgrade to read it.")
+            return cls.model_validate(stored)
+        except OSError as error:
+            raise SkewcheckError(f"Could not read {file}: {error.strerror}.") from error
+        except (ValueError, LookupError, TypeError) as error:
+            raise SkewcheckError(f"{file} is not a result.json written by `skewcheck check`.") from error

@@ -1,0 +1,126 @@
+"""Reading a rules file and the flags that override it."""
+
+import os
+import re
+import types
+import typing
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.rules.model import Rules, RunRules
+
+Model = TypeVar("Model", bound=RunRules)
+Place = tuple[str | int, ...]
+
+
+class RulesError(SkewcheckError):
+    """`usable` is what could be saved of the rules, so that the failure is still reported and alerted."""
+
+    def __init__(self, message: str, usable: RunRules) -> None:
+        super().__init__(message)
+        self.usable = usable
+
+
+def load_rules(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Rules:
+    """Paths in the file are relative to it; paths in `overrides` to the working folder."""
+    return _load(Rules, path, overrides)
+
+
+def load_run_rules(path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> RunRules:
+    """Only the keys that name a run and its receivers, for commands that read no data."""
+    return _load(RunRules, path, overrides)
+
+
+def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Model:
+    file = Path(path) if path is not None else None
+    given = {key: value for key, value in overrides.items() if value is not None}
+    settings: dict[str, Any] = {"name": re.sub(r"[^\w.-]+|^\W", "_", file.stem)} if file else {}
+    context = {"folder": file.absolute().parent if file else Path.cwd()}
+    lines: dict[Place, int] = {}
+    try:
+        if file:
+            from skewcheck.rules.yaml_file import read_yaml
+
+            written, lines = read_yaml(file)
+            settings |= written
+    except SkewcheckError as error:
+        raise RulesError(str(error), _usable(_override(settings, given), context)) from error
+    settings = _override(settings, given)
+    if model is RunRules:
+        data_keys = Rules.model_fields.keys() - RunRules.model_fields.keys()
+        settings = {key: value for key, value in settings.items() if key not in data_keys}
+    try:
+        return model.model_validate(settings, context=context)
+    except ValidationError as error:
+        # An unknown key is often a misspelling of one that is reported missing.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        in_file = file and not (first["loc"] and first["loc"][0] in given)
+        message = _describe(first, f"{file}{_line_of(first['loc'], lines)}: " if in_file else "")
+        raise RulesError(message, _usable(settings, context)) from None
+
+
+def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(settings)
+    for key, value in given.items():
+        if key in ("serving", "offline", "out", "reports", "spill_folder") and isinstance(value, str | Path):
+            value = value if "://" in str(value) else str(Path(value).expanduser().absolute())
+        written = settings.get(key)
+        if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict):
+            # Another file for the same source keeps its renames, filter and layout.
+            origins = ("path", "table", "query", "sql", "tables", "histories")
+            kept = {name: setting for name, setting in written.items() if name not in origins}
+            value = kept | {"path" if isinstance(value, str) else "frame": value}
+        merged[key] = value
+    return merged
+
+
+def _usable(settings: Mapping[str, Any], context: dict[str, Path]) -> RunRules:
+    sound = {}
+    for key in RunRules.model_fields.keys() & settings.keys():
+        with suppress(ValidationError):
+            RunRules.model_validate({key: settings[key]}, context=context)
+            sound[key] = settings[key]
+    return RunRules.model_validate(sound, context=context)
+
+
+def _line_of(place: Place, lines: dict[Place, int]) -> str:
+    line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
+    return f", line {line}" if line else ""
+
+
+def _describe(error: ErrorDetails, origin: str) -> str:
+    """Never quotes the value, which may be an address with a password."""
+    place = error["loc"]
+    key = ".".join(map(str, place))
+    if error["type"] == "extra_forbidden":
+        return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), _keys_at(place[:-1]))}"
+    if error["type"] == "missing":
+        flag = f", or pass --{key}" if key in ("serving", "offline") else ""
+        return f"{origin}`{key}` is missing. Add it to the rules{flag}."
+    problem = re.sub(r"^Value error, | or instance of \w+", "", error["msg"]).rstrip(".")
+    problem = problem.replace("Input should", "it should").replace("a valid dictionary", "a mapping of keys")
+    return f"{origin}{f'`{key}`: ' if key else ''}{problem}."
+
+
+def _keys_at(place: Place) -> list[str]:
+    models: list[type[BaseModel]] = [Rules]
+    for step in place:
+        # Steps that are list positions or the user's own names leave the model as it is.
+        fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
+        models = [found for field in fields for found in _models_in(field.annotation)] or models
+    return [field.alias or name for model in models for name, field in model.model_fields.items() if not field.exclude]
+
+
+def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and not isinstance(annotation, types.GenericAlias):
+        if issubclass(annotation, BaseModel):
+            yield annotation
+    else:
+        for argument in typing.get_args(annotation):
+            yield from _models_in(argument)

@@ -1,0 +1,155 @@
+"""The rules of one check, as typed and validated settings."""
+
+import datetime as dt
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import ByteSize, Field, field_validator, model_validator
+
+from skewcheck.rules.alerts import AlertRules, HistoryRules
+from skewcheck.rules.base import Duration, Location, Names, Section, Share
+from skewcheck.rules.evidently import EvidentlyRules
+from skewcheck.rules.experiment import ExperimentRules
+from skewcheck.rules.features import FeatureRules, matches
+from skewcheck.rules.gate import GateRules
+from skewcheck.rules.health import HealthRules
+from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.source import OfflineSource, Source, Zone
+from skewcheck.rules.spark import SparkRules
+
+UNNAMED = "adhoc"
+SMALLEST_MEMORY_LIMIT = 500_000_000
+DEFAULT_FEATURE_RULES = FeatureRules.model_construct()
+
+
+def _yesterday() -> dt.date:
+    return dt.datetime.now(dt.UTC).date() - dt.timedelta(days=1)
+
+
+class Period(Section):
+    """`length` back from the end of the run's date, or from `start` to `end`."""
+
+    length: Duration = dt.timedelta(days=1)
+    start: dt.datetime | None = None
+    end: dt.datetime | None = None
+    timezone: Zone = "UTC"
+    margin: Duration = dt.timedelta(hours=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_form(cls, value: Any) -> Any:
+        return {"length": "1d" if value == "day" else value} if isinstance(value, str) else value
+
+
+class RunRules(Section):
+    """What names a run and where its news goes: enough to report that the rest is unusable."""
+
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,99}$")] = UNNAMED
+    date: dt.date = Field(default_factory=_yesterday)
+    reports: Location = "reports"
+    out: Location | None = None
+    alerts: AlertRules | None = None
+    history: HistoryRules = Field(default_factory=HistoryRules)
+    features: dict[str, FeatureRules] = {}
+
+    @property
+    def home(self) -> Path:
+        """The folder of all runs of this name."""
+        return Path(self.reports) / self.name
+
+    @property
+    def folder(self) -> Path:
+        """The folder of this run's outputs."""
+        return Path(self.out) if self.out else self.home / self.date.isoformat()
+
+    def for_column(self, name: str) -> FeatureRules:
+        settings = {
+            field: getattr(entry, field)
+            for pattern, entry in self.features.items()
+            if matches(name, pattern)
+            for field in entry.model_fields_set
+        }
+        return DEFAULT_FEATURE_RULES.model_copy(update=settings) if settings else DEFAULT_FEATURE_RULES
+
+
+class Rules(RunRules):
+    serving: Source
+    offline: OfflineSource
+    key: Names = []
+    match_within: Duration | None = None
+    expect: Literal["both", "serving", "offline"] | None = None
+    min_coverage: Share = 0.95
+    time: str | None = None
+    period: Period | None = None
+    variant: str | None = None
+    fallback: str | None = None
+    entities: Names = []
+    segments: Names = []
+    ignore: Names = []
+    examples: Annotated[int, Field(ge=0, le=100)] = 5
+    sample: Annotated[float, Field(gt=0)] | None = None
+    engine: Literal["duckdb", "spark"] = "duckdb"
+    memory_limit: ByteSize | None = None
+    spill_folder: Location | None = None
+    spark: SparkRules = Field(default_factory=SparkRules)
+    impact: ImpactRules | None = None
+    health: HealthRules = Field(default_factory=HealthRules)
+    gate: GateRules | None = None
+    experiment: ExperimentRules | None = None
+    evidently: EvidentlyRules | None = None
+
+    @field_validator("sample", mode="before")
+    @classmethod
+    def _read_sample(cls, value: Any) -> Any:
+        return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        needs = {
+            "match_within": (self.match_within is not None, ["key", "time"]),
+            "period": (self.period, ["time"]),
+            "a recomputed offline side": (self.offline.recomputed, ["key", "time"]),
+        }
+        for what, (given, keys) in needs.items():
+            if given and (lacking := [key for key in keys if not getattr(self, key)]):
+                raise ValueError(f"{what} needs `{'` and `'.join(lacking)}`")
+        if self.sample and not (self.key or self.entities):
+            raise ValueError("sample needs `key` or `entities` to choose rows by")
+        if self.sample and self.sample > 1 and not self.sample.is_integer():
+            raise ValueError("sample is a share up to 1, or a whole number of requests")
+        if not self.offline.recomputed and any(entry.max_lag for entry in self.features.values()):
+            raise ValueError("max_lag needs an offline side with `sql`, `as_of` or `histories`")
+        if self.memory_limit is not None and self.memory_limit < SMALLEST_MEMORY_LIMIT:
+            raise ValueError("memory_limit is at least 500MB; write it with its unit")
+        return self
+
+    @property
+    def expected_sides(self) -> list[str]:
+        expect = self.expect or ("serving" if self.offline.recomputed else "both")
+        return ["serving", "offline"] if expect == "both" else [expect]
+
+    def roles(self) -> list[str]:
+        """The columns that are never features."""
+        sections = [self.impact, self.health, self.gate, self.experiment]
+        named = [name for section in sections if section for name in section.roles()]
+        return [*self.key, *filter(None, [self.time, self.variant]), *named]
+
+    def ignores(self, name: str) -> bool:
+        return any(matches(name, pattern) for pattern in self.ignore)
+
+    def dated(self) -> Self:
+        """These rules with the run's date in place of every `{date}`."""
+        filled: Self = _fill_date(self, self.date.isoformat())
+        return filled
+
+
+def _fill_date(value: Any, date: str) -> Any:
+    if isinstance(value, str):
+        return value.replace("{date}", date)
+    if isinstance(value, Section):
+        return value.model_copy(
+            update={field: _fill_date(getattr(value, field), date) for field in value.model_fields_set}
+        )
+    if isinstance(value, dict):
+        return {key: _fill_date(item, date) for key, item in value.items()}
+    return [_fill_date(item, date) for item in value] if isinstance(value, list) else value

@@ -1,0 +1,7 @@
+"""Which Spark runs the queries."""
+
+from skewcheck.rules.base import Section
+
+
+class SparkRules(Section):
+    pass

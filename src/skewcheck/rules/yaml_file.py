@@ -1,0 +1,71 @@
+"""YAML as settings, with the line that each key is on."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from skewcheck.errors import SkewcheckError
+
+MOST_NODES = 200_000
+Lines = dict[tuple[str | int, ...], int]
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves scalars as text for the rules' own types to read, so that `no`, `on` and `007` stay names."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}
+
+
+for _tag, _pattern, _first in [
+    ("null", r"(~|null|Null|NULL|)$", ["~", "n", "N", ""]),
+    ("bool", r"(true|True|TRUE|false|False|FALSE)$", list("tTfF")),
+    ("int", r"-?(0|[1-9][0-9]{0,17})$", list("-0123456789")),
+    ("float", r"-?(0|[1-9][0-9]*)\.[0-9]+$", list("-0123456789")),
+    ("merge", r"<<$", ["<"]),
+]:
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)
+
+
+def read_yaml(file: Path) -> tuple[dict[str, Any], Lines]:
+    lines: Lines = {}
+    try:
+        loader = _Loader(file.read_bytes())
+        root = loader.get_single_node()
+        if root is None:
+            return {}, lines
+        _note_lines(file, root, (), lines)
+        settings = loader.construct_document(root)
+    except OSError as error:
+        raise SkewcheckError(f"Could not read the rules {file}: {error.strerror}.") from error
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise SkewcheckError(
+            f"{file}{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes around "
+            "text that starts with * or { or holds a colon."
+        ) from None
+    except yaml.YAMLError:
+        raise SkewcheckError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (RecursionError, ValueError, LookupError, AttributeError):
+        raise SkewcheckError(f"{file}: a value is nested too deeply or does not fit its YAML tag.") from None
+    if not isinstance(settings, dict):
+        raise SkewcheckError(f"{file} should hold keys and values, such as `serving: logs/`.")
+    return {str(key): value for key, value in settings.items() if value is not None}, lines
+
+
+def _note_lines(file: Path, node: yaml.Node, place: tuple[str | int, ...], lines: Lines) -> None:
+    if len(lines) > MOST_NODES:
+        raise SkewcheckError(f"{file} holds over {MOST_NODES:,} settings once its aliases are expanded.")
+    if isinstance(node, yaml.MappingNode):
+        children = [(str(key.value), key, value) for key, value in node.value]
+    elif isinstance(node, yaml.SequenceNode):
+        children = [(index, item, item) for index, item in enumerate(node.value)]  # type: ignore[misc]
+    else:
+        return
+    for step, start, value in children:
+        here, line = (*place, step), start.start_mark.line + 1
+        if here in lines:
+            raise SkewcheckError(f"{file}, line {line}: `{step}` is already set on line {lines[here]}. Keep one.")
+        lines[here] = line
+        _note_lines(file, value, here, lines)

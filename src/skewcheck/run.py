@@ -1,0 +1,71 @@
+"""One check, step by step. Read this first."""
+
+import datetime as dt
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+
+from skewcheck import __version__
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.pairing import pair
+from skewcheck.compare.step import compare
+from skewcheck.diagnose.step import diagnose
+from skewcheck.engine.start import start_engine
+from skewcheck.findings import conclude
+from skewcheck.health.step import check_health
+from skewcheck.privacy import conceal
+from skewcheck.result.model import Result, Run
+from skewcheck.rules.model import Rules, RunRules
+
+Progress = Callable[[str], None]
+
+
+def quietly(_: str) -> None:
+    """Progress that nobody is watching."""
+
+
+def new_result(rules: RunRules) -> Result:
+    """An error until a finished check says otherwise."""
+    run = Run(
+        date=rules.date,
+        started=dt.datetime.now(dt.UTC).replace(microsecond=0),
+        version=__version__,
+        engine=getattr(rules, "engine", "duckdb"),
+        rules=rules.model_dump(mode="json", exclude_defaults=True, by_alias=True),
+    )
+    return Result(name=rules.name, status="error", run=run)
+
+
+@contextmanager
+def checking(
+    rules: Rules,
+    result: Result,
+    progress: Progress = quietly,
+    previous_features: Collection[str] = (),
+    earlier: object = None,
+) -> Iterator[Comparison]:
+    """Fill in `result`, and yield the comparison while its engine is still open."""
+    started = time.monotonic()
+    with start_engine(rules) as engine:
+        progress("Pairing rows")
+        comparison = pair(engine, rules, previous_features)
+        result.run.inputs = comparison.inputs
+        if compare(comparison, result, progress):
+            progress("Looking for causes")
+            diagnose(comparison, result)
+            if rules.impact:
+                from skewcheck.impact.step import measure_impact
+
+                progress("Measuring the cost")
+                measure_impact(comparison, result)
+        check_health(comparison, result, earlier)
+        if rules.experiment:
+            from skewcheck.health.experiment import compare_variants
+
+            compare_variants(comparison, result)
+        conceal(result, rules)
+        conclude(result, rules)
+        if queries := [feature.sql for feature in result.features if feature.sql]:
+            result.run.sql = engine.script(queries)
+        result.run.seconds = round(time.monotonic() - started, 2)
+        yield comparison

@@ -1,0 +1,1 @@
+"""Files, addresses, frames, log layouts and recomputation, as typed relations in the engine."""

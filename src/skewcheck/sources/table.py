@@ -1,0 +1,17 @@
+"""A source once it is loaded."""
+
+from dataclasses import dataclass, field
+
+from skewcheck.engine.types import DataType
+from skewcheck.result.model import Input
+
+
+@dataclass(frozen=True)
+class Table:
+    # The name of a view or table in the engine, renamed and filtered as the rules say.
+    relation: str
+    types: dict[str, DataType]
+    timezone: str = "UTC"
+    inputs: list[Input] = field(default_factory=list)
+    # Columns that come from how the rows are stored, such as partitions, and so are never features.
+    incidental: frozenset[str] = frozenset()
