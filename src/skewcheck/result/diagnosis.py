@@ -1,8 +1,9 @@
 """Why, where and since when a feature differs."""
 
+from datetime import datetime
 from typing import Literal
 
-from skewcheck.result.base import Part, Value
+from skewcheck.result.base import Part, SideName, Value
 
 CauseKind = Literal[
     "absent", "missing", "expired", "default", "scale", "offset", "timezone", "precision", "clipped",
@@ -20,17 +21,40 @@ class Example(Part):
 class Cause(Part):
     kind: CauseKind
     share: float
+    """Of the feature's mismatches. Each is given to one cause, so the shares sum to 1."""
     summary: str
     """A sentence with no cell from the data, such as "Serving is 100 times offline"."""
+    headline: str = ""
+    """What follows the feature's name in a finding, such as "is 100 times too large"."""
     advice: str = ""
     examples: list[Example] = []
+
+    # What was fitted. Each kind sets only its own.
+    side: SideName | None = None
+    """The side that is defaulted, clipped, rounded, truncated or behind."""
+    factor: float | None = None
+    offset: float | None = None
+    """Serving less offline, in seconds for times."""
+    zone: str | None = None
+    step: float | None = None
+    """What values are rounded to a multiple of."""
+    value: Value = None
+    """The default, floor or cap: a cell from the data."""
+    column: str | None = None
+    """The other column that holds the values."""
+    length: int | None = None
+    cosine: float | None = None
     lag_seconds: float | None = None
+    since: datetime | None = None
+    """When a frozen feature last changed."""
 
 
 class Slice(Part):
     where: dict[str, Value]
     rate: float
     rate_elsewhere: float
+    share_of_rows: float | None = None
+    share_of_mismatches: float | None = None
 
 
 class LagPoint(Part):
