@@ -1,0 +1,102 @@
+"""What every summary says about a run, worded once. Nothing here quotes a key or a value."""
+
+import datetime as dt
+from collections import Counter
+
+from skewcheck.result.base import Finding, Status
+from skewcheck.result.model import Join, Result, RowCounts, Sampling
+from skewcheck.wording import listed, percent, plural
+
+STATUS_WORDS: dict[Status, str] = {"pass": "Pass", "warn": "Warn", "fail": "Fail", "error": "Error"}
+FATES = {
+    "matched": "matched",
+    "unmatched": "unmatched",
+    "repeated": "repeated",
+    "ambiguous": "ambiguous",
+    "null_key": "with a null key",
+}
+_TOPICS = {"join": "the join", "impact": "the metric gap", "health": "serving health", "population": "the population"}
+
+
+def topic(finding: Finding) -> str:
+    return finding.id.partition("/")[0]
+
+
+def headline(result: Result) -> str:
+    """The verdict in a few words, with no full stop."""
+    if result.status == "error":
+        return "The check could not decide"
+    counts, total = Counter(feature.status for feature in result.features), len(result.features)
+    worst = counts["fail"] or counts["warn"]
+    some = f"{worst:,} of {plural(total, 'feature')}"
+    if counts["fail"]:
+        features = f"{some} {'is' if worst == 1 else 'are'} skewed"
+    elif counts["warn"]:
+        features = f"{some} {'has a warning' if worst == 1 else 'have warnings'}"
+    elif result.join:
+        features = f"No skew in {plural(total, 'feature')}"
+    else:
+        features = f"No distribution shift in {plural(total, 'feature')}"
+    if counts[result.status] and result.status != "pass":
+        return features
+    # The features alone would read better than the verdict, so what decided it goes first.
+    deciding = [_TOPICS.get(topic(f), "the run") for f in result.findings if f.status == result.status != "pass"]
+    if not (subjects := list(dict.fromkeys(deciding))):
+        return features
+    verb = ("fail" if result.status == "fail" else "need") + "s" * (len(subjects) == 1)
+    problem = f"{listed(subjects)} {verb}{'' if result.status == 'fail' else ' a look'}"
+    return f"{problem.capitalize()}; {features[0].lower()}{features[1:]}"
+
+
+def pairing(result: Result) -> str | None:
+    """What was set against what."""
+    if result.join:
+        return _joined(result.join)
+    if sides := result.population:
+        return (
+            f"With no key, rows are not paired: only the distributions of {plural(sides.serving_rows, 'serving row')} "
+            f"and {plural(sides.offline_rows, 'offline row')} are compared."
+        )
+    return None
+
+
+def _joined(join: Join) -> str:
+    on = f" on {', '.join(join.key)}" if join.key else ""
+    if join.serving.matched == join.serving.rows == join.offline.matched == join.offline.rows:
+        said = f"{plural(join.serving.matched, 'row')} matched{on}: every row of both sides."
+    else:
+        sides = f"Serving: {_fates(join.serving)}. Offline: {_fates(join.offline)}."
+        said = f"{plural(join.serving.matched, 'row')} matched{on}. {sides}"
+    if join.fallback and join.fallback.serving:
+        said += f" Counted apart: {plural(join.fallback.serving, 'fallback row')}."
+    return said
+
+
+def _fates(counts: RowCounts) -> str:
+    others = [f"{n:,} {word}" for fate, word in FATES.items() if fate != "matched" and (n := getattr(counts, fate))]
+    return ", ".join([plural(counts.rows, "row"), *(others or ["all matched"])])
+
+
+def sampling(sample: Sampling) -> str:
+    return (
+        f"Only a sample of {percent(sample.share)} was checked ({plural(sample.requests, 'request')}). "
+        f"A fault on fewer than {percent(sample.smallest_detectable_rate)} of requests may be missed."
+    )
+
+
+def clean_features(result: Result) -> str | None:
+    clean = sum(feature.status == "pass" for feature in result.features)
+    if not clean:
+        return None
+    subject = plural(clean, "feature" if clean == len(result.features) else "other feature")
+    if result.join:
+        return f"{subject} {'passes' if clean == 1 else 'pass'} on every matched row."
+    return f"{subject} {'shows' if clean == 1 else 'show'} no shift that is both large and significant."
+
+
+def moment(when: dt.datetime) -> str:
+    return f"{when.astimezone(dt.UTC) if when.tzinfo else when:%Y-%m-%d %H:%M} UTC"
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."
