@@ -61,9 +61,7 @@ def main() -> None:
         return model.score(frame)
 
     def shares(scores_of) -> np.ndarray:
-        return shapley(lambda subset: REGISTER["mrr"].measure(cases.scored(scores_of(subset))), 8, 0).values[
-            :, 0
-        ]
+        return shapley(lambda subset: REGISTER["mrr"].measure(cases.scored(scores_of(subset))), 8, 0).values[:, 0]
 
     def each_input_once() -> np.ndarray:
         players = [Player(name, [name], (offline[name] != serving[name]).to_numpy()) for name in skewed]

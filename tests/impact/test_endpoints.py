@@ -41,9 +41,7 @@ class Handler(BaseHTTPRequestHandler):
         by_name = body.get("parameters") == {"content_type": "pd"}
         a, b = (tensors["a"], tensors["b"]) if by_name else next(iter(tensors.values())).T
         outputs = {"label": np.zeros(len(a)), "probabilities": np.column_stack([b - a, a - b])}
-        listed = [
-            {"name": name, "shape": out.shape, "data": out.ravel().tolist()} for name, out in outputs.items()
-        ]
+        listed = [{"name": name, "shape": out.shape, "data": out.ravel().tolist()} for name, out in outputs.items()]
         self.reply(200, {"outputs": listed})
 
     def reply(self, status, body):

@@ -52,9 +52,7 @@ def test_two_equally_good_rankers_differ_significantly_about_one_time_in_twenty(
     label = np.tile([1.0, 0, 0, 0, 0], requests)
     cases = Cases(request, request, label)
     alarms = sum(
-        excludes_zero(
-            cases.interval(gap(REGISTER["mrr"], cases, *(label + random.normal(size=(2, len(label))))))
-        )
+        excludes_zero(cases.interval(gap(REGISTER["mrr"], cases, *(label + random.normal(size=(2, len(label)))))))
         for _ in range(300)
     )
     assert 4 <= alarms <= 27

@@ -161,7 +161,7 @@ def test_gain_adds_the_money_of_each_rows_cell():
     gain = {"true_positive": np.array([10.0, 20, 30, 40]), "false_positive": np.full(4, -3.0)}
     cases, scores = cases_of([1, 1, 0, 0], gain=gain), np.array([0.1, 0.9, 0.9, 0.1])
     assert measure("gain", cases, scores) == (20 - 3) / 4
-    assert classification.confusion(cases.scored(scores)).total_gain == 17
+    assert classification.confusion(cases.scored(scores), with_gain=True).total_gain == 17
 
 
 @pytest.mark.parametrize("level", [0, 1.8e9])
@@ -200,9 +200,7 @@ def test_label_free_metrics():
 def test_every_metric_prefers_the_truth_to_its_opposite(task):
     label = np.array([1.0, 0, 0, 0, 1, 0])
     request = [0, 0, 0, 1, 1, 1] if task == "ranking" else None
-    cases = cases_of(
-        label, request, k=1, value=np.ones(6), gain={"true_positive": np.ones(6)}, reference=label
-    )
+    cases = cases_of(label, request, k=1, value=np.ones(6), gain={"true_positive": np.ones(6)}, reference=label)
     for metric in REGISTER.values():
         if task in metric.tasks:
             change = measure(metric.name, cases, 1 - label) - measure(metric.name, cases, label)

@@ -28,8 +28,7 @@ TRAIN = pd.DataFrame(
     }
 )
 LABEL = (
-    TRAIN["unit price"] - TRAIN.age / 2 + (TRAIN.country == "fr") / 2 - (TRAIN.store == 20) / 2
-    > RANDOM.random(400) / 2
+    TRAIN["unit price"] - TRAIN.age / 2 + (TRAIN.country == "fr") / 2 - (TRAIN.store == 20) / 2 > RANDOM.random(400) / 2
 ).astype(int)
 NUMBERS = TRAIN[["unit price", "age"]]
 # As a log holds them: another order, plain text, integers turned to floats, a column too many.
@@ -59,9 +58,7 @@ def test_lightgbm_is_matched_by_name_and_category(tmp_path):
     trained = small_lightgbm()
     trained.booster_.save_model(tmp_path / "m.txt")
     (tmp_path / "windows.txt").write_bytes((tmp_path / "m.txt").read_bytes().replace(b"\n", b"\r\n"))
-    (tmp_path / "MLmodel").write_text(
-        "flavors: {lightgbm: {data: m.txt}, python_function: {loader_module: x}}"
-    )
+    (tmp_path / "MLmodel").write_text("flavors: {lightgbm: {data: m.txt}, python_function: {loader_module: x}}")
     for source in (tmp_path / "m.txt", tmp_path / "windows.txt", tmp_path, trained, trained.booster_):
         model = load(source)
         assert model.inputs == list(TRAIN.columns)
@@ -162,9 +159,7 @@ def test_onnx_classifier_with_a_matrix_input_and_a_zipmap(tmp_path):
         intercepts=[-bias, bias],
         post_transform="LOGISTIC",
     )
-    zipmap = helper.make_node(
-        "ZipMap", ["raw"], ["output_probability"], domain="ai.onnx.ml", classlabels_int64s=[0, 1]
-    )
+    zipmap = helper.make_node("ZipMap", ["raw"], ["output_probability"], domain="ai.onnx.ml", classlabels_int64s=[0, 1])
     number = helper.make_tensor_type_proto(TensorProto.FLOAT, [])
     maps = helper.make_sequence_type_proto(helper.make_map_type_proto(TensorProto.INT64, number))
     path = save_onnx(

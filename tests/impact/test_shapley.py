@@ -77,9 +77,7 @@ def test_any_subset_in_any_order_gives_the_scores_of_rescoring(features, rate):
 def test_sampled_values_add_up_stay_in_budget_and_lie_within_their_error():
     # Each team earns its prize only when complete, so its members' Shapley values are equal parts of it.
     teams = {0b111: 3.0, 0b11110000: -2.0, 0b1100000000: 1.0, 0b1000011: 0.6}
-    expected = [
-        sum(prize / team.bit_count() for team, prize in teams.items() if team >> n & 1) for n in range(10)
-    ]
+    expected = [sum(prize / team.bit_count() for team, prize in teams.items() if team >> n & 1) for n in range(10)]
     asked = []
 
     def game(subset):

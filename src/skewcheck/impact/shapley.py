@@ -26,6 +26,12 @@ class Shares:
     error: Floats | None
     """The standard error of sampled `values`."""
 
+    def part(self, index: int) -> "Shares":
+        """The shares of `worth[index]`."""
+        return Shares(
+            self.values[:, index], self.removal[:, index], None if self.error is None else self.error[:, index]
+        )
+
 
 def orders_for(players: int, max_subsets: int) -> int:
     return max(_FEWEST_ORDERS, max_subsets // (2 * players) * 2)

@@ -87,8 +87,7 @@ class Swaps:
         else:
             for rows in self._chunks(np.flatnonzero(stale & self._untabled)):
                 served = [
-                    player.differs[rows] & bool(subset >> place & 1)
-                    for place, player in enumerate(self._players)
+                    player.differs[rows] & bool(subset >> place & 1) for place, player in enumerate(self._players)
                 ]
                 self._scores[rows] = self._score(self._mix(rows, served))
         return self._scores.copy()

@@ -4,9 +4,12 @@ import pkgutil
 import sys
 import traceback
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Any
 
 from skewcheck.errors import SkewcheckError
+
+_OWN_FOLDER = str(Path(__file__).parent)
 
 
 def resolve(code: Any, folder: str, key: str) -> Any:
@@ -28,8 +31,8 @@ def resolve(code: Any, folder: str, key: str) -> Any:
 
 def describe_fault(error: Exception, may_quote: bool) -> str:
     """An error's own text can hold cells of the data, so it is left out when some are sensitive."""
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    place = f"{type(error).__name__} at {frame.filename}:{frame.lineno}"
+    frames = (f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OWN_FOLDER))
+    place = type(error).__name__ + next((f" at {frame.filename}:{frame.lineno}" for frame in frames), "")
     if not may_quote:
         return f"{place} (its text is withheld, since it may quote a sensitive column)"
     return f"{place}: {' '.join(str(error).split())[:300].rstrip('.')}"

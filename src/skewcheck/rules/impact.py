@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from skewcheck.rules.base import Duration, Location, Names, Section, Share
+from skewcheck.rules.source import Source
 
 Task = Literal["ranking", "classification", "regression"]
 Cell = Literal["true_positive", "false_positive", "false_negative", "true_negative"]
@@ -29,9 +30,7 @@ def describe_code(code: object) -> str:
 
 
 # "package.module:name", or from Python the function or object itself.
-Code = Annotated[
-    Any, PlainSerializer(describe_code, when_used="json-unless-none"), WithJsonSchema({"type": "string"})
-]
+Code = Annotated[Any, PlainSerializer(describe_code, when_used="json-unless-none"), WithJsonSchema({"type": "string"})]
 
 
 class ModelRules(Section):
@@ -100,8 +99,7 @@ class MetricRules(Section):
     folder: Location = Field(default=".", validate_default=True)
 
 
-class LabelRules(Section):
-    path: Location
+class LabelRules(Source):
     key: Names = Field(default_factory=list)
     delay: Duration = timedelta(0)
     absent: Literal["unknown", "negative"] = "unknown"

@@ -47,9 +47,7 @@ def metric_named(name: str, rules: ImpactRules, key: str = "impact.metric") -> M
     if rules.task not in metric.tasks:
         raise SkewcheckError(f"{key}: {name} needs `task: {metric.tasks[0]}`, but the task is {rules.task}.")
     if not _has_needs(metric, rules):
-        raise SkewcheckError(
-            f"{key}: {name} needs {' or '.join(f'`impact.{need}`' for need in metric.needs)}."
-        )
+        raise SkewcheckError(f"{key}: {name} needs {' or '.join(f'`impact.{need}`' for need in metric.needs)}.")
     return metric
 
 

@@ -19,9 +19,7 @@ def top_k_overlap(scored: Scored) -> Figure:
     )
 
 
-@metric(
-    "mean score change", "ranking", "classification", "regression", higher_is_better=False, labelled=False
-)
+@metric("mean score change", "ranking", "classification", "regression", higher_is_better=False, labelled=False)
 def score_change(scored: Scored) -> Figure:
     return scored.cases.mean_of_rows(np.abs(scored.scores - scored.cases.by_reference.scores))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewcheck.impact.cases import Cases, Scored
+from skewcheck.impact.cases import Scored
 from skewcheck.impact.resampling import Figure, undefined
 from skewcheck.rules.impact import Task
 
@@ -23,6 +23,8 @@ class Metric:
     labelled: bool = True
     needs: tuple[str, ...] = ()
     """Keys of the rules, one of which must be set."""
+    unit: str | None = None
+    """The amounts that it is measured in: those of the `label`, the `value` or the `gain`."""
 
     def measure(self, scored: Scored) -> Figure:
         """NaN where the metric has no value, as AUC has none with a single class."""
@@ -32,8 +34,8 @@ class Metric:
             figure = self.formula(scored)
         return np.where(np.isfinite(figure), figure, np.nan)
 
-    def title_for(self, cases: Cases) -> str:
-        return self.title.replace("{k}", str(cases.k))
+    def title_at(self, k: int) -> str:
+        return self.title.replace("{k}", str(k))
 
     def loss(self, change: float) -> float:
         """How much worse this change in the metric is; negative when it is better."""
@@ -45,13 +47,18 @@ REGISTER: dict[str, Metric] = {}
 
 
 def metric(
-    title: str, *tasks: Task, higher_is_better: bool, labelled: bool = True, needs: tuple[str, ...] = ()
+    title: str,
+    *tasks: Task,
+    higher_is_better: bool,
+    labelled: bool = True,
+    needs: tuple[str, ...] = (),
+    unit: str | None = None,
 ) -> Callable[[Formula], Formula]:
     """Register a formula under its own name."""
 
     def register(formula: Formula) -> Formula:
         name = formula.__name__.rstrip("_")
-        REGISTER[name] = Metric(name, title, tasks, higher_is_better, formula, labelled, needs)
+        REGISTER[name] = Metric(name, title, tasks, higher_is_better, formula, labelled, needs, unit)
         return formula
 
     return register

@@ -130,11 +130,11 @@ def _earnings(scored: Scored) -> Floats:
     return earned
 
 
-@metric("gain per row", "classification", higher_is_better=True, needs=("gain", "cost"))
+@metric("gain per row", "classification", higher_is_better=True, needs=("gain", "cost"), unit="gain")
 def gain(scored: Scored) -> Figure:
     return scored.cases.mean_of_rows(_earnings(scored))
 
 
-def confusion(scored: Scored) -> Confusion:
+def confusion(scored: Scored, with_gain: bool = False) -> Confusion:
     counts = {str(cell): int(rows.sum()) for cell, rows in _cells(scored).items()}
-    return Confusion(**counts, total_gain=float(_earnings(scored).sum()) if scored.cases.gain else None)
+    return Confusion(**counts, total_gain=float(_earnings(scored).sum()) if with_gain else None)

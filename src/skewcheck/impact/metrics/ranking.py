@@ -63,7 +63,7 @@ def ndcg_at_k(scored: Scored) -> Figure:
     return cases.mean_of_requests(ratio(actual, ideal))
 
 
-@metric("turnover@{k}", "ranking", higher_is_better=True, needs=("value",))
+@metric("turnover@{k}", "ranking", higher_is_better=True, needs=("value",), unit="value")
 def turnover_at_k(scored: Scored) -> Figure:
     cases = scored.cases
     assert cases.value is not None
@@ -134,9 +134,7 @@ def rank_distribution(scored: Scored) -> dict[str, float]:
     count = scored.cases.requests
     shares: Floats = sums(np.searchsorted(_RANK_BINS, rank), chance, len(_RANK_BINS) + 1) / count
     lows, longest = [1, *(high + 1 for high in _RANK_BINS)], scored.cases.lists.lengths.max()
-    names = [
-        str(low) if low == high else f"{low}-{high}" for low, high in zip(lows, _RANK_BINS, strict=False)
-    ]
+    names = [str(low) if low == high else f"{low}-{high}" for low, high in zip(lows, _RANK_BINS, strict=False)]
     bins = zip([*names, f"{lows[-1]}+"], lows, shares, strict=True)
     return {name: float(share) for name, low, share in bins if low <= longest} | {
         "not listed": 1 - int(run_starts(request).sum()) / count

@@ -8,12 +8,12 @@ from skewcheck.impact.metrics.base import metric
 from skewcheck.impact.resampling import Figure, largest, undefined
 
 
-@metric("RMSE", "regression", higher_is_better=False)
+@metric("RMSE", "regression", higher_is_better=False, unit="label")
 def rmse(scored: Scored) -> Figure:
     return np.sqrt(scored.cases.mean_of_rows((scored.scores - scored.cases.label) ** 2))
 
 
-@metric("MAE", "regression", higher_is_better=False)
+@metric("MAE", "regression", higher_is_better=False, unit="label")
 def mae(scored: Scored) -> Figure:
     return scored.cases.mean_of_rows(np.abs(scored.scores - scored.cases.label))
 
@@ -30,6 +30,6 @@ def r2(scored: Scored) -> Figure:
     return 1 - ratio(rmse(scored) ** 2, np.where(variance > 1e-12 * square, variance, 0))
 
 
-@metric("largest error", "regression", higher_is_better=False)
+@metric("largest error", "regression", higher_is_better=False, unit="label")
 def max_error(scored: Scored) -> Figure:
     return largest(scored.cases.blocks, np.abs(scored.scores - scored.cases.label))

@@ -51,6 +51,7 @@ class Model:
         self.name = rules.describe()
         self.inputs = _match_inputs(adapter, rules, columns, features)
         """Column names, in the model's order. The data may lack some."""
+        self.knows_inputs = bool(adapter.names or rules.inputs)
         self.refusal: ScoringError | None = None
         """Why it left rows unscored, if it did."""
         self._predict, self._task, self._may_quote = adapter.predict, task, may_quote
@@ -90,7 +91,8 @@ class Model:
             raise
         except Exception as error:
             fault = describe_fault(error, self._may_quote)
-            raise ScoringError(f"The model {self.name} could not score its inputs: {fault}.") from None
+            hint = "" if self.knows_inputs else " It was given the features; if it needs others, list its `inputs`."
+            raise ScoringError(f"The model {self.name} could not score its inputs: {fault}.{hint}") from None
         shapes = [(len(batch),), (len(batch), 1), *([] if self._task == "regression" else [(len(batch), 2)])]
         if scores.shape not in shapes:
             raise SkewcheckError(
@@ -105,14 +107,10 @@ def _is_gap(column: pl.Series) -> Any:
     return (~column.is_finite().fill_null(False) if column.dtype.is_float() else column.is_null()).to_numpy()
 
 
-def _match_inputs(
-    adapter: Adapter, rules: ModelRules, columns: Collection[str], features: Sequence[str]
-) -> list[str]:
+def _match_inputs(adapter: Adapter, rules: ModelRules, columns: Collection[str], features: Sequence[str]) -> list[str]:
     name, width = rules.describe(), len(adapter.names) if adapter.names else adapter.width
     if rules.inputs and width not in (None, len(rules.inputs)):
-        raise SkewcheckError(
-            f"The model {name} takes {width} inputs, but `inputs` lists {len(rules.inputs)}."
-        )
+        raise SkewcheckError(f"The model {name} takes {width} inputs, but `inputs` lists {len(rules.inputs)}.")
     if adapter.names:
         # A name that the model knows keeps its place; the others in `inputs` rename by position.
         own = [_column_for(known, [*rules.inputs, *columns]) for known in adapter.names]
@@ -129,7 +127,8 @@ def _match_inputs(
 
 
 def _column_for(name: str, columns: Sequence[str]) -> str:
-    """LightGBM saves the spaces in a name as underscores."""
+    """LightGBM saves the spaces in a name as underscores, and warehouses change its case."""
     if name in columns:
         return name
-    return next((column for column in columns if column.replace(" ", "_") == name), name)
+    alike = (column for column in columns if column.replace(" ", "_").lower() == name.replace(" ", "_").lower())
+    return next(alike, name)

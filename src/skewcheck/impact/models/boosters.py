@@ -62,9 +62,7 @@ def _lightgbm_categorical(text: str, saved: list[Categories]) -> list[int]:
 
 
 def load_xgboost(path: Path, rules: ModelRules) -> Adapter:
-    return adapt_xgboost(
-        import_extra("xgboost", "xgboost").Booster(model_file=bytearray(path.read_bytes())), rules
-    )
+    return adapt_xgboost(import_extra("xgboost", "xgboost").Booster(model_file=bytearray(path.read_bytes())), rules)
 
 
 def adapt_xgboost(booster: Any, rules: ModelRules) -> Adapter:
@@ -84,9 +82,7 @@ def adapt_xgboost(booster: Any, rules: ModelRules) -> Adapter:
                     f"can garble such text when it saves it. {_LIST_CATEGORIES}"
                 )
             found.setdefault(name, categories or [])
-        matrix = xgboost.DMatrix(
-            as_matrix(inputs, found), feature_types=booster.feature_types, enable_categorical=True
-        )
+        matrix = xgboost.DMatrix(as_matrix(inputs, found), feature_types=booster.feature_types, enable_categorical=True)
         return booster.predict(matrix, iteration_range=trees, validate_features=False)
 
     return _adapter(predict, booster.feature_names, booster.num_features(), "f")
@@ -111,9 +107,7 @@ def _xgboost_categories(booster: Any) -> dict[int, Categories | None]:
 
 def load_catboost(path: Path, rules: ModelRules) -> Adapter:
     model = import_extra("catboost", "catboost").CatBoost()
-    return adapt_catboost(
-        model.load_model(str(path), format="json" if path.suffix == ".json" else "cbm"), rules
-    )
+    return adapt_catboost(model.load_model(str(path), format="json" if path.suffix == ".json" else "cbm"), rules)
 
 
 def adapt_catboost(model: Any, rules: ModelRules) -> Adapter:
@@ -141,6 +135,4 @@ def adapt_catboost(model: Any, rules: ModelRules) -> Adapter:
 
 def _catboost_words(column: pl.Series) -> Any:
     """CatBoost learns booleans as 0 and 1. It has no missing category, so that is "nan"."""
-    return (
-        as_words(column.cast(pl.Int8) if column.dtype == pl.Boolean else column).fill_null("nan").to_numpy()
-    )
+    return as_words(column.cast(pl.Int8) if column.dtype == pl.Boolean else column).fill_null("nan").to_numpy()

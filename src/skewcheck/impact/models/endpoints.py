@@ -17,11 +17,7 @@ _DATATYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     "BYTES": np.dtype(object),
     **{f"FP{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
-    **{
-        f"{kind}{bits}": np.dtype(f"{kind.lower()}{bits}")
-        for kind in ("INT", "UINT")
-        for bits in (8, 16, 32, 64)
-    },
+    **{f"{kind}{bits}": np.dtype(f"{kind.lower()}{bits}") for kind in ("INT", "UINT") for bits in (8, 16, 32, 64)},
 }
 
 
@@ -80,9 +76,7 @@ def _open_inference(client: Client, rules: ModelRules) -> Adapter:
         return run({column.name: _tensor_like(column).fill(column.to_frame(), rules) for column in inputs})
 
     tensors = [
-        Tensor(
-            spec["name"], _DATATYPES[spec["datatype"]], [None if size < 0 else size for size in spec["shape"]]
-        )
+        Tensor(spec["name"], _DATATYPES[spec["datatype"]], [None if size < 0 else size for size in spec["shape"]])
         for spec in declared
     ]
     if not tensors and rules.frame == "numpy":

@@ -27,9 +27,7 @@ def load_onnx(path: Path, rules: ModelRules) -> Adapter:
     def run(feed: Feed) -> Any:
         [scores] = session.run([output], feed)
         # Converted scikit-learn classifiers give a {class: probability} dictionary per row.
-        return (
-            [[row[label] for label in sorted(row)] for row in scores] if isinstance(scores, list) else scores
-        )
+        return [[row[label] for label in sorted(row)] for row in scores] if isinstance(scores, list) else scores
 
     return adapt_tensors([_tensor(declared) for declared in session.get_inputs()], run, rules, 100_000)
 

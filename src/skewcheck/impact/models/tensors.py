@@ -36,17 +36,13 @@ class Tensor:
         return np.ascontiguousarray(values.ravel() if len(self.shape) == 1 else values, dtype=self.dtype)
 
 
-def adapt_tensors(
-    tensors: Sequence[Tensor], run: Callable[[Feed], Any], rules: ModelRules, batch_rows: int
-) -> Adapter:
+def adapt_tensors(tensors: Sequence[Tensor], run: Callable[[Feed], Any], rules: ModelRules, batch_rows: int) -> Adapter:
     """One tensor per named column, or a single nameless matrix of them all."""
     first = tensors[0]
     if first.shape[:1] == [1]:
         batch_rows = 1
     if len(tensors) == 1 and len(first.shape) == 2 and first.shape[1] != 1:
-        return Adapter(
-            lambda inputs: run({first.name: first.fill(inputs, rules)}), None, True, batch_rows=batch_rows
-        )
+        return Adapter(lambda inputs: run({first.name: first.fill(inputs, rules)}), None, True, batch_rows=batch_rows)
 
     def predict(inputs: pl.DataFrame) -> Any:
         pairs = zip(tensors, inputs, strict=True)

@@ -1,0 +1,210 @@
+"""One date's measurement: read the requests, score them, assess them."""
+
+import datetime as dt
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.impact import plan
+from skewcheck.impact.assess import Assessment, Assessor
+from skewcheck.impact.fetch import Reading
+from skewcheck.impact.labels import LabelTable
+from skewcheck.impact.metrics import REGISTER, Metric
+from skewcheck.impact.models import Model, ScoringError
+from skewcheck.impact.replay import Replay, Scores
+from skewcheck.impact.requests import Requests
+from skewcheck.impact.resampling import Figure
+from skewcheck.impact.selection import has_labels, select, unscored
+from skewcheck.impact.sentences import left_out, notes, summarise
+from skewcheck.impact.sides import all_offline_requests, shared_requests
+from skewcheck.impact.swaps import scorings_per_row
+from skewcheck.result.base import Finding
+from skewcheck.result.impact import Impact
+from skewcheck.rules.impact import ImpactRules
+from skewcheck.wording import listed
+
+_ONLY_POSITIVES = "offline holds only the positives, so it has nothing to rank them against"
+
+
+@dataclass(frozen=True)
+class Sample:
+    rows: Requests
+    share: float
+
+
+class Measurement:
+    def __init__(self, comparison: Comparison, rules: ImpactRules, now: dt.datetime) -> None:
+        self.comparison, self.rules = comparison, rules
+        self.findings: list[Finding] = []
+        plan.check_groups(comparison, rules)
+        self._labelled_metrics = plan.choose_metrics(comparison, rules, labelled=True)
+        self.variants, self.unmodelled_variants = plan.find_variants(comparison, rules)
+        self.models = plan.load_models(comparison, rules, self.variants)
+        inputs = list(dict.fromkeys(name for model in self.models for name in model.inputs))
+        # Scores made up for want of an input that neither side has would be of no known model.
+        self._unknown_inputs = [name for name in inputs if name not in plan.column_names(comparison)]
+        self._replay = Replay([] if self._unknown_inputs else self.models, rules.feature_groups)
+        labels, segments = LabelTable.load(comparison, rules, now), plan.segment_columns(comparison)
+        inputs = inputs if self._replay.models else []
+        self._reading = Reading(comparison, rules, now, labels, inputs, segments, self.variants)
+
+    @cached_property
+    def sample(self) -> Sample:
+        sides = shared_requests(self.comparison, self.rules).sampled(self.comparison, self._reading.room())
+        rows = self._reading.fetch(sides)
+        rows = rows.where(rows.variant >= 0)
+        if not self._replay.models:
+            return Sample(rows, sides.share)
+        cost = scorings_per_row(self._replay.players(rows), len(rows), self.rules.max_subsets)
+        if (labelled := has_labels(rows, self.rules.task)).any():
+            cost = np.where(labelled, cost, np.minimum(cost, 2))
+        affordable = int(np.searchsorted(np.cumsum(cost), self.rules.max_scorings, "right"))
+        cuts = rows.draw[affordable:][rows.draw[affordable:] > rows.draw[:1]]
+        return Sample(rows.where(rows.draw < cuts[0]), float(cuts[0])) if len(cuts) else Sample(rows, sides.share)
+
+    def run(self) -> list[Assessment]:
+        """All requests together, then each variant's."""
+        rows = self.sample.rows
+        chosen = REGISTER.get(self.rules.metric) if isinstance(self.rules.metric, str) else None
+        labelled = bool(has_labels(rows, self.rules.task).any()) and (chosen is None or chosen.labelled)
+        metrics = self._labelled_metrics if labelled else plan.choose_metrics(self.comparison, self.rules, False)
+        try:
+            found = self._assess(metrics, self._replay.scores(rows))
+        except ScoringError as error:
+            # Offline inputs that the model refuses raise again here: then the rules are wrong, not serving.
+            found = self._assess(metrics, self._replay.scores(rows, with_serving=False))
+            summary = f"The model scores the offline features but not the served ones. {error}"
+            self.findings.append(Finding(id="impact/refused", status="fail", summary=summary))
+        for assessment, variant in zip(
+            found, [None, *plan.shown_variants(self.comparison, self.variants)], strict=True
+        ):
+            assessment.impact.variant = variant
+        return found
+
+    def _assess(self, metrics: list[Metric], scores: Scores) -> list[Assessment]:
+        rows, no_gap = self.sample.rows, self._why_no_gap(scores)
+        self._check_model_scores(scores)
+        if no_gap == _ONLY_POSITIVES:
+            # Outside ranking only matched rows are held, and they are as one-sided as offline is.
+            scores = Scores(None, scores.serving if self.rules.task == "ranking" else None)
+            rows = replace(rows, label=np.nan_to_num(rows.label))
+        if not metrics[0].labelled and no_gap:
+            scores = Scores(None, None)
+        columns = self.comparison.columns
+        assessor = Assessor(
+            self.rules,
+            metrics,
+            self._replay,
+            len(self.variants),
+            lambda variant: self._population_figure(variant, metrics[0], scores),
+            all_features_compared=not (columns.absent or columns.uncompared or self.models),
+        )
+        found = assessor.assess(rows, scores)
+        by_labels = select(rows, self.rules.task, *np.zeros((2, len(rows)), dtype=bool))
+        for variant, assessment in enumerate(found, start=-1):
+            impact = assessment.impact
+            assessment.has_both_sides = no_gap is None
+            impact.sample = self.sample.share if self.sample.share < 1 else None
+            if not metrics[0].labelled and self.rules.label:
+                impact.left_out = by_labels.left_out(rows, (rows.variant == variant) | (variant < 0))
+            impact.reason = self._reason(impact, no_gap)
+            impact.summary, impact.notes = summarise(impact), notes(impact)
+        return found
+
+    def _why_no_gap(self, scores: Scores) -> str | None:
+        if self._holds_only_positives():
+            return _ONLY_POSITIVES
+        lacking = [side for side, known in (("offline", scores.offline), ("serving", scores.serving)) if known is None]
+        if not lacking:
+            return None
+        if self._unknown_inputs:
+            return f"the model needs {listed(self._unknown_inputs)}, which neither side has"
+        model = "the model cannot score its features" if self.models else "the rules give no `model`"
+        return f"{lacking[0]} has no column of scores, and {model}"
+
+    def _holds_only_positives(self) -> bool:
+        rows = self.sample.rows
+        labels = rows.label[rows.in_offline]
+        if self.rules.task == "regression" or not (labels > 0).all():
+            return False
+        if self.rules.task == "ranking":
+            # Whole lists of ratings from 1 to 5 are all positive too, but then serving has few other items.
+            others = int((rows.in_serving & ~rows.in_offline).sum())
+            return others > (len(labels) // 2 if len(np.unique(labels)) > 1 else 0)
+        return self.comparison.serving.counts.unmatched > 0
+
+    def _reason(self, impact: Impact, no_gap: str | None) -> str | None:
+        if impact.evaluated:
+            main = impact.metrics[impact.metric]
+            if main.gap is not None:
+                return None
+            side = (
+                "in replay" if main.offline is not None else "offline" if main.replay is not None else "on either side"
+            )
+            return no_gap or f"it has no value {side} for these labels and scores"
+        if self.rules.label is None:
+            why = "the rules give no `label`"
+        else:
+            why = left_out(impact) or (no_gap and "there are no scores") or "the main metric uses no labels"
+        return f"{why}; {no_gap}" if no_gap else why
+
+    def _check_model_scores(self, scores: Scores) -> None:
+        if (modelled := scores.model_on_offline) is None:
+            return
+        for variant, model in enumerate(self.models):
+            own = modelled[self.sample.rows.matched & (self.sample.rows.variant == variant)]
+            if model.refusal and len(own) and np.isnan(own).all():
+                raise model.refusal
+            if self.rules.task != "regression" and _are_class_labels(own):
+                self.findings.append(_class_labels(model))
+
+    @cached_property
+    def _population(self) -> Requests | None:
+        """All offline requests; None if some of them cannot be measured."""
+        comparison, rules = self.comparison, self.rules
+        sides = all_offline_requests(comparison, rules)
+        if sides is None or not (rules.labels or rules.label in sides.offline.types):
+            return None
+        reading = replace(self._reading, segments=())
+        if rules.score in sides.offline.types:
+            reading = replace(reading, inputs=())
+        if not all(name in sides.offline.types for name in reading.inputs):
+            return None
+        return reading.fetch(sides.sampled(comparison, reading.room(), at_most=self.sample.share))
+
+    def _population_figure(self, variant: int, main: Metric, scores: Scores) -> Figure | None:
+        rows: Requests | None = self.sample.rows
+        offline = scores.offline
+        if self.variants or self.comparison.offline.counts.unmatched > self._unmatched_in_lists():
+            if (rows := self._population) is None:
+                return None
+            if self.comparison.rules.variant in self.comparison.aligned.offline.types:
+                rows = rows.where(rows.variant == variant)
+            rows = replace(rows, variant=np.full(len(rows), variant))
+            rows = rows.where(has_labels(rows, self.rules.task))
+            offline = self._replay.offline_scores(rows)
+        if rows is None or offline is None:
+            return None
+        kept = has_labels(rows, self.rules.task) & ~unscored(rows, offline, rows.in_offline)
+        return main.measure(rows.cases(self.rules).where(kept).scored(offline[kept]))
+
+    def _unmatched_in_lists(self) -> int:
+        return int((self.sample.rows.in_offline & ~self.sample.rows.in_serving).sum())
+
+
+def _are_class_labels(scores: np.ndarray) -> bool:
+    known = scores[~np.isnan(scores)]
+    return len(known) >= 20 and bool(np.isin(known, (0, 1)).all())
+
+
+def _class_labels(model: Model) -> Finding:
+    return Finding(
+        id="impact/class-labels",
+        status="warn",
+        summary=f"The model {model.name} gives only 0 and 1, which look like predicted classes and not scores. "
+        "Metrics of order and of probability say little about those.",
+        advice="Have it return probabilities. An MLflow model does when it is saved with "
+        "pyfunc_predict_fn='predict_proba'.",
+    )

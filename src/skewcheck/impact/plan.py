@@ -1,0 +1,112 @@
+"""Deciding what to read: the variants, their models, the models' inputs, and the segments."""
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.impact.metrics import Metric, metrics_for
+from skewcheck.impact.models import Model, load_model
+from skewcheck.rules.features import matches
+from skewcheck.rules.impact import ImpactRules
+from skewcheck.wording import listed
+
+MOST_VARIANTS = 20
+_DEFAULT_SEGMENTS, _SEGMENT_VALUES = 4, 12
+
+
+def may_quote(comparison: Comparison) -> bool:
+    """Whether the errors of a user's code, which can repeat cells, may be passed on."""
+    return not any(entry.sensitive for entry in comparison.rules.features.values())
+
+
+def column_names(comparison: Comparison) -> list[str]:
+    return list(dict.fromkeys([*comparison.aligned.offline.names, *comparison.aligned.serving.names]))
+
+
+def find_variants(comparison: Comparison, rules: ImpactRules) -> tuple[list[str], list[str]]:
+    """Those that can be measured, and those that `models` has no model for."""
+    if (column := comparison.rules.variant) is None:
+        if rules.models:
+            raise SkewcheckError("`impact.models` needs `variant`, the column that says which model scored a row.")
+        return [], []
+    served = comparison.serving.matched.select([column])
+    found = comparison.engine.fetch(f"select distinct * from {served} t limit {MOST_VARIANTS + 1}").to_series()
+    if len(found) > MOST_VARIANTS:
+        raise SkewcheckError(
+            f"`variant` names {column}, which has over {MOST_VARIANTS} values: too many to measure each. "
+            "Keep those that matter with `serving.where`."
+        )
+    lacking = sorted(name for name in found if rules.models and rules.models.get(name, rules.model) is None)
+    if len(lacking) == len(found):
+        names = listed(shown_variants(comparison, lacking))
+        raise SkewcheckError(f"`impact.models` has no model for any of the logged variants: {names}.")
+    return sorted(name for name in found if name not in lacking), lacking
+
+
+def shown_variants(comparison: Comparison, variants: list[str]) -> list[str]:
+    hidden = comparison.rules.for_column(comparison.rules.variant or "").sensitive
+    return [f"number {place}" if hidden else name for place, name in enumerate(variants, start=1)]
+
+
+def choose_metrics(comparison: Comparison, rules: ImpactRules, labelled: bool) -> list[Metric]:
+    """The main one first. One in the unit of a sensitive column is there only if the rules ask for it."""
+    hidden = sensitive_units(comparison, rules)
+    metrics = metrics_for(rules, labelled, may_quote(comparison))
+    return [metric for metric in metrics if metric.unit not in hidden or metric.name == rules.metric]
+
+
+def sensitive_units(comparison: Comparison, rules: ImpactRules) -> set[str]:
+    columns: dict[str, list[str | None]] = {
+        "label": [rules.label, rules.score],
+        "value": [rules.value],
+        "gain": [*rules.money_columns()],
+    }
+    return {
+        unit for unit, names in columns.items() if any(n and comparison.rules.for_column(n).sensitive for n in names)
+    }
+
+
+def load_models(comparison: Comparison, rules: ImpactRules, variants: list[str]) -> list[Model]:
+    """One for each variant, a single one without variants, or none. Each variant must have one, if any has."""
+    columns = comparison.columns
+    features = [name for name in column_names(comparison) if name in {*columns.features, *columns.absent}]
+    wanted = [rules.models.get(name, rules.model) for name in variants] or [rules.model]
+    loaded = {
+        place: load_model(source, rules.task, column_names(comparison), features, may_quote(comparison))
+        for place, source in {id(source): source for source in wanted if source}.items()
+    }
+    return [loaded[id(source)] for source in wanted if source]
+
+
+def check_groups(comparison: Comparison, rules: ImpactRules) -> None:
+    names, owners = column_names(comparison), dict[str, str]()
+    for group, patterns in rules.feature_groups.items():
+        for pattern in patterns:
+            members = [name for name in names if matches(name, pattern)]
+            if not members:
+                raise SkewcheckError(
+                    f"`impact.feature_groups.{group}` names {pattern}, which neither side has. "
+                    f"{suggestion(pattern, names)}"
+                )
+            for name in members:
+                if owners.setdefault(name, group) != group:
+                    raise SkewcheckError(f"`impact.feature_groups` puts {name} in both {owners[name]} and {group}.")
+    if clash := next((group for group in rules.feature_groups if group in names and group not in owners), None):
+        raise SkewcheckError(f"`impact.feature_groups.{clash}` has the name of a column outside it. Rename it.")
+
+
+def segment_columns(comparison: Comparison) -> list[str]:
+    """Those declared, or else a few of the sound columns with few values. Never a sensitive one."""
+    rules, sample = comparison.rules, comparison.sample
+    types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+    if rules.impact and any(rules.for_column(name).sensitive for name in rules.impact.roles()):
+        return []  # A small segment's figures would give its labels or amounts away.
+    if rules.segments:
+        return [name for name in rules.segments if not rules.for_column(name).sensitive and not types[name].nested]
+    few_valued = [
+        name
+        for name in [*comparison.columns.context, *comparison.columns.features]
+        if types[name].kind == "text"
+        and name not in comparison.evidence
+        and not rules.for_column(name).sensitive
+        and 2 <= sample.column(name).n_unique() <= min(_SEGMENT_VALUES, sample.uniform // 10)
+    ]
+    return few_valued[:_DEFAULT_SEGMENTS]

@@ -1,0 +1,94 @@
+"""The figures in words. They quote no cell, so they may go anywhere."""
+
+from skewcheck.impact.resampling import excludes_zero
+from skewcheck.result.base import Interval
+from skewcheck.result.impact import Impact, MetricGap
+from skewcheck.wording import listed, number, percent, plural
+
+_LEFT_OUT = {
+    "pending": "still waiting for labels",
+    "unlabelled": "with no label",
+    "no_positive": "with no positive",
+    "unscored": "unscored on both sides",
+    "unscored_in_serving": "unscored in serving",
+    "unscored_in_offline": "unscored offline",
+}
+_CAUSES = {
+    "candidates": "different candidates",
+    "model": "other scores for the same features",
+    "unsplit": "the items on both sides",
+}
+
+
+def unit(impact: Impact) -> str:
+    return "request" if impact.task == "ranking" else "row"
+
+
+def signed(value: float) -> str:
+    return f"{'+' if value > 0 else ''}{number(value, 2 if abs(value) < 1 else 3)}"
+
+
+def with_interval(value: float, interval: Interval | None) -> str:
+    return signed(value) + (f" (95% interval {signed(interval[0])} to {signed(interval[1])})" if interval else "")
+
+
+def left_out(impact: Impact) -> str:
+    counts = impact.left_out.model_dump()
+    return listed([f"{counts[reason]:,} {words}" for reason, words in _LEFT_OUT.items() if counts[reason]], most=6)
+
+
+def summarise(impact: Impact) -> str:
+    count = plural(impact.evaluated or impact.compared, unit(impact))
+    main = impact.metrics.get(impact.metric)
+    if not impact.evaluated:
+        lead = f"0 evaluated: {impact.reason}."
+        if main is None or main.replay is None:
+            return lead
+        figure = f"the {main.title} between the sides is {number(main.replay)} on {count}"
+        return f"{lead} Without labels, {figure}.{_largest_parts(impact, main)}"
+    assert main is not None
+    title = main.title[0].upper() + main.title[1:]
+    if main.offline is None or main.replay is None or main.gap is None:
+        known = {"offline": main.offline, "in replay": main.replay}
+        figures = "".join(f"{title} is {number(v)} {side} on {count}. " for side, v in known.items() if v is not None)
+        return f"{figures}There is no gap in {main.title} to give: {impact.reason}."
+    if main.gap == 0:
+        return f"{title} is {number(main.offline)} both offline and in replay, on {count}."
+    # As many digits as it takes to tell the two apart.
+    digits = next((d for d in range(3, 7) if number(main.offline, d) != number(main.replay, d)), 3)
+    doubt = "" if excludes_zero(main.interval) else ", which may be chance"
+    return (
+        f"{title} {'rises' if main.gap > 0 else 'falls'} from {number(main.offline, digits)} offline to "
+        f"{number(main.replay, digits)} in replay on {count}: a gap of {with_interval(main.gap, main.interval)}"
+        f"{doubt}.{_largest_parts(impact, main)}"
+    )
+
+
+def _largest_parts(impact: Impact, main: MetricGap) -> str:
+    steps = sorted((step for step in impact.steps if step.effect), key=lambda step: -abs(step.effect))[:3]
+    if not excludes_zero(main.interval) or all(step.kind == "unsplit" for step in steps):
+        return ""
+    parts = [f"{signed(step.effect)} from {_CAUSES.get(step.kind, step.name)}" for step in steps]
+    return f" Of the change, {listed(parts)}."
+
+
+def notes(impact: Impact) -> list[str]:
+    found = []
+    if impact.sample is not None:
+        found.append(
+            f"Measured on a fixed sample of {percent(impact.sample)} of the requests, to stay within "
+            "`max_rows` and `max_scorings`."
+        )
+    if (impact.evaluated or impact.compared) and (omitted := left_out(impact)):
+        found.append(f"{unit(impact).capitalize()}s left out: {omitted}.")
+    if impact.attribution == "association":
+        found.append(
+            "With logged scores alone, each feature's figure is an association and not its cost. "
+            "Splitting the gap takes a `model` that can score both sides."
+        )
+    if impact.attribution == "sampled":
+        error = max((step.sampling_error or 0 for step in impact.steps), default=0)
+        found.append(
+            f"With over 8 skewed features the shares are sampled, with a standard error of up to {number(error, 2)}."
+        )
+    return found
