@@ -1,0 +1,83 @@
+"""Pages that are one file each: templates with autoescape, the stylesheet and the script inline."""
+
+import base64
+import hashlib
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from urllib.parse import quote
+
+import jinja2
+from jinja2.bccache import Bucket
+from markupsafe import Markup
+
+from skewcheck import __version__, wording
+from skewcheck.render import formats, sentences
+
+_FOLDER = Path(__file__).parent
+
+
+def render_page(name: str, /, **context: object) -> str:
+    """Render a template of templates/ that extends base.html."""
+    style, script = (
+        "\n".join(map(str.strip, (_FOLDER / "templates" / file).read_text(encoding="utf-8").splitlines()))
+        for file in ("style.css", "page.js")
+    )
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return template(name).render(context, style=Markup(style), script=Markup(script), script_digest=digest)
+
+
+def template(name: str) -> jinja2.Template:
+    return _environment().get_template(name)
+
+
+def anchor(feature: str) -> str:
+    """The fragment that links to a feature in report.html; the same in every run."""
+    return f"feature-{quote(feature, safe='')}"
+
+
+class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
+    """Compiling takes longer than rendering. As with Python's own bytecode, a read-only install goes without."""
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        with suppress(OSError):
+            super().dump_bytecode(bucket)
+
+
+def _visible(value: object) -> object:
+    """Escaping makes markup inert, but would let a direction mark in a name reorder the line around it."""
+    return wording.printable(value) if type(value) is str and not value.isprintable() else value
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
+        bytecode_cache=_CompiledTemplates(str(_FOLDER / "__pycache__"), f"%s.jinja-{jinja2.__version__}"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_visible,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.globals["version"] = __version__
+    environment.filters |= {
+        "anchor": anchor,
+        "between": formats.between,
+        "cell": formats.cell,
+        "clipped": formats.clipped,
+        "duration": wording.duration,
+        "figure": formats.figure,
+        "label": formats.label,
+        "listed": wording.listed,
+        "moment": sentences.moment,
+        "number": wording.number,
+        "plural": wording.plural,
+        "sentence": sentences.sentence,
+        "share": formats.share,
+        "signed": formats.signed,
+        "thousands": "{:,}".format,
+        "where": formats.where,
+    }
+    return environment
