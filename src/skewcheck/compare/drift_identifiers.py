@@ -1,0 +1,99 @@
+"""Columns whose values are new every day by their nature: identifiers and times."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.drift_column import Column
+from skewcheck.compare.drift_groupings import same_groups
+
+MANY_VALUES = 50
+FEWEST_TO_JUDGE = 20
+
+_ID = r"(id|uuid|guid|key|token|hash|no|number)"
+_UNITS = r"(user|member|customer|visitor|session|request|account|order|trace|transaction|event|impression|row)"
+_NAMES_A_UNIT = re.compile(rf"(^|_){_UNITS}_?(id|uuid|guid)$|^(id|uid|uuid|guid)$")
+_NAMES_AN_ID = re.compile(rf"(^|_)(id|uid|uuid|guid|sku)$|^id_|(^|_){_UNITS}_?{_ID}$|^{_UNITS}$")
+_NAMES_A_TIME = re.compile(r"(^|_)(ts|time|timestamp|date|datetime|dt|day|epoch)(_|$)|_at$")
+_SPELLS_A_TIME = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d.*)?$"
+# 2000 to 2100, as yyyymmdd and as epoch seconds, milliseconds, microseconds and nanoseconds.
+_TIME_RANGES = [(2e7, 2.1e7), *((9.5e8 * 1000**power, 4.1e9 * 1000**power) for power in range(4))]
+
+
+def names_an_identifier(name: str) -> bool:
+    return bool(_NAMES_AN_ID.search(_words(name)))
+
+
+def is_time(name: str, column: Column) -> bool:
+    """Times held as text or numbers. If the two sides spell them differently, that is skew, and they are compared."""
+    if column.values.is_empty() or column.values.dtype == pl.Boolean:
+        return False
+    if not column.ordered:
+        return column.values.str.contains(_SPELLS_A_TIME).all()
+    low, high = float(column.values[0]), float(column.values[-1])
+    return bool(_NAMES_A_TIME.search(_words(name))) and any(a <= low and high <= b for a, b in _TIME_RANGES)
+
+
+def is_identifier(name: str, column: Column, rows: Sequence[int]) -> bool:
+    """`rows` are the whole sides' sizes."""
+    if not _could_identify(column):
+        return False
+    if _NAMES_A_UNIT.search(_words(name)):
+        return True
+    many = (column.distinct >= MANY_VALUES).any()
+    mostly_distinct = (2 * column.distinct > column.present).all() and column.present.min() >= FEWEST_TO_JUDGE
+    if names_an_identifier(name) and (many or mostly_distinct):
+        return True
+    if column.ordered:
+        return _is_serial(column, rows)
+    return bool(mostly_distinct or (many and _are_new_codes(column))) and not _is_respelt(column)
+
+
+def names_groups(column: Column, groupings: Sequence[Column]) -> bool:
+    """Whether the column has one value for each of some groups that other columns show, and is no quantity."""
+    if not _could_identify(column) or column.ties_within.max() < 2 * column.ties_across:
+        return False
+    labels = _fills_its_range(column, column.distinct) if column.ordered else not _is_respelt(column)
+    return labels and any(same_groups(column, grouping) for grouping in groupings)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).lower()
+
+
+def _could_identify(column: Column) -> bool:
+    values = column.values
+    if values.dtype.is_float():
+        return (values == values.floor()).all()
+    return values.dtype != pl.Boolean and not values.is_empty()
+
+
+def _is_serial(column: Column, rows: Sequence[int]) -> bool:
+    """Measurements packed that closely would sometimes tie."""
+    if column.ties_within.any() or column.present.min() < FEWEST_TO_JUDGE or column.values.dtype.is_float():
+        return False
+    return _fills_its_range(column, column.present * np.array(rows) / [len(codes) for codes in column.codes])
+
+
+def _fills_its_range(column: Column, distinct: np.ndarray) -> bool:
+    sides = [column.held_by(side) for side in range(2)]
+    return all(len(held) and held[-1] - held[0] < 2 * count for held, count in zip(sides, distinct, strict=True))
+
+
+def _are_new_codes(column: Column) -> bool:
+    """Such as u1042 and u7731: numbered alike on both sides, and largely unknown to offline."""
+    if column.shares[1][column.counts[0] == 0].sum() < 0.01 or not column.values.str.contains(r"\d").all():
+        return False
+    offline, serving = (
+        set(column.held_by(side).str.replace_all(r"[0-9a-f]*\d[0-9a-f]*", "0").unique()) for side in range(2)
+    )
+    return offline == serving
+
+
+def _is_respelt(column: Column) -> bool:
+    """Whether much of serving is offline's text in another case or spacing."""
+    plain = column.values.str.to_lowercase().str.replace_all(r"[\W_]", "")
+    known = plain.is_in(plain.filter(column.counts[0] > 0).implode()).to_numpy()
+    return bool(column.shares[1][known & (column.counts[0] == 0)].sum() > 0.1)

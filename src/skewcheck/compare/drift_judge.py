@@ -1,0 +1,116 @@
+"""Which features differ between two samples by an amount that is both large and beyond chance."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.drift_column import MISSING, Column, both
+from skewcheck.compare.drift_design import Design
+from skewcheck.compare.drift_groupings import distinct_groupings, evident_groupings
+from skewcheck.compare.drift_identifiers import is_identifier, is_time, names_groups
+from skewcheck.compare.drift_sample import LENGTHS, NORMS, UNREADABLE, Samples, differ_in_precision, summary_of
+from skewcheck.compare.drift_tests import Difference, flag_difference, may_be_large, value_differences
+from skewcheck.result.feature import Drift
+
+# The chance that a run has any false alarm, shared equally among its features.
+FALSE_ALARMS = 0.005
+
+
+@dataclass(frozen=True)
+class Verdict:
+    drift: Drift
+    reason: str
+    # False where the rows are worth too little for any shift at all to be significant.
+    testable: bool
+
+
+class Judge:
+    def __init__(self, samples: Samples, always: frozenset[str] = frozenset()) -> None:
+        """Features in `always` are tested even if they look like identifiers."""
+        self.samples = samples
+        self.as_float32: set[str] = set()
+        self._columns = {name: self._column(name) for name in samples.types}
+        judged = {name: self._columns[name] for name, type_ in samples.types.items() if not type_.nested}
+        times = {name for name in judged if samples.types[name].kind == "time" or is_time(name, judged[name])}
+        ids = {
+            name
+            for name in judged.keys() - times
+            if name in samples.entities or is_identifier(name, judged[name], samples.rows)
+        }
+        evident = evident_groupings({name: judged[name] for name in judged if name not in ids | times})
+        self._evident = distinct_groupings(evident)
+        ids |= {name for name in judged.keys() - ids - times if names_groups(judged[name], self._evident)}
+        self._identifying = [name for name in judged if name in ids and name not in samples.entities]
+        self.set_aside = [name for name in judged if name in ids | times and name not in always]
+
+    @cached_property
+    def _design(self) -> Design:
+        declared = [Column.of(*self.samples.cells(name)) for name in self.samples.entities]
+        known = distinct_groupings(declared)
+        known += distinct_groupings([self._columns[name] for name in self._identifying], known)
+        return Design(known + distinct_groupings(self._evident, known))
+
+    def may_differ(self, name: str) -> bool:
+        """False only where `verdict` would find no large difference."""
+        column = self._columns[name]
+        complete = (column.present == [len(codes) for codes in column.codes]).all()
+        return not complete or self.samples.types[name].nested or may_be_large(column)
+
+    def verdict(self, name: str) -> Verdict:
+        """Of identifiers and times, only whether they are there is tested."""
+        differences = self._gaps(name)
+        if name not in self.set_aside:
+            differences += self._shifts(name)
+        tests = len(differences) * len(self.samples.types)
+
+        def drifted(difference: Difference) -> bool:
+            return difference.large and difference.p_value * tests <= FALSE_ALARMS
+
+        chief = min(differences, key=lambda d: (not drifted(d), d.p_value, -d.effect, d.statistic == "missing_rate"))
+        of_values = [d for d in differences if d.statistic not in ("missing_rate", "unreadable_rate")] or differences
+        drift = Drift(
+            statistic=chief.statistic,
+            effect=chief.effect,
+            p_value=min(chief.p_value * tests, 1.0),
+            effective_rows=round(min(chief.sizes), 1),
+            drifted=drifted(chief),
+        )
+        return Verdict(drift, chief.reason, min(d.least_p_value for d in of_values) * tests <= FALSE_ALARMS)
+
+    def unreadable(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """The rows whose text does not spell a value of the other side's type."""
+        flag = summary_of(name, UNREADABLE)
+        return both(f[flag].to_numpy() if flag in f else np.zeros(f.height, bool) for f in self.samples.frames)
+
+    def _gaps(self, name: str) -> list[Difference]:
+        unreadable = self.unreadable(name)
+        missing = both(
+            (codes == MISSING) & ~odd for codes, odd in zip(self._columns[name].codes, unreadable, strict=True)
+        )
+        states = {"missing_rate": ("missing", missing)}
+        if any(side.any() for side in unreadable):
+            kind = {"integer": "number"}.get(kind := self.samples.types[name].kind, kind)
+            states["unreadable_rate"] = (f"text that spells no {kind}", unreadable)
+        return [
+            flag_difference(statistic, state, both(side.astype(float) for side in flags), self._design)
+            for statistic, (state, flags) in states.items()
+        ]
+
+    def _shifts(self, name: str) -> list[Difference]:
+        if not self.samples.types[name].nested:
+            return value_differences(self._columns[name], "values", self._design)
+        found = value_differences(self._columns[name], LENGTHS, self._design)
+        if (norms := summary_of(name, NORMS)) in self.samples.frames[0]:
+            # Unit vectors have a norm of 1 but for rounding, which must not count as a shift.
+            rounded = (side.round_sig_figs(4) for side in self.samples.cells(norms))
+            found += value_differences(Column.of(*rounded), NORMS, self._design)
+        return found
+
+    def _column(self, name: str) -> Column:
+        cells = self.samples.cells(name)
+        if differ_in_precision(*cells):
+            self.as_float32.add(name)
+            cells = [side.cast(pl.Float32) for side in cells]
+        return Column.of(*cells)

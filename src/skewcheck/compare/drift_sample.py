@@ -1,0 +1,126 @@
+"""A bounded sample of each whole side, with lists summarised and floats brought to one precision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.drift_identifiers import names_an_identifier
+from skewcheck.compare.rows import OWN, ROW, Rows, residue_of
+from skewcheck.engine.dialect import in_share
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
+
+# Chance moves a distance by far less than the smallest large effect at these sizes, so more rows would add little.
+MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 6_000, 2_500_000
+LENGTHS, NORMS, UNREADABLE = "lengths", "norms", "unreadable"
+
+
+def summary_of(name: str, summary: str) -> str:
+    return f"{OWN}{summary}_{name}"
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Offline first. A list's column holds its length, and times are epoch microseconds."""
+
+    frames: Sequence[pl.DataFrame]
+    # The rows of the whole sides.
+    rows: Sequence[int]
+    types: dict[str, DataType]
+    # Columns known to say whose row it is; a side may lack them.
+    entities: Sequence[str] = ()
+
+    def cells(self, name: str) -> list[pl.Series]:
+        dtype = next(frame.schema[name] for frame in self.frames if name in frame)
+        return [
+            frame.get_column(name) if name in frame else pl.repeat(None, frame.height, dtype=dtype, eager=True)
+            for frame in self.frames
+        ]
+
+
+def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
+    features, sides = comparison.columns.features, summarised_sides(comparison)
+    declared = [*comparison.rules.entities, *comparison.request]
+    others = [name for rows in sides for name in rows.names if name not in features and names_an_identifier(name)]
+    types = {**comparison.serving.unique.types, **comparison.offline.unique.types}
+    entities = [
+        name
+        for name in dict.fromkeys([*declared, *others])
+        if name in types and not types[name].nested and name not in comparison.aligned.incomparable
+    ]
+    names = [*features, *entities, *(summary_of(name, part) for name in features for part in (NORMS, UNREADABLE))]
+    wanted = min(most_rows, max(FEWEST_ROWS, MOST_CELLS // len(features)))
+    sizes = [
+        side.counts.matched + side.counts.unmatched if comparison.key else side.counts.rows
+        for side in (comparison.offline, comparison.serving)
+    ]
+
+    def draw(side: int) -> pl.DataFrame:
+        rows = sides[side]
+        held = rows.select([ROW, *(name for name in names if name in rows.types)])
+        return comparison.engine.fetch(f"select * from {held} t where {in_share(ROW, wanted / sizes[side])}").sort(ROW)
+
+    return Samples(comparison.engine.each(draw, range(2)), sizes, {name: types[name] for name in features}, entities)
+
+
+def summarised_sides(comparison: Comparison) -> list[Rows]:
+    """Offline and serving, with `ROW` and the summaries."""
+    sides = []
+    for rows in (comparison.offline.unique, comparison.serving.unique):
+        dialect = rows.dialect
+        if ROW not in rows.types:
+            rows = rows.adding({ROW: (dialect.hash(dialect.row_position()), INTEGER)}, [])
+        summaries, needs = {}, []
+        for name in comparison.columns.features:
+            if found := _summaries(rows, name):
+                summaries |= found
+                needs += rows.with_residues([name])
+        sides.append(rows.adding(summaries, needs))
+    return sides
+
+
+def _summaries(rows: Rows, name: str) -> dict[str, tuple[str, DataType]]:
+    dialect, type_, found = rows.dialect, rows.types[name], {}
+    value = f"t.{dialect.quote(name)}"
+    if residue_of(name) in rows.types:
+        unreadable = f"{value} is null and t.{dialect.quote(residue_of(name))} is not null"
+        found[summary_of(name, UNREADABLE)] = (f"({unreadable})", BOOLEAN)
+    if type_.nested:
+        found[name] = (f"cast({dialect.length(value)} as bigint)", INTEGER)
+        if squares := _sum_of_squares(rows, value, type_):
+            found[summary_of(name, NORMS)] = (f"sqrt({squares})", NUMBER)
+    return found
+
+
+def _sum_of_squares(rows: Rows, value: str, type_: DataType) -> str | None:
+    """Of the floats in a nested value. Lists of integers are mostly ids, which have no size."""
+    dialect = rows.dialect
+    if type_.kind == "number":
+        return f"coalesce({value} * {value}, 0)"
+    if type_.kind == "struct":
+        parts = (_sum_of_squares(rows, dialect.field(value, name), child) for name, child in type_.children)
+        return " + ".join(filter(None, parts)) or None
+    if not type_.nested:
+        return None
+    item = type_.item if type_.kind == "list" else DataType("struct", type_.children)
+    if not _sum_of_squares(rows, value, item):
+        return None
+    return dialect.total(dialect.transform(value, lambda each: str(_sum_of_squares(rows, each, item))))
+
+
+def differ_in_precision(offline: pl.Series, serving: pl.Series) -> bool:
+    """Whether floats that are equal as float32 differ as they are, which would make 0.1 a shift from 0.1."""
+    if not offline.dtype.is_float():
+        return False
+    sides = [side.drop_nulls().to_numpy() for side in (offline, serving)]
+    finite = sides[0][np.isfinite(sides[0])]
+    if not len(finite) or not len(sides[1]) or np.abs(finite).max() > 1e38:
+        return False
+    if 1e-12 < np.ptp(finite) / max(np.abs(finite).max(), 1e-300) < 1e-3:
+        # Such as epoch seconds, which float32 would blur.
+        return False
+    with np.errstate(over="ignore"):
+        known = [np.isin(sides[1][:2000].astype(t), sides[0][:2000].astype(t)).mean() for t in (np.float64, np.float32)]
+    return bool(known[1] > known[0] + 0.005)
