@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import skewcheck
 from skewcheck.errors import SkewcheckError
 from skewcheck.impact.models import http, load_model
 from skewcheck.rules.impact import ImpactRules
@@ -116,3 +117,10 @@ def test_lasting_troubles_end_in_an_error_without_credentials(server, status, ca
     shown = str(raised.value) + ImpactRules(model=url).model_dump_json()
     assert "dummy" not in shown
     assert server.calls[0].removeprefix("Basic ") not in shown
+
+
+@pytest.mark.parametrize("model", ["https://user:dummy/word@127.0.0.1/invocations", "s3://key:dummy@bucket/m.txt"])
+def test_an_address_whose_password_could_not_be_hidden_is_refused(model):
+    with pytest.raises(SkewcheckError, match=r"impact\.model") as raised:
+        skewcheck.check(ROWS, ROWS, key="b", impact={"model": model})
+    assert "dummy" not in str(raised.value)

@@ -212,6 +212,15 @@ def test_a_function_beside_the_rules_gets_the_frame_it_asks_for_in_batches(tmp_p
     assert load(parsed.model).score(LOGGED).tolist() == [300] * 300 + [100] * 100
 
 
+def test_python_files_of_one_name_are_two_models(tmp_path):
+    for factor in (2, 3):
+        (tmp_path / "m.py").write_text(f"FACTOR = {factor}\ndef model(frame):\n    return frame['age'] * FACTOR\n")
+        assert load(tmp_path / "m.py").score(LOGGED) == pytest.approx(TRAIN.age.to_numpy() * factor)
+    (tmp_path / "m.py").write_text("scorer = len")
+    with pytest.raises(SkewcheckError, match="must define `model`"):
+        load(tmp_path / "m.py")
+
+
 def test_a_pickle_is_opened_only_when_the_rules_say_so(tmp_path):
     class MakesFolder:
         def __reduce__(self):

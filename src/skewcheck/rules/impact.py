@@ -1,5 +1,6 @@
 """The `impact` section: how to score both sides and what to measure. See docs/impact.md."""
 
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -20,6 +21,8 @@ from skewcheck.rules.source import Source
 
 Task = Literal["ranking", "classification", "regression"]
 Cell = Literal["true_positive", "false_positive", "false_negative", "true_negative"]
+
+_ADDRESS = re.compile(r"https?://([^\s/?#@\[\]]*@)?([\w.-]+|\[[\da-fA-F:]+\])(:\d{1,5})?(/[^\s@?]*)?(\?[^\s@]*)?")
 
 
 def describe_code(code: object) -> str:
@@ -64,7 +67,17 @@ class ModelRules(Section):
     def _is_http(cls, url: str | None) -> str | None:
         if url is not None and not url.startswith(("http://", "https://")):
             raise ValueError("must start with http:// or https://")
+        # A slash or hash in a password would otherwise pass for part of the address, and be shown.
+        if url is not None and not _ADDRESS.fullmatch(url):
+            raise ValueError("is not a usable address; percent-encode spaces and any signs in a password")
         return url
+
+    @field_validator("path")
+    @classmethod
+    def _is_local(cls, path: str | None) -> str | None:
+        if path is not None and "://" in path:
+            raise ValueError("must be a local file; copy the model here, or serve it and give its `url`")
+        return path
 
     @field_serializer("url", when_used="json-unless-none")
     def _without_credentials(self, url: str) -> str:

@@ -1,7 +1,10 @@
 """Model files, and MLflow's model folders."""
 
 import pickle
+import runpy
+import sys
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -30,6 +33,8 @@ def load_file(path: Path, rules: ModelRules) -> Adapter:
         raise SkewcheckError(f"There is no model file at {path}.")
     if rules.unpickle:
         return adapt_object(_unpickle(path), rules)
+    if path.suffix == ".py":
+        return adapt_object(_run_script(path), rules)
     if rules.format is None and path.suffix.lower() in _PICKLE_SUFFIXES:
         raise SkewcheckError(
             f"{path} is a pickle, and loading one runs whatever code it holds. Save the model in its "
@@ -48,6 +53,15 @@ def _mlflow_file(folder: Path) -> Path:
         if flavor in flavors:
             return folder / str(flavors[flavor].get("data") or flavors[flavor]["pickled_model"])
     raise SkewcheckError(f"{folder} holds no model that skewcheck can load. Serve it and give its `url`.")
+
+
+def _run_script(path: Path) -> object:
+    """Not imported, so that two files of one name stay two models."""
+    with redirect_stdout(sys.stderr):
+        defined = runpy.run_path(str(path))
+    if "model" not in defined:
+        raise SkewcheckError(f"{path} must define `model`: a function that scores a frame, or a fitted estimator.")
+    return defined["model"]
 
 
 def _unpickle(path: Path) -> object:

@@ -15,7 +15,8 @@ from skewcheck.rules.impact import ModelRules
 from skewcheck.wording import plural
 
 _PASSING_STATUSES = {408, 429, 500, 502, 503, 504}
-_INPUT_STATUSES = {400, 422}
+# A 500 that outlasts the retries is how many servers say that the model raised.
+_INPUT_STATUSES = {400, 422, 500}
 _FIRST_WAIT, _LONGEST_WAIT = 0.25, 30.0
 
 
