@@ -133,7 +133,7 @@ class _World:
         ).reshape(-1, _LIST_LENGTH)
         buys = liking.max(axis=1) > 2 + self.random.gumbel(size=len(liking))
         rows = (np.arange(len(liking)) * _LIST_LENGTH + liking.argmax(axis=1))[buys]
-        return requests[rows].join(self.offers, on="offer_id", maintain_order="left")
+        return requests.select(pl.all().gather(rows)).join(self.offers, on="offer_id", maintain_order="left")
 
     def views(self) -> pl.DataFrame:
         step = 300
