@@ -55,6 +55,6 @@ def cli(*arguments, env=None):
 
 def need_program(name, path=None):
     """A system program's path. Without it the test is skipped, except in CI."""
-    if found := shutil.which(name, path=path):
-        return found
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    if not (found := shutil.which(name, path=path)):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return found

@@ -38,7 +38,7 @@ def _hide_cells(feature: FeatureResult) -> None:
     if feature.distribution:
         _hide_categories(feature.distribution)
     for cause in feature.causes:
-        cause.examples = []
+        cause.examples, cause.value = [], None
 
 
 def _hide_magnitudes(feature: FeatureResult) -> None:
@@ -48,7 +48,5 @@ def _hide_magnitudes(feature: FeatureResult) -> None:
         feature.distribution.wasserstein = None
     for point in feature.lag_curve:
         point.mean_error = None
-    feature.causes = [
-        Cause(kind=c.kind, share=c.share, summary=c.summary, advice=c.advice, lag_seconds=c.lag_seconds)
-        for c in feature.causes
-    ]
+    safe = {"kind", "share", "summary", "headline", "advice", "side", "column", "since", "lag_seconds"}
+    feature.causes = [Cause(**cause.model_dump(include=safe)) for cause in feature.causes]

@@ -13,6 +13,7 @@ from skewcheck.cli.gate import gate
 from skewcheck.cli.history import history
 from skewcheck.cli.init import init
 from skewcheck.cli.report import report
+from skewcheck.cli.schema import schema
 from skewcheck.cli.test_alert import test_alert
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -33,5 +34,5 @@ def skewcheck(
     """Find training/serving skew: what differs, why, where, since when, and what it costs."""
 
 
-for command in (demo, init, check, explain, report, gate, history, test_alert):
+for command in (demo, init, check, explain, report, gate, history, test_alert, schema):
     app.command()(without_traceback(command))

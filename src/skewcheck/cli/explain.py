@@ -1,6 +1,60 @@
 """`skewcheck explain`."""
 
+import sys
+from pathlib import Path
+from typing import Annotated
 
-def explain() -> None:
-    """One feature of a finished run in depth."""
-    raise NotImplementedError
+import typer
+
+from skewcheck.errors import SkewcheckError
+from skewcheck.wording import plural, printable
+
+
+def explain(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or its result.json.")],
+    feature: Annotated[str, typer.Argument(help="The feature's name.")],
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write all its mismatching rows to a .parquet or .csv file.")
+    ] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read the inputs by these rules, not those stored in the run.")
+    ] = None,
+) -> None:
+    """Show one feature of a finished run in depth, and export its mismatching rows."""
+    from skewcheck.investigate import reopened
+    from skewcheck.render.terminal import print_feature
+    from skewcheck.result.model import Result
+    from skewcheck.rules.load import load_rules
+
+    if export and export.suffix.lower() not in (".parquet", ".csv"):
+        raise SkewcheckError("--export takes a file that ends in .parquet or .csv.")
+    result = Result.load(run)
+    found = result.feature(feature)
+    if export and _is_an_input(export, [found.location for found in result.run.inputs]):
+        raise SkewcheckError(f"{export} is one of the run's inputs, or would be read as one. Export somewhere else.")
+    print_feature(result, feature)
+    if not (export or found.mismatches):
+        return
+    try:
+        with reopened(result, feature, load_rules(rules, {}) if rules else None) as mismatches:
+            if mismatches.changed or mismatches.count != found.mismatches:
+                _tell(
+                    f"Changed since that run: {', '.join(mismatches.changed) or 'the inputs'}. {feature} now differs "
+                    f"on {plural(mismatches.count, 'row')}; it was {found.mismatches:,}."
+                )
+            if export:
+                mismatches.export(export)
+                _tell(f"Wrote {plural(mismatches.count, 'row')} to {export}.")
+    except SkewcheckError as error:
+        if export:
+            raise
+        _tell(f"The inputs could not be read again: {error}")
+
+
+def _is_an_input(path: Path, locations: list[str]) -> bool:
+    path = path.resolve()
+    return any(path.is_relative_to(Path(place).resolve()) or path.match(place) for place in locations)
+
+
+def _tell(news: str) -> None:
+    print(printable(news), file=sys.stderr)

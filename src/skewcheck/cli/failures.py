@@ -22,6 +22,10 @@ def without_traceback(command: Callable[Arguments, None]) -> Callable[Arguments,
             command(*args, **kwargs)
         except (typer.Exit, typer.BadParameter):
             raise
+        except BrokenPipeError:
+            # The reader has gone, as `head` does. The flush at exit must not fail too.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise typer.Exit(2) from None
         # A panic in a compiled library is no Exception, and left alone would exit 1, which means skew.
         except BaseException as error:
             debug(error)

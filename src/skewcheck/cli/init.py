@@ -1,6 +1,50 @@
 """`skewcheck init`."""
 
+import shlex
+from pathlib import Path
+from typing import Annotated
 
-def init() -> None:
+import typer
+
+from skewcheck.cli import options
+from skewcheck.errors import SkewcheckError
+from skewcheck.files import write_text
+from skewcheck.wording import listed, plural, printable
+
+
+def init(
+    serving: options.Serving = None,
+    offline: options.Offline = None,
+    key: options.Key = None,
+    time: options.Time = None,
+    entities: options.Entities = None,
+    segments: options.Segments = None,
+    date: options.Date = None,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the rules.")] = Path("rules.yaml"),
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+) -> None:
     """Look at two sources and write a commented rules file."""
-    raise NotImplementedError
+    flags = {name: value for name, value in locals().items() if name not in ("out", "force")}
+    from skewcheck.engine.start import start_engine
+    from skewcheck.propose import propose, with_layouts
+    from skewcheck.rules.load import load_rules, name_for
+    from skewcheck.starter_rules import starter_rules
+
+    if out.exists() and not force:
+        raise SkewcheckError(f"{out} exists. Choose another file with --out, or pass --force to replace it.")
+    rules = load_rules(None, {"name": name_for(out), **flags})
+    with start_engine(rules) as engine:
+        rules = with_layouts(engine, rules)
+        found = propose(engine, rules.dated())
+    write_text(out, starter_rules(rules, found, out.absolute().parent))
+    lines = {
+        "key": listed(found.key) or "none found, so only distributions are compared",
+        "time": found.time or "none found",
+        "entities": listed(found.entities) or "none found",
+        "segments": listed(found.segments, 8) or "none found",
+        "features": plural(len(found.features), "column") + " on both sides",
+        "absent": found.only_offline and f"{listed(found.only_offline)} (only offline; see `ignore`)",
+    }
+    print(f"Wrote {out}.")
+    print(printable("\n".join(f"  {title:<9} {text}" for title, text in lines.items() if text)))
+    print(f"Read it over, then run: skewcheck check {shlex.quote(str(out))}")

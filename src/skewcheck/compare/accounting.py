@@ -37,52 +37,58 @@ def account(
     engine: Engine, logged: Sequence[Rows], scored: Sequence[Rows], key: Sequence[str], content: Sequence[str]
 ) -> Accounts:
     """Rows come as (serving, offline). Copies of a key are repeats when they agree in `content`."""
-    rows = dict(zip(_SIDES, scored, strict=True))
-    totals = dict(zip(_SIDES, engine.each(lambda side: _totals(engine, rows[side], key, side), _SIDES), strict=True))
-    keyed = {
-        side: rows[side].where(_has_key(rows[side], key), key) if totals[side].null_key else rows[side]
-        for side in _SIDES
+    if not key:
+        sides = [
+            Side(everything, rows, rows, None, RowCounts(rows=engine.count(rows.select([]))))
+            for everything, rows in zip(logged, scored, strict=True)
+        ]
+        return Accounts(sides[0], sides[1], hash_is_key=False)
+    totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
+    sides = []
+    for everything, rows, found in zip(logged, scored, totals, strict=True):
+        keyed = rows.where(_has_key(rows, key), key) if found.null_key else rows
+        counts = RowCounts(rows=found.counted, matched=found.counted - found.null_key, null_key=found.null_key)
+        sides.append(Side(everything, keyed, keyed, None, counts))
+    if _is_one_to_one(*totals):
+        return Accounts(sides[0], sides[1], hash_is_key=True)
+    settled = _settle_odd_keys(engine, dict(zip(_SIDES, sides, strict=True)), key, content)
+    return Accounts(settled["serving"], settled["offline"], hash_is_key=False)
+
+
+def _settle_odd_keys(
+    engine: Engine, sides: dict[str, Side], key: Sequence[str], content: Sequence[str]
+) -> dict[str, Side]:
+    keyed = {name: side.unique for name, side in sides.items()}
+    odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
+    most = engine.row(f"select {', '.join(f'coalesce(max(_sc_{n}), 0) as {n}' for n in _SIDES)} from {odd_keys}")
+    copies = {
+        name: _copies(engine, keyed[name], key, content, f"(select * from {odd_keys} where _sc_{name} > 1)")
+        for name in _SIDES
+        if most[name] > 1
     }
-    counts = {side: RowCounts(rows=totals[side].counted, null_key=totals[side].null_key) for side in _SIDES}
-    unique, matched, ambiguous = dict(keyed), dict(keyed), dict[str, Rows]()
-    one_to_one = _is_one_to_one(totals["serving"], totals["offline"])
-    if not one_to_one:
-        odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
-        repeats = engine.row(
-            "select " + ", ".join(f"coalesce(max(_sc_{side}), 0) as {side}" for side in _SIDES) + f" from {odd_keys}"
-        )
-        copies = {
-            side: _copies(engine, keyed[side], key, content, f"(select * from {odd_keys} where _sc_{side} > 1)")
-            for side in _SIDES
-            if repeats[side] > 1
-        }
-        fates = _fates(engine, odd_keys, list(copies.values()), key)
-        for side, other in (_SIDES, _SIDES[::-1]):
-            counts[side] = _count_fates(engine, fates, side, other, counts[side])
-            conflicts = f"(select * from {fates} where _sc_conflict)"
-            if counts[side].ambiguous:
-                ambiguous[side] = keyed[side].having_key_in(conflicts, key)
-            if side in copies or side in ambiguous:
-                unique[side] = keyed[side].lacking_key_in(
-                    f"(select * from {fates} where _sc_conflict or _sc_{side} > 1)", key
-                )
-            if side in copies:
-                unique[side] = unique[side].plus(
-                    _one_copy_each(engine, keyed[side].lacking_key_in(conflicts, key), key, content, copies[side])
-                )
-        for side, other in (_SIDES, _SIDES[::-1]):
-            matched[side] = unique[side]
-            if 2 * counts[side].unmatched > counts[side].rows:
-                matched[side] = unique[side].having_key_in(unique[other].select(key), key)
-            elif counts[side].unmatched or COUNTED in rows[other].types:
-                matched[side] = unique[side].lacking_key_in(f"(select * from {fates} where _sc_{other} = 0)", key)
-    for count in counts.values():
-        count.matched = count.rows - count.null_key - count.unmatched - count.repeated - count.ambiguous
-    serving, offline = (
-        Side(everything, unique[side], matched[side], ambiguous.get(side), counts[side])
-        for side, everything in zip(_SIDES, logged, strict=True)
-    )
-    return Accounts(serving, offline, hash_is_key=one_to_one)
+    fates = _fates(engine, odd_keys, list(copies.values()), key)
+
+    def keys_where(condition: str) -> str:
+        return f"(select * from {fates} where {condition})"
+
+    settled = {}
+    for name, other in (_SIDES, _SIDES[::-1]):
+        counts, unique = _count_fates(engine, fates, name, other, sides[name].counts), keyed[name]
+        # An offline row counts once, though it may be ambiguous against only a later variant.
+        in_conflict = counts.ambiguous or (copies and COUNTED in unique.types)
+        ambiguous = keyed[name].having_key_in(keys_where("_sc_conflict"), key) if counts.ambiguous else None
+        if name in copies or in_conflict:
+            unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
+        if name in copies:
+            agreeing = keyed[name].lacking_key_in(keys_where("_sc_conflict"), key)
+            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
+        # Whichever list of keys is shorter.
+        if 2 * counts.unmatched > counts.rows:
+            matched = unique.having_key_in(keyed[other].select(key), key)
+        else:
+            matched = unique.lacking_key_in(keys_where(f"_sc_{other} = 0"), key) if counts.unmatched else unique
+        settled[name] = Side(sides[name].logged, unique, matched, ambiguous, counts)
+    return settled
 
 
 @dataclass(frozen=True)
@@ -98,17 +104,17 @@ def _has_key(rows: Rows, key: Sequence[str]) -> str:
     return " and ".join(f"{rows.dialect.quote(name)} is not null" for name in key)
 
 
-def _totals(engine: Engine, rows: Rows, key: Sequence[str], side: str) -> _Totals:
+def _totals(engine: Engine, rows: Rows, key: Sequence[str], distinct: bool) -> _Totals:
     weighted = COUNTED in rows.types
-    hashes = (
-        f"select case when {_has_key(rows, key)} then {rows.hash_of(key)} end as h, {COUNTED if weighted else 'true'} as c "
-        f"from {rows.select([*key, *[COUNTED] * weighted])} t"
+    columns = (
+        f"case when {_has_key(rows, key)} then {rows.hash_of(key)} end as h, {COUNTED if weighted else 'true'} as c"
     )
-    distinct = "count(distinct h)" if side == "offline" else "cast(null as bigint)"
+    hashes = f"select {columns} from {rows.select([*key, *[COUNTED] * weighted])} t"
+    different = "count(distinct h)" if distinct else "cast(null as bigint)"
     return _Totals(
         **engine.row(
             "select count(case when c then 1 end) as counted, count(case when c and h is null then 1 end) as null_key, "
-            f"count(h) as keyed, bit_xor(h) as checksum, {distinct} as distinct_hashes from ({hashes}) t"
+            f"count(h) as keyed, bit_xor(h) as checksum, {different} as distinct_hashes from ({hashes}) t"
         )
     )
 
@@ -173,7 +179,8 @@ def _count_fates(engine: Engine, fates: str, side: str, other: str, counts: RowC
         "unmatched": f"case when not _sc_conflict and _sc_{other} = 0 then 1 end",
     }
     sums = ", ".join(f"cast(coalesce(sum({weight} * {sql}), 0) as bigint) as {name}" for name, sql in amounts.items())
-    return counts.model_copy(update=engine.row(f"select {sums} from {fates}"))
+    found = engine.row(f"select {sums} from {fates}")
+    return counts.model_copy(update={**found, "matched": counts.matched - sum(found.values())})
 
 
 def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], copies: str) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from skewcheck.compare.common_type import Reader, common_type, key_type
-from skewcheck.compare.rows import FALLBACK, Rows, residue_of
+from skewcheck.compare.rows import FALLBACK, OWN, Rows, residue_of
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, TEXT, TIME, DataType
 from skewcheck.errors import SkewcheckError
@@ -72,6 +72,9 @@ def _flatten(dialect: Dialect, side: str, table: Table, maps: set[str]) -> Colum
     columns = Columns()
     for top, type_ in table.types.items():
         for name, column in leaves(top, dialect.quote(top), type_):
+            # Polars, which holds the samples, would read such a name as a pattern.
+            if name == "*" or (name.startswith("^") and name.endswith("$")) or name.startswith(OWN):
+                raise SkewcheckError(f"The {side} side's column {name} has a reserved name. Give it a `rename`.")
             if name in columns:
                 raise SkewcheckError(
                     f"The {side} side has both a column and a struct's field named {name}. Rename one."

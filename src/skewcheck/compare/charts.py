@@ -32,9 +32,23 @@ def histogram(offline: pl.Series, serving: pl.Series, bins: int) -> Histogram | 
         reach = 0 if low < high else max(abs(low) * 1e-6, 0.5)
         steps = np.arange(bins + 1) / bins
         edges = (low - reach) * (1 - steps) + (high + reach) * steps
+        if not offline.dtype.is_temporal():
+            edges = _stretched(edges, finite)
     cuts = [np.concatenate([[0], np.searchsorted(values, edges[1:-1]), [len(values)]]) for values in finite]
     shares = [np.round(np.diff(cut) / len(side), 4).tolist() for cut, side in zip(cuts, sides, strict=True)]
     return Histogram(edges=_shortened(edges), offline=shares[0], serving=shares[-1])
+
+
+def _stretched(edges: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
+    """Edges that widen away from zero, if even ones would crowd a side's values into one bin."""
+    sizes = [np.sort(np.abs(values[values != 0])) for values in sides if values.any()]
+    if not any(side[len(side) * 6 // 10] < edges[1] - edges[0] for side in sizes):
+        return edges
+    unit = min(float(side[len(side) // 10]) for side in sizes)
+    low, high = float(edges[0]) / unit, float(edges[-1]) / unit
+    if not 50 < max(abs(low), abs(high)) < 1e300:
+        return edges
+    return np.sinh(np.linspace(np.arcsinh(low), np.arcsinh(high), len(edges))) * unit
 
 
 def _by_label(sides: list[pl.Series], most: int) -> Histogram | None:

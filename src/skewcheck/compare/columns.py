@@ -1,5 +1,6 @@
 """Which columns are features, and whether those that the rules name exist."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -7,6 +8,8 @@ from skewcheck.compare.align import Aligned
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.model import Rules
+
+_ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,14 @@ class Columns:
     absent: list[str]
     # Other features that cannot be compared, with the reason.
     uncompared: dict[str, str]
+
+
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def looks_like_id(name: str) -> bool:
+    return any(word in _ID_WORDS for word in words_of(name)[-1:])
 
 
 def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) -> None:

@@ -61,25 +61,19 @@ class Comparison:
         """The user's columns that identify a serving row."""
         return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
 
-    def pairs(
-        self,
-        names: Iterable[str],
-        *,
-        serving: Rows | None = None,
-        offline: Rows | None = None,
-        by_hash: bool = True,
-    ) -> str:
+    def pairs(self, names: Iterable[str], *, by_hash: bool = True) -> str:
         """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.
 
         `ROW` and `REQUEST` are names too.
         """
         on = [ROW] if self.hash_is_key and by_hash else self.key
-        names = [*on, *names]
-        left, right = (
-            rows.select(rows.with_residues(names))
-            for rows in (serving or self.serving.unique, offline or self.offline.unique)
-        )
-        return f"{left} s join {right} o on {self.engine.dialect.same_key(on, 's', 'o')}"
+        return _joined(self.serving.unique, self.offline.unique, on, names)
+
+    def pairs_at_lag(self, serving: Rows, names: Iterable[str], seconds: float) -> tuple[str, Rows]:
+        """As `pairs`, for these serving rows against offline recomputed that long before; and those offline rows."""
+        assert self.recompute
+        offline = self.recompute(serving, seconds)
+        return _joined(serving, offline, self.rules.key, names), offline
 
     def same(self, name: str, offline: Rows | None = None) -> str:
         """SQL over `pairs` for whether a column's two values match."""
@@ -111,3 +105,9 @@ class Comparison:
 
     def _residue(self, side: str, rows: Rows, name: str) -> str:
         return f"{side}.{rows.dialect.quote(residue_of(name))}" if residue_of(name) in rows.types else "null"
+
+
+def _joined(serving: Rows, offline: Rows, on: list[str], names: Iterable[str]) -> str:
+    names = [*on, *names]
+    left, right = (rows.select(rows.with_residues(names)) for rows in (serving, offline))
+    return f"{left} s join {right} o on {serving.dialect.same_key(on, 's', 'o')}"

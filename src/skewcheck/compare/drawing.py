@@ -17,7 +17,7 @@ _HEAD_ROWS = 200
 _LEEWAY = 3
 
 
-def sample_rows(comparison: Comparison) -> int:
+def _room(comparison: Comparison) -> int:
     """How many rows to hold, given how wide they are."""
     rows = comparison.offline.unique
     cells = len(rows.names)
@@ -29,21 +29,23 @@ def sample_rows(comparison: Comparison) -> int:
     return max(FEWEST_ROWS if cells < 5000 else FEWEST_ROWS // 8, min(MOST_ROWS, MOST_CELLS // cells))
 
 
-def draw_sample(comparison: Comparison, wanted: int) -> tuple[Sample, str]:
-    """The uniform sample, and the hash that it was drawn by: the request's, unless requests are huge."""
+def draw_sample(comparison: Comparison) -> Sample:
+    wanted = _room(comparison)
     share = min(1.0, wanted / comparison.matched_rows)
     for unit in (REQUEST, ROW):
         frames = _fetch(comparison, unit, lambda rows: rows.where(in_share(UNIT, share), [UNIT]), wanted * _LEEWAY)
         if share == 1 or wanted / _LEEWAY < frames[0].height < wanted * _LEEWAY:
             break
-    return Sample(frames[0], frames[1], frames[0].height, share), unit
+    return Sample(frames[0], frames[1], frames[0].height, share, unit, wanted)
 
 
-def add_requests(comparison: Comparison, unit: str, hashes: pl.Series, most_rows: int) -> None:
+def add_requests(comparison: Comparison, hashes: pl.Series) -> None:
     """Append these units' rows to the sample. If there are too many, those of the lowest hashes."""
     chosen = comparison.engine.register(hashes.unique().sort().to_frame(UNIT), "chosen")
-    frames = _fetch(comparison, unit, lambda rows: rows.having_key_in(chosen, [UNIT]), most_rows, ordered=True)
     sample = comparison.sample
+    frames = _fetch(
+        comparison, sample.unit, lambda rows: rows.having_key_in(chosen, [UNIT]), sample.room * _LEEWAY, ordered=True
+    )
     sample.serving, sample.offline = (
         pl.concat([held, added], rechunk=True)
         for held, added in zip((sample.serving, sample.offline), frames, strict=True)

@@ -1,6 +1,6 @@
 """Comparing every feature of paired rows: sample, clear by checksum, then join what is left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from skewcheck.compare.charts import histogram, scatter, spread_over
 from skewcheck.compare.checksums import clear_by_checksum, looks_clean
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import no_distance
-from skewcheck.compare.drawing import add_requests, draw_sample, sample_rows
+from skewcheck.compare.drawing import add_requests, draw_sample
 from skewcheck.compare.joined import Joined, batches
 from skewcheck.compare.mismatches import describe_mismatches
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
@@ -38,34 +38,39 @@ def new_result(comparison: Comparison, name: str) -> FeatureResult:
     )
 
 
+def settle_definitions(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
+    """Draw the sample and fix what counts as a mismatch of each feature. Returns how many `max_lag` excuses."""
+    rules = comparison.rules
+    comparison.sample = draw_sample(comparison)
+    for name in names:
+        comparison.tolerances[name] = Tolerance.of(rules.for_column(name), comparison.sample.offline.get_column(name))
+    if lagging := [name for name in names if rules.for_column(name).max_lag]:
+        from skewcheck.compare.allowed_lag import excuse_lag
+
+        return excuse_lag(comparison, lagging)
+    return {}
+
+
 def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> list[FeatureResult]:
     names, rules = comparison.columns.features, comparison.rules
     progress("Sampling rows")
-    wanted = sample_rows(comparison)
-    comparison.sample, unit = draw_sample(comparison, wanted)
-    for name in names:
-        comparison.tolerances[name] = Tolerance.of(rules.for_column(name), comparison.sample.offline.get_column(name))
+    excused = settle_definitions(comparison, names)
     results = {name: new_result(comparison, name) for name in names}
-    for result in results.values():
-        result.compared = comparison.matched_rows
+    for name, result in results.items():
+        result.compared, result.within_lag = comparison.matched_rows, excused.get(name, 0)
 
     progress(f"Checking {len(names):,} features")
     clean = clear_by_checksum(comparison, [name for name in names if looks_clean(comparison, name)])
     suspects = [name for name in names if name not in clean]
-    if lagging := [name for name in suspects if rules.for_column(name).max_lag]:
-        from skewcheck.compare.allowed_lag import excuse_lag
-
-        for name, excused in excuse_lag(comparison, lagging).items():
-            results[name].within_lag = excused
     moments: dict[str, pl.DataFrame] = {}
     for batch in batches(comparison, suspects):
         progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
-        joined = Joined(comparison, batch, unit)
+        joined = Joined(comparison, batch)
         clean |= {name: counts.both_missing for name, counts in joined.counts.items() if not counts.mismatches}
         moments |= _measure(joined, [results[name] for name in batch if name not in clean])
         joined.drop()
 
-    _gather_evidence(comparison, moments, unit, wanted)
+    _gather_evidence(comparison, moments)
     _describe_clean(comparison, [results[name] for name in clean], clean)
     for name in moments:
         _illustrate(comparison, results[name])
@@ -90,8 +95,8 @@ def _measure(joined: Joined, skewed: list[FeatureResult]) -> dict[str, pl.DataFr
     return dict(joined.engine.each(measure, skewed))
 
 
-def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame], unit: str, room: int) -> None:
-    sample = comparison.sample
+def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame]) -> None:
+    sample, room = comparison.sample, comparison.sample.room
     held = sample.serving[UNIT].unique()
     units = {name: frame[UNIT].unique(maintain_order=True) for name, frame in moments.items()}
     seen = {name: int(found.is_in(held.implode()).sum()) for name, found in units.items()}
@@ -102,7 +107,7 @@ def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame], u
         units |= {name: units[name].head(max(each, seen[name])) for name in rare}
         added = pl.concat(units[name].slice(seen[name]) for name in rare)
         if len(added):
-            add_requests(comparison, unit, added, 3 * room)
+            add_requests(comparison, added)
     rows = sample.serving[ROW]
     for name, frame in moments.items():
         fair = units[name] if name in rare else units[name].head(seen[name])

@@ -1,11 +1,11 @@
 """Why rows do not match, or why a key is not unique. Sentences name columns; only examples hold values."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 
 import polars as pl
 
+from skewcheck.compare.columns import looks_like_id
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.nearest import PAIRED_AT
 from skewcheck.compare.rows import Rows
@@ -71,44 +71,30 @@ def explain_ambiguity(comparison: Comparison) -> tuple[str, list[str]]:
         return all(distinct(frame, [*key, name]) >= 0.99 * distinct(frame, content) for frame in frames)
 
     serving, offline = comparison.serving.logged, comparison.offline.logged
-    outcomes = rules.impact.roles() if rules.impact else []
-    candidates = [
-        name
-        for name in serving.names
-        if name not in (*key, *outcomes) and serving.types[name].kind in ("integer", "text", "time")
-    ]
-    # Ids, times and positions before features that merely happen to differ.
-    likely = re.compile(
-        r"(^|[_. ])(id|key|no|number|code|ts|time|timestamp|date|position|rank|model|variant|version)$", re.I
-    )
-    candidates.sort(
-        key=lambda name: (
-            name not in offline.types,
-            not (likely.search(name) or serving.types[name].kind == "time"),
-        )
-    )
-    plausible = [
-        name
-        for name in candidates
-        if likely.search(name) or serving.types[name].kind == "time" or name not in offline.types
-    ]
-    for name in dict.fromkeys([*plausible, *candidates][:50]):
-        if separates(name):
-            if name not in offline.types:
-                return (
-                    f"Rows of one key differ in {name}, which only the log has. If it names the model, set `variant: {name}`.",
-                    examples,
-                )
-            return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
-    return (
-        "No further column makes it unique. Remove the conflicting rows, or choose among them with `where`.",
-        examples,
-    )
+    taken = {*key, *(rules.impact.roles() if rules.impact else [])}
+    candidates = [n for n in serving.names if n not in taken and serving.types[n].kind in ("integer", "text", "time")]
+
+    def unlikeliness(name: str) -> int:
+        """Ids and times come first, then what only the log has; last, features that merely happen to differ."""
+        if name not in offline.types:
+            return 2
+        return 0 if looks_like_id(name) else 1 if serving.types[name].kind == "time" else 3
+
+    name = next(filter(separates, sorted(candidates, key=unlikeliness)[:50]), None)
+    if name is None:
+        return "No further column makes it unique. Remove the conflicting rows, or choose with `where`.", examples
+    if name not in offline.types:
+        advice = f"If it names the model, set `variant: {name}`. If not, add it to offline and to the key."
+        return f"Rows of one key differ in {name}, which only the log has. {advice}", examples
+    return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
 
 
 def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
     """The same few keys on every run."""
-    return f"(select * from (select distinct * from {rows.select(key)} t) t order by {rows.dialect.names(key)} limit {most})"
+    return (
+        f"(select * from (select distinct * from {rows.select(key)} t) t order by {rows.dialect.names(key)} limit "
+        f"{most})"
+    )
 
 
 def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
@@ -180,7 +166,8 @@ def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[st
     apart = [name for name in key if name != PAIRED_AT and not would_match([name])]
     if apart:
         return [
-            f"The unmatched rows of the two sides have few or no values of {listed(apart)} in common.{_types_apart(comparison, apart)}"
+            f"The unmatched rows of the two sides have few or no values of {listed(apart)} in "
+            f"common.{_types_apart(comparison, apart)}"
         ]
     return []
 
@@ -204,7 +191,10 @@ def _numbers_apart(comparison: Comparison, probe: str, others: str, name: str, r
         ]
         thousands = math.log(lows[0] / lows[1], 1000) if min(lows) > 1e8 else 0
         if round(thousands) and abs(thousands - round(thousands)) < 0.02:
-            return f"look like epoch times in different units, {1000 ** abs(round(thousands)):,} times apart. Name it with --time, which reads any unit."
+            return (
+                f"look like epoch times in different units, {1000 ** abs(round(thousands)):,} times apart. Name it "
+                "with --time, which reads any unit."
+            )
         return None
     # The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out.
     few = f"(select * from {probe} order by {dialect.names(comparison.key)} limit 100)"
@@ -225,7 +215,10 @@ def _numbers_apart(comparison: Comparison, probe: str, others: str, name: str, r
     quarters, _, seconds = fits.row(0)
     if quarters and seconds <= 5:
         direction = "ahead of" if quarters > 0 else "behind"
-        return f"look to be in different time zones: serving is {duration(quarters * 900)} {direction} offline. Set `timezone` on the side whose times have no zone."
+        return (
+            f"look to be in different time zones: serving is {duration(quarters * 900)} {direction} offline. Set "
+            "`timezone` on the side whose times have no zone."
+        )
     if not quarters:
         return f"are typically {duration(seconds)} apart. Pair rows by nearest time, with a `match_within` above that."
     return None

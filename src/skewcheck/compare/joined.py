@@ -48,10 +48,10 @@ def batches(comparison: Comparison, names: Sequence[str]) -> Iterator[list[str]]
 class Joined:
     """A stored table of some features' pairs: `o_i`, `s_i` and the cell's fate `f_i` for feature i."""
 
-    def __init__(self, comparison: Comparison, names: Sequence[str], unit: str) -> None:
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
         self.comparison, self.names = comparison, names
         self.engine = comparison.engine
-        self._unit = unit
+        self._unit = comparison.sample.unit
         context, needs = self._context()
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
         self.table = self.engine.store(

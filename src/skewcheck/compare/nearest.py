@@ -18,7 +18,7 @@ def pair_by_time(
     serving: Rows,
     offline: Rows,
     key: Sequence[str],
-    variant: Sequence[str],
+    variant: str | None,
     time: str,
     within: timedelta,
 ) -> tuple[Rows, Rows]:
@@ -29,10 +29,10 @@ def pair_by_time(
     dialect = engine.dialect
     quoted_time, reach = dialect.quote(time), round(within.total_seconds() * 1e6)
     candidates = offline
-    for name in variant:
-        variants = f"cross join (select distinct * from {serving.select([name])} t) v"
-        candidates = offline.adding({name: (f"v.{dialect.quote(name)}", serving.types[name])}, [], variants)
-    key = [*key, *variant]
+    if variant:
+        variants = f"cross join (select distinct * from {serving.select([variant])} t) v"
+        candidates = offline.adding({variant: (f"v.{dialect.quote(variant)}", serving.types[variant])}, [], variants)
+        key = [*key, variant]
     keys = dialect.names(key)
     moments = " union all ".join(
         f"select distinct {keys}, {quoted_time} as _sc_at, {served} as _sc_served "

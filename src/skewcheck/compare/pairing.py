@@ -1,6 +1,6 @@
 """From the rules to a `Comparison`: load, align, cut, and account for every row."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from skewcheck.compare.accounting import COUNTED, Side, account
@@ -14,93 +14,85 @@ from skewcheck.compare.rows import FALLBACK, REQUEST, ROW, Rows
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
 from skewcheck.errors import SkewcheckError
-from skewcheck.result.model import Fallback, RowCounts
+from skewcheck.result.model import Fallback
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
 
 NO_VARIANT = "(none)"
 
 
-def pair(engine: Engine, rules: Rules, previous_features: Collection[str] = ()) -> Comparison:
+def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()) -> Comparison:
     """Raises if a side has no rows. Whether any matched is for the caller to judge."""
-    undated, rules = rules, rules.dated()
+    rules = undated.dated()
+    if rules.offline.recomputed and rules.match_within is not None:
+        # Recomputed rows are at the logged times exactly.
+        rules = rules.model_copy(update={"key": list(dict.fromkeys([*rules.key, rules.time])), "match_within": None})
     window = Window.of(rules.period, rules.date, rules.time) if rules.period and rules.time else None
     serving_table, offline_table = load_sides(engine, rules)
-    recompute: Callable[[Rows, float], Rows] | None = None
     # Until it is recomputed, the offline side is taken to look like the log.
     aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
     check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
     _check_time_is_readable(engine, rules, aligned)
     request = request_columns(engine, rules, aligned.serving, aligned.offline)
-    share = sample_share(engine, rules.sample, window.inside(aligned.serving) if window else aligned.serving, request)
+    in_period = window.inside(aligned.serving) if window else aligned.serving
+    share = sample_share(engine, rules.sample, in_period, request)
+    recomputed = None
     if offline_table is None:
         from skewcheck.compare.recomputed import Recomputed
 
-        recomputed = Recomputed(engine, rules, serving_table)
-        offline_table = recomputed.table(
-            sampled(window.inside(aligned.serving) if window else aligned.serving, request, share)
-        )
+        recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
+        offline_table = recomputed.table(sampled(in_period, request, share))
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
-        recompute = recomputed.earlier
     columns = sort_columns(rules, aligned, serving_table.incidental | offline_table.incidental, previous_features)
 
-    serving, offline = sampled(aligned.serving, request, share), sampled(aligned.offline, request, share)
-    key = list(rules.key)
-    if rules.variant:
-        serving, offline = _naming_variants(serving, rules.variant), _naming_variants(offline, rules.variant)
-        if key and rules.variant in offline.types and rules.variant not in key:
-            key.append(rules.variant)
-    variant = [rules.variant] if key and rules.variant and rules.variant not in key else []
-    if rules.match_within is not None and rules.time:
-        if window:
-            serving, offline = window.with_margin(serving), window.with_margin(offline)
-        key = [name for name in key if name != rules.time]
-        if not key:
-            raise SkewcheckError("`match_within` needs a key besides the time, such as the user's id.")
-        serving, offline = pair_by_time(engine, serving, offline, key, variant, rules.time, rules.match_within)
-        request = [PAIRED_AT if name == rules.time else name for name in request]
-        key.append(PAIRED_AT)
-    if window:
-        serving, offline = window.cut(engine, serving, offline, key)
-    logged, fallback = (serving, offline), None
-    if rules.fallback:
-        serving, offline, fallback = _without_fallback(engine, serving, offline, key)
+    serving, offline = (
+        _naming_variants(sampled(rows, request, share), rules) for rows in (aligned.serving, aligned.offline)
+    )
+    logged, key, variant = _keyed(engine, rules, serving, offline, window)
+    request = [PAIRED_AT if name == rules.time and PAIRED_AT in key else name for name in request]
+    serving, offline, fallback = _without_fallback(engine, *logged, key) if rules.fallback else (*logged, None)
     if variant:
-        offline = _once_for_each_variant(engine, serving, offline, key, variant[0])
-        key += variant
-
-    hash_is_key = False
-    if key:
-        outcomes = rules.impact.roles() if rules.impact else []
-        accounts = account(engine, logged, (serving, offline), key, [*columns.features, *outcomes])
-        sides = [_hashed(side, key, request) for side in (accounts.serving, accounts.offline)]
-        hash_is_key = accounts.hash_is_key
-    else:
-        sides = [
-            Side(everything, rows, rows, None, RowCounts(rows=engine.count(rows.select([]))))
-            for everything, rows in zip(logged, (serving, offline), strict=True)
-        ]
-    for name, side in zip(("serving", "offline"), sides, strict=True):
+        offline = _once_for_each_variant(engine, serving, offline, key, variant)
+        key = [*key, variant]
+    outcomes = rules.impact.roles() if rules.impact else []
+    accounts = account(engine, logged, (serving, offline), key, [*columns.features, *outcomes])
+    for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, share, fallback))
-    inputs = [*serving_table.inputs, *offline_table.inputs]
     return Comparison(
         engine=engine,
         rules=rules,
         aligned=aligned,
         columns=columns,
-        serving=sides[0],
-        offline=sides[1],
+        serving=_hashed(accounts.serving, key, request),
+        offline=_hashed(accounts.offline, key, request),
         key=key,
         request=request,
         share=share,
-        inputs=inputs,
+        inputs=[*serving_table.inputs, *offline_table.inputs],
         for_date=lambda date: pair(engine, undated.model_copy(update={"date": date})),
         fallback=fallback,
-        hash_is_key=hash_is_key,
-        recompute=recompute,
+        hash_is_key=accounts.hash_is_key,
+        recompute=recomputed.earlier if recomputed else None,
     )
+
+
+def _keyed(
+    engine: Engine, rules: Rules, serving: Rows, offline: Rows, window: Window | None
+) -> tuple[tuple[Rows, Rows], list[str], str | None]:
+    """The sides cut to the period, the key that both have, and the variant column if only serving has it."""
+    key, variant = rules.key, rules.variant if rules.key and rules.variant not in rules.key else None
+    if variant and variant in offline.types:
+        key, variant = [*key, variant], None
+    if rules.match_within is not None and rules.time:
+        if window:
+            serving, offline = window.with_margin(serving), window.with_margin(offline)
+        if not (key := [name for name in key if name != rules.time]):
+            raise SkewcheckError("`match_within` needs a key besides the time, such as the user's id.")
+        serving, offline = pair_by_time(engine, serving, offline, key, variant, rules.time, rules.match_within)
+        key = [*key, PAIRED_AT]
+    return window.cut(engine, serving, offline, key) if window else (serving, offline), key, variant
 
 
 def _check_time_is_readable(engine: Engine, rules: Rules, aligned: Aligned) -> None:
@@ -116,8 +108,8 @@ def _check_time_is_readable(engine: Engine, rules: Rules, aligned: Aligned) -> N
                 )
 
 
-def _naming_variants(rows: Rows, variant: str) -> Rows:
-    if variant not in rows.types:
+def _naming_variants(rows: Rows, rules: Rules) -> Rows:
+    if (variant := rules.variant) is None or variant not in rows.types:
         return rows
     named = f"coalesce({rows.dialect.quote(variant)}, {rows.dialect.string(NO_VARIANT)})"
     return rows.adding({variant: (named, TEXT)}, [variant])
@@ -157,6 +149,8 @@ def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:
             rows = rows.adding({name: (rows.hash_of(parts), INTEGER)}, parts)
         return rows
 
+    if not key:
+        return side
     return replace(side, unique=with_hashes(side.unique), matched=with_hashes(side.matched))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.rows import residue_of
+from skewcheck.compare.rows import REQUEST, residue_of
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import Example
 
@@ -31,6 +31,10 @@ class Sample:
     offline: pl.DataFrame = field(default_factory=pl.DataFrame)
     uniform: int = 0
     share: float = 1.0
+    # What `UNIT` is: `REQUEST`, or `ROW` where requests are too large to take whole.
+    unit: str = REQUEST
+    # About how many rows of this width a sample may have.
+    room: int = 0
 
     def column(self, name: str) -> pl.Series:
         """From serving where it has the column."""

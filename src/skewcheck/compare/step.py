@@ -67,7 +67,10 @@ def _nothing_to_compare(comparison: Comparison) -> Finding:
         status="error",
         summary="No feature is on both sides in a comparable form, so nothing was compared."
         + "".join(f" Only {side} has {listed(names)}." for side, names in alone.items() if names),
-        advice="If the sides name features differently, add `rename` to one. If the log holds them in one column, set `layout`.",
+        advice=(
+            "If the sides name features differently, add `rename` to one. If the log holds them in one column, set "
+            "`layout`."
+        ),
     )
 
 

@@ -37,10 +37,15 @@ def load_run_rules(path: str | os.PathLike[str] | None, overrides: Mapping[str, 
     return _load(RunRules, path, overrides)
 
 
+def name_for(file: Path) -> str:
+    """The name of rules that give none."""
+    return re.sub(r"[^\w.-]+|^\W", "_", file.stem)[:100]
+
+
 def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> Model:
     file = Path(path) if path is not None else None
     given = {key: value for key, value in overrides.items() if value is not None}
-    settings: dict[str, Any] = {"name": re.sub(r"[^\w.-]+|^\W", "_", file.stem)} if file else {}
+    settings: dict[str, Any] = {"name": name_for(file)} if file else {}
     context = {"folder": file.absolute().parent if file else Path.cwd()}
     lines: dict[Place, int] = {}
     try:

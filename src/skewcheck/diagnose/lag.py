@@ -1,0 +1,181 @@
+"""The lag sweep: recomputing offline at other moments, to find the one that serving agrees with."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.rows import REQUEST, ROW, Rows
+from skewcheck.result.diagnosis import LagPoint
+
+MINUTE, HOUR, DAY = 60, 3600, 86400
+BEHIND = [2, 10, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR, DAY, 3 * DAY, 7 * DAY]
+# Serving ahead of offline: offline is then the stale side.
+AHEAD = [-10, -5 * MINUTE, -HOUR, -8 * HOUR, -DAY, -7 * DAY]
+_ROUND_STEPS = [DAY, 6 * HOUR, HOUR, 15 * MINUTE, 5 * MINUTE, MINUTE, 15, 5, 1]
+WRONG_ROWS, CONTROL_ROWS, MOST_ROWS = 300, 1000, 6000
+FINE_ROUNDS, MOST_RECOMPUTATIONS = 6, 80
+FEWEST_ROWS = 5
+
+
+@dataclass(frozen=True)
+class Lag:
+    # None where no lag fits.
+    seconds: float | None
+    # For each of the evidence's `wrong` rows: whether it was swept, and whether the lag accounts for it.
+    tried: np.ndarray
+    explained: np.ndarray
+    # Over the swept mismatches.
+    curve: list[LagPoint]
+    # Whether rows are behind by different amounts, up to about `seconds`, as after a periodic refresh.
+    varies: bool = False
+
+
+@dataclass(frozen=True)
+class _Look:
+    """One feature at one lag, for each swept row."""
+
+    same: np.ndarray
+    error: np.ndarray
+    # Stands for the offline value.
+    digest: np.ndarray
+
+
+def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
+    names = [name for name in names if len(comparison.evidence[name].wrong) >= FEWEST_ROWS]
+    if comparison.recompute is None or not names:
+        return {}
+    sweep = _Sweep(comparison, names)
+    sweep.look([0, *BEHIND, *AHEAD])
+    for _ in range(FINE_ROUNDS):
+        sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
+    return {name: sweep.fit(name) for name in names}
+
+
+class _Sweep:
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+        self._comparison, self._names = comparison, names
+        sample, engine = comparison.sample, comparison.engine
+        # The sample is in order of request, so its first rows are a fair few requests.
+        each = max(FEWEST_ROWS, min(WRONG_ROWS, MOST_ROWS // len(names)))
+        control = np.arange(min(CONTROL_ROWS, sample.uniform))
+        wanted = np.concatenate([control, *(comparison.evidence[name].wrong[:each] for name in names)])
+        requests = sample.serving[REQUEST].gather(wanted).unique().sort()
+        self._swept = sample.serving[REQUEST].is_in(requests.implode()).to_numpy()
+        self._rows = sample.serving.select(ROW).filter(self._swept)
+        self._is_control = np.flatnonzero(self._swept) < len(control)
+        # Whole requests, since the user's SQL may compare a request's rows with each other.
+        rows = comparison.serving.matched.having_key_in(engine.register(requests.to_frame(), "swept"), [REQUEST])
+        stored = engine.store(f"select * from {rows.select(rows.types)} t", "swept")
+        self._serving = Rows.reading(
+            engine.dialect, stored, {n: (engine.dialect.quote(n), t) for n, t in rows.types.items()}
+        )
+        self._looks: dict[float, dict[str, _Look]] = {}
+        self._wrong = {name: np.isin(np.flatnonzero(self._swept), comparison.evidence[name].wrong) for name in names}
+
+    def look(self, lags: Sequence[float]) -> None:
+        new = [lag for lag in lags if lag not in self._looks][: MOST_RECOMPUTATIONS - len(self._looks)]
+        self._looks |= zip(new, self._comparison.engine.each(self._look, new), strict=True)
+
+    def finer_lags(self, name: str) -> list[float]:
+        """Round lags on both sides of the one with the least error. The match rate is too narrow a peak to follow."""
+        lags = sorted(self._looks)
+        best = min(lags, key=lambda lag: (self._error(name, lag), abs(lag)))
+        improves = self._error(name, best) < 0.9 * self._error(name, 0)
+        if not improves or max(self._match_rate(name, lag) for lag in lags) == 1:
+            return []
+        place = lags.index(best)
+        low, high = lags[max(place - 1, 0)], lags[min(place + 1, len(lags) - 1)]
+        if high - low < abs(best) / 100:
+            return []
+        for step in _ROUND_STEPS:
+            between = [float(lag) for lag in range(int(low // step + 1) * step, int(high), step) if lag != best]
+            if len(between) >= 2:
+                return [between[int((part + 0.5) * len(between) / 4)] for part in range(4)]
+        return between
+
+    def fit(self, name: str) -> Lag:
+        wrong, lags = self._wrong[name], sorted(self._looks)
+        best = max(lags, key=lambda lag: (self._match_rate(name, lag), -self._error(name, lag), -abs(lag)))
+        explained, seconds, varies = self._looks[best][name].same, None, False
+        if self._is_steady(name, best):
+            seconds = best
+        elif found := self._varying(name):
+            (seconds, explained), varies = found, True
+        tried = self._swept[self._comparison.evidence[name].wrong]
+        accounted = np.zeros(len(tried), bool)
+        accounted[tried] = explained[wrong] & (seconds is not None)
+        curve = [
+            LagPoint(lag_seconds=lag, match_rate=self._match_rate(name, lag), mean_error=self._mean_error(name, lag))
+            for lag in lags
+        ]
+        return Lag(seconds, tried, accounted, curve, varies)
+
+    def _is_steady(self, name: str, lag: float) -> bool:
+        """Small counts often equal an earlier value by chance, so a good share of matches is not enough."""
+        share, now, then = self._match_rate(name, lag), self._looks[0][name], self._looks[lag][name]
+        # Chance works as well towards the future as towards the past.
+        mirror = min((at for at in self._looks if at * lag < 0), key=lambda at: abs(np.log(-at / lag)), default=0)
+        if share * self._wrong[name].sum() < FEWEST_ROWS or self._match_rate(name, mirror) > share / 2:
+            return False
+        # A true lag shows wherever the offline value changed during it.
+        changed = (then.digest != now.digest) & self._is_control
+        if share >= 0.2 and changed.sum() >= 2 * FEWEST_ROWS and then.same[changed].mean() >= 0.8:
+            return True
+        # Where only some traffic is stale, the lag must explain nearly all, and be a peak.
+        return share >= 0.9 and self._match_rate(name, BEHIND[-1] if lag > 0 else AHEAD[-1]) < 0.8 * share
+
+    def _varying(self, name: str) -> tuple[float, np.ndarray] | None:
+        """The shortest lag within which nearly every wrong value was right, if the future does no such thing."""
+
+        def right_within(lag: float) -> np.ndarray:
+            looks = [look[name].same for at, look in self._looks.items() if 0 <= at / lag <= 1]
+            return np.asarray(np.any(looks, axis=0))
+
+        wrong = self._wrong[name]
+        for lag in sorted(lag for lag in self._looks if 0 < lag < BEHIND[-1]):
+            if (share := right_within(lag)[wrong].mean()) >= 0.85:
+                ahead = max(at for at in AHEAD if at <= -lag)
+                is_peak = self._match_rate(name, BEHIND[-1]) < 0.8 * share
+                if wrong.sum() >= 4 * FEWEST_ROWS and is_peak and right_within(ahead)[wrong].mean() < share / 2:
+                    return lag, right_within(min(longer for longer in BEHIND if longer > lag))
+                break
+        return None
+
+    def _match_rate(self, name: str, lag: float) -> float:
+        return float(self._looks[lag][name].same[self._wrong[name]].mean())
+
+    def _mean_error(self, name: str, lag: float) -> float | None:
+        errors = self._looks[lag][name].error[self._wrong[name]]
+        return float(errors[finite].mean()) if (finite := np.isfinite(errors)).any() else None
+
+    def _error(self, name: str, lag: float) -> float:
+        """Mean absolute error, where a row with no number to subtract counts as it does with no lag."""
+        then, usual = self._looks[lag][name], self._mean_error(name, 0) or 1.0
+        errors = np.where(then.same, 0, np.where(np.isfinite(then.error), then.error, usual))
+        return float(errors[self._wrong[name]].mean())
+
+    def _look(self, lag: float) -> dict[str, _Look]:
+        comparison, columns = self._comparison, [f"s.{ROW}"]
+        pairs, offline = comparison.pairs_at_lag(self._serving, [ROW, *self._names], lag)
+        for index, name in enumerate(self._names):
+            column, type_ = offline.dialect.quote(name), offline.types[name]
+            error = (
+                f"abs(cast(s.{column} as double) - cast(o.{column} as double)) / {1e6 if type_.kind == 'time' else 1}"
+            )
+            columns.append(f"{comparison.same(name, offline)} as same_{index}")
+            columns.append(f"cast({error if type_.ordered else 'null'} as double) as error_{index}")
+            columns.append(f"{offline.dialect.hash(offline.hashable(name, f'o.{column}'))} as digest_{index}")
+        found = comparison.engine.fetch(f"select {', '.join(columns)} from {pairs}")
+        # A key that came back twice says nothing.
+        found = self._rows.join(found.filter(pl.col(ROW).is_unique()), on=ROW, how="left", maintain_order="left")
+        return {
+            name: _Look(
+                found[f"same_{index}"].fill_null(False).to_numpy(),
+                found[f"error_{index}"].to_numpy(),
+                found[f"digest_{index}"].fill_null(0).to_numpy(),
+            )
+            for index, name in enumerate(self._names)
+        }

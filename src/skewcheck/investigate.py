@@ -1,0 +1,129 @@
+"""Reading a finished run's inputs again, to get all the rows on which a feature differs."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.features import settle_definitions
+from skewcheck.compare.pairing import pair
+from skewcheck.compare.rows import ROW, residue_of
+from skewcheck.engine.start import start_engine
+from skewcheck.errors import SkewcheckError
+from skewcheck.files import replacing
+from skewcheck.result.base import HIDDEN
+from skewcheck.result.model import Result
+from skewcheck.rules.load import load_rules
+from skewcheck.rules.model import Rules
+
+ROWS_PER_FETCH = 500_000
+# A spreadsheet takes a cell that starts so for a formula.
+_FORMULA = r"^(\s*[=+@\t\r-])"
+
+
+@dataclass(frozen=True)
+class Mismatches:
+    """A feature's mismatching rows, held in the engine."""
+
+    comparison: Comparison
+    feature: str
+    table: str
+    count: int
+    # The inputs whose files are not what they were in the run.
+    changed: list[str]
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """The key, time, entities and segments, then `<feature>_offline` and `<feature>_serving`."""
+        comparison, parts = self.comparison, max(1, math.ceil(self.count / ROWS_PER_FETCH))
+        sides = {f"{self.feature}_{side}": self.feature for side in ("offline", "serving")}
+        for part in range(parts):
+            query = f"select * from {self.table} where {ROW} % {parts} = {part}"
+            frame = comparison.typed(comparison.engine.fetch(query).sort(ROW).drop(ROW), sides)
+            yield frame.with_columns(
+                pl.lit(HIDDEN).alias(name)
+                for name in frame.columns
+                if comparison.rules.for_column(sides.get(name.removesuffix("_text"), name)).sensitive
+            )
+
+    def export(self, path: Path) -> None:
+        with replacing(path) as scratch:
+            (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(self.frames(), scratch)
+
+
+@contextmanager
+def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterator[Mismatches]:
+    """`rules` are needed only where the run's own cannot be read back: frames, or addresses with a password."""
+    found = result.feature(feature)
+    if result.join is None or not found.compared:
+        raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
+    rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
+    if found.sensitive:
+        # It may be so only because it carried a sensitive column's values.
+        hidden = rules.for_column(feature).model_copy(update={"sensitive": True})
+        rules = rules.model_copy(update={"features": {**rules.features, feature: hidden}})
+    with start_engine(rules) as engine:
+        comparison = pair(engine, rules)
+        if feature not in comparison.columns.features or not comparison.matched_rows:
+            raise SkewcheckError(f"The inputs have changed since that run: {feature} can no longer be compared.")
+        settle_definitions(comparison, [feature])
+        table = engine.store(_query(comparison, feature), "mismatches")
+        before = {found.fingerprint for found in result.run.inputs}
+        changed = [found.location for found in comparison.inputs if found.fingerprint not in before]
+        yield Mismatches(comparison, feature, table, engine.count(table), changed)
+
+
+def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:
+    with reopened(result, feature, rules) as mismatches:
+        if mismatches.changed:
+            import warnings
+
+            warnings.warn(f"Changed since that run: {', '.join(mismatches.changed)}", stacklevel=3)
+        return pl.concat(mismatches.frames())
+
+
+def _stored_rules(result: Result) -> Rules:
+    if not all(result.run.rules.get(side) for side in ("serving", "offline")):
+        raise SkewcheckError("That run read frames, which are not stored. Use the result that `check` returned.")
+    return load_rules(None, result.run.rules)
+
+
+def _query(comparison: Comparison, feature: str) -> str:
+    rules, quote = comparison.rules, comparison.engine.dialect.quote
+    sides = {"o": ("offline", comparison.offline.unique), "s": ("serving", comparison.serving.unique)}
+    context = [*comparison.shown_key, *filter(None, [rules.time]), *rules.entities, *rules.segments]
+    context = [name for name in dict.fromkeys(context) if name != feature]
+    columns = [f"{'s' if name in sides['s'][1].types else 'o'}.{quote(name)}" for name in context]
+    for alias, (side, rows) in sides.items():
+        columns.append(f"{alias}.{quote(feature)} as {quote(f'{feature}_{side}')}")
+        if residue_of(feature) in rows.types:
+            columns.append(f"{alias}.{quote(residue_of(feature))} as {quote(f'{feature}_{side}_text')}")
+    pairs = comparison.pairs([ROW, feature, *context])
+    return f"select s.{ROW}, {', '.join(columns)} from {pairs} where {comparison.mismatch(feature)}"
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(frames).to_arrow()
+    with ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for frame in frames:
+            writer.write_table(frame.to_arrow())
+
+
+def _write_csv(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    def inert(column: pl.Series) -> pl.Series:
+        if column.dtype.is_nested():
+            cells = [None if cell is None else json.dumps(cell, default=str) for cell in column.to_list()]
+            column = pl.Series(column.name, cells, pl.String)
+        column = column.str.replace(_FORMULA, "'$1") if column.dtype == pl.String else column
+        return column.rename(pl.Series([column.name]).str.replace(_FORMULA, "'$1").item())
+
+    with path.open("wb") as file:
+        for part, frame in enumerate(frames):
+            pl.DataFrame(map(inert, frame)).write_csv(file, include_header=not part, include_bom=not part)

@@ -1,0 +1,16 @@
+"""The JSON Schema of a rules file, for editors."""
+
+import json
+
+from skewcheck.rules.model import Rules
+
+_SHORT_FORMS = ("Source", "OfflineSource", "Period")
+
+
+def rules_schema() -> str:
+    schema = Rules.model_json_schema()
+    for name in _SHORT_FORMS:
+        schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
+    # Flags can give the two sides.
+    del schema["required"]
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"

@@ -1,0 +1,165 @@
+"""Where rows go in the join, and what is said when they do not pair."""
+
+import pytest
+
+from skewcheck import SkewcheckError
+from tests.support import check_sql
+
+PLAIN = "select i id, i x from range({}) t(i)"
+
+
+def counts(side):
+    return {name: count for name, count in side.model_dump().items() if count}
+
+
+def join_finding(result):
+    return next(finding for finding in result.findings if finding.id.startswith("join/"))
+
+
+def test_every_row_is_counted_once():
+    result = check_sql(
+        "select i id, i x, 'a' host from range(1001) t(i) union all select 1, 1, 'b' union all select 2, 99, 'b'",
+        PLAIN.format(1000) + " union all select null, 7",
+    )
+    assert counts(result.join.serving) == {"rows": 1003, "matched": 999, "unmatched": 1, "repeated": 1, "ambiguous": 2}
+    assert counts(result.join.offline) == {"rows": 1001, "matched": 999, "ambiguous": 1, "null_key": 1}
+    assert (result.status, result.feature("x").compared, result.feature("x").mismatches) == ("warn", 999, 0)
+
+
+def test_parts_of_a_key_do_not_run_together():
+    serving = "from (values ('a', 'bc', 1), ('ab', 'c', 2), ('', 'x', 3), ('x', 'x', 4), ('y', 'y', 5)) t(p, q, x)"
+    result = check_sql(serving, serving, key="p,q")
+    assert (result.status, result.join.serving.matched) == ("pass", 5)
+
+
+def test_an_integer_key_joins_its_own_spelling_only():
+    result = check_sql("from (values ('7', 1), ('007', 2)) t(id, x)", "select 7 id, 1 x", expect="offline")
+    assert (counts(result.join.serving), result.feature("x").mismatches) == (
+        {"rows": 2, "matched": 1, "unmatched": 1},
+        0,
+    )
+
+
+def test_a_key_that_became_a_float_still_joins():
+    result = check_sql("from (values (1::double, 1), ('nan', 2)) t(id, x)", "select 1 id, 1 x", expect="offline")
+    assert counts(result.join.serving) == {"rows": 2, "matched": 1, "null_key": 1}
+
+
+def test_a_lost_log_fails_until_it_is_declared_a_sample():
+    result = check_sql(PLAIN.format(50), PLAIN.format(1000))
+    assert (result.status, result.join.status, result.feature("x").status) == ("fail", "fail", "pass")
+    assert "--expect serving" in join_finding(result).advice
+    assert check_sql(PLAIN.format(50), PLAIN.format(1000), expect="serving").join.status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("serving", "offline", "says"),
+    [
+        ("'U-' || i", "'u-' || i", "letter case"),
+        ("' k' || i", "'k' || i", "spaces"),
+        ("lpad(i::varchar, 5, '0')", "i", "leading zeros. The type of id is text in serving and integer offline"),
+        ("i || '.0'", "i", "trailing .0"),
+        ("'user:' || i", "i", "prefix"),
+        ("(1772359200 + i) * 1000", "1772359200 + i", "different units"),
+        ("timestamp '2026-03-01 02:00' + to_seconds(i * i * 7)", "timestamp '2026-03-01' + to_seconds(i * i * 7)", "2 hours ahead"),
+        ("timestamp '2026-03-01 00:00:00.04' + to_minutes(i)", "timestamp '2026-03-01' + to_minutes(i)", "match_within"),
+        ("timestamp '2026-03-09' + to_minutes(i)", "timestamp '2026-03-01' + to_minutes(i)", "do not overlap"),
+        ("i + 1000", "i", "few or no values of id in common"),
+    ],
+)  # fmt: skip
+def test_when_nothing_matches_the_reason_is_given(serving, offline, says):
+    with pytest.raises(SkewcheckError, match="No row matched") as raised:
+        check_sql(*(f"select {key} id, i x from range(1, 60) t(i)" for key in (serving, offline)))
+    assert says in str(raised.value)
+    assert "only in serving: id = " in str(raised.value)
+
+
+def test_the_column_that_would_make_the_key_unique_is_named():
+    side = "select i // 4 request_id, i * 7 clicks, i % 4 item_id from range(200) t(i)"
+    with pytest.raises(SkewcheckError, match="--key request_id,item_id"):
+        check_sql(side, side, key="request_id")
+
+
+def test_an_undeclared_variant_is_named():
+    with pytest.raises(SkewcheckError, match="variant: model"):
+        check_sql("select i // 2 id, i x, 'm' || i % 2 model from range(40) t(i)", PLAIN.format(20))
+
+
+def test_one_offline_row_serves_several_variants():
+    serving = (
+        "select i id, i x, 'a' model from range(100) t(i) union all select i, i + 1, 'b' from range(50) t(i) "
+        "union all select 0, 0, 'a' union all select 500, 0, null"
+    )
+    result = check_sql(serving, PLAIN.format(101) + " union all select 3, 3", variant="model")
+    assert counts(result.join.serving) == {"rows": 152, "matched": 150, "unmatched": 1, "repeated": 1}
+    assert counts(result.join.offline) == {"rows": 102, "matched": 100, "unmatched": 1, "repeated": 1}
+    assert (result.feature("x").compared, result.feature("x").mismatches) == (150, 50)
+
+
+def test_fallback_rows_are_counted_apart():
+    serving = "select i id, if(i < 30, null, i) x, if(i < 30, 'popular', 'model') source from range(100) t(i)"
+    result = check_sql(serving, PLAIN.format(100), fallback="source <> 'model'")
+    assert (result.join.fallback.serving, result.join.fallback.offline) == (30, 30)
+    assert counts(result.join.offline) == counts(result.join.serving) == {"rows": 70, "matched": 70}
+    assert result.feature("x").status == "pass"
+    with pytest.raises(SkewcheckError, match="no rows after `fallback`"):
+        check_sql(serving, PLAIN.format(100), fallback="true")
+
+
+def moments(milliseconds, values):
+    rows = ", ".join(f"(1, {at}, {value})" for at, value in zip(milliseconds, values, strict=True))
+    return f"select id, timestamp '2026-03-01' + to_milliseconds(ms) ts, x from (values {rows}) t(id, ms, x)"
+
+
+def test_nearest_time_pairs_one_to_one():
+    serving, offline = moments([0, 100, 130, 9000], [1, 2, 3, 4]), moments([90, 160, -400, 5000], [2, 3, 1, 9])
+    result = check_sql(serving, offline, time="ts", match_within="1s", min_coverage=0.5)
+    assert counts(result.join.serving) == counts(result.join.offline) == {"rows": 4, "matched": 3, "unmatched": 1}
+    assert result.feature("x").mismatches == 0
+
+
+def test_each_variant_finds_its_own_nearest_row():
+    serving = (
+        f"select *, 'a' model from ({moments([10, 5000], [1, 2])}) union all select *, 'b' from ({moments([20], [1])})"
+    )
+    result = check_sql(serving, moments([0, 5010], [1, 2]), time="ts", match_within="1s", variant="model")
+    assert (result.join.serving.matched, result.join.offline.matched, result.status) == (3, 2, "pass")
+
+
+@pytest.mark.parametrize("pairing", [{"key": "id"}, {"key": "member", "match_within": "30s"}])
+def test_midnight_splits_no_pair(pairing):
+    side = "select i id, i % 7 member, timestamp '2026-03-01' + to_seconds(i * 600 + {}) ts, i x from range(432) t(i)"
+    result = check_sql(side.format(5), side.format(-5), time="ts", period="1d", date="2026-03-02", **pairing)
+    assert counts(result.join.serving) == counts(result.join.offline) == {"rows": 144, "matched": 144}
+
+
+def test_a_period_still_shows_rows_that_the_log_lost():
+    side = "select i id, timestamp '2026-03-01' + to_hours(i) ts, i x from range({}) t(i)"
+    result = check_sql(side.format(36), side.format(72), time="ts", period="day", date="2026-03-02")
+    assert counts(result.join.offline) == {"rows": 24, "matched": 12, "unmatched": 12}
+
+
+def test_renames_and_filters(tmp_path):
+    import polars as pl
+
+    import skewcheck
+
+    serving = pl.DataFrame({"member": [1, 2], "x": [1, 5], "country": ["DE", "TEST"]})
+    source = {"frame": serving, "rename": {"member": "id"}, "where": "country <> 'TEST'"}
+    assert skewcheck.check(source, pl.DataFrame({"id": [1], "x": [1]}), key="id").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("serving", "rules", "says"),
+    [
+        (PLAIN.format(0), {}, "serving"),
+        (PLAIN.format(5), {"key": "idd"}, "Did you mean id"),
+        ("select i id, i y from range(5) t(i)", {}, "No feature is on both sides"),
+        (PLAIN.format(5), {"ignore": "x"}, "nothing was compared"),
+        ("select i id, i x, 'noon' ts from range(5) t(i)", {"time": "ts"}, "not times"),
+        (PLAIN.format(5), {"features": {"emial": {"sensitive": True}}}, "neither side has it"),
+    ],
+)
+def test_nothing_compared_is_an_error(serving, rules, says):
+    with pytest.raises(SkewcheckError, match=says):
+        check_sql(serving, PLAIN.format(5), **rules)

@@ -1,0 +1,140 @@
+"""The offline side from the user's SQL or from histories, the lag sweep, and `max_lag`."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import skewcheck
+from skewcheck import SkewcheckError
+from skewcheck.diagnose.lag import sweep_lag
+from skewcheck.rules.load import load_rules
+from skewcheck.run import checking, new_result
+
+DAY, START = 86400, 1772323200
+SQL = """\ufeff-- Orders in the 30 days up to each request.
+with counted as (
+  select r.id, count(o.ts) as orders from requests r
+  left join events o on o.member = r.member and o.ts <= r.ts and o.ts > r.ts - interval 30 day
+  group by r.id
+) select * from counted;  -- done
+"""
+RANDOM = np.random.default_rng(1)
+EVENTS = pl.DataFrame({"member": RANDOM.integers(0, 60, 9000), "ts": START + RANDOM.integers(0, 60 * DAY, 9000)})
+ASKED = pl.DataFrame({"member": RANDOM.integers(0, 60, 2500), "ts": START + RANDOM.integers(40 * DAY, 50 * DAY, 2500)})
+
+
+def timed(frame):
+    return frame.with_columns(pl.from_epoch("ts"))
+
+
+def orders(lag=0, window=30 * DAY):
+    times = {member: np.sort(part["ts"]) for (member,), part in EVENTS.group_by("member")}
+    at = ASKED["ts"].to_numpy() - lag
+    return np.array(
+        [
+            np.diff(np.searchsorted(times[m], [t - window, t], "right"))[0]
+            for m, t in zip(ASKED["member"], at, strict=True)
+        ]
+    )
+
+
+def settings(served, **more):
+    Path("features.sql").write_text(SQL)
+    return {
+        "serving": timed(ASKED).with_row_index("id").with_columns(orders=served),
+        "offline": {"sql": "features.sql", "tables": {"events": timed(EVENTS)}},
+        "key": "id", "time": "ts", "entities": "member",
+    } | more  # fmt: skip
+
+
+def swept(served):
+    rules = load_rules(None, settings(served))
+    with checking(rules, new_result(rules)) as comparison:
+        return sweep_lag(comparison, ["orders"])["orders"]
+
+
+def test_sql_is_run_at_the_logged_moments_once_for_each_key():
+    given = settings(orders())
+    result = skewcheck.check(**given | {"serving": pl.concat([given["serving"], given["serving"].head(9)])})
+    assert (result.status, result.join.serving.matched, result.join.serving.repeated) == ("pass", 2500, 9)
+
+
+def test_a_sample_is_taken_before_recomputing():
+    result = skewcheck.check(**settings(orders(), sample=100))
+    assert (result.status, result.join.offline.rows) == ("pass", 100)
+
+
+@pytest.mark.parametrize("lag", [45 * 60, 2 * DAY, 5 * 3600 + 1200, -6 * 3600])
+def test_the_sweep_finds_the_lag(lag):
+    found = swept(orders(lag))
+    assert found.seconds == pytest.approx(lag, rel=0.02)
+    assert not found.varies
+    assert found.explained[found.tried].mean() > 0.97
+
+
+def test_the_sweep_finds_a_lag_on_part_of_the_traffic():
+    assert swept(np.where(np.arange(2500) % 10 == 0, orders(DAY), orders())).seconds == DAY
+
+
+def test_a_periodic_refresh_is_a_lag_that_varies():
+    found = swept(orders(ASKED["ts"].to_numpy() % (6 * 3600)))
+    assert found.varies
+    assert 3 * 3600 <= found.seconds <= 8 * 3600
+
+
+@pytest.mark.parametrize(
+    "served", [orders(window=15 * DAY), orders() + RANDOM.choice([-1, 0, 1], 2500), orders() - 1, orders() * 0]
+)
+def test_no_lag_fits_other_faults(served):
+    assert swept(served).seconds is None
+
+
+def test_an_allowed_lag_is_not_skew_but_a_longer_one_is():
+    allowed = {"orders": {"max_lag": "2h"}}
+    feature = skewcheck.check(**settings(orders(3600), features=allowed)).feature("orders")
+    assert (feature.mismatches, feature.within_lag) == (0, (orders(3600) != orders()).sum())
+    assert skewcheck.check(**settings(orders(DAY), features=allowed)).feature("orders").status == "fail"
+
+
+def test_columns_that_the_sql_only_passes_through_are_not_a_comparison():
+    given = settings(orders())
+    Path("features.sql").write_text("select * from requests")
+    with pytest.raises(SkewcheckError, match="nothing was compared"):
+        skewcheck.check(**given)
+
+
+def test_an_error_in_the_sql_names_the_file():
+    given = settings(orders())
+    Path("features.sql").write_text("select nonesuch from requests")
+    with pytest.raises(SkewcheckError, match=r"features\.sql failed.*nonesuch"):
+        skewcheck.check(**given)
+
+
+def test_as_of_joins_agree_with_polars():
+    members = timed(EVENTS.unique()).with_row_index("level").rename({"ts": "since"})
+    prices = pl.DataFrame({"ts": START + np.arange(60) * DAY, "price": np.arange(60) / 4})
+    log = timed(pl.concat([ASKED, EVENTS.head(50)])).with_row_index("id").sort("ts")
+    served = log.join_asof(
+        members.sort("since"), left_on="ts", right_on="since", by="member", tolerance="6h", check_sortedness=False
+    ).join_asof(timed(prices), on="ts").drop("since")  # fmt: skip
+    histories = [
+        {"frame": members, "as_of": {"time": "since", "by": "member", "max_age": "6h"}},
+        {"frame": prices, "as_of": {"time": "ts", "by": []}},
+    ]
+    assert 0 < served["level"].null_count() < served.height
+    result = skewcheck.check(served, {"histories": histories}, key="id", time="ts")
+    assert {f.name: (f.compared, f.mismatches) for f in result.features} == {"level": (2550, 0), "price": (2550, 0)}
+
+
+def test_a_history_with_no_request_id_gives_its_lag():
+    history = timed(EVENTS.unique()).with_row_index("level")
+    log = timed(ASKED.unique()).with_columns(read=pl.col("ts") - pl.duration(hours=3)).sort("read")
+    served = log.join_asof(history.rename({"ts": "read"}).sort("read"), on="read", by="member", check_sortedness=False)
+    offline = {"frame": history, "as_of": {"time": "ts", "by": "member"}}
+    rules = load_rules(
+        None, {"serving": served, "offline": offline, "key": "member", "time": "ts", "match_within": "1s"}
+    )
+    with checking(rules, new_result(rules)) as comparison:
+        assert sweep_lag(comparison, ["level"])["level"].seconds == 3 * 3600
