@@ -11,6 +11,9 @@ CauseKind = Literal[
     "list_order", "list_truncated", "embedding", "unexplained",
 ]  # fmt: skip
 
+# Stands where a column's name would in a slice's `where`.
+HOUR_OF_DAY = "hour of day (UTC)"
+
 
 class Example(Part):
     key: dict[str, Value]
