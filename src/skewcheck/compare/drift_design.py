@@ -38,13 +38,13 @@ class Design:
             return [_correlation_across(_Totals.of(groups, ranks)) for groups in self._groups]
         return [_agreement_across(groups, column) for groups in self._groups]
 
-    def sizes(self, scores: Both, steadiness: Sequence[float] | None = None, *, flags: bool = False) -> Sizes:
+    def sizes(self, scores: Both, steadiness: Sequence[float] | None = None) -> Sizes:
         """What each side is worth for the mean of `scores`, which are NaN on rows that do not count."""
         added = [np.zeros(2)]
         for place, groups in enumerate(self._groups):
             totals = _Totals.of(groups, scores)
             steady = steadiness[place] if steadiness else _correlation_across(totals)
-            added.append(_added_variance(totals, steady if steady >= STEADY else 0, flags))
+            added.append(_added_variance(totals, steady if steady >= STEADY else 0))
         # Users and items, say, each add their own part; sessions within users would count the same part twice.
         added += [added[one + 1] + added[other + 1] for one, other in self._crossed]
         rows = np.maximum([np.count_nonzero(~np.isnan(side)) for side in scores], 1)
@@ -77,41 +77,42 @@ class _Totals:
 
     rows: np.ndarray
     sums: np.ndarray
-    squares: float
+    squares: np.ndarray
 
     @classmethod
     def of(cls, groups: _Groups, scores: Both) -> "_Totals":
-        rows, sums, squares = [], [], 0.0
+        rows, sums, squares = [], [], []
         for numbers, side in zip(groups.numbers, scores, strict=True):
             counted = ~np.isnan(side)
             numbers, side = (numbers, side) if counted.all() else (numbers[counted], side[counted])
             rows.append(np.bincount(numbers, minlength=groups.count))
             sums.append(np.bincount(numbers, side, groups.count))
-            squares += float(np.square(side).sum())
-        return cls(np.array(rows, float), np.array(sums), squares)
+            squares.append(np.square(side).sum())
+        return cls(np.array(rows, float), np.array(sums), np.array(squares))
 
 
-def _added_variance(totals: _Totals, steady: float, flags: bool) -> np.ndarray:
+def _added_variance(totals: _Totals, steady: float) -> np.ndarray:
     rows = np.maximum(totals.rows.sum(axis=1), 1)
     together = (totals.rows * (totals.rows - 1)).sum(axis=1) / rows**2
     if not together.any():
         return np.zeros(2)
     across = float((totals.rows[0] * totals.rows[1]).sum() / rows.prod())
     uncancelled = max(1 - 2 * steady * across / together.sum(), 0)
-    if flags:
-        # A rare flag may be one busy user's doing, however many users the side has.
-        raised = np.maximum(totals.sums.sum(axis=1), 1)
-        together = np.maximum(together, (totals.sums * (totals.sums - 1)).sum(axis=1) / raised / rows)
-    return np.asarray(_correlation_within(totals) * together * uncancelled)
+    # One busy user's rare value leaves the correlation low, so the groups' own sums are consulted too.
+    means = totals.sums.sum(axis=1) / rows
+    spread = totals.squares - means**2 * rows
+    of_sums = ((totals.sums - means[:, None] * totals.rows) ** 2).sum(axis=1)
+    seen = np.where(spread > 1e-9, (of_sums / np.maximum(spread, 1e-9) - 1) / rows, 0)
+    return np.asarray(np.maximum(_correlation_within(totals) * together, seen) * uncancelled)
 
 
 def _correlation_within(totals: _Totals) -> float:
     """The intraclass correlation, by analysis of variance within each side."""
     rows, groups = np.maximum(totals.rows.sum(axis=1), 1), np.count_nonzero(totals.rows, axis=1)
     explained = float((totals.sums**2 / np.maximum(totals.rows, 1)).sum())
-    within, between = totals.squares - explained, explained - float((totals.sums.sum(axis=1) ** 2 / rows).sum())
+    within, between = totals.squares.sum() - explained, explained - float((totals.sums.sum(axis=1) ** 2 / rows).sum())
     freedom = int(np.maximum(groups - 1, 0).sum())
-    if within <= 1e-9 * totals.squares or not freedom:
+    if within <= 1e-9 * totals.squares.sum() or not freedom:
         return 1.0
     ratio = between / freedom / (within / (totals.rows.sum() - groups.sum())) * (1 + CAUTION * math.sqrt(2 / freedom))
     typical_size = float((totals.rows.sum(axis=1) - (totals.rows**2).sum(axis=1) / rows).sum()) / freedom

@@ -66,7 +66,7 @@ def _words(name: str) -> str:
 def _could_identify(column: Column) -> bool:
     values = column.values
     if values.dtype.is_float():
-        return (values == values.floor()).all()
+        return ((values == values.floor()) & values.is_finite()).all()
     return values.dtype != pl.Boolean and not values.is_empty()
 
 
@@ -79,7 +79,7 @@ def _is_serial(column: Column, rows: Sequence[int]) -> bool:
 
 def _fills_its_range(column: Column, distinct: np.ndarray) -> bool:
     sides = [column.held_by(side) for side in range(2)]
-    return all(len(held) and held[-1] - held[0] < 2 * count for held, count in zip(sides, distinct, strict=True))
+    return all(len(held) and int(held[-1] - held[0]) < 2 * count for held, count in zip(sides, distinct, strict=True))
 
 
 def _are_new_codes(column: Column) -> bool:

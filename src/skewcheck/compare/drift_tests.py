@@ -37,7 +37,7 @@ class Difference:
 def flag_difference(statistic: str, state: str, flags: Both, design: Design) -> Difference:
     """The share of rows that are in some `state`, such as "missing"."""
     shares = float(flags[0].mean()), float(flags[1].mean())
-    sizes = design.sizes(flags, flags=True)
+    sizes = design.sizes(flags)
     reason = f"it is {state} on {percent(shares[1])} of serving rows and {percent(shares[0])} of offline rows"
     return _share_difference(statistic, shares, sizes, LARGE_GAP_IN_MISSING, reason)
 
@@ -102,7 +102,7 @@ def _common_values(column: Column, noun: str, design: Design, steadiness: list[f
         if found and moved[place] < LARGE_H * 0.8:
             break
         shares = float(column.shares[0, codes[place]]), float(column.shares[1, codes[place]])
-        own = design.sizes(column.holds(codes[place]), steadiness, flags=True)
+        own = design.sizes(column.holds(codes[place]), steadiness)
         reason = (
             f"one of its {noun} is on {percent(shares[1])} of serving rows and {percent(shares[0])} of offline rows"
         )

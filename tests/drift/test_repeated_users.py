@@ -1,0 +1,101 @@
+"""Rows that repeat for each user are worth fewer, and no real fault may hide behind that."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import skewcheck
+
+WORDS = np.array([f"{first}{second}town" for first in "ABCDEFGHIJKL" for second in "abcdefghij"])
+
+
+def users(random, count, each, first=0):
+    """Twelve features of a user, and two of a row."""
+    user = np.repeat(np.arange(count), each)
+    columns = {f"number{i}": random.lognormal(size=count)[user] for i in range(4)}
+    columns |= {f"count{i}": random.poisson(4, count)[user] for i in range(4)}
+    columns |= {f"kind{i}": WORDS[random.integers(6, size=count)][user] for i in range(4)}
+    rows = {"price": random.lognormal(size=len(user)), "slot": random.integers(3, size=len(user))}
+    return pl.DataFrame(columns | rows | {"who": user + first})
+
+
+def sides(seed, count=60, each=50):
+    random = np.random.default_rng(seed)
+    return users(random, count, each, first=count), users(random, count, each)
+
+
+def failing(*frames, **rules):
+    return {feature.name for feature in skewcheck.check(*frames, **rules).features if feature.status == "fail"}
+
+
+SHAPES = {
+    "declared": (lambda frame: frame, ["who"]),
+    "undeclared": (lambda frame: frame, []),
+    "absent": (lambda frame: frame.drop("who"), []),
+    "one witness": (lambda frame: frame.select("number0", "count0", "price", "slot"), []),
+    "discrete only": (lambda frame: frame.drop("who", "^number.*$"), []),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_a_side_is_worth_its_users_for_their_features_and_its_rows_for_others(shape):
+    cut, entities = SHAPES[shape]
+    for seed in range(3):
+        result = skewcheck.check(*map(cut, sides(seed)), entities=entities)
+        assert result.status == "pass"
+        assert result.feature("count0").drift.effective_rows == pytest.approx(60, rel=0.2)
+        assert result.feature("slot").drift.effective_rows > 1000
+
+
+@pytest.mark.parametrize("shape", ["declared", "undeclared", "absent"])
+def test_faults_do_not_hide_among_repeated_users(shape):
+    cut, entities = SHAPES[shape]
+    serving, offline = map(cut, sides(4))
+    serving = serving.with_columns(
+        pl.col("number0", "count0") * 100, pl.col("kind0").str.to_lowercase(), pl.col("price") * 1.4
+    )
+    assert failing(serving, offline, entities=entities) == {"number0", "count0", "kind0", "price"}
+
+
+@pytest.mark.parametrize("fill", [0.0, 1.649])
+def test_rows_filled_with_defaults_are_not_taken_for_one_busy_user(fill):
+    serving, offline = (side.select("^number.*$") for side in sides(5, 400, 10))
+    serving = serving.select(pl.when(pl.int_range(pl.len()) < 400).then(fill).otherwise(pl.all()).name.keep())
+    assert failing(serving, offline) == set(offline.columns)
+
+
+def test_one_busy_user_is_not_a_default():
+    serving, offline = sides(6, 3000, 1)
+    busy = serving[[0] * 60].with_columns(pl.lit(None, float).alias("number0"))
+    assert failing(pl.concat([serving, busy]), offline, entities=["who"]) == set()
+
+
+@pytest.mark.parametrize("values", [2, 5, 30, 120])
+@pytest.mark.parametrize("entities", [[], ["shop"]])
+def test_a_catalogue_that_is_recoded_or_rescaled_does_not_explain_itself(values, entities):
+    random = np.random.default_rng(values)
+    prices = random.lognormal(size=values)
+
+    def side():
+        shop = random.integers(values, size=4000)
+        return pl.DataFrame({"shop": shop, "town": WORDS[shop], "price": prices[shop], "tax": prices[shop] / 5})
+
+    serving = side().with_columns(pl.col("town").str.reverse(), pl.col("price", "tax") * 1.5)
+    assert failing(serving, side(), entities=entities) == {"town", "price", "tax"}
+
+
+def test_a_change_in_the_mix_of_a_category_is_not_taken_for_other_users():
+    random = np.random.default_rng(8)
+    rates = random.lognormal(size=8)
+
+    def side(weights):
+        country = random.choice(8, 4000, p=np.array(weights) / sum(weights))
+        return pl.DataFrame({"country": WORDS[country], "currency": WORDS[country + 8], "rate": rates[country]})
+
+    assert failing(side([6, 1, 1, 1, 1, 1, 1, 1]), side([1] * 8)) == {"country", "currency", "rate"}
+
+
+def test_a_handful_of_users_decides_nothing():
+    frames = (side.drop("price", "slot") for side in sides(9, 4, 300))
+    with pytest.raises(skewcheck.SkewcheckError, match="worth about 4"):
+        skewcheck.check(*frames)
