@@ -99,7 +99,7 @@ class Reader:
         if own.kind == "duration":
             return self.dialect.seconds(sql)
         if common.kind == "number" and own.kind in ("number", "text"):
-            number = f"{'try_cast' if own.kind == 'text' else 'cast'}({sql} as double)"
+            number = self.dialect.parse_number(sql) if own.kind == "text" else f"cast({sql} as double)"
             return f"case when not isnan({number}) then {number} end"
         return sql if common.kind == "boolean" else f"cast({sql} as {self._sql_type(common)})"
 
@@ -116,11 +116,10 @@ class Reader:
             if common.kind == "list":
                 sql, own = self._parse_list(sql, common)
         if common.exact and own.kind in ("integer", "decimal", "text"):
-            wide = dialect.wide_integer if own.wide or own.kind != "integer" else "bigint"
             number = f"try_cast({sql} as double)"
             reasons.append(
                 f"abs({number}) >= {_DOUBLE_HOLDS_INTEGERS_TO} and abs({number}) < 1e38 and "
-                f"try_cast({number} as {wide}) is distinct from try_cast({sql} as {wide})"
+                f"{dialect.whole(number)} is distinct from try_cast({sql} as {dialect.wide_integer})"
             )
         if common.nested and own.nested:
             sql, own, common = self._as_lists(sql, own, common)
@@ -140,10 +139,11 @@ class Reader:
     def _text(self, sql: str, own: DataType) -> str:
         if own.kind in ("number", "decimal"):
             # Integer ids turn into floats wherever a frame holds a missing one.
-            whole = f"try_cast({sql} as {self.dialect.wide_integer})"
+            dialect, number = self.dialect, f"cast({sql} as double)"
+            whole = dialect.whole(number) if own.kind == "number" else f"try_cast({sql} as {dialect.wide_integer})"
             return (
                 f"case when {whole} = {sql} then cast({whole} as string) "
-                f"when not isnan(cast({sql} as double)) then cast(cast({sql} as double) as string) end"
+                f"when not isnan({number}) then {dialect.number_text(number)} end"
             )
         if own.kind == "binary":
             return self.dialect.decode(sql)

@@ -7,6 +7,8 @@ from skewcheck.engine.types import DataType
 
 # `Dialect.hash` is uniform from 0 up to this.
 HASH_RANGE = 2**63
+# After a time of day: Z, an offset, or a zone's name.
+NAMES_A_ZONE = r":\d\d(\.\d+)?\s*([+-]\d|[A-Za-z])"
 
 
 def double(value: float) -> str:
@@ -60,6 +62,18 @@ class Dialect(ABC):
     @abstractmethod
     def matches(self, value: str, pattern: str) -> str:
         """Whether the regular expression `pattern`, which is plain text, is found in the value."""
+
+    @abstractmethod
+    def parse_number(self, value: str) -> str:
+        """Text that spells a decimal number, an infinity or NaN as a DOUBLE, else null."""
+
+    @abstractmethod
+    def whole(self, number: str) -> str:
+        """A DOUBLE with no fraction as exactly that `wide_integer`; null if it does not fit."""
+
+    @abstractmethod
+    def number_text(self, number: str) -> str:
+        """A DOUBLE as Python writes it."""
 
     @abstractmethod
     def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterable, Mapping
 
-from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect
 from skewcheck.engine.types import DataType
-
-# After a time of day: Z, an offset, or a zone's name.
-_NAMES_A_ZONE = r":\d\d(\.\d+)?\s*([+-]\d|[A-Za-z])"
 
 
 class DuckDBDialect(Dialect):
@@ -40,6 +37,16 @@ class DuckDBDialect(Dialect):
     def matches(self, value: str, pattern: str) -> str:
         return f"regexp_matches({value}, {self.string(pattern)})"
 
+    def parse_number(self, value: str) -> str:
+        # DuckDB alone would also read 1_000.
+        return f"case when not contains({value}, '_') then try_cast({value} as double) end"
+
+    def whole(self, number: str) -> str:
+        return f"try_cast({number} as hugeint)"
+
+    def number_text(self, number: str) -> str:
+        return f"cast({number} as varchar)"
+
     def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
         if type_.kind == "instant":
             return f"epoch_us({value})"
@@ -49,7 +56,7 @@ class DuckDBDialect(Dialect):
         local = f"try_cast({value} as timestamp)"
         local = f"epoch_us({local if zone == 'UTC' else f'timezone({self.string(zone)}, {local})'})"
         if type_.kind == "text":
-            return f"case when {self.matches(value, _NAMES_A_ZONE)} then {zoned} else {local} end"
+            return f"case when {self.matches(value, NAMES_A_ZONE)} then {zoned} else {local} end"
         return local
 
     def timestamp(self, micros: str) -> str:
@@ -59,7 +66,7 @@ class DuckDBDialect(Dialect):
         return f"epoch({duration})"
 
     def decode(self, binary: str) -> str:
-        return f"coalesce(try(decode({binary})), cast({binary} as varchar))"
+        return f"coalesce(try(decode({binary})), '0x' || hex({binary}))"
 
     def parse_list(self, value: str, depth: int) -> str:
         return f"try_cast({value} as varchar{'[]' * depth})"

@@ -1,0 +1,134 @@
+"""Spark's spellings, under the settings in `spark_session.py`."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect, double
+from skewcheck.engine.types import DataType
+
+_BIGINT_RANGE = 2**63
+# Spark alone would also read a year, a month, or a time of day (as today's).
+_STARTS_WITH_A_DATE = r"^\s*\d{4}-\d\d?-\d\d?(\s*$|[ T]\d\d?:\d)"
+# Spark alone would also read Java's literals, such as 7d and 1f.
+_NUMBER = r"(?i)^\s*[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?|nan)\s*$"
+# No clock has been set back by more.
+_LONGEST_REPEAT = "interval 3 hours"
+_QUOTED = r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')"""
+# What is passed over, and then an item of a list that is neither quoted nor null.
+_BARE_ITEM = rf"""\G((?:[\s,\[\]]|{_QUOTED}|(?i:null)(?=\s*[,\]]))*+)([^\s,\[\]]++(?:\s++[^\s,\[\]]++)*+)"""
+
+
+class SparkDialect(Dialect):
+    wide_integer = "decimal(38, 0)"
+
+    def quote(self, name: str) -> str:
+        return "`" + name.replace("`", "``") + "`"
+
+    def string(self, text: str) -> str:
+        # The escape of `${` is for users' own sessions, which would substitute a variable there.
+        return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("${", "$\\u007B") + "'"
+
+    def hash(self, *values: str) -> str:
+        # xxhash64 skips a null, so that (null, 1) and (1, null) would be alike.
+        return f"shiftrightunsigned(xxhash64({', '.join(f'isnull({value}), {value}' for value in values)}), 1)"
+
+    def checksum(self, row_hash: str, value: str) -> str:
+        return f"bit_xor(xxhash64({row_hash}, {value}))"
+
+    def nested_hash(self, value: str, type_: DataType) -> str:
+        if type_.kind == "list" and not type_.item.nested:
+            nulls = self.transform(value, lambda item: f"isnull({item})")
+            return f"xxhash64({self.length(value)}, {nulls}, {value})"
+        return f"to_json({value})"
+
+    def md5_prefix(self, value: str) -> str:
+        return f"cast(conv(left(md5({value}), 8), 16, 10) as bigint)"
+
+    def row_position(self) -> str:
+        return "monotonically_increasing_id()"
+
+    def matches(self, value: str, pattern: str) -> str:
+        return f"regexp_like({value}, {self.string(pattern)})"
+
+    def parse_number(self, value: str) -> str:
+        return f"case when {self.matches(value, _NUMBER)} then try_cast({value} as double) end"
+
+    def whole(self, number: str) -> str:
+        # A cast to DECIMAL goes through the double's shortest text, which keeps 17 digits; one to BIGINT is exact.
+        size, wide = double(_BIGINT_RANGE), self.wide_integer
+        high, low = (f"cast(try_cast({number} {sign} {size} as bigint) as {wide})" for sign in "/%")
+        return f"({high} * {_BIGINT_RANGE} + {low})"
+
+    def number_text(self, number: str) -> str:
+        plain = self._replace(f"cast(cast({number} as decimal(38, 21)) as string)", r"(\.\d+?)0*$", "$1")
+        # Java writes 1.0E-5 and Infinity.
+        power = f"lower(cast({number} as string))"
+        for pattern, to in ((r"\.0e", "e"), (r"e(\d)", "e+$1"), (r"e-(\d)$", "e-0$1"), ("inity", "")):
+            power = self._replace(power, pattern, to)
+        return f"case when abs({number}) >= 1e-4 and abs({number}) < 1e16 then {plain} else {power} end"
+
+    def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
+        if type_.kind == "instant":
+            return f"unix_micros({value})"
+        if type_.kind != "text":
+            return self._from_zone(f"cast({value} as timestamp)", zone)
+        text = self._replace(value, r"^(\s*\d{4})/(\d\d?)/", "$1-$2-")
+        read = f"case when {self.matches(text, _STARTS_WITH_A_DATE)} then try_cast({text} as timestamp) end"
+        if zone == "UTC":
+            return f"unix_micros({read})"
+        zoned = self.matches(value, NAMES_A_ZONE)
+        return f"case when {zoned} then unix_micros({read}) else {self._from_zone(read, zone)} end"
+
+    def _from_zone(self, local: str, zone: str) -> str:
+        if zone == "UTC":
+            return f"unix_micros({local})"
+        # Where clocks go back, a time comes twice. Spark takes the first, and DuckDB the second.
+        name = self.string(zone)
+        second = f"to_utc_timestamp({local} + {_LONGEST_REPEAT}, {name}) - {_LONGEST_REPEAT}"
+        comes_then = f"from_utc_timestamp({second}, {name}) = {local}"
+        return f"unix_micros(case when {comes_then} then {second} else to_utc_timestamp({local}, {name}) end)"
+
+    def timestamp(self, micros: str) -> str:
+        return f"timestamp_micros(cast({micros} as bigint))"
+
+    def seconds(self, duration: str) -> str:
+        return f"(unix_micros(timestamp_micros(0) + {duration}) / 1e6)"
+
+    def decode(self, binary: str) -> str:
+        return f"coalesce(try_validate_utf8(cast({binary} as string)), '0x' || hex({binary}))"
+
+    def parse_list(self, value: str, depth: int) -> str:
+        # As JSON once each bare item is in quotes, which also keeps a number's digits as they were written.
+        quoted = self._replace(self._replace(value, _BARE_ITEM, '$1"$2"'), r"(?<=[\[,])\s*NULL(?=\s*[,\]])", "null")
+        # Inside an object, since Spark ignores whatever follows a whole document.
+        return f"""from_json('{{"a":' || {quoted} || '}}', 'a {"array<" * depth}string{">" * depth}').a"""
+
+    def length(self, items: str) -> str:
+        return f"array_size({items})"
+
+    def make_list(self, items: Iterable[str]) -> str:
+        return f"array({', '.join(items)})"
+
+    def make_struct(self, fields: Mapping[str, str]) -> str:
+        return f"named_struct({', '.join(f'{self.string(name)}, {sql}' for name, sql in fields.items())})"
+
+    def transform(self, items: str, each: Callable[[str], str]) -> str:
+        item = self.lambda_variable(items)
+        return f"transform({items}, {item} -> {each(item)})"
+
+    def keep(self, items: str, each: Callable[[str], str]) -> str:
+        item = self.lambda_variable(items)
+        return f"filter({items}, {item} -> {each(item)})"
+
+    def sort(self, items: str) -> str:
+        return f"array_sort({items})"
+
+    def total(self, numbers: str) -> str:
+        add = "(_sc_sum, _sc_item) -> coalesce(_sc_sum + _sc_item, _sc_sum, _sc_item)"
+        return f"aggregate({numbers}, cast(null as double), {add})"
+
+    def all_pairs(self, left: str, right: str, each: Callable[[str, str], str]) -> str:
+        one, other = (f"{self.lambda_variable(left, right)}{side}" for side in "ab")
+        return f"not array_contains(zip_with({left}, {right}, ({one}, {other}) -> {each(one, other)}), false)"
+
+    def _replace(self, value: str, pattern: str, to: str) -> str:
+        return f"regexp_replace({value}, {self.string(pattern)}, {self.string(to)})"
