@@ -2,7 +2,7 @@
 
 import datetime as dt
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from skewcheck import __version__
@@ -10,9 +10,10 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.pairing import pair
 from skewcheck.compare.step import compare
 from skewcheck.diagnose.step import diagnose
-from skewcheck.engine.start import start_engine
+from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.findings import conclude
 from skewcheck.health.step import check_health
+from skewcheck.health.usual import EarlierTraffic
 from skewcheck.privacy import conceal
 from skewcheck.result.model import Result, Run
 from skewcheck.rules.model import Rules, RunRules
@@ -30,7 +31,7 @@ def new_result(rules: RunRules) -> Result:
         date=rules.date,
         started=dt.datetime.now(dt.UTC).replace(microsecond=0),
         version=__version__,
-        engine=getattr(rules, "engine", "duckdb"),
+        engine=engine_name(rules),
         rules=rules.model_dump(mode="json", exclude_defaults=True, by_alias=True),
     )
     return Result(name=rules.name, status="error", run=run)
@@ -42,7 +43,7 @@ def checking(
     result: Result,
     progress: Progress = quietly,
     previous_features: Collection[str] = (),
-    earlier: object = None,
+    earlier: Sequence[EarlierTraffic] | None = None,
 ) -> Iterator[Comparison]:
     """Fill in `result`, and yield the comparison while its engine is still open."""
     started = time.monotonic()
@@ -51,6 +52,11 @@ def checking(
         comparison = pair(engine, rules, previous_features)
         result.run.inputs = comparison.inputs
         if compare(comparison, result, progress):
+            if any(entry.drift_test or entry.drift_threshold is not None for entry in rules.features.values()):
+                from skewcheck.compare.evidently_tests import run_drift_tests
+
+                progress("Running Evidently's tests")
+                run_drift_tests(comparison, result)
             progress("Looking for causes")
             diagnose(comparison, result)
             if rules.impact:
