@@ -1,18 +1,18 @@
 """Finds training/serving skew: what differs, why, where, since when, and what it costs."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from skewcheck.api import CheckResult, SkewcheckError, check, load
+    from skewcheck.release import gate
 
 __version__ = "0.1.0"
-__all__ = ["CheckResult", "SkewcheckError", "check", "load"]
+__all__ = ["CheckResult", "SkewcheckError", "check", "gate", "load"]
 
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `skewcheck --help` imports no engine.
     if name not in __all__:
         raise AttributeError(f"module 'skewcheck' has no attribute {name!r}")
-    from skewcheck import api
-
-    return getattr(api, name)
+    return getattr(importlib.import_module("skewcheck.release" if name == "gate" else "skewcheck.api"), name)

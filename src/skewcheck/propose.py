@@ -77,7 +77,7 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     few = [name for name in texts if 1 < serving[name].n_unique() <= min(MOST_SEGMENT_VALUES, serving.height / 5)]
     # What only the log has describes the request, and is where faults most often hide.
     found.segments = rules.segments or sorted(few, key=lambda name: name in offline)[:MOST_SEGMENTS]
-    roles = {*found.key, found.time, found.variant, found.label, found.score, *incidental}
+    roles = {*found.key, found.time, found.variant, *incidental}
     for name in aligned.offline.names:
         if name not in roles:
             (found.features if name in aligned.serving.types else found.only_offline).append(name)

@@ -44,8 +44,12 @@ def checking(
     progress: Progress = quietly,
     previous_features: Collection[str] = (),
     earlier: Sequence[EarlierTraffic] | None = None,
+    measure: Callable[[Comparison, Result], None] | None = None,
 ) -> Iterator[Comparison]:
-    """Fill in `result`, and yield the comparison while its engine is still open."""
+    """Fill in `result`, and yield the comparison while its engine is still open.
+
+    `measure` takes the place of the cost, health and variants steps: the gate scores its own models there.
+    """
     started = time.monotonic()
     with start_engine(rules) as engine:
         progress("Pairing rows")
@@ -59,13 +63,16 @@ def checking(
                 run_drift_tests(comparison, result)
             progress("Looking for causes")
             diagnose(comparison, result)
-            if rules.impact:
+            if measure:
+                measure(comparison, result)
+            elif rules.impact:
                 from skewcheck.impact.step import measure_impact
 
                 progress("Measuring the cost")
                 measure_impact(comparison, result)
-        check_health(comparison, result, earlier)
-        if rules.experiment:
+        if not measure:
+            check_health(comparison, result, earlier)
+        if rules.experiment and not measure:
             from skewcheck.health.experiment import compare_variants
 
             compare_variants(comparison, result)

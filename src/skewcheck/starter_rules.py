@@ -81,8 +81,6 @@ def _paragraphs(rules: Rules, found: Proposal, folder: Path) -> Iterator[list[st
         _comment("What the skew costs in the model's metric. With a `model`, the cost is split among features."),
         *(f"# {line}" for line in ["impact:", *(f"  {_setting(key, value)}" for key, value in impact.items())]),
     ]
-    if outcomes := [name for name in (found.label, found.score) if name]:
-        yield [_comment(f"Until `impact` names {listed(outcomes)}, they count as features like any other column.")]
     yield ["# alerts:", "#   slack: {webhook_env: SLACK_WEBHOOK_URL}"]
 
 

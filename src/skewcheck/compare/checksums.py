@@ -43,17 +43,14 @@ def _is_narrowed(comparison: Comparison, name: str) -> bool:
     return comparison.tolerances[name].covers_float32(type_.item if type_.kind == "list" else type_)
 
 
-def _as_float32(number: str) -> str:
-    """Lets last digits and float32 storage through. Numbers too large for it stay as they are."""
-    return f"case when abs({number}) < 1e38 then cast(cast({number} as float) as double) else {number} end"
-
-
 def _query(comparison: Comparison, rows: Rows, names: Sequence[str]) -> str:
     dialect, aggregates = rows.dialect, []
     for index, name in enumerate(names):
         value = column = dialect.quote(name)
         if _is_narrowed(comparison, name):
-            value = dialect.transform(column, _as_float32) if rows.types[name].nested else _as_float32(column)
+            # Lets last digits and float32 storage through.
+            narrow = dialect.as_float32
+            value = dialect.transform(column, narrow) if rows.types[name].nested else narrow(column)
         aggregates.append(f"{dialect.checksum(ROW, rows.hashable(name, value))} as sum_{index}")
         if rows is comparison.offline.matched:
             aggregates.append(f"count({column}) as present_{index}")

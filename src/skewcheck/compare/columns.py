@@ -68,7 +68,7 @@ def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], pr
         for rows in (aligned.serving, aligned.offline)
     )
     shared = [name for name in offline if name in serving and name not in incidental]
-    described = {*rules.entities, *rules.segments, *incidental}
+    described = {*rules.entities, *rules.segments, *incidental, rules.gate and rules.gate.baseline}
     uncompared = {name: aligned.incomparable[name] for name in shared if name in aligned.incomparable}
 
     named = [

@@ -61,13 +61,16 @@ class Comparison:
         """The user's columns that identify a serving row."""
         return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
 
-    def pairs(self, names: Iterable[str], *, by_hash: bool = True) -> str:
+    def pairs(self, names: Iterable[str], *, by_hash: bool = True, part: tuple[int, int] = (0, 1)) -> str:
         """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.
 
-        `ROW` and `REQUEST` are names too.
+        `ROW` and `REQUEST` are names too. `part` is which of how many shares of the keys to read.
         """
         on = [ROW] if self.hash_is_key and by_hash else self.key
-        return _joined(self.serving.unique, self.offline.unique, on, names)
+        sides = [self.serving.unique, self.offline.unique]
+        if part[1] > 1:
+            sides = [rows.where(f"{ROW} % {part[1]} = {part[0]}", [ROW]) for rows in sides]
+        return _joined(sides[0], sides[1], on, names)
 
     def pairs_at_lag(self, serving: Rows, names: Iterable[str], seconds: float) -> tuple[str, Rows]:
         """As `pairs`, for these serving rows against offline recomputed that long before; and those offline rows."""

@@ -1,6 +1,7 @@
 """Counting mismatches over the join of a few features at a time."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,8 @@ from skewcheck.engine.types import INTEGER
 from skewcheck.errors import SkewcheckError
 
 FEATURES_PER_JOIN = 20
+# What a join holds for each row, besides its features.
+KEY_BYTES = 80
 # What became of a cell. Positive ones are mismatches.
 BOTH_MISSING, SAME, DIFFERENT, MISSING_IN_SERVING, MISSING_IN_OFFLINE = -1, 0, 1, 2, 3
 
@@ -29,20 +32,22 @@ class Counts:
     positive: int
 
 
-def batches(comparison: Comparison, names: Sequence[str]) -> Iterator[list[str]]:
-    """Groups of features small enough for their join to stay in memory."""
-    sample, budget = comparison.sample.offline, comparison.engine.join_memory or float("inf")
-    batch, size = list[str](), 0.0
+def batches(comparison: Comparison, names: Sequence[str]) -> list[Sequence[str]]:
+    """Groups of features small enough for their stored pairs to stay in memory, where one feature's can."""
+    budget, groups = comparison.engine.join_memory or math.inf, [list[str]()]
     for name in names:
-        # Each value is held by the join and stored for both sides.
-        width = 3 * max(8 * sample.height, sample.get_column(name).estimated_size() * 2) / sample.height
-        if batch and (len(batch) == FEATURES_PER_JOIN or size + width * comparison.matched_rows > budget):
-            yield batch
-            batch, size = [], 0.0
-        batch.append(name)
-        size += width * comparison.matched_rows
-    if batch:
-        yield batch
+        wider = [*groups[-1], name]
+        if groups[-1] and (len(wider) > FEATURES_PER_JOIN or 2 * _bytes_of(comparison, wider) > budget):
+            groups.append([])
+        groups[-1].append(name)
+    return [group for group in groups if group]
+
+
+def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
+    """Roughly what one side's values of these columns take in the engine."""
+    sample = comparison.sample.offline
+    sizes = (sample.get_column(name).estimated_size() / sample.height for name in names)
+    return comparison.matched_rows * sum(8 if size <= 8 else 16 + size for size in sizes)
 
 
 class Joined:
@@ -54,13 +59,22 @@ class Joined:
         self._unit = comparison.sample.unit
         context, needs = self._context()
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
-        self.table = self.engine.store(
-            f"select {', '.join([*context, *cells])} from {comparison.pairs([*needs, *names])}", "pairs"
-        )
+        # A join that spills is many times slower than several that each take a part of the keys.
+        held = _bytes_of(comparison, names) + KEY_BYTES * comparison.matched_rows
+        parts = math.ceil(held / self.engine.join_memory) if self.engine.join_memory else 1
+        self._parts = [
+            self.engine.store(
+                f"select {', '.join([*context, *cells])} from {comparison.pairs([*needs, *names], part=(part, parts))}",
+                "pairs",
+            )
+            for part in range(parts)
+        ]
+        self.table = f"({' union all '.join(f'select * from {part}' for part in self._parts)}) pairs"
         self.counts, self.positive_rows = self._count()
 
     def drop(self) -> None:
-        self.engine.drop(self.table)
+        for part in self._parts:
+            self.engine.drop(part)
 
     def mismatching_cells(self, name: str) -> pl.DataFrame:
         """`offline` and `serving` with `UNIT`, `ROW` and any `time`: all of them, or a bounded share."""

@@ -47,6 +47,10 @@ class Dialect(ABC):
     def checksum(self, row_hash: str, value: str) -> str:
         """An aggregate that changes when any row's value does, given rows with distinct hashes."""
 
+    def as_float32(self, number: str) -> str:
+        """A DOUBLE rounded to the nearest float32. One too large for that stays as it is."""
+        return f"case when abs({number}) < 1e38 then cast(cast({number} as float) as double) else {number} end"
+
     @abstractmethod
     def nested_hash(self, value: str, type_: DataType) -> str:
         """A scalar that stands for a list or struct in `hash` and `checksum`."""

@@ -20,7 +20,10 @@ class DuckDBDialect(Dialect):
         return f"cast(hash(hash({', '.join(values)})) >> 1 as bigint)"
 
     def checksum(self, row_hash: str, value: str) -> str:
-        return f"bit_xor(hash(hash({row_hash}, {value})))"
+        return f"bit_xor(hash(xor(cast({row_hash} as ubigint), hash({value}))))"
+
+    def as_float32(self, number: str) -> str:
+        return f"coalesce(cast(try_cast({number} as float) as double), {number})"
 
     def nested_hash(self, value: str, type_: DataType) -> str:
         # DuckDB's own hash cannot tell [] from null, nor [[1], [2]] from [[1, 2]].

@@ -19,6 +19,16 @@ from skewcheck.engine.types import DataType, Kind, list_of
 _ENGINE_SHARE = 0.6
 _BYTES_PER_THREAD = 400_000_000
 
+_SETTINGS = {
+    "TimeZone": "'UTC'",
+    "parquet_metadata_cache": "true",
+    # Otherwise a column whose statistics leave NaN out can be read as a constant.
+    "parquet_can_have_nan": "true",
+    # Reading ahead doubles the memory of a wide scan, and makes local files no faster.
+    "disable_parquet_prefetching": "true",
+    "read_ahead_depth": "0",
+}
+
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "null": ("null",),
     "boolean": ("boolean",),
@@ -58,7 +68,7 @@ class DuckDBEngine(Engine):
                 "enable_external_file_cache": False,
             }
         )
-        self._database.execute("set global TimeZone = 'UTC'; set global parquet_metadata_cache = true")
+        self._database.execute("; ".join(f"set global {name} = {value}" for name, value in _SETTINGS.items()))
         self._frames: dict[str, Any] = {}
         self._thread = threading.local()
 

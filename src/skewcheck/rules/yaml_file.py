@@ -22,7 +22,7 @@ for _tag, _pattern, _first in [
     ("null", r"(~|null|Null|NULL|)$", ["~", "n", "N", ""]),
     ("bool", r"(true|True|TRUE|false|False|FALSE)$", list("tTfF")),
     ("int", r"-?(0|[1-9][0-9]{0,17})$", list("-0123456789")),
-    ("float", r"-?(0|[1-9][0-9]*)\.[0-9]+$", list("-0123456789")),
+    ("float", r"-?((0|[1-9][0-9]*)(\.[0-9]+)?[eE][-+]?[0-9]+|(0|[1-9][0-9]*)?\.[0-9]+)$", list("-.0123456789")),
     ("merge", r"<<$", ["<"]),
 ]:
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)

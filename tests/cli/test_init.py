@@ -1,0 +1,58 @@
+"""`skewcheck init` proposes rules that work."""
+
+from pathlib import Path
+
+import pytest
+
+from skewcheck.rules.load import load_rules
+from tests.support import cli, write
+
+TIME = "timestamp '2026-03-01' + to_milliseconds({})"
+RANKING = f"select i * 0.5 x, i % 10 itemId, i // 10 % 17 userId, 'r' || i // 10 requestId, {TIME.format('i // 10 * 9000')} ts {{}} from range(2000) t(i)"
+NO_ID = f"select i % 50 member_id, {TIME.format('i * 9000 + {}')} event_time, i x from range(2000) t(i)"
+
+
+def init(serving, offline, *flags):
+    ran = cli("init", "--serving", write(serving, "s.parquet"), "--offline", write(offline, "o.parquet"), *flags)
+    assert ran.status == 0, ran.said
+    return load_rules(flags[-1] if flags else "rules.yaml", {})
+
+
+def test_key_time_entities_and_segments_of_a_ranker():
+    Path("rules").mkdir()
+    rules = init(RANKING.format(", 'os' || i // 10 % 3 \"a: b # c\""), RANKING.format(""), "--out", "rules/ranker.yaml")
+    assert (rules.key, rules.time, rules.entities, rules.segments) == (
+        ["requestId", "itemId"],
+        "ts",
+        ["itemId", "userId"],
+        ["a: b # c"],
+    )
+    assert cli("check", "rules/ranker.yaml", "--json").json["status"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("drift", "key", "nearest"), [(0, ["member_id", "event_time"], False), (40, ["member_id"], True)]
+)
+def test_with_no_request_id_the_time_pairs_rows(drift, key, nearest):
+    rules = init(NO_ID.format(drift), NO_ID.format(0))
+    assert (rules.key, rules.match_within is not None) == (key, nearest)
+    assert cli("check", "rules.yaml", "--json").json["join"]["serving"]["matched"] == 2000
+
+
+def test_variants_are_recognised():
+    serving = "select i // 2 id, 'm' || i % 2 model, i // 2 + i % 2 x from range(400) t(i)"
+    assert init(serving, "select i id, i x from range(200) t(i)").variant == "model"
+
+
+def test_nothing_that_could_hide_skew_is_switched_on():
+    rules = init("select i id, i x from range(100) t(i)", "select i id, i x, i y from range(900) t(i)")
+    assert (rules.ignore, rules.expect) == ([], None)
+    assert "# ignore: [y]" in Path("rules.yaml").read_text()
+    assert "# expect: serving" in Path("rules.yaml").read_text()
+
+
+def test_existing_rules_are_not_replaced():
+    Path("rules.yaml").write_text("mine")
+    side = write("select 1 id, 2 x", "s.parquet")
+    assert cli("init", "--serving", side, "--offline", side).status == 2
+    assert Path("rules.yaml").read_text() == "mine"
