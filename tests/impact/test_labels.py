@@ -39,6 +39,16 @@ def test_labels_keyed_more_coarsely_than_the_rows():
     assert impact.metrics["mrr"].replay == pytest.approx(mrr(SERVING, truth))
 
 
+def test_the_population_is_unknown_where_offline_cannot_be_joined_to_the_labels():
+    def with_click_id(frame):
+        return frame.with_columns(click=pl.col("req") * 10 + pl.col("item"))
+
+    labels = {"frame": with_click_id(PURCHASES), "key": "click", "absent": "negative"}
+    rules = {"task": "classification", "metric": "accuracy", "labels": labels}
+    impact = check(with_click_id(SERVING.head(600)), OFFLINE, rules, expect="serving").impact
+    assert (impact.evaluated, impact.population_effect) == (600, None)
+
+
 def test_an_absent_label_is_unknown_unless_declared_negative():
     def by_row(**labels):
         return check(SERVING, OFFLINE, {"task": "classification", "labels": {"frame": PURCHASES, **labels}})

@@ -192,6 +192,8 @@ def test_every_metric_is_given_by_segment():
     assert {os: segment.evaluated for os, segment in found.items()} == {None: 100, "ios": 50, "web": 50}
     assert found["ios"].metrics["mrr"].replay == pytest.approx(mrr(SERVING, OFFLINE.filter(pl.col("req") % 4 == 0)))
     assert found[None].metrics.keys() == impact.metrics.keys()
+    firsts = sum(segment.ranks[0].replay * segment.evaluated for segment in found.values())
+    assert firsts == pytest.approx(impact.ranks[0].replay * 200)
 
 
 def test_requests_of_one_user_are_resampled_together():

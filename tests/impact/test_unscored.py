@@ -66,6 +66,8 @@ def test_nothing_evaluated_is_said_and_never_shown_as_a_score():
     result = check(CLEAN.with_columns(score=None), scored(OFFLINE), LOGGED)
     assert (result.status, result.impact.evaluated, result.impact.metrics) == ("fail", 0, {})
     assert result.impact.summary == "0 evaluated: 200 unscored in serving."
+    unlabelled = check(CLEAN.with_columns(score=None), scored(CLEAN), LOGGED | {"label": None})
+    assert unlabelled.impact.summary == "0 evaluated: the rules give no `label`; 200 unscored in serving."
 
 
 def test_with_only_positives_offline_there_is_no_gap():

@@ -7,13 +7,12 @@ import numpy as np
 
 from skewcheck.impact.arrays import Flags
 from skewcheck.impact.metrics import Metric
-from skewcheck.impact.metrics.classification import confusion
 from skewcheck.impact.replay import Replay, Scores
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.resampling import Figure, point, undefined
 from skewcheck.impact.selection import has_labels, select, unscored
 from skewcheck.impact.split import Scope, Split, contrast, split_gap
-from skewcheck.impact.tables import metric_gaps, rank_shares, scored_sides, segment_gaps
+from skewcheck.impact.tables import Tables
 from skewcheck.impact.waterfall import add_split, feature_shares
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import FeatureImpact, Impact
@@ -88,8 +87,12 @@ class Assessor:
         scopes = [Scope(part, cases if part.all() else cases.where(part)) for part in self._parts(rows)]
         for assessment, scope in zip(found, scopes, strict=True):
             if scope.cases.requests:
-                self._tabulate(assessment.impact, scope, scores)
-                assessment.impact.segments = segment_gaps(rows, scope.rows, cases, scores, self.metrics)
+                impact, tables = assessment.impact, Tables(self.rules.task, self.metrics, scores)
+                impact.evaluated, impact.compared = (
+                    (scope.cases.requests, 0) if self.labelled else (0, scope.cases.requests)
+                )
+                tables.fill(impact, scope.cases, scope.rows)
+                impact.segments = tables.by_segment(rows, scope.rows, cases)
                 lacking = rows.count_requests(scope.rows & rows.in_offline & ~rows.in_serving)
                 assessment.incomplete_share = lacking / scope.cases.requests
         if scores.offline is None or scores.serving is None:
@@ -113,22 +116,6 @@ class Assessor:
     def _without_feature_effect(self, split: Split) -> Split:
         """Where no feature mismatches, it takes no model to see that the features cost nothing."""
         return replace(split, features=split.matched * 0) if self.all_features_compared else split
-
-    def _tabulate(self, impact: Impact, scope: Scope, scores: Scores) -> None:
-        sides = scored_sides(scope.cases, scores, scope.rows)
-        impact.metrics = metric_gaps(scope.cases, sides, self.metrics)
-        if not self.labelled:
-            impact.compared = scope.cases.requests
-            return
-        impact.evaluated = scope.cases.requests
-        if self.rules.task == "ranking":
-            impact.ranks = rank_shares(sides)
-        elif self.rules.task == "classification":
-            with_gain = any(metric.unit == "gain" for metric in self.metrics)
-            if offline := sides[0]:
-                impact.confusion["offline"] = confusion(offline, with_gain)
-            if replay := sides[1]:
-                impact.confusion["replay"] = confusion(replay, with_gain)
 
     def _contrasts(self, rows: Requests, scores: Scores, scope: Scope) -> dict[str, FeatureImpact]:
         found = {}

@@ -33,10 +33,10 @@ class Cases:
     is_part: bool = False
     """A segment or the like, on which a metric may fairly have no value."""
 
-    def where(self, rows: Flags, is_part: bool = True) -> "Cases":
+    def where(self, rows: Flags) -> "Cases":
         return replace(
             self,
-            is_part=is_part,
+            is_part=True,
             request=run_ids(self.request[rows]),
             cluster=self.cluster[rows],
             label=self.label[rows],

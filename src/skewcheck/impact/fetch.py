@@ -74,13 +74,13 @@ class _Fetch:
         inputs = {name: self._input(name) for name in reading.inputs}
         differs = self._differences()
         mismatches = {name: query.add(query.mismatch(name)) for name in self.comparison.evidence if self.sides.serving}
-        label_key = self._label_key(labels) if labels else None
+        label_key = self._label_key(labels) if labels else {}
 
         frame = self._in_request_order()
         for alias, name in self.unreadable.items():
             if frame[alias].any():
                 raise unreadable_error(name)
-        if labels and label_key:
+        if labels:
             outcomes |= {name: f"outcome{place}" for place, name in enumerate(labels.outcomes)}
             aliases = {name: alias for name, alias in outcomes.items() if alias} | label_key
             frame = labels.attach(frame, aliases, self.sides.request)
@@ -167,12 +167,11 @@ class _Fetch:
                 found[name] = query.difference(name)
         return {name: query.add(sql) for name, sql in found.items()}
 
-    def _label_key(self, labels: LabelTable) -> dict[str, str] | None:
+    def _label_key(self, labels: LabelTable) -> dict[str, str]:
         aliases = {}
         for name, common in labels.key.items():
-            if (own := self.query.type_of(name)) is None:
-                return None
-            value = self.query.either(name, "so")
+            own, value = self.query.type_of(name), self.query.either(name, "so")
+            assert own is not None
             aliases[name] = self.query.add(value if own.kind == common.kind else self.reader.value(value, own, common))
         return aliases
 

@@ -21,7 +21,7 @@ from skewcheck.impact.sentences import left_out, notes, summarise
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.impact.swaps import scorings_per_row
 from skewcheck.result.base import Finding
-from skewcheck.result.impact import Impact
+from skewcheck.result.impact import Impact, LeftOut
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.wording import listed
 
@@ -48,6 +48,7 @@ class Measurement:
         self._replay = Replay([] if self._unknown_inputs else self.models, rules.feature_groups)
         labels, segments = LabelTable.load(comparison, rules, now), plan.segment_columns(comparison)
         inputs = inputs if self._replay.models else []
+        self.label_inputs = labels.table.inputs if labels else []
         self._reading = Reading(comparison, rules, now, labels, inputs, segments, self.variants)
 
     @cached_property
@@ -107,9 +108,11 @@ class Measurement:
             impact = assessment.impact
             assessment.has_both_sides = no_gap is None
             impact.sample = self.sample.share if self.sample.share < 1 else None
-            if not metrics[0].labelled and self.rules.label:
-                impact.left_out = by_labels.left_out(rows, (rows.variant == variant) | (variant < 0))
-            impact.reason = self._reason(impact, no_gap)
+            if metrics[0].labelled:
+                impact.reason = _why_no_figure(impact, no_gap)
+            else:
+                unlabelled = by_labels.left_out(rows, (rows.variant == variant) | (variant < 0))
+                self._explain_no_labels(impact, unlabelled, no_gap)
             impact.summary, impact.notes = summarise(impact), notes(impact)
         return found
 
@@ -135,20 +138,16 @@ class Measurement:
             return others > (len(labels) // 2 if len(np.unique(labels)) > 1 else 0)
         return self.comparison.serving.counts.unmatched > 0
 
-    def _reason(self, impact: Impact, no_gap: str | None) -> str | None:
-        if impact.evaluated:
-            main = impact.metrics[impact.metric]
-            if main.gap is not None:
-                return None
-            side = (
-                "in replay" if main.offline is not None else "offline" if main.replay is not None else "on either side"
-            )
-            return no_gap or f"it has no value {side} for these labels and scores"
+    def _explain_no_labels(self, impact: Impact, unlabelled: LeftOut, no_gap: str | None) -> None:
+        unmeasured = None if impact.compared else _why_no_figure(impact, no_gap)
         if self.rules.label is None:
             why = "the rules give no `label`"
+        elif self.rules.metric == impact.metric:
+            why = "the main metric uses no labels"
         else:
-            why = left_out(impact) or (no_gap and "there are no scores") or "the main metric uses no labels"
-        return f"{why}; {no_gap}" if no_gap else why
+            impact.left_out = unlabelled
+            why = left_out(impact)
+        impact.reason = "; ".join(filter(None, [why, unmeasured]))
 
     def _check_model_scores(self, scores: Scores) -> None:
         if (modelled := scores.model_on_offline) is None:
@@ -168,9 +167,10 @@ class Measurement:
         if sides is None or not (rules.labels or rules.label in sides.offline.types):
             return None
         reading = replace(self._reading, segments=())
+        label_key = reading.labels.key if reading.labels else {}
         if rules.score in sides.offline.types:
             reading = replace(reading, inputs=())
-        if not all(name in sides.offline.types for name in reading.inputs):
+        if not all(name in sides.offline.types for name in [*reading.inputs, *label_key]):
             return None
         return reading.fetch(sides.sampled(comparison, reading.room(), at_most=self.sample.share))
 
@@ -192,6 +192,16 @@ class Measurement:
 
     def _unmatched_in_lists(self) -> int:
         return int((self.sample.rows.in_offline & ~self.sample.rows.in_serving).sum())
+
+
+def _why_no_figure(impact: Impact, no_gap: str | None) -> str | None:
+    main = impact.metrics.get(impact.metric)
+    if main is None:
+        return "; ".join(filter(None, [left_out(impact), no_gap])) or "no request is on both sides"
+    if main.gap is not None:
+        return None
+    side = "in replay" if main.offline is not None else "offline" if main.replay is not None else "on either side"
+    return no_gap or f"it has no value {side} for these labels and scores"
 
 
 def _are_class_labels(scores: np.ndarray) -> bool:

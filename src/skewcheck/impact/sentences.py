@@ -79,7 +79,8 @@ def notes(impact: Impact) -> list[str]:
             f"Measured on a fixed sample of {percent(impact.sample)} of the requests, to stay within "
             "`max_rows` and `max_scorings`."
         )
-    if (impact.evaluated or impact.compared) and (omitted := left_out(impact)):
+    # With nothing measured, the summary has said it already.
+    if (impact.evaluated or impact.compared) and (omitted := left_out(impact)) and omitted != impact.reason:
         found.append(f"{unit(impact).capitalize()}s left out: {omitted}.")
     if impact.attribution == "association":
         found.append(

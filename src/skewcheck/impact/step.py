@@ -26,6 +26,7 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
     if not comparison.key:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
     measurement = Measurement(comparison, rules, result.run.started)
+    result.run.inputs = [*result.run.inputs, *measurement.label_inputs]
     _fail_lacking_inputs(measurement, result)
     assessments = measurement.run()
     result.impact = _report(measurement, assessments, result.findings)

@@ -49,12 +49,6 @@ class MetricGap(Part):
     interval: Interval | None = None
 
 
-class SegmentGap(Part):
-    where: dict[str, Value]
-    evaluated: int
-    metrics: dict[str, MetricGap]
-
-
 class RankShare(Part):
     """The share of requests whose first positive lands on these ranks."""
 
@@ -70,6 +64,14 @@ class Confusion(Part):
     false_negative: int
     true_negative: int
     total_gain: float | None = None
+
+
+class SegmentGap(Part):
+    where: dict[str, Value]
+    evaluated: int
+    metrics: dict[str, MetricGap] = {}
+    ranks: list[RankShare] = []
+    confusion: dict[Literal["offline", "replay"], Confusion] = {}
 
 
 class LeftOut(Part):
