@@ -23,6 +23,8 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
     """Sets `result.impact` and each feature's, and adds findings."""
     rules = comparison.rules.impact
     assert rules is not None
+    if rules.score is None and rules.model is None and not rules.models:
+        raise SkewcheckError("`impact` needs `score` (a column of scores), `model`, or both.")
     if not comparison.key:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
     measurement = Measurement(comparison, rules, result.run.started)

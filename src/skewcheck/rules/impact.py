@@ -152,8 +152,6 @@ class ImpactRules(Section):
 
     @model_validator(mode="after")
     def _can_be_measured(self) -> Self:
-        if self.score is None and self.model is None and not self.models:
-            raise ValueError("needs `score` (a column of scores), `model`, or both")
         if self.labels and self.label is None:
             raise ValueError("`labels` needs `label`, the name of the column to read from it")
         if (self.gain or self.cost) and self.task != "classification":
