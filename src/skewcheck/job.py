@@ -1,47 +1,92 @@
 """A check as a job: whatever happens is written down, and those who should know are told."""
 
-from dataclasses import dataclass
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from skewcheck.errors import SkewcheckError, describe_error
 from skewcheck.files import write_text
+from skewcheck.history.errors import HistoryError
+from skewcheck.history.incidents import next_incidents
+from skewcheck.history.news import Heard, News, mute_on, news_for
+from skewcheck.history.record import OUTPUTS, record_of
+from skewcheck.render.slack import render_slack
 from skewcheck.result.base import Finding
+from skewcheck.result.history import History
 from skewcheck.result.model import Result
-from skewcheck.rules.model import Rules, RunRules
+from skewcheck.rules.alerts import AlertRules
+from skewcheck.rules.load import RulesError
+from skewcheck.rules.model import UNNAMED, Rules, RunRules
 from skewcheck.run import Progress, checking, new_result, quietly
 
-OUTPUTS = ("result.json", "report.html", "slack.json")
+if TYPE_CHECKING:
+    from skewcheck.history.store import Store
 
 
 @dataclass(frozen=True)
 class Outcome:
     result: Result
     # What stopped the check, if anything did.
-    error: Exception | None = None
+    error: BaseException | None = None
     # Why an alert was not delivered.
     undelivered: tuple[str, ...] = ()
+    # Trouble that changes no exit status.
+    warnings: tuple[str, ...] = ()
 
     @property
     def exit_status(self) -> int:
         return {"fail": 1, "error": 2}.get(self.result.status, 3 if self.undelivered else 0)
 
 
+class OutputError(SkewcheckError):
+    """One of a run's files could not be written."""
+
+
 def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outcome:
-    _withdraw_outputs(rules)
     result = new_result(rules)
     try:
-        with checking(rules, result, progress):
-            pass
-    except Exception as error:
+        _withdraw_outputs(rules)
+        features, traffic = list[str](), None
+        if rules.name != UNNAMED:
+            from skewcheck.history.step import recall
+
+            features, traffic = recall(rules)
+        with checking(rules, result, progress, previous_features=features, earlier=traffic) as comparison:
+            if rules.evidently:
+                from skewcheck.render.evidently_export import export_to_evidently
+
+                progress("Writing to Evidently")
+                export_to_evidently(comparison, result)
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    # A panic in a compiled library is no Exception.
+    except BaseException as error:
         return report_failure(rules, error, alert=alert)
     progress("Writing the report")
     return _publish(rules, result, alert=alert)
 
 
-def report_failure(rules: RunRules, error: Exception, *, alert: bool) -> Outcome:
-    _withdraw_outputs(rules)
+def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
+    with suppress(OutputError):
+        _withdraw_outputs(rules)
+    if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
+        from skewcheck.history.step import recall_receivers
+
+        with suppress(HistoryError):
+            rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
     result = new_result(rules)
-    result.findings = [Finding(id="run/error", status="error", summary=describe_error(error))]
+    _note_error(result, error)
     return _publish(rules, result, alert=alert, error=error)
+
+
+def _note_error(result: Result, error: BaseException) -> None:
+    ids: dict[type, str] = {HistoryError: "run/history", OutputError: "run/outputs"}
+    id_ = ids.get(type(error), "run/error")
+    result.status = "error"
+    if all(finding.id != id_ for finding in result.findings):
+        result.findings.insert(0, Finding(id=id_, status="error", summary=describe_error(error)))
 
 
 def _withdraw_outputs(rules: RunRules) -> None:
@@ -50,12 +95,113 @@ def _withdraw_outputs(rules: RunRules) -> None:
         for name in OUTPUTS:
             (rules.folder / name).unlink(missing_ok=True)
     except OSError as error:
-        raise SkewcheckError(f"Could not write to {rules.folder}: {error.strerror}.") from error
+        raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
 
 
-def _publish(rules: RunRules, result: Result, *, alert: bool, error: Exception | None = None) -> Outcome:
+def _publish(rules: RunRules, result: Result, *, alert: bool, error: BaseException | None = None) -> Outcome:
+    """If the history or a file cannot be written, that becomes the run's error, and the rest is done without it."""
+    keeping, strict = rules.name != UNNAMED, True
+    while True:
+        try:
+            with _opening(rules) if keeping else nullcontext() as store:
+                outcome = _store_write_send(rules, result, store, alert=alert, strict=strict)
+            return replace(outcome, error=error)
+        except (HistoryError, OutputError) as failure:
+            keeping, strict = (False, strict) if isinstance(failure, HistoryError) else (keeping, False)
+            error = error or failure
+            _note_error(result, failure)
+            with suppress(OutputError):
+                _withdraw_outputs(rules)
+
+
+@contextmanager
+def _opening(rules: RunRules) -> Iterator["Store"]:
+    from skewcheck.history.step import remove_old_reports
+    from skewcheck.history.store import writing
+
+    with writing(rules.home) as store:
+        yield store
+        remove_old_reports(rules)
+
+
+def _store_write_send(rules: RunRules, result: Result, store: "Store | None", *, alert: bool, strict: bool) -> Outcome:
+    """All under the store's lock, so that overlapping runs neither mix their files nor send one alert twice."""
+    news = _gather_news(rules, result, store)
+    receivers = {name: own for name, own in news.items() if alert and getattr(rules.alerts, name, None)}
+    linked = _write_outputs(rules, result, news["slack"], strict=strict)
+    if store:
+        for name, own in receivers.items():
+            store.owe(name, rules.date, own)
+        store.commit()
+    if not (alert and rules.alerts):
+        return Outcome(result)
+    outcome = _send(rules, rules.alerts, result, store, receivers, linked=linked)
+    if outcome.undelivered:
+        _write_outputs(rules, result, news["slack"], strict=False)
+    return outcome
+
+
+def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict[str, News]:
+    """Sets `result.history`. Slack's news is there with or without a receiver, for slack.json."""
+    result.history = None
+    if store:
+        from skewcheck.history.step import remember
+
+        record, result.history = remember(store, result, rules)
+        incidents = result.history.incidents
+    else:
+        record = record_of(result, rules)
+        incidents = next_incidents([], record)
+    if mutes := [mute for f in result.features if f.status != "pass" and (mute := mute_on(rules, f.name))]:
+        result.history = (result.history or History()).model_copy(update={"mutes": mutes})
+
+    def heard_by(receiver: str) -> Heard:
+        if store is None:
+            return Heard()
+        return store.heard(receiver, rules.date) if getattr(rules.alerts, receiver, None) else store.known(rules.date)
+
+    receivers = ["slack", "webhook"] if rules.alerts and rules.alerts.webhook else ["slack"]
+    return {name: news_for(heard_by(name), result, record, incidents, rules) for name in receivers}
+
+
+def _write_outputs(rules: RunRules, result: Result, news: News, *, strict: bool) -> bool:
+    """Returns whether there is a report. result.json is last, so a folder that has it is complete."""
     from skewcheck.render.html import render_html
 
-    write_text(rules.folder / "report.html", render_html(result))
-    write_text(rules.folder / "result.json", result.model_dump_json())
-    return Outcome(result, error)
+    def write(name: str, render: Callable[[], str]) -> bool:
+        try:
+            write_text(rules.folder / name, render())
+        except Exception as error:
+            if strict:
+                raise OutputError(describe_error(error)) from error
+            return False
+        return True
+
+    linked = write("report.html", lambda: render_html(result))
+    write("slack.json", lambda: json.dumps(render_slack(result, rules, news, linked=linked), indent=2))
+    write("result.json", result.model_dump_json)
+    return linked
+
+
+def _send(
+    rules: RunRules, alerts: AlertRules, result: Result, store: "Store | None", news: dict[str, News], *, linked: bool
+) -> Outcome:
+    from skewcheck.alerts.step import send_gauges, send_news, unready
+
+    warnings = []
+
+    def settle(receiver: str) -> None:
+        if store and not store.settle(receiver):
+            warnings.append("An alert was sent, but the history could not note that. The next run will repeat it.")
+
+    success = store.last_success() if store else None if result.status == "error" else result.run.started
+    history = result.history or History()
+    history.undelivered = send_news(result, rules, alerts, news, linked=linked, settle=settle if store else None)
+    # Gauges tell how things stand now, which a run of an old date does not know.
+    if not history.later_date:
+        history.undelivered += send_gauges(result.model_copy(update={"history": history}), alerts, success)
+    if history.undelivered:
+        result.history = history
+    else:
+        warnings += unready(alerts)
+    return Outcome(result, undelivered=tuple(history.undelivered), warnings=tuple(warnings))

@@ -51,7 +51,7 @@ class HealthCheck(Part):
     breached_share: float = 0.0
     """The share of the log's time that is in any breach."""
     percentiles: dict[str, float] = {}
-    """Of latency, in seconds, such as `{"p50": 0.02, "p99": 0.13}`."""
+    """Of latency, and of a lag that fails, in seconds, such as `{"p50": 0.02, "p99": 0.13}`."""
     series: Series | None = None
 
 

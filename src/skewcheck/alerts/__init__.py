@@ -1,0 +1,1 @@
+"""Getting a message to Slack, a webhook or Prometheus."""

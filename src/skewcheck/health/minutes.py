@@ -1,0 +1,106 @@
+"""The log, counted minute by minute in the engine."""
+
+import datetime as dt
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.health.gauges import Gauge
+
+MOST_VARIANTS = 20
+PERCENTILES = (50, 90, 95, 99)
+_MINUTE = 60_000_000
+# Times past the year 9000 are no times, and Python could not spell them.
+_LAST_MINUTE = 3_700_000_000
+_BUCKETS_PER_E_FOLD = 100
+
+
+def moment_of(minute: float) -> dt.datetime:
+    return dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(minutes=float(minute))
+
+
+def count_minutes(comparison: Comparison, gauges: Sequence[Gauge]) -> pl.DataFrame:
+    """`variant`, `minute` (null for a row with no time), `rows`, `requests`, and `known_i`, `bad_i` for each gauge.
+
+    A request weighs one however many rows it has, and is bad in the share that its rows are.
+    """
+    log, time, variant = comparison.serving.logged, _shown(comparison, "time"), _shown(comparison, "variant")
+    quote, request = log.dialect.quote, [name for name in comparison.request if name in log.types]
+    minute = "cast(null as bigint)"
+    if time:
+        counted = f"cast(floor({quote(time)} / {_MINUTE}) as bigint)"
+        minute = f"case when {counted} between 0 and {_LAST_MINUTE} then {counted} end"
+    identified = " and ".join(f"{quote(name)} is not null" for name in request) or "false"
+    needs = [*filter(None, [time, variant]), *request, *(name for gauge in gauges for name in gauge.needs)]
+    flags = "".join(f", cast(cast({gauge.bad} as int) as double) as bad_{i}" for i, gauge in enumerate(gauges))
+    rows = (
+        f"select {_variant_sql(comparison)} as variant, {minute} as minute, "
+        f"case when {identified} then {log.hash_of(request)} end as request{flags} from {log.select(needs)} t"
+    )
+    requests = (
+        "select variant, minute, count(*) as n, case when request is null then count(*) else 1 end as weight"
+        + "".join(f", avg(bad_{i}) as bad_{i}" for i in range(len(gauges)))
+        + f" from ({rows}) t group by variant, minute, request"
+    )
+    sums = "".join(
+        f", cast(sum(case when bad_{i} is null then 0 else weight end) as double) as known_{i}"
+        f", round(coalesce(sum(bad_{i} * weight), 0), 6) as bad_{i}"
+        for i in range(len(gauges))
+    )
+    return comparison.engine.fetch(
+        f"select variant, minute, cast(sum(n) as double) as {quote('rows')}, "
+        f"cast(sum(weight) as double) as requests{sums} from ({requests}) t group by variant, minute"
+    )
+
+
+def of_variant(counts: pl.DataFrame, variant: str | None) -> pl.DataFrame:
+    """One row a minute, in order, for one variant or for all together."""
+    chosen = counts if variant is None else counts.filter(pl.col("variant") == variant)
+    return chosen.sort("variant").drop("variant").group_by("minute").sum().sort("minute")
+
+
+def largest_variants(counts: pl.DataFrame) -> list[str]:
+    totals = counts.drop_nulls("variant").group_by("variant").agg(pl.col("rows").sum())
+    return sorted(totals.sort("rows", "variant", descending=[True, False])["variant"].head(MOST_VARIANTS))
+
+
+def count_amounts(comparison: Comparison, gauge: Gauge) -> pl.DataFrame:
+    """A histogram of requests by `variant`, in buckets 1% wide that each give their largest `seconds`."""
+    log = comparison.serving.logged
+    request = [name for name in comparison.request if name in log.types]
+    needs = [*filter(None, [_shown(comparison, "variant")]), *request, *gauge.needs]
+    rows = (
+        f"select {_variant_sql(comparison)} as variant, {log.hash_of(request)} as request, "
+        f"{gauge.seconds} as amount from {log.select(needs)} t"
+    )
+    if request:
+        rows = f"select variant, max(amount) as amount from ({rows}) t group by variant, request"
+    bucket = f"floor(ln(greatest(amount, 1e-9)) * {_BUCKETS_PER_E_FOLD})"
+    return comparison.engine.fetch(
+        f"select variant, max(amount) as seconds, count(*) as requests from "
+        f"(select variant, amount, {bucket} as bucket from ({rows}) t where abs(amount) < 1e15) t "
+        "group by variant, bucket"
+    )
+
+
+def percentiles(amounts: pl.DataFrame, variant: str | None, wanted: Sequence[float]) -> dict[str, float]:
+    chosen = (amounts if variant is None else amounts.filter(pl.col("variant") == variant)).sort("seconds")
+    if chosen.is_empty():
+        return {}
+    below = chosen["requests"].cum_sum().to_numpy()
+    ranks = {p: math.ceil(round(below[-1] * p / 100, 6)) for p in sorted(wanted)}
+    return {f"p{p:g}": chosen["seconds"][int(np.searchsorted(below, rank))] for p, rank in ranks.items()}
+
+
+def _shown(comparison: Comparison, key: str) -> str | None:
+    """The time or variant column, unless it is sensitive: a breach would name its values."""
+    name: str | None = getattr(comparison.rules, key)
+    return name if name and not comparison.rules.for_column(name).sensitive else None
+
+
+def _variant_sql(comparison: Comparison) -> str:
+    variant = _shown(comparison, "variant")
+    return comparison.engine.dialect.quote(variant) if variant else "cast(null as string)"

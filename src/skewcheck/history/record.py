@@ -1,0 +1,112 @@
+"""What the history keeps of one run. Stored as JSON: add fields only with defaults, and never rename one."""
+
+import datetime as dt
+from collections.abc import Collection
+from typing import Literal
+
+from skewcheck.result.base import Finding, Part, Status
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.history import Day
+from skewcheck.result.model import Result
+from skewcheck.rules.model import RunRules
+
+OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
+FEATURE = "feature/"
+
+_TITLES = {
+    "run/error": "the check could not run",
+    "run/history": "the history could not be kept",
+    "run/outputs": "the report could not be written",
+    "run/no-features": "no feature to compare",
+    "join/none": "no matching rows",
+    "join/ambiguous": "ambiguous keys",
+    "join/coverage/serving": "unmatched serving rows",
+    "join/coverage/offline": "unmatched offline rows",
+    "impact/gap": "the metric gap",
+}
+
+
+class Reading(Part):
+    """How one feature, health check or other finding stood."""
+
+    status: Status
+    title: str | None = None
+    size: float | None = None
+    least_size: float | None = None
+    """The low end of the size's interval."""
+    rows: int | None = None
+    opens: bool = True
+    """False for a health check that another's finding speaks for."""
+
+
+class Record(Part):
+    day: Day
+    started: dt.datetime
+    folder: str
+    """Of its outputs, relative to the store where it is beside it."""
+    level: Literal["warn", "fail"] = "fail"
+    readings: dict[str, Reading] = {}
+    unchecked: list[str] = []
+    """Ids, or the starts of ids, that this run tried to judge and could not."""
+    unconfigured: list[str] = []
+    """The starts of ids that this run's rules do not check."""
+    expected: list[str] = []
+    """The features that the next run must find on both sides."""
+
+    @property
+    def features(self) -> dict[str, Reading]:
+        return {id_.removeprefix(FEATURE): r for id_, r in self.readings.items() if id_.startswith(FEATURE)}
+
+
+def record_of(result: Result, rules: RunRules, expected_before: Collection[str] = ()) -> Record:
+    readings = {f.id: _finding(result, f) for f in result.findings if not f.id.startswith(FEATURE)}
+    readings |= {f"{FEATURE}{feature.name}": _feature(feature) for feature in result.features}
+    unchecked = []
+    for check in result.health.checks if result.health else []:
+        if check.status is None or check.value is None:
+            unchecked.append(check.id)
+        if check.status:
+            readings[check.id] = Reading(
+                status=check.status, title=check.title, size=check.breached_share or None, opens=check.id in readings
+            )
+    metric = result.impact.metrics.get(result.impact.metric) if result.impact else None
+    if result.impact and (metric is None or metric.gap is None):
+        unchecked.append("impact")
+    day = Day(date=result.run.date, status=result.status, sample=result.run.sample and result.run.sample.share)
+    if metric:
+        day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
+    sections = {"join": result.join, "impact": result.impact, "experiment": result.experiment}
+    return Record(
+        day=day,
+        started=result.run.started,
+        folder=str(rules.folder.absolute()) if rules.out else rules.folder.name,
+        level=rules.alerts.level if rules.alerts else "fail",
+        readings=readings,
+        unchecked=unchecked,
+        unconfigured=[name for name, section in sections.items() if section is None],
+        expected=_expected(result, expected_before),
+    )
+
+
+def _was_compared(feature: FeatureResult) -> bool:
+    return bool(feature.compared or feature.distribution or feature.drift or feature.status == "pass")
+
+
+def _expected(result: Result, before: Collection[str]) -> list[str]:
+    """A feature that went missing from one side stays expected, and so keeps failing."""
+    still = {feature.name for feature in result.features if _was_compared(feature) or feature.name in before}
+    return sorted(still | set(before) if result.status == "error" else still)
+
+
+def _feature(feature: FeatureResult) -> Reading:
+    if not _was_compared(feature):
+        return Reading(status=feature.status, size=1.0, rows=0)
+    least = feature.interval[0] if feature.interval and feature.rate else None
+    return Reading(status=feature.status, size=feature.rate, least_size=least, rows=feature.compared or None)
+
+
+def _finding(result: Result, finding: Finding) -> Reading:
+    size = None
+    if result.join and finding.id.startswith("join/coverage/"):
+        size = 1 - (result.join.serving if finding.id.endswith("serving") else result.join.offline).coverage
+    return Reading(status=finding.status, title=_TITLES.get(finding.id, finding.id), size=size)
