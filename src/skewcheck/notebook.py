@@ -1,9 +1,40 @@
-"""The result as Python users hold it."""
+"""The result as Python users hold it: it displays itself, and gives its parts as Polars frames."""
 
+from pathlib import Path
+
+import polars as pl
 from pydantic import PrivateAttr
 
+from skewcheck.files import write_text
+from skewcheck.render import sentences
+from skewcheck.render.console import one_line
+from skewcheck.render.formats import where
+from skewcheck.render.terminal import print_feature, summary_text
+from skewcheck.result.feature import Distribution, FeatureResult
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules
+
+_COUNTS = ("compared", "mismatches", "missing_in_serving", "missing_in_offline")
+_DISTANCES = ("ks", "wasserstein", "psi", "js", "linf")
+_FEATURE_COLUMNS = pl.Schema(
+    {
+        "name": pl.String,
+        "status": pl.String,
+        "type": pl.String,
+        "rate": pl.Float64,
+        "cause": pl.String,
+        "slice": pl.String,
+        "onset": pl.Datetime("us", "UTC"),
+        "effect": pl.Float64,
+        "fix_gain": pl.Float64,
+        **dict.fromkeys(_COUNTS, pl.Int64),
+        **dict.fromkeys(_DISTANCES, pl.Float64),
+        "reason": pl.String,
+    }
+)
+_FINDING_COLUMNS = pl.Schema(
+    {"id": pl.String, "status": pl.String, "summary": pl.String, "advice": pl.String, "features": pl.List(pl.String)}
+)
 
 
 class CheckResult(Result):
@@ -15,3 +46,62 @@ class CheckResult(Result):
         held = cls.model_construct(**dict(result))
         held._rules = rules
         return held
+
+    def features_frame(self) -> pl.DataFrame:
+        """One row for each feature, worst first, with its largest cause and first slice."""
+        return pl.DataFrame([_feature_row(feature) for feature in self.features], schema=_FEATURE_COLUMNS)
+
+    def findings_frame(self) -> pl.DataFrame:
+        """One row for each finding, worst first."""
+        rows = [{name: getattr(finding, name) for name in _FINDING_COLUMNS} for finding in self.findings]
+        return pl.DataFrame(rows, schema=_FINDING_COLUMNS)
+
+    def mismatching_rows(self, feature: str) -> pl.DataFrame:
+        """Every row on which `feature` differs. It reads the inputs again, and warns if they have changed."""
+        from skewcheck.investigate import mismatching_rows
+
+        return mismatching_rows(self, feature, self._rules)
+
+    def explain(self, feature: str) -> None:
+        """Print one feature in depth, as `skewcheck explain` does."""
+        print_feature(self, feature)
+
+    def to_markdown(self) -> str:
+        """A summary for a pull request or a CI job's page."""
+        from skewcheck.render.markdown import render_markdown
+
+        return render_markdown(self)
+
+    def to_html(self) -> str:
+        """The whole report, as one page."""
+        from skewcheck.render.html import render_html
+
+        return render_html(self)
+
+    def save_html(self, path: str | Path = "report.html") -> Path:
+        file = Path(path).expanduser()
+        write_text(file, self.to_html())
+        return file
+
+    def __str__(self) -> str:
+        return summary_text(self)
+
+    def __repr__(self) -> str:
+        return one_line(f"<CheckResult {self.name} {self.run.date} {self.status}: {sentences.headline(self)}>")
+
+    def _repr_html_(self) -> str:
+        from skewcheck.render.page import template
+
+        return template("notebook.html").render(result=self, sentences=sentences, page=self.to_html())
+
+
+def _feature_row(feature: FeatureResult) -> dict[str, object]:
+    distribution = feature.distribution or Distribution()
+    return {
+        **{name: getattr(feature, name) for name in ("name", "status", "type", "rate", "onset", "reason", *_COUNTS)},
+        **{name: getattr(distribution, name) for name in _DISTANCES},
+        "cause": feature.causes[0].kind if feature.causes else None,
+        "slice": where(feature.slices[0].where) if feature.slices else None,
+        "effect": feature.impact and feature.impact.effect,
+        "fix_gain": feature.impact and feature.impact.fix_gain,
+    }

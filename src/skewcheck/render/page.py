@@ -77,6 +77,7 @@ def _environment() -> jinja2.Environment:
         "sentence": sentences.sentence,
         "share": formats.share,
         "signed": formats.signed,
+        "sort_key": lambda value: "" if value is None else f"{value:.6g}",
         "thousands": "{:,}".format,
         "where": formats.where,
     }

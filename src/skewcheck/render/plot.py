@@ -41,6 +41,10 @@ class Plot:
     def crosses(self, xs: Iterable[float], ys: Iterable[float], kind: str) -> "Plot":
         return self._path((f"M{x - 2} {y - 2}l4 4m0-4l-4 4" for x, y in self._distinct(xs, ys)), f"line {kind}")
 
+    def band(self, start: float, end: float) -> "Plot":
+        """Shade a stretch of the x axis."""
+        return self._path([f"M{self._x(start)} {_TOP}H{self._x(end)}V{self._floor}H{self._x(start)}z"], "band")
+
     def mark_x(self, x: float, label: str) -> "Plot":
         """A labelled upright rule, such as an onset."""
         at = self._x(x)

@@ -4,6 +4,7 @@ import datetime as dt
 from collections import Counter
 
 from skewcheck.result.base import Finding, Status
+from skewcheck.result.history import History, Incident
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
 from skewcheck.wording import listed, percent, plural
 
@@ -16,6 +17,13 @@ FATES = {
     "null_key": "with a null key",
 }
 _TOPICS = {"join": "the join", "impact": "the metric gap", "health": "serving health", "population": "the population"}
+_STATES = {
+    "new": "New.",
+    "ongoing": "Open since {}.",
+    "worsened": "Worse; open since {}.",
+    "resolved": "Resolved; it opened on {}.",
+    "retired": "No longer checked; it opened on {}.",
+}
 
 
 def topic(finding: Finding) -> str:
@@ -92,6 +100,57 @@ def clean_features(result: Result) -> str | None:
     if result.join:
         return f"{subject} {'passes' if clean == 1 else 'pass'} on every matched row."
     return f"{subject} {'shows' if clean == 1 else 'show'} no shift that is both large and significant."
+
+
+def cost_is_finding(result: Result) -> bool:
+    """Whether a finding already says what the impact's summary does."""
+    return any(result.impact and result.impact.summary in finding.summary for finding in result.findings)
+
+
+def ranked(findings: list[Finding], most: int, then: int = 0) -> tuple[list[Finding], list[Finding], int]:
+    """Those to show, those to fold away, and how many are left. Features never crowd out another kind."""
+    features = [index for index, finding in enumerate(findings) if topic(finding) == "feature"]
+    later = set(features[most:])
+    shown = [finding for index, finding in enumerate(findings) if index not in later]
+    return shown, [findings[index] for index in features[most : most + then]], max(0, len(later) - then)
+
+
+def standing(history: History | None, finding: Finding) -> str:
+    """Whether a finding is news, and whether it is muted."""
+    if not history:
+        return ""
+    if topic(finding) != "feature":
+        return _age(history, next((incident for incident in history.incidents if incident.id == finding.id), None))
+    if len(finding.features) == 1:
+        return feature_standing(history, finding.features[0])
+    mutes = [mute for mute in history.mutes if mute.feature in finding.features]
+    return f"Muted: {listed([f'{mute.feature} until {mute.until}' for mute in mutes])}." if mutes else ""
+
+
+def feature_standing(history: History, name: str) -> str:
+    mute = history.mute_of(name)
+    muted = sentence(f"Muted until {mute.until}: {mute.reason}") if mute else ""
+    return f"{_age(history, history.incident_of(name))} {muted}".strip()
+
+
+def _age(history: History, incident: Incident | None) -> str:
+    # On a first run everything is new, which is not worth saying.
+    if not incident or (incident.state == "new" and len(history.days) < 2):
+        return ""
+    return _STATES[incident.state].format(incident.opened)
+
+
+def history_notes(history: History) -> list[str]:
+    """What changed since earlier runs and has no finding of its own."""
+    lists = {
+        "Resolved": [incident.title for incident in history.incidents if incident.state == "resolved"],
+        "Still open, as this run could not check them": [
+            i.title for i in history.incidents if not i.checked and i.is_open
+        ],
+        "No longer compared": history.retired,
+        "A later date has been checked": [str(history.later_date)] if history.later_date else [],
+    }
+    return [f"{lead}: {listed(names)}." for lead, names in lists.items() if names]
 
 
 def moment(when: dt.datetime) -> str:

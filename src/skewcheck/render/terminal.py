@@ -6,6 +6,7 @@ from pathlib import Path
 from skewcheck.render import sentences
 from skewcheck.render.console import Console, one_line
 from skewcheck.result.base import Finding
+from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 from skewcheck.wording import listed
 
@@ -59,21 +60,29 @@ def _summarise(console: Console, result: Result) -> None:
         console.say("Join" if result.join else "Rows", pairing)
     if result.run.sample:
         console.say("Sample", sentences.sampling(result.run.sample))
-    _findings(console, by_topic.pop("join", []))
+    _findings(console, result, by_topic.pop("join", []))
 
     console.gap()
-    _findings(console, by_topic.pop("feature", []))
+    _findings(console, result, by_topic.pop("feature", []))
     if clean := sentences.clean_features(result):
         console.say("pass", clean, label_style="pass")
 
     console.gap()
-    others = [finding for findings in by_topic.values() for finding in findings]
     if result.impact:
-        if not any(result.impact.summary in finding.summary for finding in others):
-            console.say("Cost", result.impact.summary)
-        for note in result.impact.notes:
-            console.say("", note, style="dim")
-    _findings(console, others)
+        _cost(console, result, result.impact, by_topic.pop("impact", []))
+        console.gap()
+    for findings in by_topic.values():
+        _findings(console, result, findings)
+    for note in sentences.history_notes(result.history) if result.history else []:
+        console.say("note", note)
+
+
+def _cost(console: Console, result: Result, impact: Impact, findings: list[Finding]) -> None:
+    if not sentences.cost_is_finding(result):
+        console.say("Cost", impact.summary)
+    _findings(console, result, findings)
+    for note in impact.notes:
+        console.say("", note, style="dim")
 
 
 def _errors(console: Console, result: Result) -> None:
@@ -85,14 +94,15 @@ def _errors(console: Console, result: Result) -> None:
             console.say("" if index else "ERROR", line, label_style="error")
         if finding.advice:
             console.say("", finding.advice)
-    _findings(console, [f for f in result.findings if sentences.topic(f) == "join" and f not in errors])
+    _findings(console, result, [f for f in result.findings if sentences.topic(f) == "join" and f not in errors])
 
 
-def _findings(console: Console, findings: list[Finding]) -> None:
+def _findings(console: Console, result: Result, findings: list[Finding]) -> None:
     advised = set()
     for finding in findings[:MOST_FINDINGS]:
         label = "note" if finding.status == "pass" else finding.status
-        console.say(label, sentences.sentence(finding.summary), label_style=finding.status)
+        said = f"{sentences.sentence(finding.summary)} {sentences.standing(result.history, finding)}"
+        console.say(label, said.rstrip(), label_style=finding.status)
         if finding.advice and finding.advice not in advised:
             console.say("", finding.advice, style="dim")
             advised.add(finding.advice)

@@ -1,0 +1,155 @@
+"""The report's charts, each from one part of the result."""
+
+import datetime as dt
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from markupsafe import Markup
+
+from skewcheck.render.axes import Axis, binned_axis, share_axis, spread_axis, time_axis
+from skewcheck.render.facts import lag
+from skewcheck.render.formats import clipped, label, where
+from skewcheck.render.plot import Plot, spark
+from skewcheck.result.feature import FeatureResult, Histogram, Scatter
+from skewcheck.result.health import HealthCheck
+from skewcheck.result.history import History
+from skewcheck.result.impact import Impact
+from skewcheck.wording import percent
+
+_LAG_UNITS = [("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    svg: Markup
+    # A class of the stylesheet and a name for each kind of mark.
+    legend: Sequence[tuple[str, str]] = ()
+    note: str | None = None
+
+
+def feature_charts(feature: FeatureResult) -> list[Chart]:
+    charts = [
+        _distributions(feature, feature.histogram) if feature.histogram and feature.histogram.edges else None,
+        _pairs(feature, feature.scatter) if feature.scatter else None,
+        _over_time(feature),
+        _lag_curve(feature),
+    ]
+    return [chart for chart in charts if chart]
+
+
+def category_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
+    if not (histogram := feature.histogram):
+        return []
+    return list(
+        zip((clipped(label(v), 40) for v in histogram.labels), histogram.offline, histogram.serving, strict=False)
+    )
+
+
+def slice_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
+    return [(clipped(where(found.where), 80), found.rate_elsewhere, found.rate) for found in feature.slices]
+
+
+def rank_bars(impact: Impact) -> list[tuple[str, float | None, float | None]]:
+    return [(share.ranks, share.offline, share.replay) for share in impact.ranks]
+
+
+def small_distribution(feature: FeatureResult) -> Markup:
+    if not (histogram := feature.histogram):
+        return Markup()
+    if histogram.offline == histogram.serving:
+        return spark("The same on both sides", offline=histogram.offline)
+    return spark("Offline and serving", offline=histogram.offline, serving=histogram.serving)
+
+
+def small_trend(history: History, name: str) -> Markup:
+    trend = history.trends.get(name)
+    if not trend or not any(trend.rates):
+        return Markup()
+    broken = sum(map(bool, trend.rates))
+    return spark(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
+
+
+def health_chart(check: HealthCheck) -> Markup | None:
+    series = check.series
+    if not series or all(value is None for value in series.values):
+        return None
+    edges = _edges(series.start, series.step_seconds, len(series.values))
+    measure = check.measure[0].upper() + check.measure[1:]
+    plot = Plot(time_axis(edges), share_axis([*series.values, check.threshold], clipped(measure, 30)))
+    for breach in check.breaches:
+        if breach.start and breach.end:
+            plot.band(breach.start.timestamp(), breach.end.timestamp())
+    plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
+    plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
+    return plot.svg(f"{measure} over time")
+
+
+def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
+    edges = histogram.edges
+    x = time_axis(edges, "Value") if feature.type == "time" else binned_axis(edges, "Value", whole=_is_whole(feature))
+    plot = Plot(x, share_axis([*histogram.offline, *histogram.serving], "Share of rows"))
+    plot.steps(edges, histogram.offline, "offline").steps(edges, histogram.serving, "serving")
+    legend = [("offline", "Offline"), ("outline", "Serving")]
+    return Chart("Distributions", plot.svg("Both histograms"), legend, "The outer bins take the tails.")
+
+
+def _pairs(feature: FeatureResult, scatter: Scatter) -> Chart:
+    values, wrong = [*scatter.offline, *scatter.serving], scatter.mismatching
+
+    def axis(title: str) -> Axis:
+        return (
+            time_axis(values, title) if feature.type == "time" else spread_axis(values, title, whole=_is_whole(feature))
+        )
+
+    plot, ends = Plot(axis("Offline"), axis("Serving")), [min(values), max(values)]
+    plot.line(ends, ends, "guide").dots(scatter.offline[wrong:], scatter.serving[wrong:], "offline")
+    plot.crosses(scatter.offline[:wrong], scatter.serving[:wrong], "serving")
+    legend, note = (
+        [("dot", "Same"), ("cross", "Differs")],
+        "Some rows of each kind. Equal values lie on the dashed line.",
+    )
+    return Chart("Offline against serving", plot.svg("A scatter plot of pairs"), legend, note)
+
+
+def _over_time(feature: FeatureResult) -> Chart | None:
+    timeline = feature.timeline
+    if not timeline or not any(timeline.rates):
+        return None
+    edges = _edges(dt.datetime.fromisoformat(timeline.start), timeline.step_seconds, len(timeline.rates))
+    plot = Plot(time_axis(edges), share_axis(timeline.rates, "Rows that differ"))
+    plot.steps(edges, timeline.rates, "serving filled")
+    if feature.onset:
+        plot.mark_x(feature.onset.timestamp(), f"onset {feature.onset:%H:%M}")
+    if feature.ended:
+        plot.mark_x(feature.ended.timestamp(), "" if feature.onset else f"ended {feature.ended:%H:%M}")
+    note = "Steps with no rows show as 0%." if None in timeline.rates else None
+    return Chart("Mismatches over time", plot.svg("The mismatch rate over time"), note=note)
+
+
+def _lag_curve(feature: FeatureResult) -> Chart | None:
+    points = sorted(feature.lag_curve, key=lambda point: point.lag_seconds)
+    if len(points) < 2:
+        return None
+    best = max(points, key=lambda point: point.match_rate)
+    scale = abs(best.lag_seconds) or max(abs(point.lag_seconds) for point in points) / 2
+    unit, size = next((pair for pair in _LAG_UNITS if scale >= pair[1]), _LAG_UNITS[-1])
+    lags, rates = [point.lag_seconds / size for point in points], [point.match_rate for point in points]
+    plot = Plot(spread_axis(lags, f"Offline delayed by, in {unit}"), share_axis([1], "Mismatches that match"))
+    plot.line(lags, rates, "offline").dots(lags, rates, "offline")
+    if best.lag_seconds:
+        plot.mark_x(best.lag_seconds / size, f"{percent(best.match_rate)} at {lag(best.lag_seconds)}")
+    return Chart(
+        "Lag curve",
+        plot.svg("The share of mismatches that match at each lag"),
+        note="A peak away from 0 is the lag between the sides.",
+    )
+
+
+def _edges(start: dt.datetime, step_seconds: float, steps: int) -> list[float]:
+    first = start.replace(tzinfo=start.tzinfo or dt.UTC).timestamp()
+    return [first + step * step_seconds for step in range(steps + 1)]
+
+
+def _is_whole(feature: FeatureResult) -> bool:
+    return feature.type in ("integer", "boolean")
