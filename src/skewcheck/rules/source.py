@@ -1,13 +1,22 @@
 """Where one side's rows come from."""
 
 import os
+import re
 import zoneinfo
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from skewcheck.errors import SkewcheckError
 from skewcheck.rules.base import Duration, Location, Names, Section
+
+Format = Literal["parquet", "csv", "json", "orc", "delta", "duckdb", "postgres"]
+LayoutName = Literal[
+    "bigquery", "sagemaker", "vertex", "databricks", "feast", "chronon", "nested", "candidates", "long"
+]  # fmt: skip
+
+_HARMLESS_OPTIONS = {"host", "port", "dbname", "user", "sslmode", "region", "endpoint_override", "scheme"}
 
 
 def _known_zone(name: str) -> str:
@@ -17,7 +26,60 @@ def _known_zone(name: str) -> str:
         raise ValueError("write a time zone's name, such as UTC or Europe/Paris") from None
 
 
+def _known_encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, ValueError):
+        raise ValueError("write an encoding's name, such as cp1252, latin-1 or utf-16") from None
+    return name
+
+
 Zone = Annotated[str, AfterValidator(_known_zone)]
+
+
+def split_options(address: str) -> tuple[str, str]:
+    """An address, and what follows its `?`. A `?` with no option after it is a wildcard."""
+    found = re.search(r"\?(?=[\w.%-]+=)", address) if "://" in address else None
+    return (address[: found.start()], address[found.end() :]) if found else (address, "")
+
+
+def without_credentials(address: str) -> str:
+    if "://" not in address:
+        return re.sub(r"(?is)\bpassword\s*=.*", "password=...", address)
+    place, options = split_options(address)
+    scheme, _, rest = place.partition("://")
+    if found := re.match(r"(?s)([^/:]*):.*@|([^/]*)@", rest):
+        # Before the @ stands a user, Azure's container or GCS's `anonymous`; elsewhere it is a key or token.
+        name = found[1] or found[2]
+        is_public = name and (scheme.startswith(("postgres", "abfs")) or name == "anonymous")
+        rest = (f"{name}@" if is_public else "") + rest[found.end() :]
+    kept = "&".join(o for o in options.split("&") if o.partition("=")[0] in _HARMLESS_OPTIONS and "@" not in o)
+    return f"{scheme}://{rest}" + (f"?{kept}" if kept else "")
+
+
+class Layout(Section):
+    """How a log that is not one row per scored instance, and one column per feature, becomes that."""
+
+    kind: LayoutName
+    column: Names = []
+    inputs: Names = []
+    name: str | None = None
+    value: Names = []
+    by: Names = []
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expand_short_form(cls, value: Any) -> Any:
+        return {"kind": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _has_only_its_own_keys(self) -> Self:
+        own = {"nested": {"column", "inputs"}, "candidates": {"column", "inputs"}, "long": {"name", "value", "by"}}
+        own |= {kind: {"inputs"} for kind in ("sagemaker", "vertex", "databricks")}
+        for key in ("column", "inputs", "name", "value", "by"):
+            if getattr(self, key) and key not in own.get(self.kind, ()):
+                raise ValueError(f"the {self.kind} layout takes no `{key}`")
+        return self
 
 
 class AsOf(Section):
@@ -28,11 +90,22 @@ class AsOf(Section):
 
 class Source(Section):
     path: Location | None = None
+    path_env: Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")] | None = None
     table: str | None = None
+    query: str | None = None
     frame: SkipJsonSchema[Any] = Field(default=None, exclude=True, repr=False)
     rename: dict[str, str] = {}
     where: str | None = None
     timezone: Zone = "UTC"
+    format: Annotated[Format, BeforeValidator(lambda name: "json" if name == "jsonl" else name)] | None = None
+    layout: Layout | None = None
+    max_bad_rows: Annotated[int, Field(ge=0)] = 0
+    encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
+    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
+    columns: Names = []
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+    missing: list[str] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -47,10 +120,29 @@ class Source(Section):
     def _names_its_rows(self) -> Self:
         if not self.has_rows():
             raise ValueError("give a `path`")
+        if self.table and self.query:
+            raise ValueError("give only one of `table` and `query`")
         return self
 
+    @field_serializer("path", when_used="json-unless-none")
+    def _hide_credentials(self, path: str) -> str:
+        return without_credentials(path)
+
     def has_rows(self) -> bool:
-        return self.frame is not None or bool(self.path or self.table)
+        return self.frame is not None or bool(self.path or self.path_env or self.table)
+
+    @property
+    def address(self) -> str | None:
+        """`path`, or the one that `path_env` holds. It may hold credentials: show `location`."""
+        if self.path or not self.path_env or self.frame is not None:
+            return self.path
+        if not (address := os.environ.get(self.path_env, "").strip()):
+            raise SkewcheckError(f"`path_env`: the environment variable {self.path_env} is not set.")
+        return address
+
+    @property
+    def location(self) -> str:
+        return without_credentials(self.address) if self.address else self.table or "a frame"
 
 
 class History(Source):

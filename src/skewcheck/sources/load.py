@@ -1,33 +1,157 @@
-"""From the rules' sources to tables."""
+"""From the rules' sources to tables: find, read, flatten, type, name and filter."""
 
-from pathlib import Path
+import datetime as dt
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
 
 from skewcheck.engine.base import Engine
+from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
+from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, Draft, Load, folded
+from skewcheck.sources.naming import filtered, named
+from skewcheck.sources.opening import Found, find
+from skewcheck.sources.partitions import is_calendar
 from skewcheck.sources.table import Table
+
+# Partitions may be cut at midnight in any zone.
+_WIDEST_ZONE = dt.timedelta(hours=14)
+
+
+@dataclass
+class _Side:
+    load: Load
+    draft: Draft
+    inputs: list[Input]
+
+    def table(self) -> Table:
+        draft, source = self.draft, self.load.source
+        return Table(filtered(self.load, draft), draft.types, source.timezone, self.inputs, draft.incidental)
 
 
 def load_sides(engine: Engine, rules: Rules) -> tuple[Table, Table | None]:
     """Serving and offline, with one spelling for each column. Offline is None where it is recomputed."""
-    serving = load_source(engine, rules.serving, "serving")
-    return serving, None if rules.offline.recomputed else load_source(engine, rules.offline, "offline")
+    sides = _read_sides(engine, rules, _days_of(rules))
+    if "offline" not in sides:
+        return sides["serving"].table(), None
+    if rules.time not in sides["offline"].draft.types and any(side.load.skipped_days for side in sides.values()):
+        # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
+        sides = _read_sides(engine, rules, None)
+    serving, offline = sides["serving"], sides["offline"]
+    spellings = _by_folded(offline.draft.types)
+    serving.draft = serving.draft.renamed(engine, {n: spellings.get(folded(n), n) for n in serving.draft.types})
+    serving.draft, offline.draft = _in_view_of(serving, offline.draft), _in_view_of(offline, serving.draft)
+    return serving.table(), offline.table()
 
 
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
-    """`role` names the source in messages. An untyped file takes its types from `like`."""
-    dialect = engine.dialect
-    if source.path is None:
-        rows = engine.register(source.frame, "frame")
-    else:
-        path = f"{source.path}/**/*.parquet" if Path(source.path).is_dir() else source.path
-        reader = {".csv": "read_csv", ".jsonl": "read_json"}.get(Path(path).suffix, "read_parquet")
-        rows = f"{reader}({dialect.string(path)}, union_by_name = true)"
-    if source.rename:
-        names = engine.describe(f"select * from {rows}")
-        renamed = ", ".join(f"{dialect.quote(n)} as {dialect.quote(source.rename.get(n, n))}" for n in names)
-        rows = f"(select {renamed} from {rows})"
-    relation = engine.view(f"select * from {rows}" + (f" where {source.where}" if source.where else ""), "source")
-    inputs = [Input(role=role, location=source.path or "a frame")]
-    return Table(relation, engine.describe(f"select * from {relation}"), source.timezone, inputs)
+    """`role` names the source in messages. Its columns are spelt as in `like`, and untyped ones typed so."""
+    types = like.types if like else {}
+    load = Load(engine, source, role, _by_folded(types), {folded(name): type_ for name, type_ in types.items()})
+    return _read(load, _find(load), load.known).table()
+
+
+def _by_folded(names: Iterable[str]) -> dict[str, str]:
+    return {folded(name): name for name in names}
+
+
+def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | None) -> dict[str, _Side]:
+    group = rules.impact.group if rules.impact else []
+    spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
+    sources = {"serving": rules.serving} | ({} if rules.offline.recomputed else {"offline": rules.offline})
+    loads = [Load(engine, source, role, days=days, is_unused=_unused(rules)) for role, source in sources.items()]
+    found = [(load, _find(load)) for load in loads]
+    known, like, sides = dict(spellings), dict[str, DataType](), {}
+    # The side that has types goes first, to lend them to the other.
+    for load, place in sorted(reversed(found), key=lambda pair: not pair[1].is_typed):
+        load.known, load.like = known, like | ({folded(rules.time): TIME} if rules.time else {})
+        side = sides[load.role] = _read(load, place, spellings)
+        types, guessed = side.draft.types, side.draft.guessed
+        known = _by_folded(types) | spellings
+        like = {folded(name): type_ for name, type_ in types.items() if not (name in guessed and type_ == TEXT)}
+    return sides
+
+
+def _find(load: Load) -> Found:
+    if load.engine.name == "duckdb":
+        return find(load)
+    from skewcheck.sources.spark import find_with_spark
+
+    return find_with_spark(load)
+
+
+def _read(load: Load, found: Found, spellings: dict[str, str]) -> _Side:
+    draft = found.read(_finish)
+    inputs = [found.input()]
+    if len(draft.types) > MAX_COLUMNS:
+        raise load.error(f"{load.source.location} has more than {MAX_COLUMNS:,} columns.")
+    for name, type_ in draft.types.items():
+        if type_.children and _depth(type_) > MAX_DEPTH:
+            raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
+    return _Side(load, named(load, draft, spellings), inputs)
+
+
+def _finish(load: Load, draft: Draft) -> Draft:
+    if load.source.layout:
+        from skewcheck.sources.layouts import flatten
+
+        draft = flatten(load, draft, load.source.layout)
+    if load.engine.name == "duckdb" and (draft.untyped or draft.costly):
+        from skewcheck.sources.settle import settle
+
+        return settle(load, draft)
+    if FILE not in draft.types:
+        return draft
+    types = {name: type_ for name, type_ in draft.types.items() if name != FILE}
+    return replace(draft, rows=f"(select {load.engine.dialect.names(types)} from {draft.rows} t)", types=types)
+
+
+def _depth(type_: DataType) -> int:
+    return 1 + max(_depth(child) for _, child in type_.children) if type_.children else 0
+
+
+def _in_view_of(side: _Side, other: Draft) -> Draft:
+    """What can only be settled once both sides are read."""
+    draft, engine, dialect = side.draft, side.load.engine, side.load.engine.dialect
+    # A postcode that lost its leading zeros in one of two untyped files is skew.
+    as_text = [n for n in draft.guessed if draft.types[n].kind == "integer" and n in other.codes]
+    values = {name: f"cast({dialect.quote(name)} as string)" for name in as_text}
+    texts = [name for name, type_ in draft.types.items() if type_ == TEXT and other.types.get(name) == TEXT]
+    if draft.missing_word and texts and draft.missing_word != other.missing_word:
+        # The writer's word for missing is that among text too, unless the other side has it as a value, as NA may be.
+        word = dialect.string(draft.missing_word)
+        uses = ", ".join(f"count_if({dialect.quote(name)} = {word}) as {dialect.quote(name)}" for name in texts)
+        used = engine.row(f"select {uses} from {other.rows} t")
+        values |= {name: f"nullif({dialect.quote(name)}, {word})" for name in texts if not used[name]}
+    if values:
+        columns = ", ".join(f"{values.get(n, dialect.quote(n))} as {dialect.quote(n)}" for n in draft.types)
+        draft = replace(
+            draft, rows=f"(select {columns} from {draft.rows} t)", types=draft.types | dict.fromkeys(values, TEXT)
+        )
+    # A feature stays one when the log happens to be partitioned by it.
+    features = {n for n in draft.partitions if n in other.types and n not in other.incidental and not is_calendar(n)}
+    return replace(draft, incidental=draft.incidental - features)
+
+
+def _days_of(rules: Rules) -> tuple[dt.date, dt.date] | None:
+    if not (period := rules.period):
+        return None
+    end = period.end or (period.start + period.length if period.start else None)
+    end = end or dt.datetime.combine(rules.date + dt.timedelta(days=1), dt.time())
+    first, last = (
+        moment.replace(tzinfo=moment.tzinfo or ZoneInfo(period.timezone)).astimezone(dt.UTC)
+        for moment in (period.start or end - period.length, end)
+    )
+    slack = period.margin + _WIDEST_ZONE
+    return (first - slack).date(), (last + slack).date()
+
+
+def _unused(rules: Rules) -> Callable[[str], bool] | None:
+    """Whether a column is ignored and named nowhere else, so need not be fetched. A model may read any column."""
+    if not rules.ignore or rules.impact or rules.gate or rules.offline.recomputed:
+        return None
+    rest = rules.model_dump_json(exclude={"ignore"}, exclude_defaults=True).lower()
+    return lambda name: rules.ignores(name) and not re.search(rf"\b{re.escape(folded(name))}\b", rest)

@@ -1,0 +1,107 @@
+"""CSV files, parsed once and as text. Types come later, with the other side's in view."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skewcheck.engine.base import EngineError
+from skewcheck.sources.csv_header import UNNAMED, Header, read_header
+from skewcheck.sources.draft import MAX_LINE_BYTES, Draft, Load, Untyped, folded
+from skewcheck.sources.listing import File, path_list
+from skewcheck.sources.partitions import partition_columns
+from skewcheck.sources.text_files import (
+    NOT_UTF8,
+    TOO_LONG,
+    as_utf8,
+    compression_option,
+    explain_failure,
+    open_text,
+    scratch_copy,
+)
+
+_PROBLEMS = {
+    "MISSING COLUMNS": "has fewer cells than the header",
+    "TOO MANY COLUMNS": "has more cells than the header",
+    "UNQUOTED VALUE": "has a quote that is stray or never closed",
+    "INVALID ENCODING": NOT_UTF8,
+    "LINE SIZE OVER MAXIMUM": TOO_LONG,
+}
+_MIXED_LINE_ENDS = "invalid state"
+
+
+class CsvFiles:
+    def __init__(self, load: Load, files: Sequence[File]) -> None:
+        self.load = load
+        self.partitions = partition_columns(load, files)
+        seen: dict[str, Header] = {}
+        headers = {file: read_header(load, file, seen) for file in (as_utf8(load, file) for file in files)}
+        self.headers = {file: header for file, header in headers.items() if header}
+        if not self.headers:
+            raise load.error(f"{load.source.location} is empty.")
+        self._rejects: list[str] = []
+
+    def draft(self) -> Draft:
+        groups: dict[tuple[Header, str], list[File]] = {}
+        for file, header in self.headers.items():
+            groups.setdefault((header, compression_option(file)), []).append(file)
+        self._rejects = [self.load.engine.new_name("rejects") for _ in groups]
+        scans = [
+            self._scan(header, files, rejects)
+            for ((header, _), files), rejects in zip(groups.items(), self._rejects, strict=True)
+        ]
+        spellings: dict[str, str] = {}
+        for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
+            spellings.setdefault(folded(name), name)
+        untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
+        draft = Draft.of_text(f"({' union all by name '.join(scans)})", untyped)
+        unnamed = {name for name in untyped if name.startswith(UNNAMED)}
+        partitions = frozenset(self.partitions)
+        return replace(draft, incidental=partitions | unnamed, partitions=partitions, after_reading=self._check_rejects)
+
+    def _scan(self, header: Header, files: list[File], rejects: str) -> str:
+        dialect = self.load.engine.dialect
+        # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
+        options = [
+            "auto_detect = false, quote = '\"', escape = '\"', comment = '', strict_mode = true",
+            f"columns = {{{', '.join(f'{dialect.string(name)}: varchar' for name in header.names)}}}",
+            f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
+            f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
+            f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}",
+            f"hive_partitioning = {bool(self.partitions)}, hive_types_autocast = false",
+            f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'",
+        ]
+        named = [name for name in header.names if not name.startswith(UNNAMED)]
+        # Files that were joined end to end repeat their header.
+        is_header = " and ".join(f"trim({dialect.quote(n)}, ' \ufeff') = {dialect.string(n)}" for n in named[:2])
+        is_blank = f"coalesce({dialect.names(header.names)}) is null"
+        keep = f" where not ({is_blank} or coalesce({is_header}, false))" if len(named) > 1 else ""
+        return f"select * from read_csv({path_list([file.path for file in files])}, {', '.join(options)}){keep}"
+
+    def _check_rejects(self) -> None:
+        bad = " union all ".join(
+            f"select file_path, line, min(error_type::varchar) as problem from {name} join {name}_files "
+            r"using (scan_id, file_id) where regexp_matches(csv_line, '[^\s,;|]') group by all"
+            for name in self._rejects
+        )
+        found = self.load.engine.fetch(
+            f"select *, count(*) over () as total from ({bad}) order by problem <> 'INVALID ENCODING', 1, 2 limit 1"
+        )
+        for path, line, problem, total in found.rows():
+            name = next(file.name for file in self.headers if file.path == path)
+            first = f"{name}, line {line} {_PROBLEMS.get(problem, 'is not CSV')}"
+            if problem == "INVALID ENCODING" and total > self.load.source.max_bad_rows:
+                raise self.load.error(f"{first}.")
+            self.load.meet_bad_rows(total, first.__str__)
+
+    def recover(self, error: EngineError) -> None:
+        """DuckDB refuses a file with two kinds of line end, so that one is copied with one kind. Else raises."""
+        message = str(error.__cause__)
+        file = next((file for file in self.headers if f"file = {file.path}\n" in message), None)
+        if file is None or _MIXED_LINE_ENDS not in message or file.path.endswith(".lf"):
+            raise explain_failure(self.load, list(self.headers), error) from error
+        copy, quoted = scratch_copy(self.load, file, ".lf"), False
+        with open_text(self.load, file) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
+            for line in text:
+                quoted ^= line.count('"') % 2 == 1
+                out.write(line if quoted else line.rstrip("\r\n") + "\n")
+        self.headers[copy] = self.headers.pop(file)

@@ -1,0 +1,164 @@
+"""A source on its way to being a `Table`."""
+
+import datetime as dt
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self, cast
+
+from skewcheck.engine.base import Engine
+from skewcheck.engine.types import TEXT, DataType
+from skewcheck.errors import SkewcheckError
+from skewcheck.rules.source import Source
+from skewcheck.wording import listed, plural
+
+if TYPE_CHECKING:
+    from skewcheck.engine.duckdb_engine import DuckDBEngine
+
+MAX_COLUMNS = 20_000
+MAX_DEPTH = 32
+MAX_LINE_BYTES = 16_000_000
+# How many rows suggest the types. Every row is then held to them.
+SAMPLE_ROWS = 500
+# The column that says which file a row is from, while a layout may still have to name it.
+FILE = "_sc_file"
+
+# What is known of a column that is still text:
+# - cell: from CSV, so it may spell anything, a missing value too;
+# - quoted: may spell anything, but is missing only when null;
+# - string: is text, unless it spells a time or the other side's type;
+# - number: a JSON number or boolean;
+# - json: JSON of any shape.
+Untyped = Literal["cell", "quoted", "string", "number", "json"]
+
+
+def folded(name: str) -> str:
+    """The form in which two spellings of a column's name are one."""
+    return name.strip().lower()
+
+
+@dataclass(frozen=True)
+class Draft:
+    # A name, a table function, or a query in brackets.
+    rows: str
+    types: dict[str, DataType]
+    untyped: dict[str, Untyped] = field(default_factory=dict)
+    incidental: frozenset[str] = frozenset()
+    partitions: frozenset[str] = frozenset()
+    # Whether reading the rows again would parse or flatten them again.
+    costly: bool = False
+    # The same rows with the given columns as DOUBLEs, where a reader is faster so. It fails on any other value.
+    with_doubles: Callable[[Collection[str]], str] | None = None
+    # Run when the rows have first been read in full, to raise for those that could not be.
+    after_reading: Callable[[], None] | None = None
+    # Columns whose type is a guess from their text alone.
+    guessed: frozenset[str] = frozenset()
+    # Columns left as text because a number would lose something of them, as of 007.
+    codes: frozenset[str] = frozenset()
+    # What the file's writer puts for a missing value, where that is a word.
+    missing_word: str | None = None
+
+    @classmethod
+    def of_text(cls, rows: str, untyped: Mapping[str, Untyped]) -> Self:
+        return cls(rows, dict.fromkeys(untyped, TEXT), dict(untyped), costly=True)
+
+    def find(self, name: str) -> str | None:
+        """The column of that name, whatever its case and padding."""
+        return name if name in self.types else next((n for n in self.types if folded(n) == folded(name)), None)
+
+    def renamed(self, engine: Engine, names: Mapping[str, str]) -> Self:
+        """`names` gives every column its new name."""
+        if all(old == new for old, new in names.items()):
+            return self
+        quote = engine.dialect.quote
+        columns = ", ".join(f"{quote(old)} as {quote(new)}" for old, new in names.items())
+
+        def each(olds: Iterable[str]) -> frozenset[str]:
+            return frozenset(names.get(old, old) for old in olds)
+
+        return replace(
+            self,
+            rows=f"(select {columns} from {self.rows} t)",
+            types={new: self.types[old] for old, new in names.items()},
+            untyped={names[old]: kind for old, kind in self.untyped.items()},
+            incidental=each(self.incidental),
+            partitions=each(self.partitions),
+            guessed=each(self.guessed),
+            codes=each(self.codes),
+            with_doubles=None,
+        )
+
+
+@dataclass
+class Load:
+    """One reading of a source: what it may rely on, and what it met."""
+
+    engine: Engine
+    source: Source
+    role: str
+    # The spelling of each column that the rules or the other side name, by its folded name.
+    known: dict[str, str] = field(default_factory=dict)
+    # The types that the rules or the other side lead one to expect, by folded name.
+    like: dict[str, DataType] = field(default_factory=dict)
+    # The first and last day whose partitions may hold rows that are wanted.
+    days: tuple[dt.date, dt.date] | None = None
+    is_unused: Callable[[str], bool] | None = None
+    bad_rows: int = 0
+    skipped_days: bool = False
+
+    def need_duckdb(self) -> None:
+        if self.engine.name != "duckdb":
+            raise self.error("Spark cannot read it in this form. Use `engine: duckdb`, or export it as flat Parquet.")
+
+    @property
+    def duckdb(self) -> "DuckDBEngine":
+        self.need_duckdb()
+        return cast("DuckDBEngine", self.engine)
+
+    @cached_property
+    def renames(self) -> dict[str, str]:
+        return {folded(old): new for old, new in self.source.rename.items()}
+
+    def final_name(self, name: str) -> str:
+        return self.renames.get(folded(name), name)
+
+    def expected(self, name: str) -> DataType | None:
+        type_ = self.like.get(folded(self.final_name(name)))
+        return type_ if type_ and type_.kind != "null" else None
+
+    def knows(self, name: str) -> bool:
+        return folded(name) in self.known or folded(name) in self.renames
+
+    def wants(self, name: str) -> bool:
+        """Whether a stored column is worth fetching from afar."""
+        return bool(self.source.layout) or not (self.is_unused and self.is_unused(self.final_name(name)))
+
+    def error(self, problem: str) -> SkewcheckError:
+        what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role
+        return SkewcheckError(f"Cannot read {what}: {problem}")
+
+    def meet_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
+        self.bad_rows += count
+        if count and self.bad_rows > self.source.max_bad_rows:
+            raise self.error(
+                f"{describe_first()}. Mend it, or let `max_bad_rows` allow the {plural(self.bad_rows, 'bad row')}."
+            )
+
+    def scratch(self, suffix: str = "") -> Path:
+        return self.duckdb.spill_folder / f"{self.engine.new_name('input')}{suffix}"
+
+    def draft(self, rows: str) -> Draft:
+        return Draft(rows, self.engine.describe(f"select * from {rows} t"))
+
+    def check_names(self, names: Collection[str], where: str) -> None:
+        if len(names) > MAX_COLUMNS:
+            raise self.error(f"{where} has more than {MAX_COLUMNS:,} columns.")
+        seen: dict[str, str] = {}
+        for name in names:
+            if not name.strip() or "\0" in name:
+                raise self.error(f"{where} has a column with no usable name.")
+            if folded(name) in seen:
+                twins = listed(list(dict.fromkeys([seen[folded(name)], name])))
+                raise self.error(f"{where} has two columns named {twins}; case and padding do not count. Rename one.")
+            seen[folded(name)] = name

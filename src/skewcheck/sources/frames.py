@@ -1,0 +1,63 @@
+"""Polars, pandas and Arrow frames."""
+
+from dataclasses import replace
+from typing import Any
+
+import polars as pl
+
+from skewcheck.engine.base import EngineError
+from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.parquet import read_scratch
+
+
+def read_frame(load: Load) -> Draft:
+    frame = load.source.frame
+    try:
+        if isinstance(frame, pl.LazyFrame):
+            load.check_names(frame.collect_schema().names(), "the frame")
+            frame.sink_parquet(path := load.scratch(".parquet"), compression="snappy")
+            return read_scratch(load, path)
+        return _read_arrow(load, frame)
+    except (pl.exceptions.PolarsError, EngineError) as error:
+        # Its own message may quote values.
+        raise load.error(
+            f"the frame gave a {type(error).__name__}. Check that it collects, and holds no objects."
+        ) from error
+
+
+def _read_arrow(load: Load, frame: Any) -> Draft:
+    import pyarrow as pa
+    import pyarrow.dataset as ds
+
+    if isinstance(frame, pl.DataFrame):
+        frame = frame.cast({pl.Int128: pl.Decimal(38, 0)}).to_arrow()
+    elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
+        frame = _from_pandas(load, frame)
+    elif not isinstance(frame, pa.Table | ds.Dataset):
+        if not hasattr(frame, "__arrow_c_stream__"):
+            raise load.error(f"a {type(frame).__name__} is not a path, nor a Polars, pandas or Arrow frame.")
+        try:
+            frame = pa.RecordBatchReader.from_stream(frame)
+        except pa.ArrowInvalid as error:
+            raise load.error(f"a {type(frame).__name__} is one column, not a frame.") from error
+    load.check_names(frame.schema.names, "the frame")
+    if not frame.schema.names:
+        raise load.error("the frame has no columns.")
+    # A stream can be read only once.
+    return replace(load.draft(load.engine.register(frame, "frame")), costly=isinstance(frame, pa.RecordBatchReader))
+
+
+def _from_pandas(load: Load, frame: Any) -> Any:
+    import pyarrow as pa
+
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = frame.reset_index(level=levels) if levels else frame
+    names, columns = [], []
+    for name, column in frame.items():
+        names.append(".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name))
+        try:
+            columns.append(pa.array(column, from_pandas=True))
+        except (pa.ArrowException, OverflowError, TypeError):
+            # Objects of several types, such as numbers and a placeholder, are compared as the text they spell.
+            columns.append(pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True))
+    return pa.table(columns, names=names)

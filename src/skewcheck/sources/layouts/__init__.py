@@ -1,0 +1,41 @@
+"""Logs as they are written, flattened in the engine to one row per scored instance and one column per feature."""
+
+from collections.abc import Callable
+
+from skewcheck.engine.base import Engine
+from skewcheck.rules.source import Layout, LayoutName, Source
+from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.layouts import endpoints, long, nested, stores
+from skewcheck.sources.opening import find
+
+Flatten = Callable[[Load, Draft, Layout], Draft]
+Recognise = Callable[[Load, Draft], bool]
+
+# In the order that they are recognised.
+_LAYOUTS: dict[LayoutName, tuple[Flatten, Recognise]] = {
+    "sagemaker": (endpoints.sagemaker, endpoints.is_sagemaker),
+    "vertex": (endpoints.vertex, endpoints.is_vertex),
+    "databricks": (endpoints.databricks, endpoints.is_databricks),
+    "feast": (stores.feast, stores.is_feast),
+    "chronon": (stores.chronon, stores.is_chronon),
+    "long": (long.long, long.is_long),
+    "candidates": (nested.candidates, nested.has_candidates),
+    "nested": (nested.nested, nested.is_nested),
+    "bigquery": (stores.bigquery, stores.is_bigquery),
+}
+
+
+def flatten(load: Load, draft: Draft, layout: Layout) -> Draft:
+    return _LAYOUTS[layout.kind][0](load, draft, layout)
+
+
+def recognise(engine: Engine, source: Source) -> LayoutName | None:
+    """The layout that a source appears to have, or None for a plain table."""
+    load, seen = Load(engine, source.model_copy(update={"layout": []}), "the source"), list[LayoutName]()
+
+    def look(load: Load, draft: Draft) -> Draft:
+        seen.extend(name for name, (_, is_so) in _LAYOUTS.items() if is_so(load, draft))
+        return draft
+
+    find(load).read(look)
+    return seen[0] if seen else None

@@ -1,0 +1,76 @@
+"""One row for each feature's name and value."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from skewcheck.engine.types import TEXT
+from skewcheck.rules.source import Layout
+from skewcheck.sources.draft import FILE, MAX_COLUMNS, Draft, Load
+from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
+
+_NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
+
+
+def _first(draft: Draft, names: Sequence[str]) -> str | None:
+    return next(filter(None, map(draft.find, names)), None)
+
+
+def is_long(load: Load, draft: Draft) -> bool:
+    return bool(_first(draft, _NAMES[:2]) and _first(draft, _VALUES))
+
+
+def long(load: Load, draft: Draft, layout: Layout) -> Draft:
+    engine, dialect = load.engine, load.engine.dialect
+    name = column_named(load, draft, layout.name or _first(draft, _NAMES) or _NAMES[0], layout.kind)
+    values = [column_named(load, draft, n, layout.kind) for n in layout.value or [_first(draft, _VALUES) or _VALUES[0]]]
+    others = [other for other in draft.types if other not in (name, *values, FILE)]
+    by = [column_named(load, draft, n, layout.kind) for n in layout.by] or [
+        n for n in others if n not in draft.incidental
+    ]
+    if not by:
+        raise load.error("the long layout needs a column that says which row a value belongs to.")
+    value = _value(load, draft, values)
+    cells = (
+        f"select {dialect.names(others)}, cast({dialect.quote(name)} as string) as _sc_name, {value.sql} as _sc_value"
+    )
+    cells = (engine.store if draft.costly else engine.view)(f"{cells} from {draft.rows} t", "long")
+    found = engine.fetch(f"select distinct _sc_name from {cells} order by 1 limit {MAX_COLUMNS + 1}")
+    names = [feature or "" for feature in found["_sc_name"]]
+    load.check_names(names, load.source.location)
+    if not names:
+        raise load.error(f"{load.source.location} has no rows.")
+    wide = _pivot(load, cells, by, others, names, "")
+    filled = f"{dialect.length(dialect.keep(dialect.make_list(f'_sc_f{n}' for n in range(len(names))), lambda v: f'{v} is not null'))}"
+    if engine.count(f"(select 1 from {wide} where _sc_values > {filled} or _sc_cells > {len(names)} limit 1)"):
+        # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.
+        engine.drop(wide)
+        copy = f"dense_rank() over (partition by {dialect.names(by)}, _sc_name order by _sc_value)"
+        wide = _pivot(load, f"(select *, {copy} as _sc_copy from {cells})", by, others, names, ", _sc_copy")
+    features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
+    pivoted = reshaped(load, draft, wide, [name, *values, FILE], features)
+    return replace(pivoted, spent=(*draft.spent, wide, *([cells] if draft.costly else [])))
+
+
+def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
+    """Several columns are one for each type, of which a row fills one."""
+    quote, kind = load.engine.dialect.quote, draft.untyped.get(names[0])
+    if len(names) > 1 or kind == "json":
+        texts = (
+            as_json(load, draft, n) if draft.untyped.get(n) == "json" else f"cast({quote(n)} as string)" for n in names
+        )
+        return Column(f"coalesce({', '.join(texts)})", TEXT, "cell" if kind == "cell" else "quoted")
+    type_ = draft.types[names[0]]
+    return Column(quote(names[0]), type_, "cell" if kind == "cell" else "quoted" if type_ == TEXT else None)
+
+
+def _pivot(load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], also: str) -> str:
+    dialect = load.engine.dialect
+    kept = [dialect.quote(n) if n in by else f"min({dialect.quote(n)}) as {dialect.quote(n)}" for n in others]
+    features = (
+        f"min(_sc_value) filter (where _sc_name = {dialect.string(name)}) as _sc_f{n}" for n, name in enumerate(names)
+    )
+    return load.engine.store(
+        f"select {', '.join([*kept, *features])}, count(_sc_value) as _sc_values, count(*) as _sc_cells "
+        f"from {cells} t group by {dialect.names(by)}{also}",
+        "wide",
+    )

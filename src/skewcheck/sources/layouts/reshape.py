@@ -1,0 +1,90 @@
+"""What the layouts share: finding their columns, and putting features beside what else was logged."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+
+from skewcheck.engine.types import TEXT, DataType
+from skewcheck.errors import suggestion
+from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+
+# An instance's place in its request, from 0.
+POSITION = "position"
+# True on a row that could not be made sense of.
+BAD = "_sc_bad"
+
+
+@dataclass(frozen=True)
+class Column:
+    sql: str
+    type: DataType = TEXT
+    untyped: Untyped | None = None
+
+
+def column_named(load: Load, draft: Draft, name: str, layout: str) -> str:
+    if found := draft.find(name):
+        return found
+    others = [other for other in draft.types if other != FILE]
+    raise load.error(f"the {layout} layout needs the column {name}, which it lacks. {suggestion(name, others)}")
+
+
+def as_json(load: Load, draft: Draft, name: str) -> str:
+    """A column as JSON text, whether it was stored as that, as JSON, or as nested types."""
+    column = load.engine.dialect.quote(name)
+    if draft.types[name].nested:
+        return f"to_json({column})::varchar"
+    if draft.untyped.get(name) == "json":
+        return f"case when starts_with({column}, '\"') then {column} ->> '$' else {column}::varchar end"
+    return load.engine.dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::varchar"
+
+
+def reshaped(
+    load: Load,
+    draft: Draft,
+    rows: str,
+    used: Collection[str],
+    features: Mapping[str, Column],
+    facts: Mapping[str, Column] | None = None,
+) -> Draft:
+    """The draft's columns less `used`, then `facts` about the logging, then `features`, all read from `rows`.
+
+    A feature keeps its name, since it is what the model saw. Another column of that name gets `log_` before it.
+    """
+    load.check_names(features, load.source.location)
+    quote, taken = load.engine.dialect.quote, {folded(name) for name in features}
+    kept = {n: Column(quote(n), type_, draft.untyped.get(n)) for n, type_ in draft.types.items() if n not in used}
+    columns, incidental = {}, set()
+    for name, column, is_fact in [
+        *((name, column, name in draft.incidental) for name, column in kept.items()),
+        *((name, column, True) for name, column in (facts or {}).items()),
+    ]:
+        while folded(name) in taken:
+            name, is_fact = f"log_{name}", True
+        taken.add(folded(name))
+        columns[name] = column
+        if is_fact:
+            incidental.add(name)
+    columns |= features
+    return replace(
+        draft,
+        rows=f"(select {', '.join(f'{column.sql} as {quote(name)}' for name, column in columns.items())} from {rows} t)",
+        types={name: column.type for name, column in columns.items()},
+        untyped={name: column.untyped for name, column in columns.items() if column.untyped},
+        incidental=frozenset(incidental),
+        partitions=draft.partitions & incidental,
+        with_doubles=None,
+        costly=True,
+    )
+
+
+def meet_bad_records(
+    load: Load, draft: Draft, build: Callable[[str], str], count: int, path: str | None, problem: str
+) -> None:
+    """`build` makes rows with a `BAD` column of the draft's, keeping its columns; `path` is a file that has one."""
+
+    def describe() -> str:
+        of_file = f" where {FILE} = {load.engine.dialect.string(path)}" if path else ""
+        numbered = f"(select *, row_number() over () as _sc_record from {draft.rows} t{of_file})"
+        record = load.engine.row(f"select min(_sc_record) as n from {build(numbered)} t where {BAD}")["n"]
+        return f"{load.originals.get(path, path) if path else load.source.location}, record {record} {problem}"
+
+    load.meet_bad_rows(count, describe)

@@ -1,0 +1,51 @@
+"""Parquet files, which stay where they are and are read through a view."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from skewcheck.engine.base import EngineError
+from skewcheck.sources.draft import FILE, Draft, Load
+from skewcheck.sources.listing import File, path_list
+from skewcheck.sources.partitions import partition_columns
+
+PANDAS_INDEX = "__index_level_0__"
+
+
+def read_parquet(load: Load, files: Sequence[File]) -> Draft:
+    partitions = frozenset(partition_columns(load, files))
+    options = f"union_by_name = true, hive_partitioning = {bool(partitions)}"
+    if load.source.layout:
+        options += f", filename = '{FILE}'"
+    try:
+        draft = load.draft(f"read_parquet({path_list([file.path for file in files])}, {options})")
+    except EngineError as error:
+        culprit = next((file for file in files if not _opens(load, file)), None)
+        if culprit is None:
+            raise load.error(f"the files of {load.source.location} do not fit together. {error}") from error
+        denied = "Permission denied" in str(error.__cause__)
+        problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
+        raise load.error(f"{culprit.name} {problem}.") from error
+    return replace(draft, incidental=partitions | {PANDAS_INDEX}, partitions=partitions)
+
+
+def _opens(load: Load, file: File) -> bool:
+    try:
+        load.draft(f"read_parquet({path_list([file.path])})")
+    except EngineError:
+        return False
+    return True
+
+
+def write_batches(schema: Any, batches: Any, path: Path) -> None:
+    """Arrow batches into a scratch file, one at a time."""
+    import pyarrow.parquet as pq
+
+    with pq.ParquetWriter(path, schema) as writer:
+        for batch in batches:
+            writer.write_batch(batch)
+
+
+def read_scratch(load: Load, path: Path) -> Draft:
+    return load.draft(f"read_parquet({path_list([str(path)])}, hive_partitioning = false)")

@@ -1,0 +1,116 @@
+"""Parsing a draft once, into a stored table with a type for every column."""
+
+from dataclasses import replace
+
+from skewcheck.engine.base import EngineError
+from skewcheck.sources import spellings as spelt
+from skewcheck.sources.draft import FILE, SAMPLE_ROWS, Draft, Load
+from skewcheck.sources.json_objects import typed_json
+from skewcheck.sources.survey import Choice, Survey, is_missing
+
+_MISFITS = "_sc_misfits"
+
+
+def settle(load: Load, draft: Draft) -> Draft:
+    """The first rows suggest the types; a column with a cell that does not fit is surveyed whole and read again."""
+    engine = load.engine
+    survey = Survey(load, {name: kind for name, kind in draft.untyped.items() if kind != "json"}, {})
+    if survey.kinds:
+        head = engine.store(f"select * from {draft.rows} t limit {SAMPLE_ROWS}", "head")
+        survey.add(head, list(survey.kinds))
+        engine.drop(head)
+    whole: set[str] = set()
+    while True:
+        choices = survey.choices()
+        doubts = {name: choice.doubt for name, choice in choices.items() if choice.doubt}
+        if not (unsure := sorted(doubts.keys() - whole)):
+            for name, doubt in doubts.items():
+                if load.expected(name):
+                    raise load.error(f"in {load.source.location}, {doubt}.")
+                choices[name] = Choice()
+            stored, unsure = _store(load, draft, choices, whole)
+            if not unsure:
+                break
+            engine.drop(stored)
+        survey.add(draft.rows, unsure)
+        whole.update(unsure)
+    if draft.after_reading:
+        draft.after_reading()
+    as_json = [name for name, kind in draft.untyped.items() if kind == "json"]
+    as_json += [name for name, choice in choices.items() if choice.spelling == spelt.JSON and choice.fits]
+    typed = load.draft(_with_json_typed(load, stored, [name for name in draft.types if name != FILE], as_json))
+    return replace(
+        typed,
+        incidental=draft.incidental,
+        partitions=draft.partitions,
+        guessed=frozenset(name for name, kind in survey.kinds.items() if kind != "number" and not load.expected(name)),
+        codes=frozenset(name for name, choice in choices.items() if choice.is_code),
+        missing_word=survey.missing_word(choices),
+    )
+
+
+def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]) -> tuple[str, list[str]]:
+    """The table, and the columns that have a cell which their choice does not fit."""
+    numbers = (spelt.NUMBER, spelt.PLAIN_NUMBER)
+    doubles = [n for n, c in choices.items() if draft.untyped[n] == "number" and c.fits and c.spelling in numbers]
+    if draft.with_doubles and doubles and not whole:
+        rest = {name: choice for name, choice in choices.items() if name not in doubles}
+        try:
+            return _store(load, replace(draft, rows=draft.with_doubles(doubles), with_doubles=None), rest, whole)
+        except EngineError as error:
+            if "JSON transform error" not in str(error):
+                raise
+    quote, names = load.engine.dialect.quote, [name for name in draft.types if name != FILE]
+    inner, outer, misfits = [], [], ["''"]
+    for n, name in enumerate(names):
+        choice, text, value = choices.get(name), quote(name), f"_sc_{n}"
+        if choice and choice.spelling:
+            rewritten = spelt.with_decimal_point(load, text, choice.decimal) if choice.decimal else text
+            missing = is_missing(load, text, draft.untyped[name])
+            read = choice.spelling.read(rewritten)
+            inner.append(
+                f"case when not ({missing}) then {read} end as {value}" if load.source.missing else f"{read} as {value}"
+            )
+            if not choice.fits:
+                # The cells that do fit are still spelt as the comparison expects them.
+                fitting = (
+                    f"case when {value} is not null then {rewritten} end" if choice.decimal else f"{value}::varchar"
+                )
+                value = f"coalesce({fitting}, case when not ({missing}) then {text} end)"
+            elif name not in whole:
+                misfits.append(f"case when {value} is null then case when not ({missing}) then '{n},' end end")
+        else:
+            value = _as_text(load, draft, name) if choice else text
+        outer.append(f"{value} as {text}")
+    typed = f"select {', '.join(['*', *inner])} from {draft.rows} t"
+    stored = load.engine.store(
+        f"select {', '.join(outer)}, concat({', '.join(misfits)}) as {_MISFITS} from ({typed}) t", "source"
+    )
+    if len(misfits) == 1:
+        return stored, []
+    found = f"select distinct unnest(string_split({_MISFITS}, ',')) as n from {stored} where {_MISFITS} <> ''"
+    return stored, sorted(names[int(n)] for n in load.engine.fetch(found)["n"] if n)
+
+
+def _as_text(load: Load, draft: Draft, name: str) -> str:
+    text, given = load.engine.dialect.quote(name), load.source.missing
+    is_cell = draft.untyped[name] == "cell"
+    if given is None:
+        return f"nullif({text}, '\\N')" if is_cell else text
+    text = f"coalesce({text}, '')" if is_cell else text
+    return (
+        f"case when {text} not in ({', '.join(map(load.engine.dialect.string, given))}) then {text} end"
+        if given
+        else text
+    )
+
+
+def _with_json_typed(load: Load, stored: str, names: list[str], as_json: list[str]) -> str:
+    quote = load.engine.dialect.quote
+    if not as_json:
+        return f"(select {load.engine.dialect.names(names)} from {stored})"
+    values = {name: typed_json(load, stored, name) for name in as_json}
+    columns = ", ".join(f"{values.get(name, quote(name))} as {quote(name)}" for name in names)
+    typed = load.engine.store(f"select {columns} from {stored}", "source")
+    load.engine.drop(stored)
+    return typed

@@ -1,0 +1,99 @@
+"""The ways that text spells a typed value. Each is SQL that gives the value, or null where the text is not that."""
+
+from dataclasses import dataclass
+
+from skewcheck.engine.dialect import NAMES_A_ZONE
+from skewcheck.sources.draft import Load
+
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nil", "nan", "nat", "\\n"]
+_TRUE, _FALSE = ("t yes y 1 1.0 on wahr vrai verdadero", "f no n 0 0.0 off falsch faux falso")
+_CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
+_GROUPING = "[{} \u00a0\u202f'\u2019]"
+
+
+@dataclass(frozen=True)
+class Spelling:
+    name: str
+    # With {x} for the text.
+    template: str
+
+    def read(self, text: str) -> str:
+        return self.template.replace("{x}", text)
+
+
+def _guarded(pattern: str, value: str) -> str:
+    return f"case when regexp_matches({{x}}, '{pattern.replace(chr(39), chr(39) * 2)}') then {value} end"
+
+
+def _one_of(words: str) -> str:
+    return f"lower(trim({{x}})) in ({', '.join(map(repr, words.split()))})"
+
+
+def is_code(text: str) -> str:
+    """As 007 and +33123 are. Two ranges cost far less than a regular expression."""
+    return f"({text} >= '00' and {text} < '0:' or starts_with({text}, '+'))"
+
+
+# DuckDB's casts also take 1.5 for an integer, and 0x10 and 1_0 for numbers.
+INTEGER = Spelling("integer", "case when try_cast({x} as bigint)::varchar = {x} then try_cast({x} as bigint) end")
+NUMBER = Spelling("number", "case when not contains({x}, '_') then try_cast({x} as double) end")
+# A number that loses nothing of its text, for where nothing else says that it is one.
+PLAIN_NUMBER = Spelling(
+    "number",
+    f"case when not ({is_code('{x}')} or contains({{x}}, '_')) and (length({{x}}) < 16 or contains({{x}}, '.') "
+    "or contains(lower({x}), 'e') or abs(try_cast({x} as double)) < 9007199254740992) then try_cast({x} as double) end",
+)
+TRUE_OR_FALSE = Spelling("boolean", "case lower({x}) when 'true' then true when 'false' then false end")
+BOOLEAN = Spelling(
+    "boolean", f"case when {_one_of(f'true {_TRUE}')} then true when {_one_of(f'false {_FALSE}')} then false end"
+)
+JSON = Spelling("json", "case when json_valid({x}) then {x}::json end")
+
+_ISO_DAY = r"^\s*\d{4}[-/]\d\d?[-/]\d\d?"
+DATE = Spelling("date", _guarded(rf"{_ISO_DAY}\s*$", "try_cast({x} as date)"))
+COMPACT_DATE = Spelling("date", _guarded(r"^(19|20)\d{6}$", "try_strptime({x}, '%Y%m%d')::date"))
+LOCAL_TIME = Spelling(
+    "time", _guarded(rf"{_ISO_DAY}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?\s*$", "try_cast({x} as timestamp)")
+)
+
+
+def instant(load: Load) -> Spelling:
+    local = f"timezone({load.engine.dialect.string(load.source.timezone)}, {LOCAL_TIME.template})"
+    zoned = _guarded(rf"(?i){_ISO_DAY}.*{NAMES_A_ZONE}", "try(cast({x} as timestamptz))")
+    return Spelling("time", f"coalesce({zoned}, {local})")
+
+
+def _dates(name: str, pattern: str, days: list[str]) -> Spelling:
+    formats = ", ".join(f"'{day}{clock}'" for day in days for clock in _CLOCKS)
+    # Whatever stands between the parts of the date becomes one space.
+    spaced = r"regexp_replace(trim({x}), '^(\w+)[-/., ]+(\w+)[-/., ]+(\d+),?', '\1 \2 \3')"
+    return Spelling(name, _guarded(pattern, f"try_strptime({spaced}, [{formats}])"))
+
+
+DAY_FIRST = _dates("day first", r"^\s*\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?\b", ["%d %m %y", "%d %m %Y"])
+MONTH_FIRST = _dates("month first", r"^\s*\d\d?[-/]\d\d?[-/]\d\d(\d\d)?\b", ["%m %d %y", "%m %d %Y"])
+YEAR_FIRST = _dates("time", r"^\s*\d{4}[-/.]\d\d?[-/.]\d\d?\b", ["%Y %m %d"])
+NAMED_MONTH = _dates(
+    "time",
+    r"^\s*(\d\d?[- ][A-Za-z]{3}|[A-Za-z]{3,9}\.? \d)",
+    [day.format(month) for day in ("%d {} %y", "%d {} %Y", "{} %d %Y") for month in ("%b", "%B")],
+)
+
+
+def formatted_time(load: Load, date_format: str) -> Spelling:
+    """The format as it is given, or followed by a time of day."""
+    clocks = [""] if "%H" in date_format or "%I" in date_format else _CLOCKS
+    formats = ", ".join(load.engine.dialect.string(date_format + clock) for clock in clocks)
+    return Spelling("time", f"try_strptime(trim({{x}}), [{formats}])")
+
+
+def number_pattern(decimal: str) -> str:
+    """A number written with that decimal sign, and maybe with its thousands set apart."""
+    grouping = _GROUPING.format("." if decimal == "," else ",")
+    return rf"^\s*-?([1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+)([{decimal}]\d+)?([eE][+-]?\d+)?\s*$"
+
+
+def with_decimal_point(load: Load, text: str, decimal: str) -> str:
+    string = load.engine.dialect.string
+    bare = f"regexp_replace({text}, {string(_GROUPING.format('.' if decimal == ',' else ','))}, '', 'g')"
+    return f"case when regexp_matches({text}, {string(number_pattern(decimal))}) then replace({bare}, ',', '.') else {text} end"
