@@ -2,7 +2,6 @@
 
 import re
 import uuid
-import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -12,11 +11,11 @@ import pyarrow as pa
 
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.spark_dialect import SparkDialect
+from skewcheck.engine.spark_errors import translating_errors
 from skewcheck.engine.spark_session import SETTINGS, find_session, is_remote, keeping_active_session, private_copy
 from skewcheck.engine.spark_types import data_type, held_by_spark
 from skewcheck.engine.types import DataType
-from skewcheck.errors import import_extra
-from skewcheck.rules.spark import SparkRules
+from skewcheck.rules.spark import SparkRules, is_from_spark
 
 # A cached table survives the loss of an executor, but its plan holds those of all the tables that it reads,
 # which multiply from round to round. Past this many, the rows are checkpointed and the plan is forgotten.
@@ -36,12 +35,6 @@ class SparkEngine(Engine):
     ) -> None:
         """`frames` are the user's Spark DataFrames that will be registered."""
         super().__init__()
-        import_extra("pyspark", "spark")
-        from skewcheck.engine.spark_errors import translating_errors
-
-        # pandas only carries Spark Connect's imports here: rows come and go as Arrow.
-        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
-        self.translating_errors = translating_errors
         # The user's own views are visible here, and must not be hidden by one of ours.
         self._suffix = uuid.uuid4().hex[:6]
         self._stored: dict[str, Any] = {}
@@ -55,11 +48,11 @@ class SparkEngine(Engine):
         return f"{super().new_name(hint)}_{self._suffix}"
 
     def fetch(self, query: str) -> pl.DataFrame:
-        with self.translating_errors():
+        with translating_errors():
             return pl.DataFrame(self.session.sql(query).toArrow())
 
     def describe(self, query: str) -> dict[str, DataType]:
-        with self.translating_errors():
+        with translating_errors():
             return dict(data_type(self.session.sql(query).schema).children)
 
     def register(self, frame: Any, hint: str) -> str:
@@ -67,9 +60,9 @@ class SparkEngine(Engine):
         if id(frame) in self._frames:
             return self._frames[id(frame)]
         name = self.new_name(hint)
-        with self.translating_errors():
-            if getattr(type(frame), "sparkSession", None) is None:
-                frame = self._upload(pa.table(frame))
+        with translating_errors():
+            if not is_from_spark(frame, "DataFrame"):
+                frame = self._upload(frame.to_table() if hasattr(frame, "to_table") else pa.table(frame))
             frame.createOrReplaceTempView(name)
         return name
 
@@ -89,7 +82,7 @@ class SparkEngine(Engine):
 
     def _define(self, name: str, query: str, stored: bool) -> None:
         lineage = stored + sum(self._lineages.get(word, 0) for word in re.findall(r"\w+", query))
-        with self.translating_errors():
+        with translating_errors():
             rows = self.session.sql(query)
             if stored and lineage > LONGEST_LINEAGE:
                 rows = self._stored[name] = rows.localCheckpoint()
@@ -102,7 +95,7 @@ class SparkEngine(Engine):
         self._lineages[name] = lineage
 
     def _drop(self, name: str) -> None:
-        with self.translating_errors():
+        with translating_errors():
             rows = self._stored.pop(name)
             if rows.is_cached:
                 rows.unpersist()
@@ -112,7 +105,7 @@ class SparkEngine(Engine):
 
     def close(self) -> None:
         # A Spark that has died took its caches with it, and that is not the error to report.
-        with suppress(EngineError), self.translating_errors(), self._cleanup:
+        with suppress(EngineError), translating_errors(), self._cleanup:
             self.session.interruptAll()
             # Latest first: Spark plans again every cache that reads one which is dropped.
             for name in reversed(list(self._stored)):

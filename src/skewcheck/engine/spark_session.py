@@ -30,6 +30,12 @@ SETTINGS = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
+    "spark.sql.csv.parser.columnPruning.enabled": "false",
+    "spark.sql.timestampNanosTypes.enabled": "true",
+    "spark.sql.timeType.enabled": "true",
+    "spark.sql.debug.maxToStringFields": "20000",
+    # So that a few stored keys are one task, and not one for each shuffle partition.
+    "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
 }
 # The rest of the memory limit is for Python, and for the JVM beyond its heap.
 _HEAP_SHARE = 0.6

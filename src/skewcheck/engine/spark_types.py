@@ -1,9 +1,11 @@
-"""Spark's column types in our words, and Arrow's in Spark's."""
+"""Spark's column types in our words, and others in Spark's."""
 
+import re
 from typing import Any
 
 import pyarrow as pa
 
+from skewcheck.engine.spark_dialect import SparkDialect
 from skewcheck.engine.types import DataType, Kind, list_of
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
@@ -19,6 +21,12 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
     "duration": ("DayTimeIntervalType",),
 }
 _SIMPLE_TYPES = {name: DataType(kind) for kind, names in _KINDS.items() for name in names}
+_PLAIN_TYPES = {
+    # Under a collation, values that differ in case or spaces would be equal.
+    r" collate [\w.]+": "",
+    r"\b(timestamp_.tz)\(\d\)": r"\1",
+    r"\btime\(\d\)": "string",
+}
 
 
 def data_type(type_: Any) -> DataType:
@@ -33,6 +41,25 @@ def data_type(type_: Any) -> DataType:
             return DataType("struct", tuple((field.name, data_type(field.dataType)) for field in type_))
         case name:
             return _SIMPLE_TYPES.get(name, DataType("other"))
+
+
+def as_plain(column: str, spelt_type: str) -> str:
+    """SQL for a column of the type that DESCRIBE spells so, in a type that is compared as on DuckDB."""
+    if spelt_type == "vector":
+        # Spark ML's, which is dense or sparse by the row. SQL can see into it only as JSON.
+        parts = "v struct<size: int, indices: array<int>, values: array<double>>"
+        vector = f"from_json(to_json(named_struct('v', {column})), '{parts}').v"
+        item = "coalesce(get(v.values, cast(array_position(v.indices, i) as int) - 1), 0d)"
+        dense = f"if(v.size is null, v.values, transform(array_repeat(0, v.size), (zero, i) -> {item}))"
+        return f"transform(array({vector}), v -> {dense})[0]"
+    plain = spelt_type
+    for pattern, replacement in _PLAIN_TYPES.items():
+        plain = re.sub(pattern, replacement, plain)
+    if plain == spelt_type:
+        return column
+    # DESCRIBE does not quote the names of fields.
+    plain = re.sub(r"(?<=[<,])([^<>,:]+):", lambda field: f"{SparkDialect().quote(field[1])}:", plain)
+    return f"cast({column} as {plain})"
 
 
 def held_by_spark(type_: pa.DataType) -> pa.DataType:

@@ -1,10 +1,11 @@
 """Choosing the engine for a run."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from skewcheck.engine.base import Engine
-from skewcheck.errors import SkewcheckError
+from skewcheck.errors import SkewcheckError, import_extra
 from skewcheck.rules.base import Section
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.spark import is_from_spark
@@ -22,6 +23,9 @@ def engine_name(rules: RunRules) -> str:
 def start_engine(rules: Rules) -> Engine:
     frames = list(_spark_frames(rules))
     if engine_name(rules) == "spark":
+        # Rows come and go as Arrow; PySpark only imports pandas.
+        warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
+        import_extra("pyspark", "spark")
         from skewcheck.engine.spark_engine import SparkEngine
 
         return SparkEngine(rules.spark, frames, rules.memory_limit, rules.spill_folder)

@@ -1,0 +1,152 @@
+"""Paths, catalog tables and frames as Spark reads them: on the cluster, with its own credentials."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import polars as pl
+
+from skewcheck.engine.base import EngineError
+from skewcheck.engine.spark_engine import SparkEngine
+from skewcheck.engine.spark_errors import translating_errors
+from skewcheck.engine.spark_types import as_plain
+from skewcheck.rules.source import without_credentials
+from skewcheck.rules.spark import is_from_spark
+from skewcheck.sources.draft import FILE, Draft, Load, folded
+from skewcheck.sources.listing import File, is_data, split_glob
+from skewcheck.sources.opening import Found, format_of_all
+from skewcheck.sources.parquet import PANDAS_INDEX
+from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_columns, partition_values, wanted_files
+from skewcheck.sources.spark_text import csv_options, typed
+
+_NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
+
+
+def find_with_spark(load: Load) -> Found:
+    source, address = load.source, load.source.address
+    for key in _NOT_HONOURED:
+        if getattr(source, key):
+            raise load.error(
+                f"Spark does not take `{key}`. Use `engine: duckdb`, or pass a Spark DataFrame or `table`."
+            )
+    if address is None:
+        return _FoundBySpark(load, None)
+    if source.table or source.format in ("duckdb", "postgres") or address.startswith("postgres"):
+        raise load.error("Spark reads a database through its catalog: give `table` with no `path`, or a DataFrame.")
+    if source.format == "delta" or _list(load, f"{address.rstrip('/')}/_delta_log/*.json"):
+        return _FoundBySpark(load, "delta")
+    if not (files := _list(load, address)):
+        raise load.error(f"Spark finds no data file at {source.location}.")
+    files = wanted_files(load, files)
+    return _FoundBySpark(load, source.format or format_of_all(load, files, is_local=False), files)
+
+
+@dataclass
+class _FoundBySpark(Found):
+    def read(self, finish: Callable[[Load, Draft], Draft]) -> Draft:
+        load, frame = self.load, self.load.source.frame
+        if isinstance(frame, pl.LazyFrame):
+            load = replace(load, source=load.source.model_copy(update={"frame": frame.collect()}))
+        if frame is not None and not is_from_spark(frame, "DataFrame"):
+            return Found(load, None).read(finish)
+        try:
+            with translating_errors():
+                draft = self._read_files() if self.files else self._read_table()
+        except EngineError as error:
+            raise load.error(f"{load.source.location}: {error}") from error
+        return finish(load, draft)
+
+    def _read_table(self) -> Draft:
+        source, session = self.load.source, _engine(self.load).session
+        if self.format == "delta":
+            return self._draft(session.read.format("delta").load(source.address))
+        if source.frame is not None:
+            return self._draft(session.table(self.load.engine.register(source.frame, "frame")))
+        draft = self._draft(session.table(source.table))
+        partitions = frozenset(
+            column.name for column in session.catalog.listColumns(source.table) if column.isPartition
+        )
+        return replace(draft, incidental=partitions, partitions=partitions)
+
+    def _read_files(self) -> Draft:
+        load, quote = self.load, self.load.engine.dialect.quote
+        paths = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", file.path) for file in self.files]
+        # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
+        reader = _engine(load).session.read.format(self.format).options(recursiveFileLookup=True, mergeSchema=True)
+        if self.format in ("csv", "json"):
+            reader = reader.options(mode="FAILFAST", encoding=load.source.encoding or "UTF-8")
+        if self.format == "csv":
+            reader = reader.options(**csv_options(load, _engine(load).session.read.text(paths[0])))
+        rows = reader.load(paths)
+        if self.format == "csv" and load.source.columns:
+            rows = rows.toDF(*load.source.columns)
+        draft, partitions = (
+            self._draft(rows.selectExpr("*", f"_metadata.file_path as {FILE}")),
+            _partitions(load, self.files),
+        )
+        stored = [name for name in draft.types if name != FILE and folded(name) not in map(folded, partitions)]
+        columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
+        draft = load.draft(f"(select {', '.join(columns)} from {draft.rows} t)")
+        if self.format in ("csv", "json"):
+            draft = typed(load, draft, stored, is_csv=self.format == "csv")
+        return replace(draft, incidental=frozenset({*partitions, PANDAS_INDEX}), partitions=frozenset(partitions))
+
+    def _draft(self, rows: Any) -> Draft:
+        load, engine, quote = self.load, self.load.engine, self.load.engine.dialect.quote
+        if rows.isStreaming:
+            raise load.error("it is a stream. Check the table or files that the stream writes.")
+        name = engine.register(rows, "read")
+        # PySpark's own schemas cannot hold every type that Spark reads.
+        described = engine.fetch(f"describe select * from {name}").select("col_name", "data_type")
+        load.check_names(described["col_name"].to_list(), load.source.location)
+        columns = ", ".join(
+            f"{as_plain(quote(column), type_)} as {quote(column)}" for column, type_ in described.rows()
+        )
+        return load.draft(engine.view(f"select {columns} from {name}", "plain"))
+
+
+def _engine(load: Load) -> SparkEngine:
+    return cast(SparkEngine, load.engine)
+
+
+def _list(load: Load, address: str) -> list[File]:
+    """Only the cluster knows its file systems. Hadoop has no `**`, but takes any folder with all that is in it."""
+    engine = _engine(load)
+    folder, deep, below = address.partition("/**")
+    try:
+        with translating_errors():
+            reader = engine.session.read.format("binaryFile").option("recursiveFileLookup", True)
+            if deep:
+                reader = reader.option("pathGlobFilter", f"*{below}".rpartition("/")[2] or "*")
+            listed = reader.load(folder).selectExpr("path", "length", "unix_micros(modificationTime)").toArrow()
+    except EngineError as error:
+        if "PATH_NOT_FOUND" in str(error):
+            return []
+        raise load.error(f"{load.source.location}: {error}") from error
+    files = (File(_shown(path), path, size, modified) for path, size, modified in pl.DataFrame(listed).rows())
+    # Spark leaves out hidden files and folders by itself.
+    is_named = split_glob(address)[0] == address and listed.num_rows == 1
+    return sorted(file for file in files if is_named or is_data(file.path.rpartition("/")[2]))
+
+
+def _shown(path: str) -> str:
+    return without_credentials(path.removeprefix("file:"))
+
+
+def _partitions(load: Load, files: Sequence[File]) -> dict[str, str]:
+    """SQL for each `column=value` folder's column."""
+    if not (names := partition_columns(load, files)):
+        return {}
+    string = load.engine.dialect.string
+    values = pl.DataFrame([partition_values(file.path) for file in files], schema=dict.fromkeys(names, pl.String))
+
+    def unescaped(text: str) -> str:
+        return f"coalesce(try_url_decode(replace({text}, '+', '%2B')), {text})"
+
+    def value_of(name: str) -> str:
+        # Escaped once in the folder's name, and once more as a URI.
+        text = f"regexp_extract({unescaped(FILE)}, {string(f'.*/{re.escape(name)}=([^/]*)/')})"
+        return f"case when {text} not in ({', '.join(map(string, NULL_PARTITIONS))}) then {unescaped(text)} end"
+
+    return {name: as_read(value_of(name), values[name]) for name in names}
