@@ -11,17 +11,16 @@ def test_chi_square_tail_agrees_with_scipy(freedom):
         assert chi_square_tail(stats.chi2.isf(tail, freedom), freedom) == pytest.approx(tail, rel=1e-8)
 
 
-@pytest.mark.parametrize("distance", [0.001, 0.012, 0.03, 0.1, 0.3])
-def test_ks_p_value_is_kolmogorovs_limit(distance):
-    assert ks_p_value(distance, (400, 1600)) == pytest.approx(stats.kstwobign.sf(distance * 320**0.5), rel=1e-8)
-
-
-@pytest.mark.parametrize("sizes", [(20, 20), (50, 50), (30, 400)])
-def test_small_ks_p_values_are_no_smaller_than_the_exact_ones(sizes):
+@pytest.mark.parametrize("sizes", [(5, 5), (20, 20), (300, 300), (8, 40), (30, 400), (400, 1600)])
+def test_ks_p_value_is_scipys_for_equal_sides_and_never_much_below_it(sizes):
     random = np.random.default_rng(0)
-    for shift in (1, 1.5, 2):
+    for shift in (0, 0.1, 0.3, 0.6, 1, 2, 9):
         exact = stats.ks_2samp(random.normal(size=sizes[0]), random.normal(shift, size=sizes[1]), method="exact")
-        assert exact.pvalue <= ks_p_value(exact.statistic, sizes) * 1.05
+        ours = ks_p_value(exact.statistic, sizes)
+        if sizes[0] == sizes[1]:
+            assert ours == pytest.approx(exact.pvalue, rel=1e-6)
+        elif exact.pvalue > 1e-8:
+            assert ours > exact.pvalue / 2
 
 
 def test_share_p_value_agrees_with_scipy_and_is_near_fishers():

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.columns import looks_like_id, words_of
 from skewcheck.compare.drift_column import Column
 from skewcheck.compare.drift_groupings import same_groups
 
 MANY_VALUES = 50
 FEWEST_TO_JUDGE = 20
 
-_ID = r"(id|uuid|guid|key|token|hash|no|number)"
 _UNITS = r"(user|member|customer|visitor|session|request|account|order|trace|transaction|event|impression|row)"
 _NAMES_A_UNIT = re.compile(rf"(^|_){_UNITS}_?(id|uuid|guid)$|^(id|uid|uuid|guid)$")
-_NAMES_AN_ID = re.compile(rf"(^|_)(id|uid|uuid|guid|sku)$|^id_|(^|_){_UNITS}_?{_ID}$|^{_UNITS}$")
+_NAMES_A_CODE = re.compile(rf"^(?!.*{_UNITS}).*(code|number|no)$")
 _NAMES_A_TIME = re.compile(r"(^|_)(ts|time|timestamp|date|datetime|dt|day|epoch)(_|$)|_at$")
 _SPELLS_A_TIME = r"^\d{4}[-/]\d\d[-/]\d\d([T ]\d\d.*)?$"
 # 2000 to 2100, as yyyymmdd and as epoch seconds, milliseconds, microseconds and nanoseconds.
@@ -23,7 +23,7 @@ _TIME_RANGES = [(2e7, 2.1e7), *((9.5e8 * 1000**power, 4.1e9 * 1000**power) for p
 
 
 def names_an_identifier(name: str) -> bool:
-    return bool(_NAMES_AN_ID.search(_words(name)))
+    return looks_like_id(name) or bool(_NAMES_A_UNIT.search(_words(name)) or re.fullmatch(_UNITS, _words(name)))
 
 
 def is_time(name: str, column: Column) -> bool:
@@ -44,8 +44,9 @@ def is_identifier(name: str, column: Column, rows: Sequence[int]) -> bool:
         return True
     many = (column.distinct >= MANY_VALUES).any()
     mostly_distinct = (2 * column.distinct > column.present).all() and column.present.min() >= FEWEST_TO_JUDGE
-    if names_an_identifier(name) and (many or mostly_distinct):
-        return True
+    # A country code or a flight number has many values too, but they are a fixed set.
+    if names_an_identifier(name) and not _NAMES_A_CODE.search(_words(name)) and (many or mostly_distinct):
+        return column.ordered or not _is_respelt(column)
     if column.ordered:
         return _is_serial(column, rows)
     return bool(mostly_distinct or (many and _are_new_codes(column))) and not _is_respelt(column)
@@ -60,7 +61,7 @@ def names_groups(column: Column, groupings: Sequence[Column]) -> bool:
 
 
 def _words(name: str) -> str:
-    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|\W+", "_", name).lower()
+    return "_".join(words_of(name))
 
 
 def _could_identify(column: Column) -> bool:

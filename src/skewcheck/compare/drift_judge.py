@@ -63,7 +63,8 @@ class Judge:
         differences = self._gaps(name)
         if name not in self.set_aside:
             differences += self._shifts(name)
-        tests = len(differences) * len(self.samples.types)
+        # A test with nothing to find, as of missing values where there are none, spends no chance of a false alarm.
+        tests = max(sum(difference.at_stake for difference in differences), 1) * len(self.samples.types)
 
         def drifted(difference: Difference) -> bool:
             return difference.large and difference.p_value * tests <= FALSE_ALARMS

@@ -8,11 +8,13 @@ Sizes = tuple[float, float]
 
 
 def ks_p_value(distance: float, sizes: Sizes) -> float:
-    """Kolmogorov's limit, which errs on the large side for few rows and for ties."""
-    squared = distance**2 * sizes[0] * sizes[1] / sum(sizes)
-    if squared < 0.04:
+    """Gnedenko and Korolyuk's exact tail for two equal sides, at the sizes' harmonic mean. Ties make it cautious."""
+    size = 2 * sizes[0] * sizes[1] / sum(sizes)
+    if distance**2 * size < 0.08:
         return 1.0
-    return min(1.0, 2 * sum((-1) ** (k - 1) * math.exp(-2 * k * k * squared) for k in range(1, 30)))
+    steps = (k * distance * size for k in range(1, min(int(1 / distance), 30) + 1))
+    terms = (math.exp(2 * math.lgamma(size + 1) - math.lgamma(size + 1 - s) - math.lgamma(size + 1 + s)) for s in steps)
+    return min(1.0, 2 * sum(term * (-1) ** k for k, term in enumerate(terms)))
 
 
 def share_p_value(shares: tuple[float, float], sizes: Sizes) -> float:

@@ -32,6 +32,8 @@ class Difference:
     sizes: Sizes
     # A clause that quotes no cell.
     reason: str
+    # False where every row of both sides is alike.
+    at_stake: bool = True
 
 
 def flag_difference(statistic: str, state: str, flags: Both, design: Design) -> Difference:
@@ -83,7 +85,9 @@ def _share_difference(
     gap = abs(shares[1] - shares[0])
     large = gap >= large_gap or _cohens_h(np.array(shares)) >= LARGE_H
     least = share_p_value((0, 1), sizes)
-    return Difference(statistic, gap, bool(large), share_p_value(shares, sizes), least, sizes, reason)
+    return Difference(
+        statistic, gap, bool(large), share_p_value(shares, sizes), least, sizes, reason, 0 < sum(shares) < 2
+    )
 
 
 def _cohens_h(shares: np.ndarray) -> np.ndarray:

@@ -45,7 +45,9 @@ def _export(comparison: Comparison, result: Result, wanted: EvidentlyRules) -> N
     numbers = [name for name, (offline, _) in columns.items() if offline.dtype.is_numeric()]
     definition = DataDefinition(numerical_columns=numbers, categorical_columns=[c for c in columns if c not in numbers])
     offline, serving = (
-        Dataset.from_pandas(pl.DataFrame({name: sides[side] for name, sides in columns.items()}).to_pandas(), definition)
+        Dataset.from_pandas(
+            pl.DataFrame({name: sides[side] for name, sides in columns.items()}).to_pandas(), definition
+        )
         for side in range(2)
     )
     metrics = metrics_of(result, _inert)
