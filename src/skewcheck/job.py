@@ -47,7 +47,7 @@ class OutputError(SkewcheckError):
 def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outcome:
     result = new_result(rules)
     try:
-        _withdraw_outputs(rules)
+        withdraw_outputs(rules)
         features, traffic = list[str](), None
         if rules.name != UNNAMED:
             from skewcheck.history.step import recall
@@ -70,7 +70,7 @@ def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outco
 
 def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
     with suppress(OutputError):
-        _withdraw_outputs(rules)
+        withdraw_outputs(rules)
     if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
         from skewcheck.history.step import recall_receivers
 
@@ -89,7 +89,7 @@ def _note_error(result: Result, error: BaseException) -> None:
         result.findings.insert(0, Finding(id=id_, status="error", summary=describe_error(error)))
 
 
-def _withdraw_outputs(rules: RunRules) -> None:
+def withdraw_outputs(rules: RunRules) -> None:
     """So that a run which dies leaves no older result looking current."""
     try:
         for name in OUTPUTS:
@@ -111,7 +111,7 @@ def _publish(rules: RunRules, result: Result, *, alert: bool, error: BaseExcepti
             error = error or failure
             _note_error(result, failure)
             with suppress(OutputError):
-                _withdraw_outputs(rules)
+                withdraw_outputs(rules)
 
 
 @contextmanager
@@ -152,7 +152,9 @@ def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict
     else:
         record = record_of(result, rules)
         incidents = next_incidents([], record)
-    if mutes := [mute for f in result.features if f.status != "pass" and (mute := mute_on(rules, f.name))]:
+    troubled = [feature.name for feature in result.features if feature.status != "pass"]
+    troubled += [incident.feature for incident in incidents if incident.feature and incident.is_open]
+    if mutes := [mute for name in dict.fromkeys(troubled) if (mute := mute_on(rules, name))]:
         result.history = (result.history or History()).model_copy(update={"mutes": mutes})
 
     def heard_by(receiver: str) -> Heard:

@@ -30,7 +30,8 @@ def send_to_slack(message: dict[str, Any], slack: SlackRules, rules: AlertRules)
         word = body if re.fullmatch(r"[a-z_]{1,40}", body) else ""
         if response.status_code < 300 and not word:
             word = "but not as a Slack webhook does"
-        return Reply(response.status_code, accepted, response.headers.get("Retry-After"), word)
+        wait = next((value for name, value in response.headers.items() if name.lower() == "retry-after"), None)
+        return Reply(response.status_code, accepted, wait, word)
 
     persist(attempt, rules)
 

@@ -56,12 +56,12 @@ def series_of(minutes: np.ndarray, above: np.ndarray, below: np.ndarray, shortes
     return Series(start=moment_of(minutes[0]), step_seconds=step * 60, values=values)
 
 
-def match_onsets(check: HealthCheck, features: Sequence[FeatureResult], slack: dt.timedelta) -> list[str]:
+def match_onsets(check: HealthCheck, features: Sequence[FeatureResult], leeway: dt.timedelta) -> list[str]:
     """Mark each breach with the features that began to differ when it began, and return them all."""
     for breach in check.breaches:
         breach.features = [
             feature.name
             for feature in features
-            if breach.start and feature.onset and abs(feature.onset - breach.start) <= COINCIDING + slack
+            if breach.start and feature.onset and abs(feature.onset - breach.start) <= COINCIDING + leeway
         ]
     return list(dict.fromkeys(name for breach in check.breaches for name in breach.features))

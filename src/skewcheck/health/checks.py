@@ -54,11 +54,12 @@ def _findings(comparison: Comparison, result: Result, group: list[HealthCheck]) 
     broken = [check for check in variants if check.status in ("warn", "fail")]
     if together.status == "fail":
         failing = [check for check in broken if check.status == "fail"]
-        broken = failing if 0 < len(failing) < len(variants) else [together]
+        spared = any(_was_spared(check, together) for check in variants if check.status != "fail")
+        broken = failing if failing and spared else [together]
     elif together.status == "warn" and not broken:
         broken = [together]
     for check in broken:
-        features = match_onsets(check, result.features, _slack(comparison, check))
+        features = match_onsets(check, result.features, _leeway(comparison, check))
         if features:
             check.summary += f" {listed(features)} began to differ at the same time, so this is probably the cause."
         yield Finding(
@@ -70,7 +71,23 @@ def _findings(comparison: Comparison, result: Result, group: list[HealthCheck]) 
         )
 
 
-def _slack(comparison: Comparison, check: HealthCheck) -> dt.timedelta:
+def _was_spared(variant: HealthCheck, together: HealthCheck) -> bool:
+    """Whether it kept to the rule during the breaches. Not failing may only mean that it has too few requests."""
+    spans = [(breach.start, breach.end) for breach in together.breaches if breach.start and breach.end]
+    if any(breach.value == 0 for breach in together.breaches):
+        return False
+    if together.breached_share == 1 or not (series := variant.series):
+        return (variant.value or 0) >= variant.threshold
+    step = dt.timedelta(seconds=series.step_seconds)
+    during = [
+        value
+        for i, value in enumerate(series.values)
+        if value is not None and any(start - step < series.start + i * step < end for start, end in spans)
+    ]
+    return bool(during) and sum(during) / len(during) >= variant.threshold
+
+
+def _leeway(comparison: Comparison, check: HealthCheck) -> dt.timedelta:
     """Values go wrong when a feed stops, and count as stale only `max_lag` later."""
     if check.kind != "freshness":
         return dt.timedelta()

@@ -70,7 +70,8 @@ def _freshness(comparison: Comparison, rule: FreshnessRules) -> Iterator[Gauge]:
         problem = _unusable(comparison, column, "times") if time else "it needs `time` in the rules."
         if time and not problem:
             reader = Reader(log.dialect, comparison.rules.serving.timezone)
-            moment = reader.value(log.dialect.quote(column), log.types[column], TIME)
+            moment, own = log.dialect.quote(column), log.types[column]
+            moment = moment if own == TIME else reader.value(moment, own, TIME)
             # Stores write the epoch for a value that they do not have.
             lag = f"(cast({log.dialect.quote(time)} as double) - nullif({moment}, 0)) / 1e6"
         yield Gauge(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# A log-likelihood ratio. Chance reaches it less than once in 60,000 tries, and a day has 1,440 minutes to start in.
-DECISIVE = 11.0
+# A log-likelihood ratio. Chance reaches it less than once in 400,000 tries, and a day holds many stretches to try.
+DECISIVE = 13.0
 # With no more bad requests than this, a whole log says nothing.
 FEWEST_BAD = 4
 # Where requests are rare, a stretch needs only this many bad minutes, however long it must last.

@@ -129,7 +129,7 @@ def _judge(rule: VolumeRules, variant: str | None, log: _Log, usual: Usual, shar
         least = _with_neighbours(usual.hourly_rows).min(axis=0)[log.hours] * share / 60
         if variant is None:
             busy = 1 - _with_neighbours(usual.silent_minutes).max(axis=0) / 60
-            stretches += _gaps(rule, log, least, busy)
+            stretches += _gaps(rule, log, least, due, busy)
         if usual.runs >= RUNS_FOR_HOURS:
             stretches = _merged(_drops(rule, log, least, due), stretches)
         note_breaches(check, stretches, len(log.minutes))
@@ -153,7 +153,7 @@ def _with_neighbours(hourly: np.ndarray) -> np.ndarray:
     return np.stack([np.roll(hourly, shift) for shift in (-1, 0, 1)])
 
 
-def _gaps(rule: VolumeRules, log: _Log, least: np.ndarray, busy: np.ndarray) -> list[Stretch]:
+def _gaps(rule: VolumeRules, log: _Log, least: np.ndarray, due: np.ndarray, busy: np.ndarray) -> list[Stretch]:
     """Silence beyond what those hours usually have. `busy` is the share of each hour's minutes with a row."""
     found, shortest = [], max(rule.max_gap.total_seconds() / 60, 1)
     for start, end in runs_of(log.per_minute == 0):
@@ -162,9 +162,9 @@ def _gaps(rule: VolumeRules, log: _Log, least: np.ndarray, busy: np.ndarray) -> 
         _, first, silent = np.unique(log.minutes[start:end] // 60, return_index=True, return_counts=True)
         unusual = np.maximum(silent - 60 * (1 - busy[log.hours[start + first]]), 0)
         if round(unusual.sum(), 6) >= shortest and unusual @ least[start + first] * log.worth >= DECISIVE:
-            # The quiet night on either side is no part of the fault.
-            start, end = start + first[unusual > 0][0], start + (first + silent)[unusual > 0][-1]
-            found.append(Stretch(int(log.minutes[start]), int(log.minutes[end - 1]) + 1, 0.0))
+            # Closed hours on either side are no part of the fault.
+            missed = log.minutes[start:end][due[start:end] > 0]
+            found.append(Stretch(int(missed[0]), int(missed[-1]) + 1, 0.0))
     return found
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from skewcheck.history.record import FEATURE, Reading, Record
+from skewcheck.history.record import Reading, Record, feature_of
 from skewcheck.result.base import SEVERITY, Status
 from skewcheck.result.history import Incident
 
@@ -16,7 +16,7 @@ def next_incidents(before: Sequence[Incident], record: Record) -> list[Incident]
     incidents = {incident.id: advance(incident, record) for incident in before if incident.is_open}
     for id_, reading in record.readings.items():
         if id_ not in incidents and reading.opens and _is_broken(reading, record):
-            feature = id_.removeprefix(FEATURE) if id_.startswith(FEATURE) else None
+            feature = feature_of(id_)
             incidents[id_] = Incident(
                 id=id_,
                 title=feature or reading.title or id_,
@@ -63,6 +63,8 @@ def _could_not_tell(incident: Incident, reading: Reading | None, record: Record)
     if reading is None:
         unchecked = incident.status != "error" and _is_under(incident.id, record.unchecked)
         return record.day.status == "error" or unchecked
+    if reading.most_size is not None and incident.size:
+        return reading.most_size >= incident.size
     if reading.rows is None or not incident.rows or not incident.size:
         return False
     return reading.rows < incident.rows / 2 and reading.rows * incident.size < SIGHTINGS_NEEDED

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from skewcheck.history.incidents import advance, is_worse
-from skewcheck.history.record import FEATURE, Record
+from skewcheck.history.record import FEATURE, Record, feature_of
 from skewcheck.result.base import Finding, Part
 from skewcheck.result.history import Incident, Muted
 from skewcheck.result.model import Result
@@ -129,5 +129,4 @@ def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[I
 def _is_still_news(change: Change, still_open: Collection[str], rules: RunRules) -> bool:
     if change.kind in ("resolved", "retired"):
         return True
-    feature = change.id.removeprefix(FEATURE) if change.id.startswith(FEATURE) else None
-    return not is_muted(rules, feature) and (change.kind != "reminder" or change.id in still_open)
+    return not is_muted(rules, feature_of(change.id)) and (change.kind != "reminder" or change.id in still_open)

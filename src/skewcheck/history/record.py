@@ -7,11 +7,12 @@ from typing import Literal
 from skewcheck.result.base import Finding, Part, Status
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.history import Day
+from skewcheck.result.impact import MetricGap
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
 OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
-FEATURE = "feature/"
+FEATURE, GAP = "feature/", "impact/gap"
 
 _TITLES = {
     "run/error": "the check could not run",
@@ -22,7 +23,13 @@ _TITLES = {
     "join/ambiguous": "ambiguous keys",
     "join/coverage/serving": "unmatched serving rows",
     "join/coverage/offline": "unmatched offline rows",
-    "impact/gap": "the metric gap",
+    GAP: "the metric gap",
+    "impact/no-gap": "the metric cannot be measured",
+    "impact/not-evaluated": "no request to evaluate",
+    "impact/model": "the same features score differently",
+    "impact/unscored": "unscored requests",
+    "impact/refused": "rows that the model refuses",
+    "population/shift": "the population shift",
 }
 
 
@@ -34,6 +41,8 @@ class Reading(Part):
     size: float | None = None
     least_size: float | None = None
     """The low end of the size's interval."""
+    most_size: float | None = None
+    """The high end, where a pass may only mean too little evidence."""
     rows: int | None = None
     opens: bool = True
     """False for a health check that another's finding speaks for."""
@@ -58,6 +67,10 @@ class Record(Part):
         return {id_.removeprefix(FEATURE): r for id_, r in self.readings.items() if id_.startswith(FEATURE)}
 
 
+def feature_of(id_: str) -> str | None:
+    return id_.removeprefix(FEATURE) if id_.startswith(FEATURE) else None
+
+
 def record_of(result: Result, rules: RunRules, expected_before: Collection[str] = ()) -> Record:
     readings = {f.id: _finding(result, f) for f in result.findings if not f.id.startswith(FEATURE)}
     readings |= {f"{FEATURE}{feature.name}": _feature(feature) for feature in result.features}
@@ -70,12 +83,16 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
                 status=check.status, title=check.title, size=check.breached_share or None, opens=check.id in readings
             )
     metric = result.impact.metrics.get(result.impact.metric) if result.impact else None
-    if result.impact and (metric is None or metric.gap is None):
+    if result.impact and not (result.impact.evaluated and metric and metric.gap is not None):
         unchecked.append("impact")
     day = Day(date=result.run.date, status=result.status, sample=result.run.sample and result.run.sample.share)
-    if metric:
+    if metric and metric.gap is not None:
         day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
+        if "impact" not in unchecked:
+            readings[GAP] = _gap(metric, readings.get(GAP))
     sections = {"join": result.join, "impact": result.impact, "experiment": result.experiment}
+    # A section that the rules ask for and the result lacks was not judged.
+    unchecked += [name for name, section in sections.items() if section is None and name in result.run.rules]
     return Record(
         day=day,
         started=result.run.started,
@@ -103,6 +120,16 @@ def _feature(feature: FeatureResult) -> Reading:
         return Reading(status=feature.status, size=1.0, rows=0)
     least = feature.interval[0] if feature.interval and feature.rate else None
     return Reading(status=feature.status, size=feature.rate, least_size=least, rows=feature.compared or None)
+
+
+def _gap(metric: MetricGap, found: Reading | None) -> Reading:
+    """Its size is the loss as a share of the offline figure."""
+    reading = found or Reading(status="pass")
+    if metric.gap is not None and metric.interval and metric.offline:
+        scale = (-1 if metric.higher_is_better else 1) / abs(metric.offline)
+        reading.size = metric.gap * scale if metric.gap * scale > 0 else None
+        reading.least_size, reading.most_size = sorted(end * scale for end in metric.interval)
+    return reading
 
 
 def _finding(result: Result, finding: Finding) -> Reading:

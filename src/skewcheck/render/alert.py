@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from urllib.parse import quote
 
+from skewcheck.render import slack_blocks as blocks
 from skewcheck.result.base import Finding
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
@@ -16,6 +17,13 @@ def report_address(rules: RunRules) -> str | None:
     if not (rules.alerts and rules.alerts.base_url and folder.is_relative_to(root)):
         return None
     return f"{rules.alerts.base_url}/{quote((folder / 'report.html').relative_to(root).as_posix())}"
+
+
+def report_block(rules: RunRules) -> blocks.Block:
+    """For Slack: a link to the report, or failing that its path."""
+    if address := report_address(rules):
+        return blocks.line(blocks.link(address, "Open the report"))
+    return blocks.small_print(f"Report: {rules.folder.resolve() / 'report.html'}")
 
 
 def owners_of(rules: RunRules, features: Iterable[str]) -> list[str]:

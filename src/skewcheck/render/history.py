@@ -85,7 +85,7 @@ def _metric(overview: Overview) -> str | None:
 def _extent(incident: PastIncident) -> str:
     if incident.rows == 0:
         return "not comparable"
-    unit = "the time" if incident.id.startswith("health/") else "rows"
+    unit = {"health": "the time", "impact": "the metric"}.get(incident.id.partition("/")[0], "rows")
     return f"{percent(incident.largest_size)} of {unit}" if incident.largest_size else ""
 
 

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from skewcheck.history.news import Change, News, ids_of, is_muted
-from skewcheck.history.record import FEATURE
+from skewcheck.history.record import FEATURE, feature_of
 from skewcheck.render import sentences
 from skewcheck.render import slack_blocks as blocks
-from skewcheck.render.alert import examples_of, owners_of, report_address
+from skewcheck.render.alert import examples_of, owners_of, report_block
 from skewcheck.render.slack_blocks import Block
 from skewcheck.result.base import SEVERITY, Finding, Status
 from skewcheck.result.history import History, Incident
@@ -20,6 +20,7 @@ MOST_FINDINGS, MOST_MISSED, MOST_OWNERS = 5, 3, 10
 _SIGNS: dict[Status, str] = {"pass": "✅", "warn": "⚠️", "fail": "🔴", "error": "⛔"}
 # In the order that findings are shown.
 _KINDS = {"new": "New", "worsened": "Worse", "reminder": "Reminder"}
+_FRESH = ("new", "worsened")
 _COUNTED = {"new": "new", "worsened": "worse", "reminder": "still open", "resolved": "resolved"}
 
 
@@ -27,17 +28,19 @@ def render_slack(result: Result, rules: RunRules, news: News, *, linked: bool = 
     """With no news it still describes the run, for slack.json. `linked` is whether there is a report to open."""
     history = result.history or History()
     title = f"{result.status.upper()}: {result.name}, {result.run.date}"
-    parts = [blocks.header(f"{_SIGNS[result.status]} {title}"), *_verdict(result, history)]
-    parts += _findings(result, rules, news, history)
-    parts += _closed(news.changes)
-    parts += _missed(news.missed)
+    findings = _Findings(result, rules, news)
+    parts = [
+        blocks.header(f"{_SIGNS[result.status]} {title}"),
+        *_verdict(result, history, findings.in_full),
+        *findings.render(),
+        *_closed(news.changes),
+        *_missed(news.missed),
+    ]
     if history.mutes:
         muted = [f"{mute.feature} until {mute.until} ({mute.reason})" for mute in history.mutes]
         parts.append(blocks.small_print(f"Muted: {blocks.names(muted, 480)}"))
-    if linked and (address := report_address(rules)):
-        parts.append(blocks.line(blocks.link(address, "Open the report")))
-    elif linked:
-        parts.append(blocks.small_print(f"Report: {rules.folder / 'report.html'}"))
+    if linked:
+        parts.append(report_block(rules))
     counts = Counter[str](change.kind for change in news.changes if history.days)
     told = [f"{counts[kind]:,} {word}" for kind, word in _COUNTED.items() if kind in counts]
     told += ["an earlier alert"] * bool(news.missed) + ["on a sample"] * bool(result.run.sample)
@@ -50,9 +53,9 @@ def render_slack_test(rules: RunRules) -> dict[str, Any]:
     return blocks.message(f"skewcheck {title}", [blocks.header(title), blocks.paragraph(said)])
 
 
-def _verdict(result: Result, history: History) -> Iterator[Block]:
+def _verdict(result: Result, history: History, told: Sequence[Finding]) -> Iterator[Block]:
     lines = [sentences.sentence(sentences.headline(result))]
-    if result.impact and result.impact.summary:
+    if result.impact and not any(result.impact.summary in finding.summary for finding in told):
         lines.append(f"Cost: {result.impact.summary}")
     yield blocks.paragraph("\n".join(lines), 800)
     if result.run.sample:
@@ -61,55 +64,60 @@ def _verdict(result: Result, history: History) -> Iterator[Block]:
         yield blocks.small_print(f"This is a run of an earlier date. The newest is {history.later_date}.")
 
 
-def _findings(result: Result, rules: RunRules, news: News, history: History) -> Iterator[Block]:
-    """News first, and within that the result's own order, which is by damage."""
-    kinds = {change.id: change.kind for change in [*news.changes, *news.missed] if change.kind in _KINDS}
-    kinds |= {change.id: change.kind for change in news.changes if change.kind in ("new", "worsened")}
-    incidents = {incident.id: incident for incident in history.incidents if incident.is_open}
-    level = SEVERITY[rules.alerts.level if rules.alerts else "fail"]
+class _Findings:
+    """A run's findings, less what is muted, as those to tell in full and those only to name."""
 
-    def loud(finding: Finding) -> list[str]:
-        ids = ids_of(finding)
-        return [i for i in ids if not (i.startswith(FEATURE) and is_muted(rules, i.removeprefix(FEATURE)))]
+    def __init__(self, result: Result, rules: RunRules, news: News) -> None:
+        self._result, self._rules, self._history = result, rules, result.history or History()
+        self._open = {incident.id: incident for incident in self._history.incidents if incident.is_open}
+        changes = [change for change in [*news.missed, *news.changes] if change.kind in _KINDS]
+        # Where an id has several kinds, the one first in `_KINDS` stands.
+        self._kinds = {change.id: kind for kind in reversed(_KINDS) for change in changes if change.kind == kind}
+        # A warning is shown only when it is the worst that there is, or the rules ask for it.
+        level = SEVERITY[rules.alerts.level if rules.alerts else "fail"]
+        least = min(level, max(SEVERITY[result.status], SEVERITY["warn"]))
+        found = [finding for finding in result.findings if SEVERITY[finding.status] >= least and self._ids(finding)]
+        # Within that, the result's own order holds, which is by damage.
+        found.sort(key=lambda finding: (finding.status != "error", self._kind(finding) not in _FRESH))
+        told = [f for f in found if self._kind(f) or f.status == "error" or not news.worth_sending]
+        self.in_full = told[:MOST_FINDINGS]
+        shown = {finding.id for finding in self.in_full}
+        self._named = [id_ for finding in found if finding.id not in shown for id_ in self._ids(finding)]
 
-    def kind_of(finding: Finding) -> str | None:
-        own = {kinds.get(id_) for id_ in loud(finding)}
+    def render(self) -> Iterator[Block]:
+        slack = self._rules.alerts.slack if self._rules.alerts else None
+        for finding in self.in_full:
+            incidents = [self._open[id_] for id_ in self._ids(finding) if id_ in self._open]
+            owners = owners_of(self._rules, (name for name in finding.features if not is_muted(self._rules, name)))
+            yield _label(finding, self._kind(finding) if self._history.days else None, incidents, owners)
+            lines = [sentences.sentence(finding.alert_summary or finding.summary), finding.advice]
+            yield blocks.paragraph("\n".join(filter(None, lines)), 900)
+            if slack and slack.examples and (examples := examples_of(self._result, finding)):
+                yield blocks.small_print("\n".join(examples), 300)
+        yield from self._rest()
+
+    def _rest(self) -> Iterator[Block]:
+        unseen = [id_ for id_, incident in self._open.items() if not incident.checked and self._is_loud(id_)]
+        groups: dict[str, list[str]] = {"More": [], "Still open": [], "Still open, and could not be checked": unseen}
+        for id_ in self._named:
+            groups["More" if self._kinds.get(id_) in _FRESH or id_ not in self._open else "Still open"].append(id_)
+        for words, ids in groups.items():
+            if titles := [self._open[id_].title if id_ in self._open else id_.removeprefix(FEATURE) for id_ in ids]:
+                yield blocks.paragraph(f"{words}: {blocks.names(titles, 600)}")
+        # Owners are notified of their own news, not each time that another fault sends a message.
+        features = (feature_of(id_) for id_ in [*self._named, *unseen] if id_ in self._kinds)
+        if owners := owners_of(self._rules, filter(None, features)):
+            yield blocks.label(f"Also for {_mentions(owners)}")
+
+    def _is_loud(self, id_: str) -> bool:
+        return not is_muted(self._rules, feature_of(id_))
+
+    def _ids(self, finding: Finding) -> list[str]:
+        return list(filter(self._is_loud, ids_of(finding)))
+
+    def _kind(self, finding: Finding) -> str | None:
+        own = {self._kinds.get(id_) for id_ in self._ids(finding)}
         return next((kind for kind in _KINDS if kind in own), None)
-
-    # A warning is shown only when it is the worst that there is.
-    least = min(level, max(SEVERITY[result.status], SEVERITY["warn"]))
-    findings = [finding for finding in result.findings if SEVERITY[finding.status] >= least and loud(finding)]
-    findings.sort(key=lambda finding: (finding.status != "error", kind_of(finding) not in ("new", "worsened")))
-    for finding in findings[:MOST_FINDINGS]:
-        kind, own = kind_of(finding), [incidents[id_] for id_ in loud(finding) if id_ in incidents]
-        features = [name for name in finding.features if not is_muted(rules, name)]
-        # Owners are notified of news, not each time that another fault sends a message.
-        yield _label(finding, kind if history.days else None, own, owners_of(rules, features) if kind else [])
-        lines = [sentences.sentence(finding.alert_summary or finding.summary), *filter(None, [finding.advice])]
-        yield blocks.paragraph("\n".join(lines), 900)
-        if (
-            rules.alerts
-            and rules.alerts.slack
-            and rules.alerts.slack.examples
-            and (seen := examples_of(result, finding))
-        ):
-            yield blocks.small_print("\n".join(seen), 300)
-
-    shown = {id_ for finding in findings[:MOST_FINDINGS] for id_ in ids_of(finding)}
-    rest = dict.fromkeys(id_ for finding in findings[MOST_FINDINGS:] for id_ in loud(finding) if id_ not in shown)
-    fresh = [id_ for id_ in rest if kinds.get(id_) in ("new", "worsened") and history.days]
-    older = sorted(rest.keys() - fresh, key=list(rest).index)
-    for words, ids in (("Also new or worse", fresh), ("Also open", older)):
-        if ids:
-            titles = [incidents[id_].title if id_ in incidents else id_.removeprefix(FEATURE) for id_ in ids]
-            yield blocks.paragraph(f"{words} ({len(ids):,}): {blocks.names(titles, 700)}")
-    unseen = [i for i in incidents.values() if not i.checked and not is_muted(rules, i.feature)]
-    if unseen:
-        titles = [incident.title for incident in unseen]
-        yield blocks.paragraph(f"Still open, and could not be checked this time: {blocks.names(titles, 500)}")
-    others = [id_ for id_ in [*rest, *(incident.id for incident in unseen)] if id_ in kinds]
-    if owners := owners_of(rules, (id_.removeprefix(FEATURE) for id_ in others if id_.startswith(FEATURE))):
-        yield blocks.label(f"Their owners: {_mentions(owners)}")
 
 
 def _label(finding: Finding, kind: str | None, incidents: Sequence[Incident], owners: Sequence[str]) -> Block:
