@@ -99,3 +99,18 @@ def test_a_handful_of_users_decides_nothing():
     frames = (side.drop("price", "slot") for side in sides(9, 4, 300))
     with pytest.raises(skewcheck.SkewcheckError, match="worth about 4"):
         skewcheck.check(*frames)
+
+
+def baskets(random, day):
+    """Each basket draws from a few of many products, and only its time tells it from the others."""
+    basket = np.repeat(np.arange(300), random.geometric(0.04, 300))
+    product = random.integers(1000, size=(300, 12))[basket, random.integers(12, size=len(basket))]
+    names = np.char.add(WORDS[product % 100], WORDS[product // 100])
+    return pl.DataFrame({"product": names, "at": pl.Series((day * 86400 + basket) * 1000).cast(pl.Datetime("ms"))})
+
+
+@pytest.mark.parametrize("rules", [{}, {"time": "at"}])
+def test_rows_of_one_instant_that_favour_some_of_many_categories_pass(rules):
+    random = np.random.default_rng(10)
+    for _ in range(3):
+        assert skewcheck.check(baskets(random, 2), baskets(random, 1), **rules).status == "pass"

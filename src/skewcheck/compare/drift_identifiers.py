@@ -13,7 +13,7 @@ from skewcheck.compare.drift_groupings import same_groups
 MANY_VALUES = 50
 FEWEST_TO_JUDGE = 20
 
-_UNITS = r"(user|member|customer|visitor|session|request|account|order|trace|transaction|event|impression|row)"
+_UNITS = r"(user|member|customer|visitor|session|request|account|order|invoice|trace|transaction|event|impression|row)"
 _NAMES_A_UNIT = re.compile(rf"(^|_){_UNITS}_?(id|uuid|guid)$|^(id|uid|uuid|guid)$")
 _NAMES_A_CODE = re.compile(rf"^(?!.*{_UNITS}).*(code|number|no)$")
 _NAMES_A_TIME = re.compile(r"(^|_)(ts|time|timestamp|date|datetime|dt|day|epoch)(_|$)|_at$")
@@ -87,10 +87,9 @@ def _are_new_codes(column: Column) -> bool:
     """Such as u1042 and u7731: numbered alike on both sides, and largely unknown to offline."""
     if column.shares[1][column.counts[0] == 0].sum() < 0.01 or not column.values.str.contains(r"\d").all():
         return False
-    offline, serving = (
-        set(column.held_by(side).str.replace_all(r"[0-9a-f]*\d[0-9a-f]*", "0").unique()) for side in range(2)
-    )
-    return offline == serving
+    shapes = column.values.str.replace_all(r"[0-9a-f]*\d[0-9a-f]*", "0").rank("dense").to_numpy()
+    offline, serving = (np.bincount(shapes, shares) for shares in column.shares)
+    return bool(np.minimum(offline, serving).sum() > 0.9)
 
 
 def _is_respelt(column: Column) -> bool:

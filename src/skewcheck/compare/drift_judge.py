@@ -8,7 +8,7 @@ import polars as pl
 
 from skewcheck.compare.drift_column import MISSING, Column, both
 from skewcheck.compare.drift_design import Design
-from skewcheck.compare.drift_groupings import distinct_groupings, evident_groupings
+from skewcheck.compare.drift_groupings import MANY_GROUPS, distinct_groupings, evident_groupings
 from skewcheck.compare.drift_identifiers import is_identifier, is_time, names_groups
 from skewcheck.compare.drift_sample import LENGTHS, NORMS, UNREADABLE, Samples, differ_in_precision, summary_of
 from skewcheck.compare.drift_tests import Difference, flag_difference, may_be_large, value_differences
@@ -43,6 +43,7 @@ class Judge:
         self._evident = distinct_groupings(evident)
         ids |= {name for name in judged.keys() - ids - times if names_groups(judged[name], self._evident)}
         self._identifying = [name for name in judged if name in ids and name not in samples.entities]
+        self._times = [*samples.time, *(name for name in judged if name in times)]
         self.set_aside = [name for name in judged if name in ids | times and name not in always]
 
     @cached_property
@@ -50,7 +51,10 @@ class Judge:
         declared = [Column.of(*self.samples.cells(name)) for name in self.samples.entities]
         known = distinct_groupings(declared)
         known += distinct_groupings([self._columns[name] for name in self._identifying], known)
-        return Design(known + distinct_groupings(self._evident, known))
+        # Rows of one instant are one request. Rows of one hour are not, and a fault with an onset would hide there.
+        times = (Column.of(*self.samples.cells(name)) for name in self._times)
+        instants = [time for time in times if time.distinct[time.present > 0].min(initial=MANY_GROUPS) >= MANY_GROUPS]
+        return Design(known + distinct_groupings([*self._evident, *instants], known))
 
     def may_differ(self, name: str) -> bool:
         """False only where `verdict` would find no large difference."""

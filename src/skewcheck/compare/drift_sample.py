@@ -31,6 +31,8 @@ class Samples:
     types: dict[str, DataType]
     # Columns known to say whose row it is; a side may lack them.
     entities: Sequence[str] = ()
+    # The rules' time column, where they name one.
+    time: Sequence[str] = ()
 
     def cells(self, name: str) -> list[pl.Series]:
         dtype = next(frame.schema[name] for frame in self.frames if name in frame)
@@ -50,7 +52,13 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         for name in dict.fromkeys([*declared, *others])
         if name in types and not types[name].nested and name not in comparison.aligned.incomparable
     ]
-    names = [*features, *entities, *(summary_of(name, part) for name in features for part in (NORMS, UNREADABLE))]
+    time = [comparison.rules.time] if comparison.rules.time else []
+    names = [
+        *features,
+        *entities,
+        *time,
+        *(summary_of(name, part) for name in features for part in (NORMS, UNREADABLE)),
+    ]
     wanted = min(most_rows, max(FEWEST_ROWS, MOST_CELLS // len(features)))
     sizes = [
         side.counts.matched + side.counts.unmatched if comparison.key else side.counts.rows
@@ -62,7 +70,8 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         held = rows.select([ROW, *(name for name in names if name in rows.types)])
         return comparison.engine.fetch(f"select * from {held} t where {in_share(ROW, wanted / sizes[side])}").sort(ROW)
 
-    return Samples(comparison.engine.each(draw, range(2)), sizes, {name: types[name] for name in features}, entities)
+    frames = comparison.engine.each(draw, range(2))
+    return Samples(frames, sizes, {name: types[name] for name in features}, entities, time)
 
 
 def summarised_sides(comparison: Comparison) -> list[Rows]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skewcheck.compare.drift_column import Both, Column
+from skewcheck.compare.drift_column import MISSING, Both, Column, both
 from skewcheck.compare.drift_design import Design
 from skewcheck.compare.drift_p_values import Sizes, ks_p_value, mix_p_value, share_p_value
 from skewcheck.wording import number, percent
@@ -19,6 +19,8 @@ LARGE_VARIATION = 0.1
 # The least share that can reach LARGE_H, and how many such values are tested.
 COMMON_VALUE, VALUES_TESTED = 0.01, 3
 ROWS_IN_A_BIN = 10
+# With many bins, a design effect that is slightly too low would make any mix look sure.
+MIX_MARGIN, SCORINGS = 0.75, 3
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,10 @@ def value_differences(column: Column, noun: str, design: Design) -> list[Differe
     sizes = design.sizes(column.ranks(), steadiness)
     common = _common_values(column, noun, design, steadiness)
     if not column.ordered:
-        return common + ([_mix(column, sizes), _unseen(column, sizes)] if len(column.values) > 2 else [])
+        if len(column.values) <= 2:
+            return common
+        sizes = _sizes_over_categories(column, design, steadiness, sizes)
+        return [*common, _mix(column, sizes), _unseen(column, sizes)]
     found = [_ks("ks", column, noun, sizes), *common]
     # A feature that is mostly 0 keeps a small KS distance whatever happens to its other values.
     usual = np.flatnonzero(column.shares.min(axis=0) > 0.5)
@@ -115,10 +120,23 @@ def _common_values(column: Column, noun: str, design: Design, steadiness: list[f
     return [replace(d, p_value=d.p_value * choices, least_p_value=d.least_p_value * choices) for d in surest]
 
 
+def _sizes_over_categories(column: Column, design: Design, steadiness: list[float], sizes: Sizes) -> Sizes:
+    """Categories have no order, and groups may favour some in a way that one scoring of them does not show."""
+    scorings = np.random.default_rng(0).random((SCORINGS, len(column.values) + 1))
+    scorings[:, MISSING] = np.nan
+    found = [design.sizes(both(scores[codes] for codes in column.codes), steadiness) for scores in scorings]
+    offline, serving = np.min([sizes, *found], axis=0) * MIX_MARGIN
+    return float(offline), float(serving)
+
+
 def _mix(column: Column, sizes: Sizes) -> Difference:
-    """Many categories that each move a little. Rare ones are binned with those next in frequency."""
+    """Many categories that each move a little. Rare ones are binned in a shuffled order.
+
+    In order of frequency, those that chance put on one side only would share a bin.
+    """
     pooled = np.average(column.shares, axis=0, weights=sizes)
-    order = np.argsort(pooled, kind="stable")
+    shuffled = np.random.default_rng(0).permutation(len(pooled))
+    order = shuffled[np.argsort(pooled[shuffled] * min(sizes) >= ROWS_IN_A_BIN, kind="stable")]
     reached, starts = np.cumsum(np.append(0, pooled[order])) * min(sizes), [0]
     while (end := int(np.searchsorted(reached, reached[starts[-1]] + ROWS_IN_A_BIN))) < len(order):
         starts.append(end)
@@ -141,4 +159,4 @@ def _unseen(column: Column, sizes: Sizes) -> Difference:
     expected = min(float((rows * all_in_serving).sum()) / sizes[1], share)
     reason = f"{percent(share)} of its served values are categories that offline does not hold"
     found = _share_difference("unseen_rate", (expected, share), sizes, LARGE_GAP, reason)
-    return replace(found, large=found.effect >= LARGE_GAP, least_p_value=1.0)
+    return replace(found, large=found.effect >= LARGE_GAP)
