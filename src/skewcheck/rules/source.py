@@ -47,6 +47,10 @@ def without_credentials(address: str) -> str:
     if "://" not in address:
         return re.sub(r"(?is)\bpassword\s*=.*", "password=...", address)
     place, options = split_options(address)
+    if "@" in options and re.search(r"://[^/:@]*:(?!\d+(/|$))[^@]*$", place):
+        # What looked like options is the rest of a password.
+        user, _, after = address.rpartition("@")
+        place, options = split_options(f"{user.replace('?', '')}@{after}")
     scheme, _, rest = place.partition("://")
     if found := re.match(r"(?s)([^/:]*):.*@|([^/]*)@", rest):
         # Before the @ stands a user, Azure's container or GCS's `anonymous`; elsewhere it is a key or token.
@@ -82,6 +86,16 @@ class Layout(Section):
         return self
 
 
+# One layout, or several that apply in turn.
+Layouts = Annotated[
+    list[Layout],
+    BeforeValidator(
+        lambda value: value if isinstance(value, list) else [value] if value else [],
+        json_schema_input_type=list[Layout | LayoutName] | Layout | LayoutName,
+    ),
+]
+
+
 class AsOf(Section):
     time: str
     by: Names
@@ -98,7 +112,7 @@ class Source(Section):
     where: str | None = None
     timezone: Zone = "UTC"
     format: Annotated[Format, BeforeValidator(lambda name: "json" if name == "jsonl" else name)] | None = None
-    layout: Layout | None = None
+    layout: Layouts = []
     max_bad_rows: Annotated[int, Field(ge=0)] = 0
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None

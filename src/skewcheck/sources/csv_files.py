@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
+from skewcheck.engine.types import TEXT
 from skewcheck.sources.csv_header import UNNAMED, Header, read_header
-from skewcheck.sources.draft import MAX_LINE_BYTES, Draft, Load, Untyped, folded
+from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped, folded
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partition_columns
 from skewcheck.sources.text_files import (
@@ -56,7 +57,14 @@ class CsvFiles:
         draft = Draft.of_text(f"({' union all by name '.join(scans)})", untyped)
         unnamed = {name for name in untyped if name.startswith(UNNAMED)}
         partitions = frozenset(self.partitions)
-        return replace(draft, incidental=partitions | unnamed, partitions=partitions, after_reading=self._check_rejects)
+        types = draft.types | ({FILE: TEXT} if self.load.source.layout else {})
+        return replace(
+            draft,
+            types=types,
+            incidental=partitions | unnamed,
+            partitions=partitions,
+            after_reading=self._check_rejects,
+        )
 
     def _scan(self, header: Header, files: list[File], rejects: str) -> str:
         dialect = self.load.engine.dialect
@@ -70,6 +78,8 @@ class CsvFiles:
             f"hive_partitioning = {bool(self.partitions)}, hive_types_autocast = false",
             f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'",
         ]
+        if self.load.source.layout:
+            options.append(f"filename = '{FILE}'")
         named = [name for name in header.names if not name.startswith(UNNAMED)]
         # Files that were joined end to end repeat their header.
         is_header = " and ".join(f"trim({dialect.quote(n)}, ' \ufeff') = {dialect.string(n)}" for n in named[:2])

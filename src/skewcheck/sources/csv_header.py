@@ -60,7 +60,7 @@ def _header_of(load: Load, file: File, head: list[str]) -> Header:
     if any("\ufffd" in cell for cell in cells):
         raise load.error(f"{file.name} {NOT_UTF8}.")
     # Saying which columns it has would print a row's values.
-    is_data = any(re.fullmatch(r"-?[\d.:-]+", cell) for cell in cells) or (load.known and not source.layout)
+    is_data = any(re.fullmatch(r"-?[\d.:-]+", cell) for cell in cells) or (load.has_known_column and not source.layout)
     if not any(cells) or (is_data and not any(map(load.knows, cells))):
         raise load.error(
             f"{file.name} has no header that names a column of the rules or of the other side. If it has no "

@@ -39,24 +39,31 @@ def read_duckdb(load: Load, files: Sequence[File]) -> Draft:
             else "is not a DuckDB file that can be opened"
         )
         raise load.error(f"{files[0].name} {problem}.") from error
-    if source.query:
-        path = load.scratch(".parquet")
-        try:
-            with engine.connection() as connection, connection.cursor() as session:
-                session.execute(f"use {database}")
-                session.sql(f"select * from ({_bare(source.query)}\n)").write_parquet(str(path))
-        except EngineError as error:
-            raise load.error(f"its `query` does not run. {error}") from error
-        return read_scratch(load, path)
-    listed = engine.fetch(
-        f"select table_schema, table_name from information_schema.tables where table_catalog = '{database}'"
-    )
-    tables = {name if schema == "main" else f"{schema}.{name}": (schema, name) for schema, name in listed.rows()}
-    wanted = folded(source.table or "").removeprefix("main.")
-    found = [parts for name, parts in tables.items() if wanted in ("", folded(name))]
-    if len(found) != 1:
-        raise load.error(f"say with `table` or `query` what to read from {files[0].name}. {suggestion(wanted, tables)}")
-    return load.draft(".".join([database, *map(dialect.quote, found[0])]))
+    query = source.query
+    if query is None:
+        listed = engine.fetch(
+            "select table_schema, table_name, table_type from information_schema.tables "
+            f"where table_catalog = '{database}' order by all"
+        )
+        tables = {f"{row[0]}.{row[1]}".removeprefix("main."): row for row in listed.rows()}
+        wanted = folded(source.table or "").removeprefix("main.")
+        found = [row for name, row in tables.items() if wanted in ("", folded(name))]
+        if len(found) != 1:
+            advice = suggestion(wanted, tables)
+            raise load.error(f"say with `table` or `query` what to read from {files[0].name}. {advice}")
+        table = ".".join([database, *map(dialect.quote, found[0][:2])])
+        if found[0][2] != "VIEW":
+            return load.draft(table)
+        query = f"select * from {table}"
+    # A query or view finds its tables only in a session of its own, and is better run once.
+    path = load.scratch(".parquet")
+    try:
+        with engine.connection() as connection, connection.cursor() as session:
+            session.execute(f"use {database}")
+            session.sql(f"select * from ({_bare(query)}\n)").write_parquet(str(path))
+    except EngineError as error:
+        raise load.error(f"its `{'query' if source.query else 'table'}` does not run. {error}") from error
+    return read_scratch(load, path)
 
 
 def _bare(query: str) -> str:
@@ -117,11 +124,7 @@ def read_postgres(load: Load) -> Draft:
             write_batches(batches.schema, batches, path)
     except (driver.Error, OSError, ValueError) as error:
         state, said = getattr(error, "sqlstate", None) or "", re.search(r"ERROR:\s*(.*)", str(error))
-        why = (
-            said[1]
-            if said and state.startswith(_ABOUT_THE_QUERY)
-            else f"the query failed (SQLSTATE {state or 'unknown'})"
-        )
+        why = said[1] if said and state.startswith(_ABOUT_THE_QUERY) else f"the query failed {state}".strip()
         raise load.error(f"{source.location}: {why}.") from None
     draft = read_scratch(load, path)
     return replace(draft, untyped=untyped)

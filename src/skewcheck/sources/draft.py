@@ -52,6 +52,8 @@ class Draft:
     with_doubles: Callable[[Collection[str]], str] | None = None
     # Run when the rows have first been read in full, to raise for those that could not be.
     after_reading: Callable[[], None] | None = None
+    # Stored tables that are of no use once the rows are.
+    spent: tuple[str, ...] = ()
     # Columns whose type is a guess from their text alone.
     guessed: frozenset[str] = frozenset()
     # Columns left as text because a number would lose something of them, as of 007.
@@ -99,11 +101,15 @@ class Load:
     role: str
     # The spelling of each column that the rules or the other side name, by its folded name.
     known: dict[str, str] = field(default_factory=dict)
+    # Whether it is of no use unless one of those is among its columns.
+    has_known_column: bool = False
     # The types that the rules or the other side lead one to expect, by folded name.
     like: dict[str, DataType] = field(default_factory=dict)
     # The first and last day whose partitions may hold rows that are wanted.
     days: tuple[dt.date, dt.date] | None = None
     is_unused: Callable[[str], bool] | None = None
+    # The names to show for files that are read from a copy, by its path.
+    originals: dict[str, str] = field(default_factory=dict)
     bad_rows: int = 0
     skipped_days: bool = False
 

@@ -23,7 +23,8 @@ def is_array(value: str) -> str:
 
 def keys_in(load: Load, key_lists: str) -> list[str]:
     """Every key of every row, so that one which appears late is kept. `key_lists` has a column `keys`."""
-    keys = f"select unnest(keys) as key, generate_subscripts(keys, 1) as place from (select distinct keys from {key_lists})"
+    distinct = f"select distinct keys from {key_lists}"
+    keys = f"select unnest(keys) as key, generate_subscripts(keys, 1) as place from ({distinct})"
     query = f"select key from ({keys}) group by key order by min(place), key limit {MAX_COLUMNS + 1}"
     names: list[str] = load.engine.fetch(query)["key"].to_list()
     load.check_names(names, f"the JSON of {load.source.location}")
@@ -32,7 +33,8 @@ def keys_in(load: Load, key_lists: str) -> list[str]:
 
 def kinds_of(load: Load, objects: str, keys: Iterable[str]) -> dict[str, Untyped]:
     """What the first rows suggest. Each kind is read without loss, whatever later rows hold."""
-    entries = f"select unnest(map_entries(cast(j as map(varchar, json))), recursive := true) from (from {objects} limit {SAMPLE_ROWS})"
+    head = f"from {objects} limit {SAMPLE_ROWS}"
+    entries = f"select unnest(map_entries(try_cast(j as map(varchar, json))), recursive := true) from ({head})"
     first = load.engine.fetch(
         f"select distinct key, left(value::varchar, 1) as sign from ({entries}) where value is not null"
     )

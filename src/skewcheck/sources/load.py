@@ -66,8 +66,9 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
     found = [(load, _find(load)) for load in loads]
     known, like, sides = dict(spellings), dict[str, DataType](), {}
     # The side that has types goes first, to lend them to the other.
-    for load, place in sorted(reversed(found), key=lambda pair: not pair[1].is_typed):
+    for load, place in sorted(found, key=lambda pair: (not pair[1].is_typed, pair[0].role == "serving")):
         load.known, load.like = known, like | ({folded(rules.time): TIME} if rules.time else {})
+        load.has_known_column = bool(rules.key or sides)
         side = sides[load.role] = _read(load, place, spellings)
         types, guessed = side.draft.types, side.draft.guessed
         known = _by_folded(types) | spellings
@@ -98,11 +99,16 @@ def _finish(load: Load, draft: Draft) -> Draft:
     if load.source.layout:
         from skewcheck.sources.layouts import flatten
 
-        draft = flatten(load, draft, load.source.layout)
+        for layout in load.source.layout:
+            draft = flatten(load, draft, layout)
     if load.engine.name == "duckdb" and (draft.untyped or draft.costly):
         from skewcheck.sources.settle import settle
 
         return settle(load, draft)
+    if draft.untyped:
+        from skewcheck.sources.spark_text import settle_on_spark
+
+        draft = settle_on_spark(load, draft)
     if FILE not in draft.types:
         return draft
     types = {name: type_ for name, type_ in draft.types.items() if name != FILE}

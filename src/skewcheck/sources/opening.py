@@ -62,6 +62,7 @@ class Found:
                 return finish(load, databases.read_postgres(load))
         if self.remote:
             files = self.remote.fetch(files, self.format)
+            load.originals = {file.path: file.name for file in files}
         if self.format == "duckdb":
             return finish(load, databases.read_duckdb(load, files))
         if self.format == "parquet":

@@ -23,7 +23,9 @@ _STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs":
 # A store's own message can hold a signed address or a key's id, so only its kind is passed on.
 _FAILURES = {
     r"NO_SUCH_BUCKET|NoSuchBucket|ContainerNotFound|NOT_FOUND|\b404\b|does not exist": "it does not exist",
-    r"(?i)denied|forbidden|\b40[13]\b|signature|access_?key|credential|unauth|authenticat": "the credentials are missing or were refused",
+    r"(?i)denied|forbidden|\b40[13]\b|signature|access_?key|credential|unauth|authenticat": (
+        "the credentials are missing or were refused"
+    ),
     r"PermanentRedirect|\b301\b|(?i:region)": "it is in another region. Set AWS_REGION",
     r"(?i)network|connect|resolve|timed? ?out|unavailable": "the service did not answer",
     r"No space left": "the scratch disk is full. Set --spill-folder",

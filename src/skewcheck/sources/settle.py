@@ -36,6 +36,8 @@ def settle(load: Load, draft: Draft) -> Draft:
         whole.update(unsure)
     if draft.after_reading:
         draft.after_reading()
+    for name in draft.spent:
+        engine.drop(name)
     as_json = [name for name, kind in draft.untyped.items() if kind == "json"]
     as_json += [name for name, choice in choices.items() if choice.spelling == spelt.JSON and choice.fits]
     typed = load.draft(_with_json_typed(load, stored, [name for name in draft.types if name != FILE], as_json))

@@ -96,4 +96,5 @@ def number_pattern(decimal: str) -> str:
 def with_decimal_point(load: Load, text: str, decimal: str) -> str:
     string = load.engine.dialect.string
     bare = f"regexp_replace({text}, {string(_GROUPING.format('.' if decimal == ',' else ','))}, '', 'g')"
-    return f"case when regexp_matches({text}, {string(number_pattern(decimal))}) then replace({bare}, ',', '.') else {text} end"
+    is_number = f"regexp_matches({text}, {string(number_pattern(decimal))})"
+    return f"case when {is_number} then replace({bare}, ',', '.') else {text} end"

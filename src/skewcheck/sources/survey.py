@@ -77,7 +77,7 @@ class Survey:
         load, kind, expected = self.load, self.kinds[name], self.load.expected(name)
         like = expected.kind if expected else None
         iso = (spelt.DATE, spelt.LOCAL_TIME, spelt.instant(load))
-        written = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST) if kind == "cell" else ()
+        written: tuple[Spelling, ...] = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST) if kind == "cell" else ()
         if load.source.date_format:
             written = (spelt.formatted_time(load, load.source.date_format),)
         if like in ("number", "decimal", "duration"):

@@ -50,7 +50,9 @@ def scratch_copy(load: Load, file: File, suffix: str) -> File:
     """Where a copy of the file may go, under the same partitions."""
     folder = load.scratch().joinpath(*partition_folders(file.path))
     folder.mkdir(parents=True)
-    return file._replace(path=str(folder / f"copy{suffix}"))
+    copy = file._replace(path=str(folder / f"copy{suffix}"))
+    load.originals[copy.path] = file.name
+    return copy
 
 
 def as_utf8(load: Load, file: File) -> File:

@@ -44,7 +44,8 @@ def sagemaker(load: Load, draft: Draft, layout: Layout) -> Draft:
 
     def payload(part: str) -> str:
         data = f"_sc_capture.{part}.data"
-        return f"case when upper(_sc_capture.{part}.encoding) = 'BASE64' then try(decode(from_base64({data}))) else {data} end"
+        is_encoded = f"upper(_sc_capture.{part}.encoding) = 'BASE64'"
+        return f"case when {is_encoded} then try(decode(from_base64({data}))) else {data} end"
 
     def holds(part: str, *words: str) -> str:
         said = f"lower(concat(_sc_capture.{part}.encoding, _sc_capture.{part}.observedContentType))"
@@ -121,7 +122,8 @@ def _batch(text: str) -> str:
 def _parsed(load: Load, rows: str) -> str:
     """Adds the lists `_sc_instances`, null where the request is in no known form, and `_sc_predictions`."""
     is_json = f"not _sc_request_lines and {is_object('_sc_request')}"
-    rows = f"(select *, case when {is_json} then try({transformed(load, '_sc_request', _REQUEST)}) end as _sc_body from {rows})"
+    body = transformed(load, "_sc_request", _REQUEST)
+    rows = f"(select *, case when {is_json} then try({body}) end as _sc_body from {rows})"
     by_column = transformed(load, "_sc_body.inputs", "MAP(VARCHAR, JSON[])")
     rows = f"(select *, case when {is_object('_sc_body.inputs')} then try({by_column}) end as _sc_lists from {rows})"
     table, lists = "_sc_body.dataframe_split", "map_values(_sc_lists)"
@@ -132,11 +134,13 @@ def _parsed(load: Load, rows: str) -> str:
         when {is_array("_sc_request")} then {_batch("_sc_request")}
         when _sc_body.instances is not null then _sc_body.instances::varchar[]
         when _sc_body.dataframe_records is not null then _sc_body.dataframe_records::varchar[]
-        when {table}.columns is not null then [try(to_json(map({table}.columns, _sc_r)))::varchar for _sc_r in {table}.data]
+        when {table}.columns is not null then
+            [try(to_json(map({table}.columns, _sc_r)))::varchar for _sc_r in {table}.data]
         when {table}.data is not null then [to_json(_sc_r)::varchar for _sc_r in {table}.data]
         when {is_array("_sc_body.inputs")} then {_batch("_sc_body.inputs")}
         when list_count({lengths}) = len({lists}) then
-            case when list_min({lengths}) = list_max({lengths}) then [{across} for _sc_i in range(1, len({lists}[1]) + 1)] end
+            case when list_min({lengths}) = list_max({lengths})
+            then [{across} for _sc_i in range(1, len({lists}[1]) + 1)] end
         when {is_object("_sc_body.inputs")} then [_sc_body.inputs::varchar]
         when _sc_body is not null then [_sc_request] end"""
     answers = transformed(load, "_sc_response", {"predictions": ["JSON"], "outputs": ["JSON"]})

@@ -40,7 +40,8 @@ def long(load: Load, draft: Draft, layout: Layout) -> Draft:
     if not names:
         raise load.error(f"{load.source.location} has no rows.")
     wide = _pivot(load, cells, by, others, names, "")
-    filled = f"{dialect.length(dialect.keep(dialect.make_list(f'_sc_f{n}' for n in range(len(names))), lambda v: f'{v} is not null'))}"
+    held = dialect.make_list(f"_sc_f{n}" for n in range(len(names)))
+    filled = dialect.length(dialect.keep(held, lambda one: f"{one} is not null"))
     if engine.count(f"(select 1 from {wide} where _sc_values > {filled} or _sc_cells > {len(names)} limit 1)"):
         # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.
         engine.drop(wide)

@@ -8,6 +8,7 @@ from skewcheck.engine.types import INTEGER, TEXT, DataType
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import FILE, SAMPLE_ROWS, Draft, Load, folded
 from skewcheck.sources.json_objects import keys_in, transformed
+from skewcheck.sources.layouts import spark_json
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, json_items, spread_instances
 from skewcheck.sources.layouts.reshape import BAD, POSITION, Column, as_json, column_named, meet_bad_records, reshaped
 
@@ -32,10 +33,8 @@ def _forms(load: Load, draft: Draft) -> dict[str, str]:
     texts = [
         n for n, type_ in draft.types.items() if type_.kind in ("text", "other") and draft.untyped.get(n) != "number"
     ]
-    if texts and load.engine.name == "duckdb":
-        starts = ", ".join(
-            f"left(any_value({as_json(load, draft, name)}), 500) as c{n}" for n, name in enumerate(texts)
-        )
+    if texts:
+        starts = ", ".join(f"max(left({as_json(load, draft, name)}, 500)) as c{n}" for n, name in enumerate(texts))
         first = load.engine.row(f"select {starts} from (select * from {draft.rows} t limit {SAMPLE_ROWS})")
         for name, start in zip(texts, first.values(), strict=True):
             if re.match(rf'\s*\{{\s*["}}]|{_ENTRY_STARTS}', start or ""):
@@ -83,24 +82,20 @@ def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft
     if type_.kind == "struct":
         fields = {field: Column(dialect.field(column, field), held) for field, held in type_.children}
         return replace(reshaped(load, draft, draft.rows, [name], fields), costly=draft.costly)
-    if type_.kind == "map" and load.engine.name == "spark":
-        found = load.engine.fetch(f"select distinct explode(map_keys({column})) as key from {draft.rows} t order by 1")
-        values = {
-            str(k): Column(f"try_element_at({column}, {dialect.string(str(k))})", type_.children[1][1])
-            for k in found["key"]
-        }
-        return reshaped(load, draft, draft.rows, [name], values)
-    load.need_duckdb()
+    on_spark = load.engine.name == "spark"
     if type_.kind == "map" or _is_entries(type_):
-        return _spread_map(load, draft, name)
+        return (spark_json.spread_map if on_spark else _spread_map)(load, draft, name)
     if type_.kind == "list" and not inputs:
         raise load.error(f"{name} is a list. Name its values with `inputs`, or use the candidates layout.")
+    if on_spark:
+        return spark_json.spread(load, draft, name, inputs)
     text = as_json(load, draft, name)
     entries = transformed(load, "_sc_text", [{"key": "VARCHAR", "name": "VARCHAR", "value": "JSON"}])
     as_object = f"try(to_json(map_from_entries([(coalesce(e.key, e.name), e.value) for e in {entries}])))::varchar"
     instance = "_sc_text"
     if not inputs:
-        instance = f"case when regexp_matches(_sc_text, '{_ENTRY_STARTS}') then coalesce({as_object}, '?') else nullif(_sc_text, '[]') end"
+        is_entries = f"regexp_matches(_sc_text, '{_ENTRY_STARTS}')"
+        instance = f"case when {is_entries} then coalesce({as_object}, _sc_text) else nullif(_sc_text, '[]') end"
 
     def split(rows: str) -> str:
         texts = f"select *, nullif(nullif({text}, ''), 'null') as _sc_text from {rows} t"
@@ -114,7 +109,8 @@ def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
     column, held = dialect.quote(name), (type_ if type_.kind == "map" else type_.item).children[1][1]
     entries = f"map_entries({column})" if type_.kind == "map" else column
     key, value = (dialect.quote(part) for part, _ in (type_ if type_.kind == "map" else type_.item).children)
-    rows = f"(select *, [e.{key}::varchar for e in {entries}] as _sc_keys, [e.{value} for e in {entries}] as _sc_values from {draft.rows} t)"
+    parts = f"[e.{key}::varchar for e in {entries}] as _sc_keys, [e.{value} for e in {entries}] as _sc_values"
+    rows = f"(select *, {parts} from {draft.rows} t)"
     lists = load.engine.store(f"select distinct _sc_keys as keys from {rows}", "map_keys")
     if load.engine.row(f"select count_if(list_unique(keys) < len(keys)) as n from {lists}")["n"]:
         raise load.error(f"a row's {name} has a feature twice, or one with no name.")
@@ -140,6 +136,8 @@ def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
             if forms.get(name) == "object" or (layout.inputs and len(names) == 1):
                 draft = _spread(load, draft, name, layout.inputs)
         return draft
+    if load.engine.name == "spark" and len(names) == 1:
+        return spark_json.candidates(load, draft, names[0], layout.inputs)
     engine, texts = load.duckdb, [as_json(load, draft, name) for name in names]
     lists = [f"_sc_list{n}" for n in range(len(names))]
 

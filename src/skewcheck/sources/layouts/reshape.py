@@ -31,10 +31,10 @@ def as_json(load: Load, draft: Draft, name: str) -> str:
     """A column as JSON text, whether it was stored as that, as JSON, or as nested types."""
     column = load.engine.dialect.quote(name)
     if draft.types[name].nested:
-        return f"to_json({column})::varchar"
+        return f"to_json({column})::string"
     if draft.untyped.get(name) == "json":
         return f"case when starts_with({column}, '\"') then {column} ->> '$' else {column}::varchar end"
-    return load.engine.dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::varchar"
+    return load.engine.dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::string"
 
 
 def reshaped(
@@ -64,9 +64,10 @@ def reshaped(
         if is_fact:
             incidental.add(name)
     columns |= features
+    selected = ", ".join(f"{column.sql} as {quote(name)}" for name, column in columns.items())
     return replace(
         draft,
-        rows=f"(select {', '.join(f'{column.sql} as {quote(name)}' for name, column in columns.items())} from {rows} t)",
+        rows=f"(select {selected} from {rows} t)",
         types={name: column.type for name, column in columns.items()},
         untyped={name: column.untyped for name, column in columns.items() if column.untyped},
         incidental=frozenset(incidental),

@@ -33,7 +33,7 @@ def feast(load: Load, draft: Draft, layout: Layout) -> Draft:
     logged = [name for name in draft.types if all(name + suffix in draft.types for suffix in COMPANIONS)]
     bare = {name: name.partition("__")[2] or name for name in logged}
     uses = Counter(bare.values())
-    features, facts = {}, {}
+    features, facts = dict[str, Column](), dict[str, Column]()
     for name in logged:
         short = name if load.knows(name) or uses[bare[name]] > 1 or draft.find(bare[name]) else bare[name]
         for suffix in ("", *COMPANIONS):

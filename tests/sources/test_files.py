@@ -1,0 +1,198 @@
+"""Folders, partitions, frames, names and filters, and input that is not there or not sound."""
+
+import gzip
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import skewcheck
+from skewcheck.errors import SkewcheckError
+from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save
+
+ONE = "select 1 id, 1 x"
+
+
+def test_a_spark_folder_whose_schema_changes():
+    parquet(ONE, "log/ds=2026-03-01/part-0.c000.snappy.parquet")
+    parquet("select 2 id, 2.5::double x, 'new' late", "log/ds=__HIVE_DEFAULT_PARTITION__/part-1.parquet")
+    os.rename("log/ds=__HIVE_DEFAULT_PARTITION__/part-1.parquet", "log/ds=__HIVE_DEFAULT_PARTITION__/000001_0")
+    for junk in ("_SUCCESS", "README.md", "ds=2026-03-01/.part-0.crc", "_temporary/0/part-9.parquet"):
+        save(f"log/{junk}", "junk")
+    offline = "from (values (1, 1, null, 'other'), (2, 2.5, 'old', 'other')) t(id, x, late, ds)"
+    assert mismatches("log", offline) == mismatches("log/**", offline) == {"x": 0, "late": 1}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_a_feature_that_is_a_partition_is_compared(suffix):
+    parquet(ONE, f"log/country=DE/a.{suffix}")
+    parquet("select 2 id, 1 x", f"log/country=a%2Fb/a.{suffix}")
+    offline = "from (values (1, 1, 'FR'), (2, 1, 'a/b')) t(id, x, country)"
+    assert mismatches("log", offline) == {"x": 0, "country": 1}
+
+
+def test_an_offline_partition_is_no_absent_feature():
+    parquet(ONE, "features/shard=3/a.parquet")
+    assert mismatches(parquet(ONE, "log.parquet"), "features") == {"x": 0}
+
+
+@pytest.mark.parametrize(
+    "folder", ["dt=2026-03-{:02}", "2026/03/{:02}/10", "year=2026/month=3/day={}", "2026-03-{:02}"]
+)
+def test_only_the_days_near_the_period_are_opened(folder):
+    timed = f"{ONE}, timestamp '2026-03-10 23:59' ts"
+    parquet(timed, f"log/{folder.format(11)}/filed-late.parquet")
+    for day in (8, 12):
+        save(f"log/{folder.format(day)}/a.parquet", "corrupt")
+    assert mismatches("log", timed, time="ts", period="day", date="2026-03-10") == {"x": 0}
+
+
+def test_every_day_is_read_where_offline_has_no_time():
+    for id_, day in ((1, "2026-03-10"), (2, "2026-03-01")):
+        parquet(f"select {id_} id, 1 x, timestamp '{day} 10:00' ts", f"log/dt={day}/a.parquet")
+    assert mismatches("log", "from x([1, 1])", time="ts", period="day", date="2026-03-10") == {"x": 0}
+
+
+@pytest.mark.parametrize(
+    ("where", "ids"),
+    [
+        ("dt = '{date}' and x > 0", [1]),
+        ("x between 0 and 5 and dt between '2026-03-01' and '2026-03-01'", [1]),
+        ("x = 2 or x = 1 and dt = '2026-03-01'", [1, 2]),
+        ("not (x = 1 and dt = '2026-03-01' and x = 1)", [2]),
+    ],
+)
+def test_where_leaves_partitions_unopened(where, ids):
+    for n in (1, 2):
+        parquet(f"select {n} id, {n} x", f"log/dt=2026-03-0{n}/a.parquet")
+    offline = f"select unnest({ids}) id, id x"
+    assert mismatches({"path": "log", "where": where}, offline, date="2026-03-01") == {"x": 0}
+    assert result()["run"]["inputs"][0]["files"] == (1 if ids == [1] else 2)
+
+
+def test_a_name_is_not_a_pattern_when_the_file_exists():
+    save("log1.csv", "id,x\n1,9\n")
+    assert rows_of(save("log[1].csv", "id,x\n1,1\n")) == rows_of(save("it's.csv", "id,x\n1,1\n")) == [{"id": 1, "x": 1}]
+
+
+def test_the_rules_spelling_wins_then_offlines():
+    log = parquet('select 1 "ID", 1 " Clicks ", 2 "Old Name"', "log.parquet")
+    renamed = {"path": log, "rename": {"old name": "Y"}, "where": '"old name" = 2 and y = 2 -- both names'}
+    assert mismatches(renamed, "select 1 id, 1 clicks, 3 y", key="Id") == {"clicks": 0, "y": 1}
+    assert result()["join"]["key"] == ["Id"]
+
+
+def test_renames_may_swap_and_lend_types():
+    log = {"path": save("log.csv", "id,a,b\n1,1.50,2.0\n"), "rename": {"a": "b", "b": "a"}}
+    assert mismatches(log, "select 1 id, 2 a, '1.50' b") == {"a": 0, "b": 0}
+
+
+@pytest.mark.parametrize(
+    ("source", "problem"),
+    [
+        ({"rename": {"idd": "y"}}, "Did you mean id?"),
+        ({"rename": {"x": "ID"}}, "would both be named id"),
+        ({"where": "nothing > 1"}, "`where` does not run"),
+        ({"table": "t"}, "`table` and `query` are for"),
+    ],
+)
+def test_a_setting_that_does_not_fit(source, problem):
+    assert problem in refusal({"path": parquet(ONE, "log.parquet"), **source}, ONE)
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "problem"),
+    [
+        ({}, "log.parquet", "log.parquet does not exist"),
+        ({"log/_SUCCESS": ""}, "log", "no data file at"),
+        ({}, "*.csv", "no data file at"),
+        ({"log.csv": "\n"}, "log.csv", "log.csv is empty"),
+        ({"log.jsonl": ""}, "log.jsonl", "log.jsonl is empty"),
+        ({"log.csv": "id,x\n"}, "log.csv", "has no rows"),
+        ({"log.csv": "id,x,X\n1,2,3\n"}, "log.csv", "two columns named x and X"),
+        ({"log.csv": "id,x\n1," + "a" * 17_000_000}, "log.csv", "longer than 16 MB"),
+        ({"log.xlsx": "PK"}, "log.xlsx", "a workbook. Save the sheet as CSV"),
+        ({"log/a.avro": "Obj"}, "log", "Avro. Export it as Parquet"),
+        ({"log": "id,x\n1,1\n"}, "log", "Set `format`"),
+        ({"log/a.csv": "id", "log/b.jsonl": "{}"}, "log", "different formats"),
+        ({"log/a.csv": "id", "log/dt=1/b.csv": "id"}, "log", "not partitioned alike"),
+        ({"log.csv.gz": "id,x\n1,1\n"}, "log.csv.gz", "not compressed as its name says"),
+        ({"log.csv.gz": gzip.compress(b"id,x\n" + b"1,1\n" * 10**6)[:-20]}, "log.csv.gz", "log.csv.gz: it is cut short"),
+        ({"log.json.zst": pa.compress(os.urandom(10**5).hex().join(['{"id":"', '"}\n']).encode() * 9, "zstd", True)[:-20]}, "log.json.zst", "cut short"),
+        ({}, "ftp://host/log.csv", "is not at a file, s3"),
+    ],
+    ids=range(17),
+)  # fmt: skip
+def test_unreadable_input_names_the_side(files, path, problem):
+    for name, content in files.items():
+        save(name, content)
+    said = refusal(parquet(ONE, "serving.parquet"), path)
+    assert problem in said
+    assert "offline side" in said
+
+
+@pytest.mark.parametrize("keep", [0, 100])
+def test_a_corrupt_shard_is_named_whatever_rows_are_allowed(keep):
+    save("log/b.parquet", Path(parquet(ONE, "log/a.parquet")).read_bytes()[:keep])
+    assert "log/b.parquet is cut short" in refusal({"path": "log", "max_bad_rows": 100}, ONE)
+
+
+def test_the_fingerprint_follows_the_files_which_are_left_as_they_were():
+    def fingerprint():
+        before = {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in Path("log").iterdir()}
+        run({"path": "log", "encoding": "latin-1"}, ONE)
+        assert before == {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in Path("log").iterdir()}
+        return result()["run"]["inputs"][0]["fingerprint"]
+
+    save("log/a.csv", "id,x\n1,1\n")
+    first = fingerprint()
+    assert fingerprint() == first
+    save("log/a.csv", "id,x\n1,22\n")
+    assert fingerprint() != first
+
+
+FRAME = pl.DataFrame({"id": [1, 2], "x": [1.5, None], "city": ["a", "b"], "v": [[1], [2, 3]]})
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda frame: frame.cast({"city": pl.Categorical, "id": pl.Int128}),
+        pl.DataFrame.lazy,
+        pl.DataFrame.to_arrow,
+        lambda frame: frame.to_arrow().to_reader(),
+        lambda frame: frame.to_arrow().to_batches()[0],
+        lambda frame: frame.to_pandas().astype({"city": "category"}),
+        lambda frame: frame.to_pandas().set_index("id"),
+    ],
+)
+def test_frames(convert):
+    checked = skewcheck.check(convert(FRAME), convert(FRAME.with_columns(x=1.5)), key="id")
+    assert {f.name: (f.compared, f.mismatches) for f in checked.features} == {"x": (2, 1), "city": (2, 0), "v": (2, 0)}
+
+
+def test_a_pandas_column_of_several_types():
+    serving = pd.DataFrame({"id": [1, 2, 3], "x": [1, "-", None], 0: [1, 1, 1]})
+    assert (
+        skewcheck.check(serving, pl.DataFrame({"id": [1, 2, 3], "x": [1, 2, None]}), key="id").feature("x").mismatches
+        == 1
+    )
+
+
+@pytest.mark.parametrize(
+    "given", [object(), FRAME["id"], pl.DataFrame(), FRAME.lazy().select(pl.col("city").cast(int)), FRAME.to_numpy()]
+)
+def test_what_is_no_frame(given):
+    with pytest.raises(SkewcheckError, match="Cannot read the serving side"):
+        skewcheck.check(given, FRAME, key="id")
+
+
+def test_parquet_needs_no_pyarrow():
+    code = "import sys, skewcheck; skewcheck.check('a.parquet', 'a.parquet', key='id'); print('pyarrow' in sys.modules)"
+    parquet(ONE, "a.parquet")
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -1,0 +1,249 @@
+"""Each layout, through the command line, against the same three instances."""
+
+import base64
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.sources.helpers import layout_of, mismatches, parquet, refusal, result, rows_of, run, save
+
+# Serving's age is wrong for id 3.
+OFFLINE = "from (values (1, 34, 12.5), (2, 51, 3.0), (3, 30, null)) t(id, age, spend)"
+SKEW = {"age": 1, "spend": 0}
+INPUTS = ["id", "age", "spend"]
+VALUES = [[1, 34, 12.5], [2, 51, 3.0], [3, 29, None]]
+OBJECTS = [dict(zip(INPUTS, values, strict=True)) for values in VALUES]
+FEATURES = [{"id": id_, "features": {"age": age, "spend": spend}} for id_, age, spend in VALUES]
+TABLE = "(values (1, 34, 12.5::double), (2, 51, 3.0), (3, 29, null)) t(id, age, spend)"
+FEAST = Path(__file__).parent / "feast"
+
+
+def capture(data, output, encoding="CSV", content="text/csv"):
+    if encoding == "BASE64":
+        data, output = (base64.b64encode(text.encode()).decode() for text in (data, output))
+    sides = {"endpointInput": data, "endpointOutput": output}
+    return {
+        "captureData": {s: {"observedContentType": content, "data": d, "encoding": encoding} for s, d in sides.items()},
+        "eventMetadata": {"eventId": "e", "inferenceId": "r-1", "inferenceTime": "2026-03-01T10:00:00Z"},
+        "eventVersion": "0",
+    }
+
+
+def inference(request, predictions=(), status=200):
+    return {
+        "databricks_request_id": "d-1",
+        "request_time": "2026-03-01T10:00:00.120Z",
+        "status_code": status,
+        "request": request if request is None or isinstance(request, str) else json.dumps(request),
+        "response": json.dumps({"predictions": list(predictions)}),
+    }
+
+
+def scored(source):
+    return sorted((row["id"], row["position"], row["prediction"]) for row in rows_of(source))
+
+
+def test_sagemaker():
+    folder = "capture/ranker/blue/2026/03/01/10"
+    save(f"{folder}/a.jsonl", [capture("1,34,12.5\r\n2,51,3.0\n", "0.8\n0.1\n")])
+    save(f"{folder}/b.jsonl", [capture(json.dumps(OBJECTS[2]), "0.4", "BASE64", "application/json")])
+    log = {"path": "capture", "layout": {"kind": "sagemaker", "inputs": INPUTS}}
+    assert layout_of("capture") == "sagemaker"
+    assert mismatches(log, OFFLINE, time="inference_time") == SKEW
+    assert scored(log) == [(1, 0, 0.8), (2, 1, 0.1), (3, 0, 0.4)]
+    assert {(row["variant"], row["inference_id"]) for row in rows_of(log)} == {("blue", "r-1")}
+    assert "`inputs`" in refusal(log | {"layout": "sagemaker"}, OFFLINE)
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        capture('1,34,12.5\n"2",51,3\n3,29,', "0.1,0.2,0.3", "BASE64"),
+        capture(
+            json.dumps({"instances": [{"features": v} for v in VALUES]}), "[0.1,0.2,0.3]", "JSON", "application/json"
+        ),
+        capture(json.dumps(VALUES), '{"predictions": [0.1,0.2,0.3]}', "JSON", "application/json"),
+        capture("\n".join(map(json.dumps, OBJECTS)), "0.1\n0.2\n0.3", "BASE64", "application/jsonlines"),
+    ],
+)
+def test_sagemaker_payloads(record):
+    log = {"path": save("log.jsonl", [record]), "layout": {"kind": "sagemaker", "inputs": INPUTS}}
+    assert mismatches(log, OFFLINE) == SKEW
+    assert scored(log) == [(1, 0, 0.1), (2, 1, 0.2), (3, 2, 0.3)]
+
+
+@pytest.mark.parametrize("instances", [VALUES, OBJECTS])
+@pytest.mark.parametrize("as_parquet", [False, True])
+def test_vertex(instances, as_parquet):
+    row = {"deployed_model_id": "55", "logging_time": "2026-03-01 10:00:00.12 UTC", "request_id": "9001"}
+    row |= {"request_payload": list(map(json.dumps, instances)), "response_payload": ["0.1", "0.2", "0.3"]}
+    path = save("log.jsonl", [row])
+    path = parquet(f"from '{path}'", "log.parquet") if as_parquet else path
+    log = {"path": path, "layout": {"kind": "vertex", "inputs": INPUTS}}
+    assert layout_of(path) == "vertex"
+    assert mismatches(log, OFFLINE, time="logging_time") == SKEW
+    assert scored(log) == [(1, 0, 0.1), (2, 1, 0.2), (3, 2, 0.3)]
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        {"dataframe_records": OBJECTS},
+        {"dataframe_split": {"columns": INPUTS, "data": VALUES}},
+        {"instances": OBJECTS},
+        {"inputs": OBJECTS},
+        {"inputs": {name: [one[name] for one in OBJECTS] for name in INPUTS}},
+    ],
+)
+def test_databricks(request_):
+    save("log.jsonl", [inference(request_, [0.1, 0.2, 0.3]), inference("not JSON", status=400)])
+    log = {"path": parquet("from 'log.jsonl'", "log.parquet"), "layout": "databricks"}
+    assert layout_of("log.parquet") == layout_of("log.jsonl") == "databricks"
+    assert mismatches(log, OFFLINE, time="request_time") == SKEW
+    assert scored(log) == [(1, 0, 0.1), (2, 1, 0.2), (3, 2, 0.3)]
+
+
+def test_predictions_that_do_not_pair_are_missing():
+    log = {"path": save("log.jsonl", [inference({"instances": OBJECTS}, [0.1, 0.2])]), "layout": "databricks"}
+    assert scored(log) == [(1, 0, None), (2, 1, None), (3, 2, None)]
+
+
+@pytest.mark.parametrize("payload", [None, '{"instances": [{"id": "secr', '"secret"', {"inputs": {"a": [1], "b": []}}])
+def test_a_bad_payload_is_named_or_counted(payload):
+    records = [inference({"instances": OBJECTS[:1]}), inference(payload), inference({"instances": OBJECTS[1:]})]
+    log = {"path": save("log.jsonl", records), "layout": "databricks"}
+    said = refusal(log, OFFLINE)
+    assert "log.jsonl, record 2 " in said
+    assert "secr" not in said
+    assert mismatches(log | {"max_bad_rows": 1}, OFFLINE) == SKEW
+    assert result()["run"]["inputs"][0]["bad_rows"] == 1
+
+
+def test_an_instance_of_another_width_is_never_shifted():
+    records = [capture("1,34,12.5", "0"), capture("2,3.0", "0")]
+    log = {"path": save("log.jsonl", records), "layout": {"kind": "sagemaker", "inputs": INPUTS}}
+    assert "record 2 " in refusal(log, OFFLINE)
+
+
+def test_feast():
+    log = {"path": str(FEAST / "log"), "layout": "feast", "rename": {"__log_timestamp": "event_timestamp"}}
+    key = ["user_id", "event_timestamp"]
+    assert layout_of(log["path"]) == "feast"
+    assert mismatches(log, str(FEAST / "training.parquet"), key=key) == {"clicks": 1, "spend": 0}
+    rows = {row["user_id"]: row for row in rows_of(log | {"rename": {"clicks": "taps"}})}
+    assert (rows[7]["taps__status"], rows[7]["taps__timestamp"].hour) == (4, 8)
+    assert (rows[8]["taps__status"], rows[8]["taps__timestamp"]) == (3, None)
+
+
+def test_feast_keeps_full_names_where_offline_has_them():
+    offline = f"select user_id, clicks as stats__clicks, spend from '{FEAST}/training.parquet'"
+    log = {"path": str(FEAST / "log"), "layout": "feast"}
+    assert mismatches(log, offline, key="user_id") == {"stats__clicks": 1, "spend": 0}
+
+
+def test_chronon():
+    parquet(f"select 'k3Xa9Q' schema_hash, 1772359200123 ts, * from {TABLE}", "log/ds=2026-03-01/part-0.parquet")
+    offline = f"select 1772359200123 ts, '2026-03-02' ds, * from ({OFFLINE})"
+    assert layout_of("log") == "chronon"
+    assert mismatches({"path": "log", "layout": "chronon"}, offline, key=["id", "ts"], time="ts") == SKEW
+
+
+def test_bigquery_json():
+    quoted = [{name: str(value) for name, value in one.items() if value is not None} for one in OBJECTS]
+    save("log-000000000000.json", quoted[:1])
+    save("log-000000000001.json", "")
+    save("log-000000000002.json", quoted[1:])
+    log = {"path": "log-*.json", "layout": "bigquery"}
+    assert layout_of("log-*.json") == "bigquery"
+    assert mismatches(log, OFFLINE) == SKEW
+    assert rows_of(log) == OBJECTS
+
+
+def test_bigquery_csv_and_parquet():
+    save("log-000000000000.csv", "")
+    save("log-000000000001.csv", "1,34,12.5\n2,51,3\n3,29,\n")
+    assert mismatches({"path": "log-*.csv", "layout": "bigquery", "columns": INPUTS}, OFFLINE) == SKEW
+    numeric = f"select id, age, spend::decimal(38, 9) spend from {TABLE}"
+    parquet(f"{numeric} limit 0", "log-000000000000.parquet")
+    parquet(numeric, "log-000000000001.parquet")
+    assert mismatches({"path": "log-*.parquet", "layout": "bigquery"}, OFFLINE) == SKEW
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+@pytest.mark.parametrize(
+    "features",
+    [
+        "{age: age, spend: spend}",
+        "map{'age': age, 'spend': spend}",
+        "if(id = 1, map{'age': age::text, 'spend': spend::text}, map{'spend': spend::text, 'age': age::text})",
+        "[{key: 'age', value: age}, {key: 'spend', value: spend}]",
+        "to_json({age: age, spend: spend})::varchar",
+    ],
+)
+def test_nested(features, suffix):
+    path = parquet(f"select id, {features} as features from {TABLE}", f"log.{suffix}")
+    assert layout_of(path) == "nested"
+    assert mismatches({"path": path, "layout": "nested"}, OFFLINE) == SKEW
+
+
+def test_nested_in_csv_and_by_position():
+    path = parquet(f"select id, to_json({{age: age}}) u, to_json([spend]) v from {TABLE}", "log.csv")
+    layouts = [{"kind": "nested", "column": "u"}, {"kind": "nested", "column": "v", "inputs": ["spend"]}]
+    assert mismatches({"path": path, "layout": layouts}, OFFLINE) == SKEW
+
+
+def test_the_feature_keeps_a_name_that_the_log_also_uses():
+    path = save("log.jsonl", [one | {"age": 0} for one in FEATURES])
+    assert mismatches({"path": path, "layout": "nested"}, OFFLINE) == SKEW
+    assert rows_of({"path": path, "layout": "nested"})[0]["log_age"] == 0
+
+
+def test_a_row_with_no_features_is_kept_as_missing():
+    path = save("log.jsonl", [*FEATURES[:2], {"id": 3, "features": None}])
+    assert mismatches({"path": path, "layout": "nested"}, OFFLINE) == SKEW
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+@pytest.mark.parametrize(
+    ("columns", "layout"),
+    [
+        ("list({id: id, age: age, spend: spend} order by id) candidates", "candidates"),
+        ("to_json(list({id: id, age: age, spend: spend} order by id))::varchar candidates", "candidates"),
+        ("list({id: id, features: {age: age, spend: spend}} order by id) items", ["candidates", "nested"]),
+        ("list(columns(*) order by id)", {"kind": "candidates", "column": INPUTS}),
+    ],
+)
+def test_candidates(columns, layout, suffix):
+    path = parquet(f"select 'r-1' request, {columns} from {TABLE}", f"log.{suffix}")
+    assert layout_of(path) == (None if isinstance(layout, dict) else "candidates")
+    assert mismatches({"path": path, "layout": layout}, OFFLINE) == SKEW
+    assert {row["id"]: row["position"] for row in rows_of({"path": path, "layout": layout})} == {1: 0, 2: 1, 3: 2}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_long(suffix):
+    path = parquet(f"from (unpivot {TABLE} on age, spend into name feature_name value value)", f"log.{suffix}")
+    assert layout_of(path) == "long"
+    assert mismatches({"path": path, "layout": "long"}, OFFLINE) == SKEW
+
+
+def test_long_with_a_column_for_each_type():
+    path = save("log.csv", "id,at,k,num,str\n1,5,age,34,\n1,6,city,,007\n")
+    log = {"path": path, "layout": {"kind": "long", "name": "k", "value": ["num", "str"], "by": ["id"]}}
+    assert rows_of(log) == [{"id": 1, "at": 5, "age": 34, "city": "007"}]
+
+
+def test_two_values_of_one_feature_are_ambiguous():
+    path = save("log.csv", "id,feature,value\n1,x,1\n1,x,1\n2,x,2\n2,x,9\n")
+    run({"path": path, "layout": "long"}, "from x([1, 2])")
+    assert (result()["join"]["serving"]["matched"], result()["join"]["serving"]["ambiguous"]) == (1, 2)
+
+
+@pytest.mark.parametrize(
+    "layout", ["sagemaker", "vertex", "databricks", "feast", "chronon", "nested", "candidates", "long"]
+)
+def test_a_plain_table_is_no_layout(layout):
+    path = parquet(f"from {TABLE}", "log.parquet")
+    assert layout_of(path) is None
+    assert "column" in refusal({"path": path, "layout": layout}, OFFLINE)
