@@ -114,3 +114,15 @@ def test_rows_of_one_instant_that_favour_some_of_many_categories_pass(rules):
     random = np.random.default_rng(10)
     for _ in range(3):
         assert skewcheck.check(baskets(random, 2), baskets(random, 1), **rules).status == "pass"
+
+
+def test_an_ignored_user_column_still_groups_the_rows():
+    frames = (side.select("count0", user_id="who") for side in sides(11))
+    assert skewcheck.check(*frames, ignore="user_id").feature("count0").drift.effective_rows == pytest.approx(
+        60, rel=0.1
+    )
+
+
+def test_a_code_of_few_values_that_only_the_log_has_does_not_group_the_rows():
+    offline = pl.DataFrame({"x": np.arange(4000) % 4 + np.random.default_rng(12).normal(size=4000)})
+    assert failing(offline.with_columns(pl.col("x") + 0.6, country_id=np.arange(4000) % 4), offline) == {"x"}

@@ -50,7 +50,9 @@ class Judge:
     def _design(self) -> Design:
         declared = [Column.of(*self.samples.cells(name)) for name in self.samples.entities]
         known = distinct_groupings(declared)
-        known += distinct_groupings([self._columns[name] for name in self._identifying], known)
+        others = {name: Column.of(*self.samples.cells(name)) for name in self.samples.others}
+        ids = [column for name, column in others.items() if is_identifier(name, column, self.samples.rows)]
+        known += distinct_groupings([*ids, *(self._columns[name] for name in self._identifying)], known)
         # Rows of one instant are one request. Rows of one hour are not, and a fault with an onset would hide there.
         times = (Column.of(*self.samples.cells(name)) for name in self._times)
         instants = [time for time in times if time.distinct[time.present > 0].min(initial=MANY_GROUPS) >= MANY_GROUPS]

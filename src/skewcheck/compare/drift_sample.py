@@ -33,6 +33,8 @@ class Samples:
     entities: Sequence[str] = ()
     # The rules' time column, where they name one.
     time: Sequence[str] = ()
+    # Other columns that are not features, but whose names suggest that they group the rows.
+    others: Sequence[str] = ()
 
     def cells(self, name: str) -> list[pl.Series]:
         dtype = next(frame.schema[name] for frame in self.frames if name in frame)
@@ -44,21 +46,14 @@ class Samples:
 
 def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
     features, sides = comparison.columns.features, summarised_sides(comparison)
-    declared = [*comparison.rules.entities, *comparison.request]
-    others = [name for rows in sides for name in rows.names if name not in features and names_an_identifier(name)]
     types = {**comparison.serving.unique.types, **comparison.offline.unique.types}
-    entities = [
-        name
-        for name in dict.fromkeys([*declared, *others])
-        if name in types and not types[name].nested and name not in comparison.aligned.incomparable
-    ]
+    plain = [name for name, type_ in types.items() if not (type_.nested or name in comparison.aligned.incomparable)]
+    entities = [name for name in plain if name in (*comparison.rules.entities, *comparison.request)]
+    known = {*features, *entities}
+    others = [name for name in plain if name not in known and not name.startswith(OWN) and names_an_identifier(name)]
     time = [comparison.rules.time] if comparison.rules.time else []
-    names = [
-        *features,
-        *entities,
-        *time,
-        *(summary_of(name, part) for name in features for part in (NORMS, UNREADABLE)),
-    ]
+    summaries = [summary_of(name, part) for name in features for part in (NORMS, UNREADABLE)]
+    names = [*features, *entities, *time, *others, *summaries]
     wanted = min(most_rows, max(FEWEST_ROWS, MOST_CELLS // len(features)))
     sizes = [
         side.counts.matched + side.counts.unmatched if comparison.key else side.counts.rows
@@ -71,7 +66,7 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         return comparison.engine.fetch(f"select * from {held} t where {in_share(ROW, wanted / sizes[side])}").sort(ROW)
 
     frames = comparison.engine.each(draw, range(2))
-    return Samples(frames, sizes, {name: types[name] for name in features}, entities, time)
+    return Samples(frames, sizes, {name: types[name] for name in features}, entities, time, others)
 
 
 def summarised_sides(comparison: Comparison) -> list[Rows]:
