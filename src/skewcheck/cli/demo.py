@@ -1,28 +1,26 @@
 """`skewcheck demo`."""
 
 import shlex
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skewcheck.cli import options
 from skewcheck.cli.failures import debug
 from skewcheck.cli.progress import showing_progress
 from skewcheck.wording import listed, printable
 
-_NEXT = [
-    "skewcheck explain reports/shop/{date} offer_views_1h",
-    "skewcheck gate rules.yaml --candidate models/candidate.py --active models/active.py",
-    "skewcheck check --serving serving.parquet --offline offline.parquet --key request_id,offer_id",
-]
+if TYPE_CHECKING:
+    from skewcheck.result.model import Result
+    from skewcheck.rules.model import Rules
 
 
 def demo(
     folder: Annotated[Path, typer.Argument(help="Where the data, models and rules go.")] = Path("skewcheck-demo"),
     week: Annotated[bool, typer.Option("--week", help="Check seven nights in a row, to build a history.")] = False,
     reset: Annotated[bool, typer.Option("--reset", help="Overwrite your changes to the demo's files.")] = False,
-    out: options.Out = None,
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Default: FOLDER/reports/shop/<date>/.")] = None,
 ) -> None:
     """Simulate a shop with two feature pipelines, check it, and write the report.
 
@@ -31,32 +29,86 @@ def demo(
     from skewcheck.demo.build import demo_files
     from skewcheck.demo.folder import fill
     from skewcheck.demo.shop import LAST_DAY, WEEK
-    from skewcheck.job import run_job
-    from skewcheck.render.terminal import print_summary
+    from skewcheck.render.terminal import _shortest, print_summary
     from skewcheck.rules.load import load_rules
 
-    days = WEEK if week else [LAST_DAY]
     with showing_progress() as progress:
         progress("Simulating the shop")
-        kept = fill(folder, demo_files(days), reset=reset)
+        kept = fill(folder, demo_files(WEEK if week else [LAST_DAY]), reset=reset)
     if kept:
         print(f"Kept your changes to {listed(kept)}. --reset restores the demo's own.\n")
-    for day in days:
-        rules = load_rules(folder / "rules.yaml", {"date": day, "out": out if day == LAST_DAY else None})
-        with showing_progress() as progress:
-            outcome = run_job(rules, alert=False, progress=progress)
-        if outcome.result.status == "error":
-            debug(outcome.error)
-            print_summary(outcome.result, rules.folder, to_stderr=True)
-            raise typer.Exit(2)
-        if week:
-            failing = [finding.id for finding in outcome.result.findings if finding.status == "fail"]
-            print(f"{day:%a} {day}  {outcome.result.status:4}  {printable(listed(failing))}".rstrip())
+    rules = load_rules(folder / "rules.yaml", {"date": LAST_DAY, "out": out})
+    result = _play_week(rules) if week else _check(rules)
+    print_summary(result, rules.folder)
     if week:
-        print()
-    print_summary(outcome.result, rules.folder, to_stderr=False)
+        print(f"Week    {printable(str(_shortest(rules.home / 'index.html')))}")
+    if rules.gate and rules.gate.candidate:
+        _try_the_candidate(folder)
+    _print_next_steps(folder, rules, week)
 
-    commands = [f"cd {shlex.quote(str(folder))}", *(command.format(date=LAST_DAY) for command in _NEXT)]
-    commands.append("skewcheck history rules.yaml" if week else "skewcheck demo . --week")
-    print("\nThe shop's bugs are planted. Its data, models and rules are yours to play with:")
-    print("\n".join(f"  {printable(command)}" for command in commands))
+
+def _try_the_candidate(folder: Path) -> None:
+    from skewcheck.demo.shop import LAST_DAY
+    from skewcheck.release import run_gate
+    from skewcheck.render.gate import print_verdict
+
+    with showing_progress() as progress:
+        result, _, _ = run_gate(
+            folder / "rules.yaml", {"date": LAST_DAY}, {}, promote=False, write=True, alert=False, progress=progress
+        )
+    print()
+    print_verdict(result, sys.stdout)
+
+
+def _print_next_steps(folder: Path, rules: "Rules", week: bool) -> None:
+    run, root = rules.folder.resolve(), folder.resolve()
+    run = run.relative_to(root) if run.is_relative_to(root) else run
+    commands = {
+        f"skewcheck explain {shlex.quote(str(run))} price": "one feature in depth",
+        "skewcheck gate rules.yaml": "the gate's reasons and figures",
+        "skewcheck check rules.yaml": "again, after you change the rules",
+        "skewcheck history rules.yaml" if week else "skewcheck demo . --week": "a week of nights",
+    }
+    print("\nThose bugs were planted. The shop's data, models and rules are yours to play with:")
+    print(f"  cd {printable(shlex.quote(str(folder)))}")
+    for command, why in commands.items():
+        print(f"  {printable(command):{max(map(len, commands))}}  # {why}")
+
+
+def _check(rules: "Rules") -> "Result":
+    from skewcheck.job import run_job
+    from skewcheck.render.terminal import print_summary
+
+    with showing_progress() as progress:
+        outcome = run_job(rules, alert=False, progress=progress)
+    if outcome.result.status == "error":
+        debug(outcome.error)
+        print_summary(outcome.result, rules.folder, to_stderr=True)
+        raise typer.Exit(2)
+    return outcome.result
+
+
+def _play_week(rules: "Rules") -> "Result":
+    """Returns the last night's result."""
+    from skewcheck.demo.shop import WEEK
+    from skewcheck.files import write_text
+    from skewcheck.history.overview import overview_of
+    from skewcheck.history.store import reading, writing
+    from skewcheck.render.history import render_index
+
+    # These dates are about to be replaced. Left in, they would make each night a run of an earlier date.
+    with writing(rules.home) as store:
+        for day in WEEK:
+            store.forget(day)
+        store.commit()
+    for day in WEEK:
+        result = _check(rules if day == rules.date else rules.model_copy(update={"date": day, "out": None}))
+        incidents = result.history.incidents if result.history else []
+        changes = {state: [i.title for i in incidents if i.state == state] for state in ("new", "worsened", "resolved")}
+        news = "; ".join(f"{state}: {listed(titles)}" for state, titles in changes.items() if titles)
+        print(f"{day:%a} {day}  {result.status:4}  {printable(news) or 'no news'}", flush=True)
+    print()
+    with reading(rules.home) as store:
+        assert store
+        write_text(rules.home / "index.html", render_index(overview_of(store, rules, len(WEEK)), rules.home))
+    return result

@@ -25,6 +25,14 @@ impact:
   labels: {path: raw/purchases.parquet, absent: negative}
   value: turnover
   score: score
-  model: {python: "models.active:model", frame: polars}
+  model: {path: models/active.py, frame: polars}
   metric: mrr
   k: 3
+
+health:
+  latency: {column: latency_ms, objective: 100ms, percentile: 95}
+  freshness: {column: features_at, max_lag: 10m}
+
+gate:                             # skewcheck gate rules.yaml; the active model is the one above
+  candidate: {path: models/candidate.py, frame: polars}
+  training_cutoff: 2026-02-23

@@ -17,12 +17,12 @@ from skewcheck.impact.replay import Replay, Scores
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.resampling import Figure
 from skewcheck.impact.selection import has_labels, select, unscored
-from skewcheck.impact.sentences import left_out, notes, summarise
+from skewcheck.impact.sentences import notes, summarise
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.impact.swaps import scorings_per_row
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import Impact, LeftOut
-from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.impact import ImpactRules, Task
 from skewcheck.wording import listed
 
 _ONLY_POSITIVES = "offline holds only the positives, so it has nothing to rank them against"
@@ -58,12 +58,8 @@ class Measurement:
         rows = rows.where(rows.variant >= 0)
         if not self._replay.models:
             return Sample(rows, sides.share)
-        cost = scorings_per_row(self._replay.players(rows), len(rows), self.rules.max_subsets)
-        if (labelled := has_labels(rows, self.rules.task)).any():
-            cost = np.where(labelled, cost, np.minimum(cost, 2))
-        affordable = int(np.searchsorted(np.cumsum(cost), self.rules.max_scorings, "right"))
-        cuts = rows.draw[affordable:][rows.draw[affordable:] > rows.draw[:1]]
-        return Sample(rows.where(rows.draw < cuts[0]), float(cuts[0])) if len(cuts) else Sample(rows, sides.share)
+        limit = affordable_draw(rows, self._replay, self.rules)
+        return Sample(rows, sides.share) if limit is None else Sample(rows.where(rows.draw < limit), limit)
 
     def run(self) -> list[Assessment]:
         """All requests together, then each variant's."""
@@ -117,7 +113,7 @@ class Measurement:
         return found
 
     def _why_no_gap(self, scores: Scores) -> str | None:
-        if self._holds_only_positives():
+        if holds_only_positives(self.comparison, self.sample.rows, self.rules.task):
             return _ONLY_POSITIVES
         lacking = [side for side, known in (("offline", scores.offline), ("serving", scores.serving)) if known is None]
         if not lacking:
@@ -127,17 +123,6 @@ class Measurement:
         model = "the model cannot score its features" if self.models else "the rules give no `model`"
         return f"{lacking[0]} has no column of scores, and {model}"
 
-    def _holds_only_positives(self) -> bool:
-        rows = self.sample.rows
-        labels = rows.label[rows.in_offline]
-        if self.rules.task == "regression" or not (labels > 0).all():
-            return False
-        if self.rules.task == "ranking":
-            # Whole lists of ratings from 1 to 5 are all positive too, but then serving has few other items.
-            others = int((rows.in_serving & ~rows.in_offline).sum())
-            return others > (len(labels) // 2 if len(np.unique(labels)) > 1 else 0)
-        return self.comparison.serving.counts.unmatched > 0
-
     def _explain_no_labels(self, impact: Impact, unlabelled: LeftOut, no_gap: str | None) -> None:
         unmeasured = None if impact.compared else _why_no_figure(impact, no_gap)
         if self.rules.label is None:
@@ -146,7 +131,7 @@ class Measurement:
             why = "the main metric uses no labels"
         else:
             impact.left_out = unlabelled
-            why = left_out(impact)
+            why = impact.left_out.in_words()
         impact.reason = "; ".join(filter(None, [why, unmeasured]))
 
     def _check_model_scores(self, scores: Scores) -> None:
@@ -194,10 +179,31 @@ class Measurement:
         return int((self.sample.rows.in_offline & ~self.sample.rows.in_serving).sum())
 
 
+def affordable_draw(rows: Requests, replay: Replay, rules: ImpactRules) -> float | None:
+    """The `draw` below which the split stays within `max_scorings`. None if it does on all these rows."""
+    cost = scorings_per_row(replay.players(rows), len(rows), rules.max_subsets)
+    if (labelled := has_labels(rows, rules.task)).any():
+        cost = np.where(labelled, cost, np.minimum(cost, 2))
+    affordable = int(np.searchsorted(np.cumsum(cost), rules.max_scorings, "right"))
+    cuts = rows.draw[affordable:][rows.draw[affordable:] > rows.draw[:1]]
+    return float(cuts[0]) if len(cuts) else None
+
+
+def holds_only_positives(comparison: Comparison, rows: Requests, task: Task) -> bool:
+    labels = rows.label[rows.in_offline]
+    if task == "regression" or not (labels > 0).all():
+        return False
+    if task == "ranking":
+        # Whole lists of ratings from 1 to 5 are all positive too, but then serving has few other items.
+        others = int((rows.in_serving & ~rows.in_offline).sum())
+        return others > (len(labels) // 2 if len(np.unique(labels)) > 1 else 0)
+    return comparison.serving.counts.unmatched > 0
+
+
 def _why_no_figure(impact: Impact, no_gap: str | None) -> str | None:
     main = impact.metrics.get(impact.metric)
     if main is None:
-        return "; ".join(filter(None, [left_out(impact), no_gap])) or "no request is on both sides"
+        return "; ".join(filter(None, [impact.left_out.in_words(), no_gap])) or "no request is on both sides"
     if main.gap is not None:
         return None
     side = "in replay" if main.offline is not None else "offline" if main.replay is not None else "on either side"

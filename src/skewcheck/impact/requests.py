@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, sums
+from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, run_starts, sums
 from skewcheck.impact.cases import Cases
 from skewcheck.rules.impact import Cell, ImpactRules
 
@@ -59,6 +59,12 @@ class Requests:
 
     def count_requests(self, flags: Flags) -> int:
         return int(np.count_nonzero(sums(self.request, flags, 0)))
+
+    def speakers(self) -> Ints:
+        """Where a column varies within a list, as an item's category does, the best-labelled item speaks for it."""
+        listed = self.in_offline | self.in_serving
+        order = np.lexsort((-np.nan_to_num(self.label), ~listed, self.request))
+        return order[run_starts(self.request[order])]
 
     def cases(self, rules: ImpactRules, reference: Floats | None = None) -> Cases:
         return Cases(self.request, self.cluster, self.label, self.value, self.gain, reference, rules.k, rules.threshold)

@@ -5,14 +5,6 @@ from skewcheck.result.base import Interval
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.wording import listed, number, percent, plural
 
-_LEFT_OUT = {
-    "pending": "still waiting for labels",
-    "unlabelled": "with no label",
-    "no_positive": "with no positive",
-    "unscored": "unscored on both sides",
-    "unscored_in_serving": "unscored in serving",
-    "unscored_in_offline": "unscored offline",
-}
 _CAUSES = {
     "candidates": "different candidates",
     "model": "other scores for the same features",
@@ -30,11 +22,6 @@ def signed(value: float) -> str:
 
 def with_interval(value: float, interval: Interval | None) -> str:
     return signed(value) + (f" (95% interval {signed(interval[0])} to {signed(interval[1])})" if interval else "")
-
-
-def left_out(impact: Impact) -> str:
-    counts = impact.left_out.model_dump()
-    return listed([f"{counts[reason]:,} {words}" for reason, words in _LEFT_OUT.items() if counts[reason]], most=6)
 
 
 def summarise(impact: Impact) -> str:
@@ -80,7 +67,7 @@ def notes(impact: Impact) -> list[str]:
             "`max_rows` and `max_scorings`."
         )
     # With nothing measured, the summary has said it already.
-    if (impact.evaluated or impact.compared) and (omitted := left_out(impact)) and omitted != impact.reason:
+    if (impact.evaluated or impact.compared) and (omitted := impact.left_out.in_words()) and omitted != impact.reason:
         found.append(f"{unit(impact).capitalize()}s left out: {omitted}.")
     if impact.attribution == "association":
         found.append(

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import math
+from collections.abc import Iterable
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import compare_features, new_result
@@ -10,12 +11,13 @@ from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.measurement import Measurement
+from skewcheck.impact.requests import Requests
 from skewcheck.impact.verdict import Judge
 from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.result.model import Result
-from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.impact import ImpactRules, Task
 from skewcheck.wording import listed
 
 
@@ -29,7 +31,8 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
     measurement = Measurement(comparison, rules, result.run.started)
     result.run.inputs = [*result.run.inputs, *measurement.label_inputs]
-    _fail_lacking_inputs(measurement, result)
+    named = (name for model in measurement.models if model.knows_inputs for name in model.inputs)
+    fail_lacking_inputs(comparison, named, result)
     assessments = measurement.run()
     result.impact = _report(measurement, assessments, result.findings)
 
@@ -40,7 +43,7 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
         nothing = FeatureImpact(effect=0, fix_gain=0) if harmless else None
         feature.impact = assessments[0].features.get(feature.name, nothing)
     if rules.labels:
-        _fail_where_positives_are_wrong(measurement, result)
+        fail_where_positives_are_wrong(measurement.sample.rows, rules.task, result)
         if date := _matured_date(comparison, rules, result):
             _add_matured(comparison, date, result)
 
@@ -73,11 +76,10 @@ def _named(finding: Finding, id: str, lead: str) -> Finding:
     return finding.model_copy(update={"id": id, "summary": f"{lead}: {finding.summary}"})
 
 
-def _fail_lacking_inputs(measurement: Measurement, result: Result) -> None:
-    comparison = measurement.comparison
+def fail_lacking_inputs(comparison: Comparison, inputs: Iterable[str], result: Result) -> None:
     serving, offline = comparison.aligned.serving.names, comparison.aligned.offline.names
     listed_features = {feature.name for feature in result.features}
-    for name in dict.fromkeys(name for model in measurement.models if model.knows_inputs for name in model.inputs):
+    for name in dict.fromkeys(inputs):
         if name in serving and name in offline:
             continue
         if name not in listed_features:
@@ -94,10 +96,9 @@ def _fail_lacking_inputs(measurement: Measurement, result: Result) -> None:
             fail(feature, f"the model reads it, but neither side has it. {hint}")
 
 
-def _fail_where_positives_are_wrong(measurement: Measurement, result: Result) -> None:
+def fail_where_positives_are_wrong(rows: Requests, task: Task, result: Result) -> None:
     """The comparison does this itself when the label is a column of a side."""
-    rows = measurement.sample.rows
-    if measurement.rules.task != "regression":
+    if task != "regression":
         positive = rows.matched & (rows.label > 0)
         for name, wrong in rows.mismatches.items():
             counts = int(wrong[positive].sum()), int(positive.sum())

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
 
 from skewcheck.compare.sample import as_value
-from skewcheck.impact.arrays import Flags, run_starts
+from skewcheck.impact.arrays import Flags
 from skewcheck.impact.cases import Cases, Scored
 from skewcheck.impact.metrics import Metric
 from skewcheck.impact.metrics.classification import confusion
@@ -47,10 +46,7 @@ class Tables:
 
     def by_segment(self, rows: Requests, among: Flags, cases: Cases) -> list[SegmentGap]:
         """The commonest values of each segment. `cases` are those of all `rows`."""
-        # Where a column varies within a list, as an item's category does, the best-labelled item speaks for it.
-        listed = rows.in_offline | rows.in_serving
-        order = np.lexsort((-np.nan_to_num(rows.label), ~listed, rows.request))
-        speaker = order[run_starts(rows.request[order])]
+        speaker = rows.speakers()
         gaps = []
         for name, column in rows.segments.items():
             values = column.gather(speaker).alias("value")

@@ -3,6 +3,16 @@
 from typing import Literal
 
 from skewcheck.result.base import Interval, Part, Value
+from skewcheck.wording import listed
+
+_LEFT_OUT = {
+    "pending": "still waiting for labels",
+    "unlabelled": "with no label",
+    "no_positive": "with no positive",
+    "unscored": "unscored on both sides",
+    "unscored_in_serving": "unscored in serving",
+    "unscored_in_offline": "unscored offline",
+}
 
 
 class FeatureImpact(Part):
@@ -84,6 +94,10 @@ class LeftOut(Part):
     """On both sides."""
     unscored_in_serving: int = 0
     unscored_in_offline: int = 0
+
+    def in_words(self) -> str:
+        counts = self.model_dump()
+        return listed([f"{counts[reason]:,} {words}" for reason, words in _LEFT_OUT.items() if counts[reason]], most=6)
 
 
 class Impact(Part):

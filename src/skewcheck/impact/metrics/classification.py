@@ -121,7 +121,7 @@ def f1(scored: Scored) -> Figure:
     return ratio(2 * hits, 2 * hits + false_alarms + misses)
 
 
-def _earnings(scored: Scored) -> Floats:
+def earnings(scored: Scored) -> Floats:
     cells = _cells(scored)
     earned: Floats = sum(
         (np.where(cells[cell], amounts, 0) for cell, amounts in scored.cases.gain.items()),
@@ -132,9 +132,9 @@ def _earnings(scored: Scored) -> Floats:
 
 @metric("gain per row", "classification", higher_is_better=True, needs=("gain", "cost"), unit="gain")
 def gain(scored: Scored) -> Figure:
-    return scored.cases.mean_of_rows(_earnings(scored))
+    return scored.cases.mean_of_rows(earnings(scored))
 
 
 def confusion(scored: Scored, with_gain: bool = False) -> Confusion:
     counts = {str(cell): int(rows.sum()) for cell, rows in _cells(scored).items()}
-    return Confusion(**counts, total_gain=float(_earnings(scored).sum()) if with_gain else None)
+    return Confusion(**counts, total_gain=float(earnings(scored).sum()) if with_gain else None)

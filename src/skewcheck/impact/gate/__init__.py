@@ -1,0 +1,1 @@
+"""Should a candidate model replace the active one? Read `step.py` first, then `decision.py`."""

@@ -1,0 +1,103 @@
+"""The release decision. Every difference is the candidate's figure less its rival's; intervals are 95%."""
+
+import datetime as dt
+from typing import Literal
+
+from pydantic import Field
+
+from skewcheck.result.base import Interval, Part, Value
+from skewcheck.result.impact import LeftOut, Step
+from skewcheck.result.model import Result
+
+Outcome = Literal["win", "tie", "within_margin", "loss"]
+
+
+class Entrant(Part):
+    """A model, or the baseline's column."""
+
+    name: str
+    inputs: list[str] = []
+    scored: int = 0
+    """The requests that it could score on the serving features."""
+    scored_offline: int = 0
+    problem: str | None = None
+    """Why it scored none or left some out. It may quote the model's own error."""
+
+
+class Difference(Part):
+    title: str
+    higher_is_better: bool
+    candidate: float | None
+    rival: float | None = None
+    difference: float | None = None
+    interval: Interval | None = None
+    outcome: Outcome | None = None
+    """Null where the rival has no figure."""
+    beyond_noise: bool = False
+
+
+class Contest(Part):
+    """The candidate and one rival, on the labelled requests that both can score."""
+
+    evaluated: int
+    metrics: dict[str, Difference]
+    won: bool | None = None
+    """Null where there is no rival, or too little to tell."""
+
+
+class ConstraintResult(Part):
+    metric: str
+    title: str
+    min: float | None = None
+    max: float | None = None
+    in_every: str | None = None
+    met: bool | None = None
+    """Null where it could not be measured."""
+    value: float | None = None
+    """The worst of the segments or days. Null where it would give away a sensitive value."""
+    where: dict[str, Value] = {}
+    day: dt.date | None = None
+    cases: int = 0
+    """The requests behind `value`."""
+    segments_judged: int = 0
+    segments_failing: int = 0
+    segments_skipped: int = 0
+
+
+class Gate(Part):
+    decision: Literal["yes", "no", "undecided"] = "undecided"
+    summary: str = ""
+    promoted: bool = False
+    previous: str | None = None
+    """Where the model that was replaced is kept."""
+    undelivered: list[str] = Field(default=[], exclude=True)
+    """Why the outputs could not be written, or Slack was not reached."""
+    candidate: Entrant | None = None
+    active: Entrant | None = None
+    baseline: Entrant | None = None
+
+    unit: Literal["request", "row"] = "request"
+    requests: int = 0
+    """Those put to the models, with or without labels."""
+    left_out: LeftOut | None = None
+    rows_before_cutoff: int = 0
+    first: dt.datetime | None = None
+    last: dt.datetime | None = None
+    sample: float | None = None
+
+    metric: str | None = None
+    serving: Contest | None = None
+    offline: Contest | None = None
+    against_baseline: Contest | None = None
+    constraints: list[ConstraintResult] = []
+    blocking_features: list[str] = []
+    other_skewed_features: list[str] = []
+    """Those that fail and that the candidate does not read."""
+    costs: list[Step] = []
+    """What each skewed feature does to the candidate's main metric, the worst first."""
+
+
+class GateResult(Result):
+    """`status` is pass for a yes, fail for a no and error otherwise. `findings` are the reasons."""
+
+    gate: Gate

@@ -1,0 +1,41 @@
+"""The example rules and the flights example do what their comments say."""
+
+import json
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, cli
+
+
+@pytest.mark.parametrize("name", ["minimal", "keyless", "recompute", "ranker", "gate"])
+def test_the_command_in_each_example_finds_the_demos_bugs(demo, monkeypatch, name):
+    monkeypatch.chdir(demo[0].parent)
+    command = re.search(r"skewcheck demo && skewcheck (.*)", (ROOT / f"rules/{name}.yaml").read_text("utf-8"))[1]
+    ran = cli(*shlex.split(command), "--json")
+    assert ran.status == 1
+    failing = {feature["name"] for feature in ran.json["features"] if feature["status"] == "fail"}
+    assert failing == {"price", "offer_views_1h", "member_avg_basket"}
+
+
+def test_flights():
+    shutil.copytree(ROOT / "examples/flights", "flights", ignore=shutil.ignore_patterns("data", "reports"))
+    ran = subprocess.run([sys.executable, "flights/run.py", "--json"], capture_output=True, text=True)
+    assert ran.returncode == 1, ran.stderr
+    result = json.loads(ran.stdout)
+    skewed = {feature["name"]: feature for feature in result["features"] if feature["status"] != "pass"}
+    assert {name: feature["causes"][0]["kind"] for name, feature in skewed.items()} == {
+        "airport_delay_2h": "stale",
+        "departure_hour": "timezone",
+        "temperature": "transform",
+        "seats": "default",
+    }
+    assert skewed["airport_delay_2h"]["causes"][0]["lag_seconds"] == pytest.approx(4 * 3600, abs=60)
+    assert [found["where"] for found in skewed["temperature"]["slices"]] == [{"origin": "LGA"}]
+    effects = [feature["impact"]["effect"] for feature in skewed.values()]
+    assert sum(effects) == pytest.approx(result["impact"]["metrics"]["auc"]["gap"])
+    assert f"AUC falls by {-min(effects):.2g}" in ran.stderr
