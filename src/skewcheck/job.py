@@ -45,9 +45,39 @@ class OutputError(SkewcheckError):
 
 
 def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outcome:
-    result = new_result(rules)
     try:
         withdraw_outputs(rules)
+    except OutputError as error:
+        return report_failure(rules, error, alert=alert)
+    return _publish(rules, *_check(rules, progress), alert=alert)
+
+
+def backfill_date(rules: Rules, progress: Progress = quietly) -> Outcome:
+    """Sends nothing. A stored verdict is not given up for an error, since an old date's data may have expired."""
+    result, error = _check(rules, progress)
+    if result.status == "error" and rules.name != UNNAMED:
+        from skewcheck.history.step import has_verdict
+
+        with suppress(HistoryError):
+            if has_verdict(rules):
+                return Outcome(result, error, warnings=(f"The earlier run of {rules.date} and its report are kept.",))
+    return _publish(rules, result, error, alert=False)
+
+
+def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
+    with suppress(OutputError):
+        withdraw_outputs(rules)
+    if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
+        from skewcheck.history.step import recall_receivers
+
+        with suppress(HistoryError):
+            rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
+    return _publish(rules, _failed(rules, error), error, alert=alert)
+
+
+def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | None]:
+    result = new_result(rules)
+    try:
         features, traffic = list[str](), None
         if rules.name != UNNAMED:
             from skewcheck.history.step import recall
@@ -63,22 +93,15 @@ def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outco
         raise
     # A panic in a compiled library is no Exception.
     except BaseException as error:
-        return report_failure(rules, error, alert=alert)
+        return _failed(rules, error), error
     progress("Writing the report")
-    return _publish(rules, result, alert=alert)
+    return result, None
 
 
-def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
-    with suppress(OutputError):
-        withdraw_outputs(rules)
-    if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
-        from skewcheck.history.step import recall_receivers
-
-        with suppress(HistoryError):
-            rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
+def _failed(rules: RunRules, error: BaseException) -> Result:
     result = new_result(rules)
     _note_error(result, error)
-    return _publish(rules, result, alert=alert, error=error)
+    return result
 
 
 def _note_error(result: Result, error: BaseException) -> None:
@@ -98,7 +121,7 @@ def withdraw_outputs(rules: RunRules) -> None:
         raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
 
 
-def _publish(rules: RunRules, result: Result, *, alert: bool, error: BaseException | None = None) -> Outcome:
+def _publish(rules: RunRules, result: Result, error: BaseException | None, *, alert: bool) -> Outcome:
     """If the history or a file cannot be written, that becomes the run's error, and the rest is done without it."""
     keeping, strict = rules.name != UNNAMED, True
     while True:

@@ -75,6 +75,12 @@ def test_warnings_alert_only_when_asked(receiver, level, expected):
     assert titles(receiver) == expected
 
 
+def test_a_fault_back_within_its_budget_is_resolved_and_still_named_as_a_warning(receiver):
+    play(1, {"x": 0.2})
+    play(2, {"x": 0.005})
+    assert "Warnings: x\n✅ Resolved: x" in said(receiver.take()[1])
+
+
 def test_reminders_come_after_seven_days_and_together(receiver):
     sent = {}
     for n in range(1, 17):

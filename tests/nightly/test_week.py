@@ -105,6 +105,18 @@ def test_a_backfill_sends_nothing_and_the_next_night_tells_what_is_still_open(re
     assert "open since 2026-03-03" in said(message) and "clicks" not in said(message)
 
 
+def test_a_backfill_over_expired_logs_keeps_what_was_found_then():
+    write_rules(alerts=None)
+    write_day(1, price=0.2)
+    check(1)
+    Path(f"serving/{day(1)}.parquet").unlink()
+    ran = cli("check", "rules.yaml", "--date", f"{day(1)}..{day(1)}")
+    assert ran.status == 2 and "are kept" in ran.stderr
+    assert (
+        output(1, "result.json")["status"] == cli("history", "rules.yaml", "--json").json["runs"][0]["status"] == "fail"
+    )
+
+
 def test_a_backfill_gives_each_date_its_own_folder_and_line_of_json():
     write_rules(alerts=None)
     write_day(1)

@@ -69,7 +69,8 @@ def check(
     debug(outcome.error)
     if json:
         print(outcome.result.model_dump_json())
-    print_summary(outcome.result, folder, to_stderr=json or outcome.result.status == "error")
+    reported = folder if (folder / "report.html").is_file() else None
+    print_summary(outcome.result, reported, to_stderr=json or outcome.result.status == "error")
     _print_delivery(outcome)
     raise typer.Exit(outcome.exit_status)
 
@@ -93,7 +94,7 @@ def _dates_in(text: str) -> list[dt.date]:
 
 def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, json: bool) -> int:
     """Oldest first, a line each. A date that cannot be checked does not stop the rest."""
-    from skewcheck.job import run_job
+    from skewcheck.job import backfill_date
     from skewcheck.render.history import print_run
     from skewcheck.rules.load import load_rules
 
@@ -105,10 +106,11 @@ def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, 
     for date in dates:
         dated = rules.model_copy(update={"date": date, "out": rules.out and f"{rules.out}/{date}"})
         with showing_progress() as progress:
-            outcome = run_job(dated, alert=False, progress=progress)
+            outcome = backfill_date(dated, progress)
         debug(outcome.error)
         if json:
             print(outcome.result.model_dump_json())
         print_run(outcome.result, sys.stderr if json else sys.stdout)
+        _print_delivery(outcome)
         worst = max(worst, outcome.exit_status)
     return worst

@@ -18,6 +18,12 @@ def recall(rules: RunRules) -> tuple[list[str], list[EarlierTraffic]]:
         return (_expected(store, rules.date), store.traffic(rules.date)) if store else ([], [])
 
 
+def has_verdict(rules: RunRules) -> bool:
+    with reading(rules.home) as store:
+        records = store.records(rules.date, 1) if store else []
+    return any(record.day.date == rules.date and record.day.status != "error" for record in records)
+
+
 def recall_receivers(rules: RunRules) -> AlertRules | None:
     """Those of the last sound rules, for a run whose `alerts` cannot be read."""
     with reading(rules.home) as store:

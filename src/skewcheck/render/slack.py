@@ -98,14 +98,17 @@ class _Findings:
 
     def _rest(self) -> Iterator[Block]:
         unseen = [id_ for id_, incident in self._open.items() if not incident.checked and self._is_loud(id_)]
-        groups: dict[str, list[str]] = {"More": [], "Still open": [], "Still open, and could not be checked": unseen}
-        for id_ in self._named:
-            groups["More" if self._kinds.get(id_) in _FRESH or id_ not in self._open else "Still open"].append(id_)
+        told = {*unseen, *(id_ for finding in self.in_full for id_ in ids_of(finding))}
+        rest = [id_ for id_ in dict.fromkeys([*self._named, *filter(self._is_loud, self._open)]) if id_ not in told]
+        groups: dict[str, list[str]] = {"Also": [], "Still open": [], "Still open, and could not be checked": unseen}
+        for id_ in rest:
+            fresh = self._kinds.get(id_) in _FRESH
+            groups.setdefault("Also" if fresh else "Still open" if id_ in self._open else "Warnings", []).append(id_)
         for words, ids in groups.items():
             if titles := [self._open[id_].title if id_ in self._open else id_.removeprefix(FEATURE) for id_ in ids]:
                 yield blocks.paragraph(f"{words}: {blocks.names(titles, 600)}")
         # Owners are notified of their own news, not each time that another fault sends a message.
-        features = (feature_of(id_) for id_ in [*self._named, *unseen] if id_ in self._kinds)
+        features = (feature_of(id_) for id_ in [*rest, *unseen] if id_ in self._kinds)
         if owners := owners_of(self._rules, filter(None, features)):
             yield blocks.label(f"Also for {_mentions(owners)}")
 
