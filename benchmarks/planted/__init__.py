@@ -1,0 +1,1 @@
+"""Real events, and the faults that benchmarks/diagnosis.py plants in their features."""

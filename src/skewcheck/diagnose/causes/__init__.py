@@ -1,0 +1,45 @@
+"""The causes that are looked for. Of two that fit the same rows, the earlier in this list is named."""
+
+from skewcheck.diagnose.causes import (
+    behind,
+    constant,
+    labels,
+    linear,
+    lists,
+    misplaced,
+    nulls,
+    precision,
+    timezone,
+    transform,
+    window,
+)
+
+DETECTORS = [
+    constant.clipped,
+    constant.default,
+    nulls.missing,
+    nulls.expired,
+    timezone.timezone,
+    misplaced.swapped,
+    linear.scale,
+    linear.offset,
+    precision.rounded,
+    labels.text_format,
+    precision.cut_text,
+    lists.list_order,
+    lists.list_truncated,
+    lists.scaled_vector,
+    lists.normalised_vector,
+    lists.rounded_vector,
+    misplaced.misaligned,
+    transform.formula,
+    behind.wholly_lagging,
+    # The loose ones.
+    transform.monotone,
+    behind.frozen,
+    behind.lagging,
+    behind.seen_before,
+    lists.embedding,
+    labels.recoded,
+    window.window,
+]

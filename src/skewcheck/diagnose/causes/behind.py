@@ -1,0 +1,143 @@
+"""Serving holds what was true at another time: stale, or frozen."""
+
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+
+from skewcheck.diagnose.causes.base import Fit, detector
+from skewcheck.diagnose.chance import beats, distinct
+from skewcheck.diagnose.pairs import Case, Pairs
+from skewcheck.wording import duration
+
+NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide it, by recomputing the feature at earlier moments."
+_STALE_ADVICE = "Look at how often the online store is refreshed and at the stream's delay. `max_lag` allows a lag."
+FEWEST_CHANGES = 8
+# How many of an entity's changes back or ahead a served value is looked for.
+REACH = 6
+
+
+@detector(
+    "frozen",
+    "has stopped updating in serving",
+    "Look for a materialisation job or stream consumer that has stopped, or a cache that never expires.",
+    loose=True,
+)
+def frozen(pairs: Pairs) -> Fit | None:
+    case, times = pairs.case, pairs.context.times
+    if times is None or distinct(pairs.serving.codes[pairs.present]) < 2:
+        return None
+    is_open = case.marking(_open_rows(pairs))
+    for name, (entities, order) in pairs.context.histories.items():
+        rows = order[is_open[order]]
+        serving, offline = case.serving.codes[rows], case.offline.codes[rows]
+        follows = entities[rows][1:] == entities[rows][:-1]
+        moved = follows & (serving[1:] != serving[:-1])
+        held = follows & ~moved & (offline[1:] != offline[:-1])
+        if held.sum() < FEWEST_CHANGES or moved.sum() > 0.02 * held.sum() or distinct(serving[1:][held]) < 2:
+            continue
+        if _catches_up(case, entities, order, is_open, times):
+            continue
+        hits = pairs.present & (entities[pairs.rows] >= 0) & ~np.isin(entities[pairs.rows], entities[rows[1:][moved]])
+        since = dt.datetime.fromtimestamp(int(times[rows].min()), dt.UTC)
+        summary = f"Serving keeps one value for each {name} while offline goes on changing"
+        return Fit(hits, frozen.plain, summary, {"since": since})
+    return None
+
+
+def _open_rows(pairs: Pairs) -> np.ndarray:
+    """All of the sample's mismatches when none has been taken: an entity's rows are few enough as it is."""
+    case = pairs.case
+    rows = case.evidence.wrong if len(pairs) == pairs.total else pairs.rows
+    return np.asarray(rows[~(case.offline.missing | case.serving.missing)[rows]])
+
+
+def _catches_up(case: Case, entities: np.ndarray, order: np.ndarray, is_open: np.ndarray, times: np.ndarray) -> bool:
+    """A value that is merely late holds still for a while too, but is then replaced for good."""
+    order = order[times[order] <= np.nanquantile(times[is_open], 0.9)]
+    order = order[(is_open | case.is_right)[order]]
+    wrong, codes, follows = is_open[order], case.serving.codes[order], entities[order][1:] == entities[order][:-1]
+    changes = follows & (codes[1:] != codes[:-1])
+    recoveries = changes & wrong[:-1] & ~wrong[1:]
+    # Where only one replica is frozen, the entity later returns to the same wrong value.
+    returns = np.bincount(entities[order][1:][changes & wrong[1:] & ~wrong[:-1]], minlength=1)
+    relapses = np.maximum(returns - 1, 0).sum()
+    return bool(recoveries.sum() > 0.1 * distinct(entities[order][wrong]) + 1 and relapses < 0.15 * recoveries.sum())
+
+
+@detector("stale", "is stale", _STALE_ADVICE, loose=True)
+def lagging(pairs: Pairs) -> Fit | None:
+    lag = pairs.case.lag
+    if lag is None or lag.seconds is None:
+        return None
+    hits = lag.explained[np.searchsorted(pairs.case.evidence.wrong, pairs.rows)]
+    span = f"{'up to ' if lag.varies else ''}{duration(lag.seconds)}"
+    if lag.seconds > 0:
+        headline, summary = f"is {span} stale", f"Serving equals what offline was {span} earlier"
+    else:
+        headline, summary = f"is {span} stale offline", f"Offline is behind: serving equals what it is {span} later"
+    return Fit(
+        hits, headline, summary, {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
+    )
+
+
+def _wholly_lagging(pairs: Pairs) -> Fit | None:
+    fit = lagging.find(pairs)
+    return fit if fit and fit.hits.mean() >= 0.9 and not frozen.find(pairs) else None
+
+
+# A lag that explains nearly everything outranks the few zeros and gaps that late values bring with them.
+wholly_lagging = replace(lagging, find=_wholly_lagging, loose=False)
+
+
+@detector("stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", loose=True)
+def seen_before(pairs: Pairs) -> Fit | None:
+    """With no history to recompute, the entity's other rows in the sample stand in for it."""
+    case = pairs.case
+    if case.lag or pairs.kind == "boolean":
+        return None
+    for name, (entities, order) in pairs.context.histories.items():
+        order = order[~case.offline.missing[order]]
+        codes = case.offline.codes[order]
+        is_change = np.ones(len(order), bool)
+        is_change[1:] = (codes[1:] != codes[:-1]) | (entities[order][1:] != entities[order][:-1])
+        changes, places = order[is_change], np.full(pairs.context.size, -1)
+        places[order] = np.cumsum(is_change) - 1
+        place = places[pairs.rows]
+        if not len(changes) or (place < 0).all():
+            continue
+        around = place[:, None] + np.r_[-REACH:0, 1 : REACH + 1]
+        others = changes[np.clip(around, 0, len(changes) - 1)]
+        known = (entities[others] == entities[pairs.rows][:, None]) & (around >= 0) & (around < len(changes))
+        known &= (pairs.present & (place >= 0))[:, None]
+        held = case.offline.codes[others]
+        found, nearly = (known & (held == served[:, None]) for served in (pairs.serving.codes, _next_values(pairs)))
+        for side, half, mirror in (
+            ("serving", slice(REACH), slice(REACH, None)),
+            ("offline", slice(REACH, None), slice(REACH)),
+        ):
+            hits, testable = found[:, half].any(axis=1), known[:, half].any(axis=1)
+            # Small counts have been everything before. The controls: the other way in time, and the next value along.
+            control = max(found[:, mirror].any(axis=1).sum(), nearly[:, half].any(axis=1).sum())
+            if distinct(pairs.serving.codes[hits]) >= 3 and beats(int(hits.sum()), int(control), len(pairs), 2.5):
+                if hits.sum() >= 0.7 * testable.sum():
+                    hits |= pairs.present & ~testable
+                when = "an earlier" if side == "serving" else "a later"
+                headline = "is stale" if side == "serving" else "is stale offline"
+                return Fit(hits, headline, f"Serving equals {when} offline value of the same {name}", {"side": side})
+    return None
+
+
+def _next_values(pairs: Pairs) -> np.ndarray:
+    """For each served value, the code of the next offline value on the far side from the true one."""
+    truth = pairs.case.offline
+    if not pairs.case.type.ordered:
+        return np.roll(pairs.serving.codes, len(pairs) // 2)
+    values, rows = np.unique(truth.numbers, return_index=True)
+    served = pairs.serving.numbers
+    place = np.where(
+        served < pairs.offline.numbers, np.searchsorted(values, served) - 1, np.searchsorted(values, served, "right")
+    )
+    # At the end of the range there is no next value, and so no evidence.
+    inside = (place >= 0) & (place < len(values))
+    return np.where(inside, truth.codes[rows[np.clip(place, 0, len(values) - 1)]], pairs.serving.codes)

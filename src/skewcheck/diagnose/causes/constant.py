@@ -1,0 +1,179 @@
+"""One side holds a constant: a default, a floor or a cap."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
+from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, surprise
+from skewcheck.diagnose.pairs import Cells, Pairs
+from skewcheck.result.base import SideName, Value
+
+# Values that say nothing about anyone, and so may be quoted.
+PLACEHOLDERS = {0, 1, -1, -99, -999, -9999, "", "-", "?", "[]", "0", "-1", "unknown", "unk", "none", "null", "nan"}
+PLACEHOLDERS |= {"n/a", "na", "other", "default", "missing", "undefined", "1970-01-01t00:00:00z"}
+# How many times commoner the constant must be than the value next to it.
+SPIKE = 8
+
+
+@dataclass(frozen=True)
+class _Constant:
+    pairs: Pairs
+    side: SideName
+    own: Cells
+    other: Cells
+    hits: np.ndarray
+
+    @property
+    def first(self) -> int:
+        return int(np.argmax(self.hits))
+
+    @property
+    def value(self) -> Value:
+        return self.pairs.context.sample.shown(self.side, self.pairs.case.name, self.pairs.rows[[self.first]])[0]
+
+    @property
+    def truth(self) -> Cells:
+        """The other side, over the whole sample."""
+        return self.pairs.case.offline if self.side == "serving" else self.pairs.case.serving
+
+    @property
+    def placeholder(self) -> str | None:
+        value = self.value
+        if (value.lower() if isinstance(value, str) else value) not in PLACEHOLDERS:
+            return None
+        if isinstance(value, str):
+            return value if value == "[]" else f'"{value}"'
+        return str(value).lower() if isinstance(value, bool) else f"{value:g}"
+
+    def usual_share(self) -> float:
+        """How often the other side holds this value."""
+        codes = self.truth.codes[: self.pairs.context.sample.uniform]
+        known = np.count_nonzero(~self.truth.missing[: len(codes)])
+        return float((np.count_nonzero(codes == self.own.codes[self.first]) + 0.01) / (known + 0.02))
+
+    def is_one_way(self) -> bool:
+        """Values that are shuffled or stale leave a common value as often as they land on it."""
+        return bool(SPIKE * np.count_nonzero(self.other.codes == self.own.codes[self.first]) <= self.hits.sum())
+
+    def stands_out(self) -> bool:
+        """Counts that shrink reach zero too, but those that come from afar also stop just short of it."""
+        own, other, level = self.own.numbers, self.other.numbers, self.own.numbers[self.first]
+        if not np.isfinite(distances := np.abs(other - level))[self.hits].any():
+            return True
+        far = distances >= np.nanmedian(distances[self.hits])
+        if (further := far & (distances > np.nanmin(distances[self.hits])))[self.hits].any():
+            far = further
+        short = far & ~self.hits & ((own - level) * (other - own) > 0)
+        return bool(SPIKE * commonest(own[short]).sum() <= (far & self.hits).sum())
+
+
+def _constants(pairs: Pairs) -> Iterator[_Constant]:
+    """Each side's commonest value, the commoner first, where it is common enough to matter."""
+    found = []
+    for side, own, other in pairs.sides():
+        hits = ~own.missing
+        hits[hits] = commonest(own.codes[hits])
+        if hits.any() and hits.sum() >= 0.05 * len(pairs):
+            found.append(_Constant(pairs, side, own, other, hits))
+    yield from sorted(found, key=lambda constant: -constant.hits.sum())
+
+
+@detector(
+    "clipped",
+    "is held at a floor or a cap on one side",
+    "Look for a clip, min, max or LIMIT that only one pipeline applies, or for limits fitted on different data.",
+    ORDERED,
+)
+def clipped(pairs: Pairs) -> Fit | None:
+    for constant in _constants(pairs):
+        level, truth = constant.own.numbers[constant.first], constant.truth.numbers
+        for limit, beyond, within in (("cap", np.greater, np.less), ("floor", np.less, np.greater)):
+            hits = constant.hits & beyond(constant.other.numbers, level)
+            if hits.sum() < 0.97 * constant.hits.sum():
+                continue
+            # A default would have hit values on the near side of the limit too.
+            spared = within(truth, level).sum() / (beyond(truth, level) | within(truth, level)).sum()
+            sources = distinct(constant.other.numbers[hits])
+            is_last = not beyond(truth, constant.other.numbers[hits][0]).any()
+            unlikely = surprise(distinct(pairs.requests[hits]), distinct(pairs.requests[hits]), 1 - spared) >= 5
+            if spared >= 0.1 and unlikely and (sources > 1 or is_last) and constant.stands_out():
+                at = f"a {limit}" + (f" of {constant.placeholder}" if constant.placeholder else "")
+                return Fit(
+                    hits,
+                    f"is held at {at} {'in serving' if constant.side == 'serving' else 'offline'}",
+                    f"{constant.side.capitalize()} is held at {at}",
+                    {"side": constant.side, "value": constant.value},
+                    beyond(truth, level),
+                )
+    return None
+
+
+@detector(
+    "default",
+    "falls back to a constant on one side",
+    "Look for a fallback on a cache miss or timeout, and for missing values that only one pipeline fills in.",
+)
+def default(pairs: Pairs) -> Fit | None:
+    for constant in _constants(pairs):
+        filled = constant.hits & constant.other.missing
+        replaces = _replaces_values(constant)
+        if not (replaces or (filled.any() and _fills_gaps(constant))):
+            continue
+        name = constant.placeholder or ("its mean" if _is_mean(constant) else "a constant")
+        gaps_only = not replaces or filled.sum() == constant.hits.sum()
+        other = "offline" if constant.side == "serving" else "serving"
+        return Fit(
+            constant.hits if replaces else filled,
+            f"falls back to {name} {'in serving' if constant.side == 'serving' else 'offline'}",
+            f"{constant.side.capitalize()} holds {name} where {other} {'has no value' if gaps_only else 'does not'}",
+            {"side": constant.side, "value": constant.value},
+            constant.truth.missing if gaps_only else constant.truth.codes != constant.own.codes[constant.first],
+        )
+    return None
+
+
+def _fills_gaps(constant: _Constant) -> bool:
+    """Whether the constant is commoner opposite a missing value than it is elsewhere."""
+    gaps, requests = constant.other.missing, constant.pairs.requests
+    share, trials = constant.hits[gaps].mean(), distinct(requests[gaps])
+    if share == 1 and constant.placeholder and (constant.side == "serving" or constant.usual_share() < 0.01):
+        return True
+    # Where serving has lost its values, the rows of one item or one time may share an offline value by nature.
+    least = 0.5 if constant.side == "serving" else 0.95
+    is_like_the_rest = (
+        constant.side == "offline" and not constant.pairs.case.is_right[~constant.truth.missing].any()
+    ) or constant.usual_share() > share / 2
+    return bool(
+        share >= least
+        and trials >= 3
+        and not is_like_the_rest
+        and surprise(share * trials, trials, constant.usual_share()) >= UNLIKELY
+    )
+
+
+def _replaces_values(constant: _Constant) -> bool:
+    pairs, hits = constant.pairs, constant.hits & ~constant.other.missing
+    if not hits.any() or not constant.is_one_way() or (pairs.case.type.ordered and not constant.stands_out()):
+        return False
+    sources, count = distinct(constant.other.codes[hits]), int(hits.sum())
+    usual, is_all = constant.usual_share(), count == pairs.present.sum()
+    if sources == 1:
+        # One value in place of one other is a default only if it looks like one, as with a flag that is never set.
+        unset = constant.side == "serving" and constant.placeholder and distinct(constant.truth.codes) <= 3
+        return bool(unset and is_all and (count >= 8 or usual < 0.01))
+    if is_all:
+        return bool(constant.placeholder) or (sources >= 3 and count >= 4) or count >= 12
+    # Among other mismatches, a value that is merely popular or many values rounded to one must not pass.
+    rivals = commonest(constant.own.codes[pairs.present & ~constant.hits]).sum()
+    is_odd = count >= 5 * usual * pairs.present.sum() and (constant.placeholder or count >= 3 * rivals)
+    return bool(sources >= 3 and (is_odd or count >= SPIKE * rivals))
+
+
+def _is_mean(constant: _Constant) -> bool:
+    if constant.pairs.kind != "number":
+        return False
+    numbers = constant.truth.numbers[: constant.pairs.context.sample.uniform]
+    numbers = numbers[np.isfinite(numbers)]
+    return len(numbers) > 1 and bool(abs(constant.own.numbers[constant.first] - numbers.mean()) < 0.03 * numbers.std())

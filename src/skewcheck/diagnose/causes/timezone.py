@@ -1,0 +1,159 @@
+"""Timestamps, hours or dates that are off by a time zone's offset."""
+
+import datetime as dt
+import re
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
+from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, surprise
+from skewcheck.diagnose.pairs import Pairs
+
+HOUR, DAY = 3600, 86400
+OFFSETS = np.array([*range(1, 15), 2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5]) * HOUR
+# Zones with daylight saving, one for each common set of rules.
+ZONES = [
+    "America/New_York", "America/Chicago", "America/Denver", "America/Los_Angeles", "America/Anchorage",
+    "America/Halifax", "America/Santiago", "Europe/Berlin", "Europe/Athens", "Australia/Sydney",
+    "Australia/Adelaide", "Pacific/Auckland",
+]  # fmt: skip
+_NAMES_AN_HOUR = re.compile(r"(^|[^a-z])(hour|hr|hod)([^a-z]|$)|hour_?of_?day|hour$", re.IGNORECASE)
+_PROBES = 40
+
+
+@detector(
+    "timezone",
+    "is in another time zone",
+    "Find where one side reads or writes local time. Convert to UTC on both, or set `timezone` on the source.",
+    ORDERED,
+)
+def timezone(pairs: Pairs) -> Fit | None:
+    numbers = pairs.numbers
+    if len(numbers) < 2:
+        return None
+    if unit := _seconds_per_unit(pairs):
+        fit = _shifted(pairs, numbers.gaps * unit, numbers.offline * unit)
+    elif _is_hour_of_day(pairs):
+        times = pairs.context.times
+        gaps = (numbers.gaps * HOUR + DAY / 2) % DAY - DAY / 2
+        fit = _shifted(pairs, gaps, None if times is None else times[pairs.rows[numbers.among]])
+    else:
+        fit = None
+    return fit or _next_day(pairs)
+
+
+def _seconds_per_unit(pairs: Pairs) -> float | None:
+    """For times, and for numbers that read as recent epoch times."""
+    if pairs.kind == "time":
+        return 1.0
+    low, high = pairs.numbers.offline.min(), pairs.numbers.offline.max()
+    return next((unit for unit in (1.0, 1e-3, 1e-6) if 9e8 < low * unit and high * unit < 2.6e9), None)
+
+
+def _is_hour_of_day(pairs: Pairs) -> bool:
+    numbers = pairs.numbers
+    fits = (np.minimum(numbers.offline, numbers.serving) >= 0) & (np.maximum(numbers.offline, numbers.serving) <= 24)
+    if fits.mean() < 0.3 or np.nanmax(pairs.case.offline.numbers) > 24:
+        return False
+    usual = np.median(numbers.gaps)
+    wraps = (np.abs(np.abs(numbers.gaps - usual) - 24) < 1e-3).sum() >= max(2, 0.02 * len(numbers))
+    return bool(wraps or _NAMES_AN_HOUR.search(pairs.case.name))
+
+
+def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit | None:
+    gaps = np.round(gaps, 1)
+    plausible = np.isin(np.abs(gaps), OFFSETS)
+    if not plausible.any():
+        return None
+    main = float(gaps[plausible][commonest(gaps[plausible])][0])
+    beside = sorted((main - HOUR, main + HOUR), key=lambda gap: -np.count_nonzero(gaps == gap))
+    hits = (gaps == main) | (gaps == beside[0])
+    # Values that are stale or random miss by other whole hours too.
+    strays = commonest(gaps[~hits & (np.abs(gaps) <= 2 * abs(main) + HOUR)]).sum()
+    if hits.sum() < 12 * strays or distinct(pairs.numbers.offline[hits]) < 2:
+        return None
+    shifts = sorted({float(gap) for gap in (main, beside[0]) if (gaps == gap).any()}, key=abs)
+    zone = _zone(gaps[hits], moments[hits]) if len(shifts) > 1 and moments is not None else None
+    if len(shifts) > 1 and not zone and abs(shifts[0]) <= HOUR and moments is not None:
+        # One or two hours is also what a late value looks like, so the seasons must bear it out.
+        return None
+    amount = f"{' or '.join(f'{abs(shift) / HOUR:g}' for shift in shifts)} hour{'s' * (abs(shifts[-1]) != HOUR)}"
+    way = "ahead" if main > 0 else "behind"
+    reason = f"UTC and {zone}, across daylight saving" if zone else "two time zones"
+    return Fit(
+        pairs.numbers.marks(hits),
+        f"is {amount} {way} (a time zone)",
+        f"Serving is {amount} {'ahead of' if main > 0 else 'behind'} offline, as between {reason}",
+        {"offset": main, "zone": zone},
+        ~pairs.case.offline.missing,
+    )
+
+
+def _zone(gaps: np.ndarray, moments: np.ndarray) -> str | None:
+    """The zone whose offset from UTC is the size of the gap at each moment, in both of its seasons."""
+    usable = (moments > 0) & (moments < 4e9)
+    seasons = [np.flatnonzero(usable & (gaps == gap)) for gap in np.unique(gaps)]
+    probes = [rows[:: max(1, len(rows) // _PROBES)] for rows in seasons]
+    if not all(map(len, probes)):
+        return None
+
+    def agreement(name: str) -> float:
+        zone = ZoneInfo(name)
+
+        def agrees(row: int) -> bool:
+            offset = dt.datetime.fromtimestamp(moments[row], zone).utcoffset() or dt.timedelta()
+            return bool(abs(offset.total_seconds()) == abs(gaps[row]))
+
+        return min(float(np.mean([agrees(row) for row in rows])) for rows in probes)
+
+    best = max(ZONES, key=agreement)
+    return best if agreement(best) >= 0.8 else None
+
+
+def _next_day(pairs: Pairs) -> Fit | None:
+    """A date or weekday that is one off, only in the hours between one midnight and another."""
+    times, numbers = pairs.context.times, pairs.numbers
+    if times is None:
+        return None
+    if pairs.kind == "time":
+        days = numbers.gaps / DAY
+    else:
+        # The last day of a week or month is followed by the first.
+        wraps = np.isin(np.abs(numbers.gaps), (6, 27, 28, 29, 30, 364, 365))
+        days = np.where(wraps, -np.sign(numbers.gaps), numbers.gaps)
+    way = 1 if (days == 1).sum() > (days == -1).sum() else -1
+    hits = days == way
+    if hits.mean() < 0.5 or not _is_the_requests_day(pairs, hits):
+        return None
+    clock = times % DAY
+    wrong = clock[pairs.rows[numbers.among][hits]]
+    for since_midnight in (lambda at: at, lambda at: DAY - at):
+        reach = float(np.nanquantile(since_midnight(wrong), 0.98))
+        trials = distinct(pairs.requests[numbers.among][hits])
+        usual = float((since_midnight(clock[: pairs.context.sample.uniform]) <= reach).mean())
+        if reach <= 14 * HOUR and surprise(trials, trials, usual) >= UNLIKELY:
+            return Fit(
+                numbers.marks(hits),
+                f"is a day {'ahead' if way > 0 else 'behind'} around midnight (a time zone)",
+                f"Serving is a day {'ahead of' if way > 0 else 'behind'} offline in the hours next to midnight UTC",
+                {"offset": float(way * DAY)},
+            )
+    return None
+
+
+def _is_the_requests_day(pairs: Pairs, hits: np.ndarray) -> bool:
+    """Whether one side holds the request's UTC date, or its day of the week, month or year."""
+    assert pairs.context.times is not None
+    numbers = pairs.numbers
+    days = np.floor(pairs.context.times[pairs.rows[numbers.among][hits]] / DAY)
+    dates = np.nan_to_num(days).astype(int).astype("datetime64[D]")
+    into = [(dates - dates.astype(f"datetime64[{unit}]")).astype(int) + 1 for unit in "MY"]
+    for side in (numbers.offline[hits], numbers.serving[hits]):
+        if pairs.kind == "time":
+            agreements = [side == days * DAY]
+        else:
+            agreements = [*(side == day for day in into), commonest((side - days) % 7) & (side >= 0) & (side <= 7)]
+        if any(agreement.mean() >= 0.95 for agreement in agreements):
+            return True
+    return False

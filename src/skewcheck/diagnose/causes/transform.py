@@ -1,0 +1,102 @@
+"""One side is a function of the other: affine, logarithmic, a power, or otherwise monotone."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector, figure, tidy
+from skewcheck.diagnose.chance import distinct
+from skewcheck.diagnose.pairs import Numbers, Pairs
+
+_PLAIN = "is transformed on one side"
+_ADVICE = "Look for a scaler, logarithm or bucketing that only one pipeline applies, or that was fitted on other data."
+_LINES, _PROBES = 24, 120
+
+# How each is written, and the function. Serving is a straight line in it, or else offline is.
+SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "{}": lambda values: values,
+    "ln({})": np.log,
+    "ln(1 + {})": np.log1p,
+    "sqrt({})": np.sqrt,
+    "abs({})": np.abs,
+}
+_BASES = {1 / math.log(10): "log10", 1 / math.log(2): "log2"}
+
+
+@detector("transform", _PLAIN, _ADVICE, NUMERIC)
+def formula(pairs: Pairs) -> Fit | None:
+    numbers, best = pairs.numbers, None
+    if len(numbers.varied) < 4:
+        return None
+    probes = numbers.varied[:: max(1, len(numbers.varied) // _PROBES)]
+    sides = {"serving": numbers.serving, "offline": numbers.offline}
+    for shape, function in SHAPES.items():
+        for result, argument in (("serving", "offline"), ("offline", "serving"))[: 1 if shape == "{}" else 2]:
+            x, y = function(sides[argument]), sides[result]
+            line = _line(x, y, probes, numbers)
+            if line and (best is None or line[0].sum() > 1.05 * best[0].sum()):
+                best = (*line, shape.format(argument), result)
+        if best and best[0].all():
+            break
+    if best is None:
+        return None
+    hits, slope, intercept, term, result = best
+    # A line with no slope or no intercept to speak of is another cause, which has had its own test.
+    if term == "offline" and (slope == 1 or intercept == 0):
+        return None
+    fitted = {"factor": slope, "offset": intercept} if term == "offline" else {}
+    if term.startswith("ln") and (base := next((n for k, n in _BASES.items() if abs(slope / k - 1) < 1e-4), None)):
+        term, slope = term.replace("ln", base), 1
+    written = term if slope == 1 else f"{figure(slope)} × {term}"
+    written += f" {'+' if intercept > 0 else '-'} {figure(abs(intercept))}" if intercept else ""
+    familiar = ", as with Fahrenheit and Celsius" if abs(intercept) in (32, 17.7778) and fitted else ""
+    summary = f"{result.capitalize()} is {written}{familiar}"
+    return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, fitted)
+
+
+def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) -> tuple[np.ndarray, float, float] | None:
+    """The line through the most distinct pairs, if it passes through more than small whole numbers do by chance."""
+    probes = probes[np.isfinite(x[probes])]
+    if len(probes) < 4:
+        return None
+    # Ends that lie far apart, so that rounding does not tilt the line.
+    starts = np.unique(np.linspace(0, len(probes) // 2 - 1, _LINES).astype(int))
+    first, second = probes[starts], probes[starts + len(probes) // 2]
+    slopes = (y[second] - y[first]) / (x[second] - x[first])
+    intercepts = y[first] - slopes * x[first]
+    slack = np.minimum(3e-6 * (np.abs(y) + np.median(np.abs(y[probes]))), 0.01 * np.abs(numbers.gaps))
+    met = np.abs(slopes[:, None] * x[probes] + intercepts[:, None] - y[probes]) <= slack[probes]
+    best = int(np.argmax(np.where(slopes == 0, 0, met.sum(axis=1))))
+    on_line = probes[met[best]]
+    if not slopes[best] or distinct(x[on_line]) < (4 if len(on_line) == len(numbers.varied) else 8):
+        return None
+    slope, intercept = np.polyfit(x[on_line] - x[on_line].mean(), y[on_line], 1)
+    intercept -= slope * x[on_line].mean()
+    hits = np.abs(slope * x + intercept - y) <= slack
+    # On a grid of whole numbers, the lines beside this one are as well attended.
+    beside = ~hits & (np.abs(slope * x + intercept - y) <= 1.01) & (y == np.round(y))
+    if hits[numbers.varied].mean() < 0.2 or beside[numbers.varied].sum() > hits[numbers.varied].sum() / 4:
+        return None
+    return hits, tidy(slope), 0.0 if abs(intercept) <= np.median(slack[hits]) else tidy(intercept)
+
+
+@detector("transform", _PLAIN, _ADVICE, NUMERIC, loose=True)
+def monotone(pairs: Pairs) -> Fit | None:
+    numbers = pairs.numbers
+    offline, serving = numbers.offline[numbers.varied], numbers.serving[numbers.varied]
+    if len(offline) < 10 or min(distinct(offline), distinct(serving)) < 3:
+        return None
+    # Either side may be the bucketed one, but one of them must decide the other.
+    if max(distinct(offline), distinct(serving)) < 0.98 * len(offline):
+        return None
+    steps = np.diff(serving)
+    rising = bool((steps > 0).sum() >= (steps < 0).sum())
+    if ((steps < 0) if rising else (steps > 0)).mean() > 0.01:
+        return None
+    # Noise that is smaller than the gaps between values keeps their order too, but it does not bend smoothly.
+    turns = np.diff(np.sign(changes[changes != 0])) if len(changes := np.diff(serving - offline)) else changes
+    if len(turns) < 6 or np.count_nonzero(turns) > 0.2 * len(turns):
+        return None
+    summary = f"Serving {'rises' if rising else 'falls'} with offline, as a function of it"
+    return Fit(numbers.among, monotone.plain, summary)

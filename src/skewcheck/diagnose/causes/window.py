@@ -1,0 +1,53 @@
+"""An aggregate over another window or filter, or over a stream that loses events."""
+
+import math
+
+import numpy as np
+
+from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
+from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
+from skewcheck.diagnose.chance import distinct, rank_correlation
+from skewcheck.diagnose.pairs import Pairs
+
+FEWEST_PAIRS = 12
+
+
+@detector(
+    "window",
+    "is always off the same way, more so where it is large",
+    "Compare the two sides' window length and filters, and look for events that one of them loses or counts twice.",
+    NUMERIC,
+    loose=True,
+)
+def window(pairs: Pairs) -> Fit | None:
+    numbers, lag = pairs.numbers, pairs.case.lag
+    if len(numbers) < FEWEST_PAIRS or (lag and lag.seconds is not None):
+        return None
+    lower = bool(np.median(numbers.gaps) < 0)
+    hits = (numbers.gaps < 0) if lower else (numbers.gaps > 0)
+    # Counts and sums of amounts are not negative, refunds aside.
+    if hits.mean() < 0.97 or (np.minimum(numbers.offline, numbers.serving) < 0).mean() > 0.02:
+        return None
+    offline, gaps = numbers.offline[hits], np.abs(numbers.gaps[hits])
+    trials = min(distinct(pairs.requests[numbers.among][hits]), 4 * len(numbers.varied))
+    if trials < FEWEST_PAIRS or distinct(offline) < 3:
+        return None
+    if not (
+        rank_correlation(offline, gaps) >= max(0.15, 3 / math.sqrt(trials)) or _hits_the_active(pairs, offline, trials)
+    ):
+        return None
+    way = "lower" if lower else "higher"
+    summary = f"Serving is always {way}, more so where the value is large"
+    summary += ", and no lag fits" if lag else f". A stale running total looks the same. {NEEDS_HISTORY[:-1]}"
+    return Fit(numbers.marks(hits), f"is always {way} in serving, as with another window or lost events", summary)
+
+
+def _hits_the_active(pairs: Pairs, wrong: np.ndarray, trials: int) -> bool:
+    """Where few events are lost the gap is nearly always one, and activity shows in which rows have it."""
+    gaps = np.abs(pairs.numbers.gaps)
+    right = pairs.case.offline.numbers[pairs.case.is_right]
+    right = np.sort(right[right > 0])
+    if len(right) < FEWEST_PAIRS or (gaps == gaps.min()).mean() < 0.5:
+        return False
+    ranks = (np.searchsorted(right, wrong) + np.searchsorted(right, wrong, "right")) / 2 / len(right)
+    return bool(ranks.mean() - 0.5 >= max(0.1, 4 * math.sqrt((1 / trials + 1 / len(right)) / 12)))

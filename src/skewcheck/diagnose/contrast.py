@@ -1,0 +1,66 @@
+"""Mismatching rows against matching ones: the ground that slices and periods are found on."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skewcheck.diagnose.chance import association, separation
+from skewcheck.diagnose.pairs import Case
+
+# To stand out, some rows must be wrong this many times as often as the others, and have these odds against them.
+TIMES, ODDS = 2.0, 4.0
+WHOLLY = 0.95
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Both sets of rows are fair shares, though not the same share. Masks are over the sample."""
+
+    case: Case
+    wrong: np.ndarray
+    right: np.ndarray
+    # How many rows of the data each stands for.
+    wrong_weight: float
+    right_weight: float
+    # Whether the fault shows more readily at some values, as staleness does where counts are high.
+    depends_on_value: bool = False
+
+    @classmethod
+    def of(cls, case: Case, mismatches: int) -> "Contrast":
+        matches = case.context.comparison.matched_rows - mismatches
+        weights = mismatches / len(case.evidence.wrong), matches / max(int(case.is_right.sum()), 1)
+        return cls(case, case.is_wrong, case.is_right, *weights)
+
+    def within(self, rows: np.ndarray) -> "Contrast":
+        return replace(self, wrong=self.wrong & rows, right=self.right & rows)
+
+    def counts(self, rows: np.ndarray) -> tuple[float, float]:
+        """The mismatches and the rows that these stand for."""
+        mismatches = np.count_nonzero(self.wrong & rows) * self.wrong_weight
+        return mismatches, mismatches + np.count_nonzero(self.right & rows) * self.right_weight
+
+    def rate(self, rows: np.ndarray) -> float:
+        mismatches, total = self.counts(rows)
+        return mismatches / total if total else 0.0
+
+    def share(self, rows: np.ndarray) -> float:
+        """Of the mismatches."""
+        return np.count_nonzero(self.wrong & rows) / max(np.count_nonzero(self.wrong), 1)
+
+    def fit(self, rows: np.ndarray) -> float:
+        """How well these rows part the wrong from the right, to compare with other rows'."""
+        both = self.wrong | self.right
+        return float(separation(np.array((self.wrong & rows).sum()), (both & rows).sum(), self.wrong.sum(), both.sum()))
+
+    def strength(self, inside: np.ndarray) -> float:
+        """A chi-square for mismatches being much denser inside, or 0 where they are not."""
+        rate, context = self.rate(inside), self.case.context
+        if not rate or rate < TIMES * self.rate(~inside):
+            return 0.0
+        rows = np.flatnonzero(self.wrong | self.right)
+        # Rows that are all wrong are a slice, whichever entities and values they have.
+        clusters = context.clusters[:1] if rate >= WHOLLY else context.clusters
+        is_plain = not self.depends_on_value or (rate >= WHOLLY and self.share(inside) >= WHOLLY)
+        strata = None if is_plain else self.case.bands[rows]
+        found = association(inside[rows], self.wrong[rows], [cluster[rows] for cluster in clusters], strata)
+        return found.strength if found.odds_ratio >= ODDS else 0.0

@@ -1,0 +1,121 @@
+"""Where and when together: a slice may be a period in disguise, and a period a slice."""
+
+import datetime as dt
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skewcheck.diagnose.contrast import Contrast
+from skewcheck.diagnose.explanation import Explanation
+from skewcheck.diagnose.period import Period, find_period, sharpened, widened
+from skewcheck.diagnose.segments import Segments
+from skewcheck.diagnose.slices import Region, find_regions
+from skewcheck.result.base import Value
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
+from skewcheck.result.feature import FeatureResult
+from skewcheck.wording import listed
+
+MOST_SLICES = 8
+
+
+@dataclass
+class Scope:
+    # Over all rows, for the rates that are reported.
+    contrast: Contrast
+    segments: Segments
+    regions: list[Region]
+    period: Period | None
+
+    @classmethod
+    def of(cls, explanation: Explanation, feature: FeatureResult, segments: Segments) -> "Scope":
+        whole = Contrast.of(explanation.case, feature.mismatches)
+        # Rows on which the fault could not show say nothing of where it is.
+        exposed = replace(whole.within(explanation.exposed), depends_on_value=explanation.settled_share < 0.5)
+        regions, period = _locate(exposed, segments)
+        if not regions and feature.status != "fail" and not exposed.right.any() and whole.right.any():
+            # The values that show the fault may be those of one segment, which is then wholly broken.
+            regions = [r for r in find_regions(whole, segments)[:1] if whole.rate(r.rows) == whole.share(r.rows) == 1]
+        return cls(whole, segments, regions, period)
+
+    @property
+    def rows(self) -> np.ndarray:
+        """The sample's rows in the scope, if it holds nearly all the mismatches; else every row."""
+        context = self.segments.context
+        rows = _union(self.regions) if self.regions else np.ones(context.size, bool)
+        if self.period and context.times is not None:
+            rows &= self.period.rows(context.times)
+        return rows if self.contrast.share(rows) >= 0.9 else np.ones(context.size, bool)
+
+    def cells(self) -> list[Region]:
+        """What is reported as slices: each level, pair of levels or run of hours, with the most mismatches first."""
+        cells = []
+        for region in self.regions:
+            for parts in itertools.islice(itertools.product(*map(self._split, region.parts)), 10 * MOST_SLICES):
+                rows = np.logical_and.reduce([self.segments.rows_in(levels) for levels in parts])
+                if (self.contrast.wrong & rows).any():
+                    cells.append(Region(parts, rows))
+        return sorted(cells, key=lambda cell: -self.contrast.share(cell.rows))[:MOST_SLICES]
+
+    def describe(self, feature: FeatureResult) -> None:
+        elsewhere = self.contrast.rate(~_union(self.regions)) if self.regions else 0.0
+        for cell in self.cells():
+            mismatches, rows = self.contrast.counts(cell.rows)
+            feature.slices.append(
+                Slice(
+                    where={self.segments.segment(levels[0]).name: self._value(levels) for levels in cell.parts},
+                    rate=mismatches / rows,
+                    rate_elsewhere=elsewhere,
+                    share_of_rows=min(rows / feature.compared, 1),
+                    share_of_mismatches=self.contrast.share(cell.rows),
+                )
+            )
+        if hours := list(dict.fromkeys(str(s.where[HOUR_OF_DAY]) for s in feature.slices if HOUR_OF_DAY in s.where)):
+            feature.daily_pattern = f"every day {listed([f'from {span}'.replace('-', ' to ') for span in hours])} UTC"
+        if self.period:
+            feature.onset, feature.ended = (
+                dt.datetime.fromtimestamp(math.floor(moment), dt.UTC) if 0 <= moment < 2**37 else None
+                for moment in (self.period.start, self.period.end)
+            )
+
+    def _split(self, levels: np.ndarray) -> list[np.ndarray]:
+        if self.segments.segment(levels[0]).name != HOUR_OF_DAY:
+            return list(levels[:, None])
+        by_hour = {hour: level for level in levels if (hour := self.segments.hour(level)) is not None}
+        runs = []
+        for first in (hour for hour in by_hour if (hour - 1) % 24 not in by_hour):
+            hours = itertools.takewhile(by_hour.__contains__, ((first + later) % 24 for later in range(24)))
+            runs.append(np.array([by_hour[hour] for hour in hours]))
+        return runs
+
+    def _value(self, levels: np.ndarray) -> Value:
+        if self.segments.segment(levels[0]).name != HOUR_OF_DAY:
+            return self.segments.value(levels[0])
+        first = self.segments.hour(levels[0]) or 0
+        return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"
+
+
+def _union(regions: list[Region]) -> np.ndarray:
+    return np.asarray(np.any([region.rows for region in regions], axis=0))
+
+
+def _locate(contrast: Contrast, segments: Segments) -> tuple[list[Region], Period | None]:
+    times, regions, period = segments.context.times, find_regions(contrast, segments), find_period(contrast)
+    if period and times is not None:
+        # A day or month column follows any onset, in several levels. One level that fits as well is a release.
+        is_single = bool(regions) and all(len(levels) == 1 for levels in regions[0].parts)
+        lead = contrast.fit(regions[0].rows) / contrast.fit(period.rows(times)) if regions else 0
+        if lead < (0.97 if is_single else 1.1):
+            regions = find_regions(contrast.within(period.rows(times)), segments)
+    if regions and times is not None:
+        inside = contrast.within(_union(regions))
+        if own := find_period(inside):
+            contrast, period = inside, own
+        elif period and contrast.share(_union(regions)) >= 0.5 and inside.share(period.rows(times)) < 0.98:
+            # The slice was as wrong all along: only its traffic rose and fell.
+            period = None
+    if period and (period := widened(contrast, period)):
+        holds_nearly_all = contrast.wrong.sum() >= 0.9 * len(contrast.case.evidence.wrong)
+        return regions, sharpened(contrast, period) if holds_nearly_all else period
+    return regions, None

@@ -1,0 +1,122 @@
+"""Where mismatches concentrate: levels of one column, or of a pair, confirmed on held-out requests."""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from skewcheck.diagnose.chance import distinct, separation
+from skewcheck.diagnose.contrast import TIMES, Contrast
+from skewcheck.diagnose.segments import HOUR, Segments
+from skewcheck.result.diagnosis import HOUR_OF_DAY
+
+FEWEST_MISMATCHES, FEWEST_IN_A_LEVEL = 10, 5
+# Chi-squares: on the held-out requests, where a few candidates are tried, and on all, where any might have been.
+HELD_OUT_STRENGTH, STRENGTH = 9, 30
+CANDIDATES, MOST_REGIONS = 3, 2
+# In less time than this, an hour of the day is just a period.
+SHORTEST_DAILY_SPAN = 36 * HOUR
+
+
+@dataclass(frozen=True)
+class Region:
+    """The rows in any of the levels of each of one or two columns."""
+
+    parts: tuple[np.ndarray, ...]
+    rows: np.ndarray
+
+
+def find_regions(contrast: Contrast, segments: Segments) -> list[Region]:
+    regions: list[Region] = []
+    while len(regions) < MOST_REGIONS and (levels := _confirmed(contrast, segments, ())) is not None:
+        regions.append(_narrowed(contrast, segments, levels))
+        contrast = contrast.within(~regions[-1].rows)
+    return regions
+
+
+def _narrowed(contrast: Contrast, segments: Segments, levels: np.ndarray) -> Region:
+    """With a second column, if the pair clearly beats each of the two alone."""
+    rows = segments.rows_in(levels)
+    inside = contrast.within(rows)
+    inner = _confirmed(inside, segments, [segments.segment(levels[0]).name])
+    if inner is None or inside.share(inner_rows := segments.rows_in(inner)) < 0.8:
+        return Region((levels,), rows)
+    within_inner = contrast.within(inner_rows)
+    if within_inner.strength(rows) < STRENGTH / 2:
+        is_better = contrast.fit(inner_rows) > contrast.fit(rows)
+        return Region((inner,), inner_rows) if is_better else Region((levels,), rows)
+    # Some of the first column's levels may have stood out only for their share of the second's.
+    levels = _chosen(within_inner, segments, int(segments.column_of[levels[0]]), levels)
+    return Region((levels, inner), segments.rows_in(levels) & inner_rows)
+
+
+def _confirmed(contrast: Contrast, segments: Segments, taken: Collection[str]) -> np.ndarray | None:
+    case = contrast.case
+    if contrast.wrong.sum() < FEWEST_MISMATCHES or not contrast.right.any() or not segments.columns:
+        return None
+    barred = {case.name, *taken, *([] if _spans_days(contrast) else [HOUR_OF_DAY])}
+    held_out = contrast.within(case.context.held_out)
+    ranked = _ranked(contrast.within(~case.context.held_out), segments)
+    best, best_fit = None, 0.0
+    for levels in [levels for levels in ranked if segments.segment(levels[0]).name not in barred][:CANDIDATES]:
+        if held_out.strength(segments.rows_in(levels)) < HELD_OUT_STRENGTH:
+            continue
+        levels = _chosen(contrast, segments, int(segments.column_of[levels[0]]), levels)
+        rows = segments.rows_in(levels)
+        fit = contrast.fit(rows) * segments.segment(levels[0]).preference - _cost(contrast, segments) * len(levels)
+        if fit > best_fit and contrast.strength(rows) >= STRENGTH:
+            best, best_fit = levels, fit
+    return best
+
+
+def _spans_days(contrast: Contrast) -> bool:
+    times = contrast.case.context.times
+    if times is None or not len(moments := times[contrast.wrong & np.isfinite(times)]):
+        return False
+    # A daily fault has struck at least twice.
+    wide = np.ptp(times[(contrast.wrong | contrast.right) & np.isfinite(times)]) >= SHORTEST_DAILY_SPAN
+    return bool(wide and np.ptp(np.quantile(moments, [0.1, 0.9])) >= 20 * HOUR)
+
+
+def _cost(contrast: Contrast, segments: Segments) -> float:
+    """What a level must add to be worth naming: more where mismatches come a request at a time."""
+    requests = segments.context.requests[contrast.wrong]
+    return 2 * math.log(len(segments.column_of)) * len(requests) / max(distinct(requests), 1)
+
+
+def _ranked(contrast: Contrast, segments: Segments) -> list[np.ndarray]:
+    """For each column that shows anything, its worst levels; the most telling column first."""
+    wrong = segments.tally(contrast.wrong)
+    rows = wrong + segments.tally(contrast.right)
+    all_wrong, all_rows = int(contrast.wrong.sum()), int((contrast.wrong | contrast.right).sum())
+    # Pulled towards the overall rate, so that a level of one row does not come first.
+    order = np.lexsort((-(wrong + all_wrong / max(all_rows, 1)) / (rows + 1), segments.column_of))
+    column = segments.column_of
+    starts = np.searchsorted(column, np.arange(len(segments.columns)))
+    gains = separation(
+        np.cumsum(wrong[order]) - column * all_wrong, np.cumsum(rows[order]) - column * all_rows, all_wrong, all_rows
+    )
+    gains -= _cost(contrast, segments) / 2 * (np.arange(len(order)) - starts[column] + 1)
+    best = np.maximum.reduceat(gains, starts) * [segment.preference for segment in segments.columns]
+    found = []
+    for index in np.argsort(-best, kind="stable")[: min(int((best > 0).sum()), CANDIDATES + 3)]:
+        end = starts[index] + int(np.argmax(gains[column == index])) + 1
+        found.append(order[starts[index] : end])
+    return found
+
+
+def _chosen(contrast: Contrast, segments: Segments, column: int, suggested: np.ndarray) -> np.ndarray:
+    """The levels that, on all requests, are wrong more like the suggested ones than like the rest. Largest first."""
+    rows = segments.rows_in(suggested)
+    inside, outside = contrast.rate(rows), contrast.rate(~rows)
+    levels = np.flatnonzero(segments.column_of == column)
+    wrong, right = (
+        np.bincount(segments.levels[marked, column] - levels[0], minlength=len(levels))
+        for marked in (contrast.wrong, contrast.right)
+    )
+    mismatches = wrong * contrast.wrong_weight
+    rates = mismatches / np.maximum(mismatches + right * contrast.right_weight, 1e-9)
+    least = max(math.sqrt(inside * outside), TIMES * outside, inside / 5)
+    kept = (rates >= least) & (wrong >= (FEWEST_IN_A_LEVEL if outside else 1))
+    return levels[kept][np.argsort(-wrong[kept], kind="stable")] if kept.any() else suggested

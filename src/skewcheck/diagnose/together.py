@@ -1,0 +1,93 @@
+"""Features that go wrong on the same rows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from skewcheck.diagnose.explanation import Explanation
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.model import FailingTogether
+from skewcheck.wording import listed
+
+# The rows wrong in both of two features, as a share of those wrong in either, from chance at 0 to all at 1.
+OVERLAP = 0.8
+FEWEST_ROWS = 3
+
+
+def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[FailingTogether]:
+    """Also says in each feature which others share its cause."""
+    if len(found) < 2:
+        return []
+    features, cases = [feature for feature, _ in found], [explanation.case for _, explanation in found]
+    wrong = [case.is_wrong for case in cases]
+    known = [_known(feature, explanation) for feature, explanation in found]
+    exposed = [rows & explanation.exposed for rows, (_, explanation) in zip(known, found, strict=True)]
+    together = []
+    for group in _groups(wrong, exposed):
+        judged = np.all([known[member] for member in group], axis=0)
+        marks = np.array([wrong[member] & judged for member in group])
+        overlap = float(marks.all(axis=0).sum() / max(marks.any(axis=0).sum(), 1))
+        together.append(FailingTogether(features=sorted(features[member].name for member in group), overlap=overlap))
+        _share_causes([features[member] for member in group])
+
+    gone = [place for place, feature in enumerate(features) if any(c.kind == "missing" for c in feature.causes)]
+    lacking = [wrong[place] & cases[place].serving.missing for place in gone]
+    for group in _groups(lacking, [known[place] & ~cases[place].offline.missing for place in gone]):
+        members = [features[gone[member]] for member in group]
+        for feature in members:
+            others = sorted(other.name for other in members if other is not feature)
+            cause = next(cause for cause in feature.causes if cause.kind == "missing")
+            cause.summary += f". Missing on the same rows: {listed(others)}"
+    return together
+
+
+def _known(feature: FeatureResult, explanation: Explanation) -> np.ndarray:
+    """The rows of the sample for which it is known whether the feature is wrong."""
+    case = explanation.case
+    if len(case.evidence.wrong) == feature.mismatches:
+        return np.ones(case.context.size, bool)
+    return np.arange(case.context.size) < max(case.context.sample.uniform, case.evidence.wrong[-1] + 1)
+
+
+def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[list[int]]:
+    """Sets of two or more that mark the same rows, counting only rows on which both can be judged."""
+    if len(marked) < 2:
+        return []
+    marks, known = (_packed(masks) for masks in (marked, judged))
+    left, groups = np.argsort(-np.bitwise_count(marks).sum(axis=1, dtype=int), kind="stable"), []
+    while len(left) > 1:
+        first, rest = left[0], left[1:]
+        common = known[first] & known[rest]
+        rows, ours, theirs, both = (
+            np.bitwise_count(bits).sum(axis=1, dtype=int)
+            for bits in (common, common & marks[first], common & marks[rest], common & marks[first] & marks[rest])
+        )
+        by_chance = ours * theirs / rows
+        overlap, expected = both / (ours + theirs - both), by_chance / (ours + theirs - by_chance)
+        # Two faults that could show together on only a few of their rows may have nothing in common.
+        enough = both >= np.maximum(FEWEST_ROWS, 0.1 * np.bitwise_count(marks[rest] & known[first]).sum(axis=1))
+        joins = enough & (overlap >= expected + OVERLAP * (1 - expected))
+        if joins.any():
+            groups.append([int(first), *rest[joins].tolist()])
+        left = rest[~joins]
+    return groups
+
+
+def _packed(masks: Sequence[np.ndarray]) -> np.ndarray:
+    bits = np.packbits(np.array(masks), axis=1)
+    return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
+
+
+def _share_causes(features: Sequence[FeatureResult]) -> None:
+    by_cause: dict[tuple[str, str], list[FeatureResult]] = {}
+    for feature in features:
+        cause = feature.causes[0]
+        if cause.kind == "unexplained":
+            continue
+        # One failed lookup gives each feature its own default, and one shift of columns its own neighbour.
+        # But on every row, being wrong together says nothing, so the causes must agree in full.
+        is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and (feature.rate or 0) < 0.9)
+        by_cause.setdefault((cause.kind, "" if is_one_fault else cause.headline), []).append(feature)
+    for members in by_cause.values():
+        for feature in members:
+            feature.shares_cause_with = sorted(other.name for other in members if other is not feature)
