@@ -18,22 +18,28 @@ _COUNTS = ("compared", "mismatches", "missing_in_serving", "missing_in_offline")
 _DISTANCES = ("ks", "wasserstein", "psi", "js", "linf")
 _FEATURE_COLUMNS = pl.Schema(
     {
-        "name": pl.String,
-        "status": pl.String,
-        "type": pl.String,
-        "rate": pl.Float64,
-        "cause": pl.String,
-        "slice": pl.String,
+        "name": pl.String(),
+        "status": pl.String(),
+        "type": pl.String(),
+        "rate": pl.Float64(),
+        "cause": pl.String(),
+        "slice": pl.String(),
         "onset": pl.Datetime("us", "UTC"),
-        "effect": pl.Float64,
-        "fix_gain": pl.Float64,
-        **dict.fromkeys(_COUNTS, pl.Int64),
-        **dict.fromkeys(_DISTANCES, pl.Float64),
-        "reason": pl.String,
+        "effect": pl.Float64(),
+        "fix_gain": pl.Float64(),
+        **dict.fromkeys(_COUNTS, pl.Int64()),
+        **dict.fromkeys(_DISTANCES, pl.Float64()),
+        "reason": pl.String(),
     }
 )
 _FINDING_COLUMNS = pl.Schema(
-    {"id": pl.String, "status": pl.String, "summary": pl.String, "advice": pl.String, "features": pl.List(pl.String)}
+    {
+        "id": pl.String(),
+        "status": pl.String(),
+        "summary": pl.String(),
+        "advice": pl.String(),
+        "features": pl.List(pl.String),
+    }
 )
 
 

@@ -30,8 +30,9 @@ def report(
     from skewcheck.result.model import Result
 
     result = Result.load(run)
-    if out and out.suffix.lower() not in (".md", ".html", ".htm"):
-        raise SkewcheckError(f"--out names a file that ends in .html or .md, which {out} does not.")
+    endings = [".md"] if markdown else [".html", ".md"]
+    if out and out.suffix.lower() not in endings:
+        raise SkewcheckError(f"--out takes a file that ends in {' or '.join(endings)}, which {out} does not.")
     markdown = markdown or (out is not None and out.suffix.lower() == ".md")
     if markdown and feature:
         raise SkewcheckError("--feature is for the HTML report. For one feature as text, use `skewcheck explain`.")

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from skewcheck.render.facts import direction
 from skewcheck.render.formats import clipped, figure, signed, where
+from skewcheck.render.sentences import upper_first
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result
 from skewcheck.wording import percent, plural
@@ -30,19 +31,25 @@ def answers(result: Result) -> list[Answer]:
         found = [_cost(result), _first(result, first), _why(first), _where(first), _since(result, first)]
     else:
         found = [Answer("Features", f"{len(result.features):,}", "all pass"), *_rows(result), _cost(result)]
+    if not result.impact:
+        found.append(Answer("Cost", "Not measured", "it takes an impact section in the rules") if result.join else None)
     return [answer for answer in found if answer]
 
 
 def _cost(result: Result) -> Answer | None:
-    impact = result.impact
-    main = impact.metrics.get(impact.metric) if impact else None
-    if not impact or not main or main.gap is None:
-        return Answer("Cost", "Not measured", impact.reason if impact else "add impact to the rules to measure it")
+    if not (impact := result.impact):
+        return None
+    question = "Cost"
+    if not impact.evaluated and impact.matured and impact.matured.evaluated:
+        impact, question = impact.matured, f"Cost on {impact.matured.date}"
+    main = impact.metrics.get(impact.metric)
+    if not main or main.gap is None:
+        return Answer(question, "Not measured", impact.reason)
     note = f"{figure(main.offline)} offline, {figure(main.replay)} in replay"
     if main.gap and main.interval and main.interval[0] <= 0 <= main.interval[1]:
-        return Answer("Cost", f"{signed(main.gap)} {main.title}", f"{note}; may be chance")
+        return Answer(question, f"{signed(main.gap)} {main.title}", f"{note}; may be chance")
     value = f"{signed(main.gap)} {main.title}" if main.gap else f"No change in {main.title}"
-    return Answer("Cost", value, note, direction(impact, main.gap))
+    return Answer(question, value, note, direction(impact, main.gap))
 
 
 def _first(result: Result, feature: FeatureResult) -> Answer:
@@ -55,7 +62,7 @@ def _first(result: Result, feature: FeatureResult) -> Answer:
 
 def _why(feature: FeatureResult) -> Answer | None:
     if not feature.causes:
-        return Answer("Why", feature.reason[0].upper() + feature.reason[1:]) if feature.reason else None
+        return Answer("Why", upper_first(feature.reason)) if feature.reason else None
     cause = feature.causes[0]
     part = f"{percent(cause.share)} of its mismatches" if feature.mismatches else None
     if cause.kind == "unexplained":

@@ -15,6 +15,7 @@ _TIME_STEPS = [
     *(hours * _HOUR for hours in (1, 2, 3, 6, 12)),
     *(days * _DAY for days in (1, 2, 7, 14, 30, 91, 182, 365, 730, 1826, 3652)),
 ]
+_TIME_PATTERNS = [(_MINUTE, "%H:%M:%S"), (_DAY, "%H:%M"), (91 * _DAY, "%b %d"), (math.inf, "%Y-%m")]
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 # Years 1 to 9999, less a margin. Sentinel times can lie beyond.
 _EARLIEST, _LATEST = -6e10, 2.5e11
@@ -52,21 +53,19 @@ def time_axis(seconds: Iterable[float], title: str = "Time") -> Axis:
     if low < _EARLIEST or high > _LATEST or high - low < 2:
         return number_axis([low, high], f"{title}, in epoch seconds")
     step = next((s for s in _TIME_STEPS if (high - low) / s <= 5), _round_step((high - low) / 4))
-    first, last = (_EPOCH + dt.timedelta(seconds=end) for end in (low, high - 1))
+    first, last = (_EPOCH + dt.timedelta(seconds=end) for end in (low + (high - low) / 30, high - (high - low) / 30))
     one_day = step < _DAY and first.date() == last.date()
-    if step < _DAY:
-        pattern = "%H:%M:%S" if step < _MINUTE else "%H:%M"
-    else:
-        pattern = "%b %d" if step < 91 * _DAY else "%Y-%m"
+
+    def label(mark: float) -> str:
+        pattern = next(pattern for below, pattern in _TIME_PATTERNS if step < below)
+        new_day = step < _DAY and not mark % _DAY
+        if new_day and one_day:
+            return "24:00" if mark > first.timestamp() else "00:00"
+        return format(_EPOCH + dt.timedelta(seconds=mark), "%b %d" if new_day else pattern)
+
     marks = [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
-    labelled = [
-        (
-            mark,
-            format(_EPOCH + dt.timedelta(seconds=mark), pattern if one_day or mark % _DAY or step >= _DAY else "%b %d"),
-        )
-        for mark in marks
-    ]
-    return Axis(f"{title} ({f'{first:%Y-%m-%d}, ' if one_day else ''}UTC)", _linear(low, high), labelled)
+    day = f"{first:%Y-%m-%d}, " if one_day else ""
+    return Axis(f"{title} ({day}UTC)", _linear(low, high), [(mark, label(mark)) for mark in marks])
 
 
 def spread_axis(values: Sequence[float], title: str, *, whole: bool = False) -> Axis:
@@ -96,10 +95,10 @@ def binned_axis(edges: Sequence[float], title: str, *, whole: bool = False) -> A
 
 
 def _by_decades(title: str, place: Callable[[float], float], low: float, high: float, unit: float) -> Axis:
-    powers = [10.0**p for p in range(math.ceil(math.log10(unit)), int(math.log10(max(-low, high, unit))) + 1)]
+    powers = [10.0**p for p in range(math.floor(math.log10(unit)), int(math.log10(max(-low, high, unit))) + 1)]
     marks: list[float] = []
-    for mark in [0, *powers, *(-power for power in powers)]:
-        if low <= mark <= high and all(abs(place(mark) - place(other)) > 0.13 for other in marks):
+    for mark in [0, *(factor * power for factor in (1, -1, 3, -3) for power in powers)]:
+        if low <= mark <= high and all(abs(place(mark) - place(other)) > 0.14 for other in marks):
             marks.append(mark)
     if len(marks) < 2:
         marks = [low, high]

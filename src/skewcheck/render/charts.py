@@ -2,20 +2,23 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from skewcheck.render.axes import Axis, binned_axis, share_axis, spread_axis, time_axis
+from skewcheck.render.axes import binned_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.render.facts import lag
 from skewcheck.render.formats import clipped, label, where
 from skewcheck.render.plot import Plot, spark
+from skewcheck.render.sentences import upper_first
 from skewcheck.result.feature import FeatureResult, Histogram, Scatter
-from skewcheck.result.health import HealthCheck
+from skewcheck.result.health import HealthCheck, Series
 from skewcheck.result.history import History
-from skewcheck.result.impact import Impact
+from skewcheck.result.impact import Impact, RankShare
 from skewcheck.wording import percent
 
+# As shares of an axis: the least that the eye can tell from the diagonal, and that a scatter's rounding keeps.
+_VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
 _LAG_UNITS = [("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)]
 
 
@@ -62,6 +65,11 @@ def small_distribution(feature: FeatureResult) -> Markup:
     return spark("Offline and serving", offline=histogram.offline, serving=histogram.serving)
 
 
+def small_ranks(ranks: list[RankShare]) -> Markup:
+    offline, replay = [share.offline for share in ranks], [share.replay for share in ranks]
+    return spark("Ranks offline and in replay", offline=offline, serving=replay) if ranks else Markup()
+
+
 def small_trend(history: History, name: str) -> Markup:
     trend = history.trends.get(name)
     if not trend or not any(trend.rates):
@@ -70,19 +78,21 @@ def small_trend(history: History, name: str) -> Markup:
     return spark(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
 
 
-def health_chart(check: HealthCheck) -> Markup | None:
-    series = check.series
-    if not series or all(value is None for value in series.values):
-        return None
+def health_charts(checks: list[HealthCheck]) -> list[Chart]:
+    return [_health(check, check.series) for check in checks if check.series]
+
+
+def _health(check: HealthCheck, series: Series) -> Chart:
     edges = _edges(series.start, series.step_seconds, len(series.values))
-    measure = check.measure[0].upper() + check.measure[1:]
+    measure = upper_first(check.measure)
     plot = Plot(time_axis(edges), share_axis([*series.values, check.threshold], clipped(measure, 30)))
     for breach in check.breaches:
         if breach.start and breach.end:
             plot.band(breach.start.timestamp(), breach.end.timestamp())
     plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
     plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
-    return plot.svg(f"{measure} over time")
+    note = "Shaded stretches are beyond the limit." if check.breaches else None
+    return Chart(check.title, plot.svg(f"{measure} over time"), note=note)
 
 
 def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
@@ -95,20 +105,27 @@ def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
 
 
 def _pairs(feature: FeatureResult, scatter: Scatter) -> Chart:
-    values, wrong = [*scatter.offline, *scatter.serving], scatter.mismatching
-
-    def axis(title: str) -> Axis:
-        return (
-            time_axis(values, title) if feature.type == "time" else spread_axis(values, title, whole=_is_whole(feature))
-        )
-
-    plot, ends = Plot(axis("Offline"), axis("Serving")), [min(values), max(values)]
-    plot.line(ends, ends, "guide").dots(scatter.offline[wrong:], scatter.serving[wrong:], "offline")
-    plot.crosses(scatter.offline[:wrong], scatter.serving[:wrong], "serving")
-    legend, note = (
-        [("dot", "Same"), ("cross", "Differs")],
-        "Some rows of each kind. Equal values lie on the dashed line.",
+    offline, serving, wrong = scatter.offline, scatter.serving, scatter.mismatching
+    values = [*offline, *serving]
+    ends = [min(values), max(values)]
+    x = (
+        time_axis(values, "Offline")
+        if feature.type == "time"
+        else spread_axis(values, "Offline", whole=_is_whole(feature))
     )
+    apart = max(abs(x.place(one) - x.place(other)) for one, other in zip(offline, serving, strict=True))
+    note = "Some rows of each kind. Equal values lie on the dashed line."
+    if _FINEST_GAP < apart < _VISIBLE_GAP:
+        # Every point would lie on the diagonal, so the height shows the error itself.
+        heights = [served - expected for expected, served in zip(offline, serving, strict=True)]
+        title = "Serving less offline" + ", in seconds" * (feature.type == "time")
+        plot = Plot(x, number_axis([0, *heights], title)).line(ends, [0, 0], "guide")
+    else:
+        heights = serving
+        plot = Plot(x, replace(x, title=x.title.replace("Offline", "Serving"))).line(ends, ends, "guide")
+        note = "The errors are too small to see at this scale." if apart <= _FINEST_GAP else note
+    plot.dots(offline[wrong:], heights[wrong:], "offline").crosses(offline[:wrong], heights[:wrong], "serving")
+    legend = [("dot", "Same"), ("cross", "Differs")]
     return Chart("Offline against serving", plot.svg("A scatter plot of pairs"), legend, note)
 
 

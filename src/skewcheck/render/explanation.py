@@ -60,8 +60,8 @@ def _tables(console: Console, feature: FeatureResult) -> None:
     if feature.wrong_pairs:
         pairs = [[cell(pair.offline), cell(pair.serving), f"{pair.count:,}"] for pair in feature.wrong_pairs]
         console.table("Values", [["offline", "serving", "rows"], *pairs])
-    elif feature.wrong_values:
-        values = [[cell(wrong.value), f"{wrong.count:,}"] for wrong in feature.wrong_values]
+    elif repeated := facts.repeated_values(feature):
+        values = [[cell(wrong.value), f"{wrong.count:,}"] for wrong in repeated]
         console.table("Values", [["wrongly served", "rows"], *values])
     console.gap()
     _examples(console, "Rows", feature.examples)

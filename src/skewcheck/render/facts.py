@@ -1,9 +1,9 @@
 """What is known about one feature, in words, for the report and for `explain`."""
 
 from skewcheck.render.formats import between, cell, figure, share, signed, where
-from skewcheck.render.sentences import feature_standing, moment, sentence
+from skewcheck.render.sentences import feature_standing, moment, sentence, upper_first
 from skewcheck.result.diagnosis import Slice
-from skewcheck.result.feature import FeatureResult
+from skewcheck.result.feature import FeatureResult, ValueCount
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
 from skewcheck.wording import duration, listed, number, percent, plural
@@ -15,13 +15,21 @@ DISTANCES = {
     "js": "Jensen-Shannon (base 2)",
     "linf": "L-infinity",
 }
+_STATISTICS = {
+    "ks_of_rest": "KS without the commonest value",
+    "total_variation": "the share of rows in another category",
+    "missing_rate": "the gap in missing rates",
+    "unreadable_rate": "the gap in unreadable values",
+    "unseen_rate": "the share of unseen categories",
+    "value_share": "the gap in one value's share",
+}
 WITHHELD = "This feature is sensitive: its values, and the charts that would reveal them, are withheld."
 
 
 def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
     """Labelled sentences, the most urgent first. Some quote values."""
     found = {
-        "Verdict": feature.reason and sentence(feature.reason[0].upper() + feature.reason[1:]),
+        "Verdict": feature.reason and sentence(upper_first(feature.reason)),
         "Differs": _differs(feature),
         "Shift": _shift(feature),
         "Where": " ".join(map(_slice, feature.slices)),
@@ -42,9 +50,19 @@ def distance(feature: FeatureResult) -> float | None:
     return None if found is None else found.linf if found.ks is None else found.ks
 
 
+def statistic(name: str) -> str:
+    """What a test of two populations measured."""
+    return upper_first((DISTANCES | _STATISTICS).get(name, name.replace("evidently:", "Evidently's ")))
+
+
 def direction(metric: Impact | MetricGap, change: float | None) -> str:
     """`better` or `worse` for a change in a metric; nothing for no change."""
     return "" if not change else "better" if (change > 0) == metric.higher_is_better else "worse"
+
+
+def repeated_values(feature: FeatureResult) -> list[ValueCount]:
+    """Where no wrong value recurs, the commonest say nothing that the example rows do not."""
+    return [wrong for wrong in feature.wrong_values if wrong.count > 1]
 
 
 def _differs(feature: FeatureResult) -> str | None:
@@ -60,11 +78,12 @@ def _differs(feature: FeatureResult) -> str | None:
 def _shift(feature: FeatureResult) -> str | None:
     if not (drift := feature.drift):
         return None
-    said = f"{DISTANCES.get(drift.statistic, drift.statistic)} is {figure(drift.effect)}"
+    said = f"{statistic(drift.statistic)} is {figure(drift.effect)}"
     if drift.p_value is not None:
         said += ", p < 0.0001" if drift.p_value < 1e-4 else f", p = {number(drift.p_value, 2)}"
+        said += " after correcting for the number of features"
     if drift.effective_rows:
-        said += f", on the worth of {plural(round(drift.effective_rows), 'independent row')}"
+        said += f", from data worth {plural(round(drift.effective_rows), 'independent row')}"
     return f"{said}."
 
 
@@ -102,6 +121,8 @@ def _cost(impact: Impact, feature: FeatureResult) -> str | None:
         )
     if cost.effect is None:
         return None
+    if not (cost.effect or cost.fix_gain):
+        return f"It does not move {impact.metric_title}."
     said = f"It moves {impact.metric_title} by {change(cost.effect, cost.interval)}"
     said += f", {percent(cost.share)} of the gap." if cost.share is not None and cost.share > 0 else "."
     if cost.fix_gain is not None:
@@ -115,7 +136,8 @@ def _missing(feature: FeatureResult) -> str | None:
         return f"On {listed(parts)}."
     rates = feature.distribution
     if feature.drift and rates and (rates.missing_rate_serving or rates.missing_rate_offline):
-        return f"On {share(rates.missing_rate_serving)} of serving rows and {share(rates.missing_rate_offline)} of offline rows."
+        serving, offline = share(rates.missing_rate_serving), share(rates.missing_rate_offline)
+        return f"On {serving} of serving rows and {offline} of offline rows."
     return None
 
 
@@ -126,7 +148,7 @@ def _errors(feature: FeatureResult) -> str | None:
     higher = errors.share_higher >= 0.5
     way = [("lower", "higher"), ("earlier", "later")][feature.type == "time"][higher]
     return (
-        f"Serving is {way} in {percent(errors.share_higher if higher else 1 - errors.share_higher)} of them. "
+        f"Serving is {way} in {percent(errors.share_higher if higher else 1 - errors.share_higher)} of the mismatches. "
         f"The median error is {size(errors.median_absolute)}, the largest {size(errors.largest_absolute)}, "
         f"and the mean {'−' if errors.mean < 0 else '+'}{size(abs(errors.mean))}."
     )

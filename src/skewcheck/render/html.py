@@ -11,7 +11,7 @@ from markupsafe import Markup
 from skewcheck.render import charts, facts, sentences
 from skewcheck.render.answers import answers
 from skewcheck.render.page import render_page, template
-from skewcheck.render.waterfall import waterfall
+from skewcheck.render.waterfall import gap_places, waterfall
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result
 
@@ -47,6 +47,7 @@ def render_html(result: Result, first: Collection[str] = ()) -> str:
         facts=facts,
         sentences=sentences,
         waterfall=waterfall,
+        gap_places=gap_places,
     )
 
 

@@ -71,7 +71,9 @@ def _cost(impact: Impact) -> list[str]:
         }
         for metric in impact.metrics.values()
     ]
-    said = _text(" ".join([impact.summary, *impact.notes]))
+    said = _text(
+        " ".join([impact.summary, *impact.notes, *([sentences.matured(impact.matured)] if impact.matured else [])])
+    )
     return [f"**Cost** {said}", f"<details><summary>All metrics</summary>\n\n{_table(rows)}\n\n</details>" * bool(rows)]
 
 

@@ -60,6 +60,7 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        optimized=False,
     )
     environment.globals["version"] = __version__
     environment.filters |= {
@@ -79,6 +80,7 @@ def _environment() -> jinja2.Environment:
         "signed": formats.signed,
         "sort_key": lambda value: "" if value is None else f"{value:.6g}",
         "thousands": "{:,}".format,
+        "upper_first": sentences.upper_first,
         "where": formats.where,
     }
     return environment

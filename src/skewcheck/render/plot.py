@@ -56,7 +56,8 @@ class Plot:
     def mark_y(self, y: float, label: str) -> "Plot":
         """A labelled level rule, such as a limit."""
         self._path([f"M{self._left} {self._y(y)}H{self._right}"], "rule")
-        self._marks.append(_text(self._left + 3, self._y(y) - 4, label, ' class="note start"'))
+        below = self._y(y) < _TOP + 30
+        self._marks.append(_text(self._left + 3, self._y(y) + (13 if below else -5), label, ' class="note start"'))
         return self
 
     def svg(self, description: str) -> Markup:
@@ -66,7 +67,8 @@ class Plot:
         notches = "".join(f"M{self._x(value)} {self._floor}v4" for value, _ in x.ticks)
         parts = [
             f'<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{_escaped(description)}">',
-            f'<path class="grid" d="{levels}"/><path class="axis" d="M{self._left} {self._floor}H{self._right}{notches}"/>',
+            f'<path class="grid" d="{levels}"/>',
+            f'<path class="axis" d="M{self._left} {self._floor}H{self._right}{notches}"/>',
             *(_text(self._x(value), self._floor + 16, label) for value, label in x.ticks),
             '<g class="end">',
             *(_text(self._left - 6, self._y(value) + 4, label) for value, label in y.ticks),

@@ -3,8 +3,9 @@
 import datetime as dt
 from collections import Counter
 
-from skewcheck.result.base import Finding, Status
+from skewcheck.result.base import SEVERITY, Finding, Status
 from skewcheck.result.history import History, Incident
+from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
 from skewcheck.wording import listed, percent, plural
 
@@ -16,7 +17,14 @@ FATES = {
     "ambiguous": "ambiguous",
     "null_key": "with a null key",
 }
-_TOPICS = {"join": "the join", "impact": "the metric gap", "health": "serving health", "population": "the population"}
+_TOPICS = {
+    "join": "the join",
+    "impact": "the metric gap",
+    "health": "serving health",
+    "population": "the population",
+    "experiment": "the experiment",
+    "evidently": "the Evidently export",
+}
 _STATES = {
     "new": "New.",
     "ongoing": "Open since {}.",
@@ -102,13 +110,19 @@ def clean_features(result: Result) -> str | None:
     return f"{subject} {'shows' if clean == 1 else 'show'} no shift that is both large and significant."
 
 
-def cost_is_finding(result: Result) -> bool:
+def matured(impact: Impact) -> str:
+    return f"The labels of {impact.date} are now complete. {impact.summary}"
+
+
+def is_finding(result: Result, impact: Impact) -> bool:
     """Whether a finding already says what the impact's summary does."""
-    return any(result.impact and result.impact.summary in finding.summary for finding in result.findings)
+    return any(impact.summary in finding.summary for finding in result.findings)
 
 
 def ranked(findings: list[Finding], most: int, then: int = 0) -> tuple[list[Finding], list[Finding], int]:
     """Those to show, those to fold away, and how many are left. Features never crowd out another kind."""
+    # The gap is the sum of what the features cost, so it reads best after them.
+    findings = sorted(findings, key=lambda finding: (-SEVERITY[finding.status], topic(finding) == "impact"))
     features = [index for index, finding in enumerate(findings) if topic(finding) == "feature"]
     later = set(features[most:])
     shown = [finding for index, finding in enumerate(findings) if index not in later]
@@ -155,6 +169,10 @@ def history_notes(history: History) -> list[str]:
 
 def moment(when: dt.datetime) -> str:
     return f"{when.astimezone(dt.UTC) if when.tzinfo else when:%Y-%m-%d %H:%M} UTC"
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def sentence(text: str) -> str:

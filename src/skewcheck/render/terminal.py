@@ -18,7 +18,7 @@ def print_summary(result: Result, folder: Path | None, *, to_stderr: bool = Fals
     _summarise(console, result)
     if folder and not _never_started(result):
         console.gap()
-        console.verbatim(one_line(str(_shortest(folder) / "report.html")), label="Report")
+        console.verbatim(one_line(str(shortest_path(folder) / "report.html")), label="Report")
     console.show()
 
 
@@ -41,7 +41,7 @@ def _never_started(result: Result) -> bool:
     return result.status == "error" and not (result.join or result.features)
 
 
-def _shortest(folder: Path) -> Path:
+def shortest_path(folder: Path) -> Path:
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
@@ -78,11 +78,13 @@ def _summarise(console: Console, result: Result) -> None:
 
 
 def _cost(console: Console, result: Result, impact: Impact, findings: list[Finding]) -> None:
-    if not sentences.cost_is_finding(result):
+    if not sentences.is_finding(result, impact):
         console.say("Cost", impact.summary)
     _findings(console, result, findings)
     for note in impact.notes:
         console.say("", note, style="dim")
+    if impact.matured and not sentences.is_finding(result, impact.matured):
+        console.say("Cost", sentences.matured(impact.matured))
 
 
 def _errors(console: Console, result: Result) -> None:
@@ -109,3 +111,10 @@ def _findings(console: Console, result: Result, findings: list[Finding]) -> None
     if rest := findings[MOST_FINDINGS:]:
         names = list(dict.fromkeys(name for finding in rest for name in finding.features))
         console.say("", f"And {len(rest):,} more{f': {listed(names)}' if names else ''}.")
+        # Advice with a flag is how to silence a false alarm, which the reader needs however low it ranks.
+        flagged = (finding.advice for finding in rest if finding.advice and " --" in finding.advice)
+        if advice := next((advice for advice in flagged if advice not in advised), None):
+            console.say("", advice, style="dim")
+
+
+_shortest = shortest_path

@@ -1,10 +1,11 @@
 """The bars from the offline metric to the replayed one, as positions along a track."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from skewcheck.render.axes import number_axis
 from skewcheck.render.facts import direction
-from skewcheck.result.impact import Impact, Step
+from skewcheck.result.impact import Impact, SegmentGap, Step
 from skewcheck.wording import plural
 
 MOST_FEATURE_BARS = 10
@@ -52,6 +53,13 @@ def waterfall(impact: Impact) -> Waterfall | None:
         for index, step in enumerate(steps)
     ]
     return Waterfall(at(main.offline), at(main.replay), whiskers[-1], bars, [(at(v), text) for v, text in axis.ticks])
+
+
+def gap_places(groups: Sequence[SegmentGap | Impact], metric: str) -> Callable[[float], str]:
+    """Positions on one scale, which includes 0, for the groups' gaps and their intervals."""
+    gaps = [group.metrics[metric] for group in groups if metric in group.metrics]
+    axis = number_axis([0, *(value for gap in gaps for value in (gap.gap, *(gap.interval or ())))], "Gap")
+    return lambda value: f"{axis.place(value):.1%}"
 
 
 def _folded(steps: list[Step]) -> list[Step]:
