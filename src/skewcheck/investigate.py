@@ -10,7 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.features import settle_definitions
+from skewcheck.compare.features import first_pass
 from skewcheck.compare.pairing import pair
 from skewcheck.compare.rows import ROW, residue_of
 from skewcheck.engine.start import start_engine
@@ -70,7 +70,7 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
         comparison = pair(engine, rules)
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs have changed since that run: {feature} can no longer be compared.")
-        settle_definitions(comparison, [feature])
+        first_pass(comparison, [feature])
         table = engine.store(_query(comparison, feature), "mismatches")
         before = {found.fingerprint for found in result.run.inputs}
         changed = [found.location for found in comparison.inputs if found.fingerprint not in before]

@@ -12,11 +12,13 @@ from skewcheck.compare.columns import looks_like_id, words_of
 from skewcheck.engine.base import Engine
 from skewcheck.errors import SkewcheckError
 from skewcheck.rules.model import Rules
+from skewcheck.sources.layouts import recognise
 from skewcheck.sources.load import load_sides
 
 HEAD_ROWS = 100_000
 MOST_KEY_PARTS, MOST_KEY_CANDIDATES, MOST_SEGMENTS, MOST_SEGMENT_VALUES = 3, 8, 6, 40
 _REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
+_ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
 _TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
 _LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
 _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
@@ -40,7 +42,12 @@ class Proposal:
 
 
 def with_layouts(engine: Engine, rules: Rules) -> Rules:
-    return rules
+    """The rules, with the layout of each side that is recognised as having one."""
+    sides = {}
+    for side in ("serving", "offline"):
+        if layout := recognise(engine, getattr(rules.dated(), side)):
+            sides[side] = getattr(rules, side).model_copy(update={"layout": [layout]})
+    return rules.model_copy(update=sides)
 
 
 def propose(engine: Engine, rules: Rules) -> Proposal:
@@ -69,7 +76,7 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     found.entities = rules.entities or [
         name
         for name in serving.columns
-        if looks_like_id(name) and not _names_a_request(name) and name != found.variant and name not in incidental
+        if _identifies(name) and not _names_a_request(name) and name != found.variant and name not in incidental
         and aligned.serving.types[name].kind != "time" and 1 < serving[name].n_unique() < serving.height
     ]  # fmt: skip
     taken = {*found.key, *found.entities, found.time, found.variant, *incidental}
@@ -82,6 +89,10 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
         if name not in roles:
             (found.features if name in aligned.serving.types else found.only_offline).append(name)
     return found
+
+
+def _identifies(name: str) -> bool:
+    return looks_like_id(name) or name.lower() in _ENTITY_NAMES | {"request"}
 
 
 def _names_a_request(name: str) -> bool:
@@ -122,7 +133,7 @@ def _choose_key(
         return engine.count(aligned.offline.having_key_in(probe, key).select([])) > 0
 
     def candidates() -> Iterator[tuple[str, ...]]:
-        ids = [name for name in shared if looks_like_id(name) and name != found.time]
+        ids = [name for name in shared if _identifies(name) and name != found.time]
         texts = [
             n
             for n in shared

@@ -48,7 +48,7 @@ def test_a_killed_run_leaves_no_spill_folder_for_long(kill):
                 time.sleep(0.02)
             time.sleep(0.5)
             process.send_signal(kill)
-            assert process.wait(60) == (-kill if kill == signal.SIGKILL else 2)
+            assert process.wait(30) == (-kill if kill == signal.SIGKILL else 2)
         finally:
             process.kill()
     if kill == signal.SIGKILL:

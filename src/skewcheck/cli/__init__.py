@@ -2,14 +2,13 @@
 
 import gc
 import signal
-import sys
 
 
 def main() -> None:
     # Importing makes many objects and no garbage; collecting as it goes is a tenth of a short run.
     gc.set_threshold(200_000, 10, 10)
     # As an exception, a polite kill still removes spill folders and half-written files.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(2))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     from skewcheck.cli.app import app
 
     app()

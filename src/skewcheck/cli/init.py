@@ -32,7 +32,9 @@ def init(
 
     if out.exists() and not force:
         raise SkewcheckError(f"{out} exists. Choose another file with --out, or pass --force to replace it.")
-    rules = load_rules(None, {"name": name_for(out), **flags})
+    # The name heads every report and alert, where "rules" would say nothing.
+    name = name_for(out.absolute().parent if out.stem == "rules" else out) or "rules"
+    rules = load_rules(None, {"name": name, **flags})
     with start_engine(rules) as engine:
         rules = with_layouts(engine, rules)
         found = propose(engine, rules.dated())

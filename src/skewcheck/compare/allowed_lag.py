@@ -9,23 +9,21 @@ from skewcheck.compare.rows import REQUEST, ROW
 MOMENTS = 8
 
 
-def excuse_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
-    """Note in `comparison.excused` the mismatches that each feature's allowed lag covers, and count them."""
+def excuse_lag(comparison: Comparison, names: Sequence[str]) -> None:
+    """Note in `comparison.excused` the mismatches that each feature's allowed lag covers."""
     allowed = {name: lag.total_seconds() for name in names if (lag := comparison.rules.for_column(name).max_lag)}
-    counts: dict[str, int] = {}
     for seconds in sorted(set(allowed.values())):
-        counts |= _excuse(comparison, [name for name in allowed if allowed[name] == seconds], seconds)
-    return counts
+        _excuse(comparison, [name for name in allowed if allowed[name] == seconds], seconds)
 
 
-def _excuse(comparison: Comparison, names: list[str], seconds: float) -> dict[str, int]:
+def _excuse(comparison: Comparison, names: list[str], seconds: float) -> None:
     engine, dialect = comparison.engine, comparison.engine.dialect
     any_wrong = " or ".join(f"not {comparison.same(name)}" for name in names)
     requests = engine.store(
         f"select distinct s.{REQUEST} from {comparison.pairs([REQUEST, *names])} where {any_wrong}", "lagging"
     )
     if not engine.count(requests):
-        return {}
+        return
     serving = comparison.serving.matched.having_key_in(requests, [REQUEST])
     looks = []
     for moment in range(MOMENTS + 1):
@@ -37,7 +35,7 @@ def _excuse(comparison: Comparison, names: list[str], seconds: float) -> dict[st
             side = f"case when s.{column} > o.{column} then 1 when s.{column} < o.{column} then -1 end"
             columns.append(f"{side if ordered else 0} as side_{index}")
         looks.append(f"select {', '.join(columns)} from {pairs}")
-    looked, counts = engine.store(" union all ".join(looks), "lags"), {}
+    looked = engine.store(" union all ".join(looks), "lags")
     for index, name in enumerate(names):
         # A number that changes faster than the moments passed through the values between them.
         was_right = f"max(same_{index}) = 1 or (min(side_{index}) = -1 and max(side_{index}) = 1)"
@@ -45,5 +43,3 @@ def _excuse(comparison: Comparison, names: list[str], seconds: float) -> dict[st
         comparison.excused[name] = engine.store(
             f"select {ROW} from {looked} group by {ROW} having {is_wrong} and ({was_right})", "excused"
         )
-        counts[name] = engine.count(comparison.excused[name])
-    return counts

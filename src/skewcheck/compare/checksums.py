@@ -5,55 +5,47 @@ clear the feature; unequal ones prove nothing, since values may differ and still
 """
 
 from collections.abc import Sequence
-
-import polars as pl
+from typing import Any
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.rows import ROW, Rows, residue_of
-
-# Wider scans fall out of the processor's cache, and Spark stops compiling them.
-FEATURES_PER_SCAN = 100
+from skewcheck.compare.same import Tolerance
 
 
-def looks_clean(comparison: Comparison, name: str) -> bool:
-    """Whether the sample leaves a checksum any chance of clearing the feature."""
-    serving, offline = comparison.sample.serving.get_column(name), comparison.sample.offline.get_column(name)
-    if serving.equals(offline):
-        return True
-    narrow = pl.List(pl.Float32) if serving.dtype.is_nested() else pl.Float32
-    return _is_narrowed(comparison, name) and serving.cast(narrow).equals(offline.cast(narrow))
+class Checksums:
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+        self._comparison = comparison
+        self._numbers = {name: number for number, name in enumerate(names)}
+        # Summing these as float32 lets last digits and float32 storage through.
+        self._narrowed = {
+            name for name in names if self._covers_float32(name, Tolerance.of(comparison.rules.for_column(name)))
+        }
 
+    def aggregates(self, rows: Rows, names: Sequence[str]) -> list[str]:
+        dialect, aggregates = rows.dialect, []
+        for name in filter(self._numbers.__contains__, names):
+            number, narrow = self._numbers[name], dialect.as_float32
+            value = column = dialect.quote(name)
+            if name in self._narrowed:
+                value = dialect.transform(column, narrow) if rows.types[name].nested else narrow(column)
+            aggregates.append(f"{dialect.checksum(ROW, rows.hashable(name, value))} as sum_{number}")
+            aggregates.append(f"count({column}) as present_{number}")
+            if residue_of(name) in rows.types:
+                aggregates.append(f"count({dialect.quote(residue_of(name))}) as residues_{number}")
+        return aggregates
 
-def clear_by_checksum(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
-    """The features shown to match on every row, with the number of rows where they are missing."""
-    batches = [names[start : start + FEATURES_PER_SCAN] for start in range(0, len(names), FEATURES_PER_SCAN)]
-    scans = [(side.matched, batch) for batch in batches for side in (comparison.serving, comparison.offline)]
-    sums = comparison.engine.each(lambda scan: comparison.engine.row(_query(comparison, *scan)), scans)
-    return {
-        name: comparison.matched_rows - offline[f"present_{index}"]
-        for batch, serving, offline in zip(batches, sums[::2], sums[1::2], strict=True)
-        for index, name in enumerate(batch)
-        if serving[f"sum_{index}"] == offline[f"sum_{index}"]
-        and not any(side.get(f"residues_{index}") for side in (serving, offline))
-    }
+    def cleared(self, serving: dict[str, Any], offline: dict[str, Any]) -> dict[str, int]:
+        """The features shown to match on every row, with the number of rows where they are missing."""
+        comparison = self._comparison
+        return {
+            name: comparison.matched_rows - offline[f"present_{number}"]
+            for name, number in self._numbers.items()
+            if serving[f"sum_{number}"] == offline[f"sum_{number}"]
+            and not any(side.get(f"residues_{number}") for side in (serving, offline))
+            # The sample may have shown that the feature needs a tighter tolerance than float32's.
+            and (name not in self._narrowed or self._covers_float32(name, comparison.tolerances[name]))
+        }
 
-
-def _is_narrowed(comparison: Comparison, name: str) -> bool:
-    type_ = comparison.offline.matched.types[name]
-    return comparison.tolerances[name].covers_float32(type_.item if type_.kind == "list" else type_)
-
-
-def _query(comparison: Comparison, rows: Rows, names: Sequence[str]) -> str:
-    dialect, aggregates = rows.dialect, []
-    for index, name in enumerate(names):
-        value = column = dialect.quote(name)
-        if _is_narrowed(comparison, name):
-            # Lets last digits and float32 storage through.
-            narrow = dialect.as_float32
-            value = dialect.transform(column, narrow) if rows.types[name].nested else narrow(column)
-        aggregates.append(f"{dialect.checksum(ROW, rows.hashable(name, value))} as sum_{index}")
-        if rows is comparison.offline.matched:
-            aggregates.append(f"count({column}) as present_{index}")
-        if residue_of(name) in rows.types:
-            aggregates.append(f"count({dialect.quote(residue_of(name))}) as residues_{index}")
-    return f"select {', '.join(aggregates)} from {rows.select([ROW, *rows.with_residues(names)])} t"
+    def _covers_float32(self, name: str, tolerance: Tolerance) -> bool:
+        type_ = self._comparison.offline.matched.types[name]
+        return tolerance.covers_float32(type_.item if type_.kind == "list" else type_)

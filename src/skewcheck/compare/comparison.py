@@ -19,6 +19,7 @@ from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
 UNSERVED = "(not served)"
+INPUT_CHANGED = "An input changed while it was being read. Run the check when it is complete."
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.charts import histogram, scatter, spread_over
-from skewcheck.compare.checksums import clear_by_checksum, looks_clean
+from skewcheck.compare.checksums import Checksums
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import no_distance
 from skewcheck.compare.drawing import add_requests, draw_sample
@@ -38,29 +38,29 @@ def new_result(comparison: Comparison, name: str) -> FeatureResult:
     )
 
 
-def settle_definitions(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
-    """Draw the sample and fix what counts as a mismatch of each feature. Returns how many `max_lag` excuses."""
-    rules = comparison.rules
-    comparison.sample = draw_sample(comparison)
+def first_pass(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
+    """Draw the sample and fix what counts as a mismatch. Returns the features that checksums clear."""
+    rules, checksums = comparison.rules, Checksums(comparison, names)
+    comparison.sample, serving, offline = draw_sample(comparison, checksums.aggregates)
     for name in names:
         comparison.tolerances[name] = Tolerance.of(rules.for_column(name), comparison.sample.offline.get_column(name))
-    if lagging := [name for name in names if rules.for_column(name).max_lag]:
+    clean = checksums.cleared(serving, offline)
+    if lagging := [name for name in names if name not in clean and rules.for_column(name).max_lag]:
         from skewcheck.compare.allowed_lag import excuse_lag
 
-        return excuse_lag(comparison, lagging)
-    return {}
+        excuse_lag(comparison, lagging)
+    return clean
 
 
 def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> list[FeatureResult]:
     names, rules = comparison.columns.features, comparison.rules
-    progress("Sampling rows")
-    excused = settle_definitions(comparison, names)
+    progress(f"Checking {len(names):,} features")
+    clean = first_pass(comparison, names)
     results = {name: new_result(comparison, name) for name in names}
     for name, result in results.items():
-        result.compared, result.within_lag = comparison.matched_rows, excused.get(name, 0)
+        result.compared = comparison.matched_rows
+        result.within_lag = comparison.engine.count(comparison.excused[name]) if name in comparison.excused else 0
 
-    progress(f"Checking {len(names):,} features")
-    clean = clear_by_checksum(comparison, [name for name in names if looks_clean(comparison, name)])
     suspects = [name for name in names if name not in clean]
     moments: dict[str, pl.DataFrame] = {}
     for batch in batches(comparison, suspects):

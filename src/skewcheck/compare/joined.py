@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from skewcheck.compare import tally
-from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.comparison import INPUT_CHANGED, Comparison
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
@@ -177,7 +177,7 @@ class Joined:
             f"select count(*) as n, count_if({positive}) as positives, {', '.join(sums)} from {self.table}"
         )
         if found["n"] != self.comparison.matched_rows:
-            raise SkewcheckError("An input changed while it was being read. Run the check when it is complete.")
+            raise SkewcheckError(INPUT_CHANGED)
         counts = {
             name: Counts(**{field: found[f"{field}_{index}"] or 0 for field in conditions})
             for index, name in enumerate(self.names)

@@ -39,6 +39,11 @@ class Rows:
         """The user's columns."""
         return [name for name in self.types if not name.startswith(OWN)]
 
+    @property
+    def own_names(self) -> list[str]:
+        """The columns that skewcheck added, other than residues."""
+        return [name for name in self.types if name.startswith(OWN) and not name.startswith(residue_of(""))]
+
     def with_residues(self, names: Iterable[str]) -> list[str]:
         return [held for name in names for held in (name, residue_of(name)) if held in self.types]
 

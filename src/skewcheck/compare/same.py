@@ -31,10 +31,12 @@ class Tolerance:
     spread: float = 0.0
 
     @classmethod
-    def of(cls, rules: FeatureRules, offline: pl.Series) -> Self:
+    def of(cls, rules: FeatureRules, offline: pl.Series | None = None) -> Self:
         """`offline` is a sample of the feature."""
         if rules.abs_tol is not None or rules.rel_tol is not None:
             return cls(rules.abs_tol or 0.0, rules.rel_tol or 0.0, declared=True)
+        if offline is None:
+            return cls()
         values = _floats_in(offline)
         # Distinct values, so that a common default neither shrinks the spread nor stretches it.
         values = np.unique(values[np.isfinite(values)])

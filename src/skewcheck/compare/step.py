@@ -11,7 +11,7 @@ from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result, Sampling
-from skewcheck.wording import listed
+from skewcheck.wording import listed, plural
 
 # With more of a side's rows unmatched than this, the matched ones may not speak for it.
 MANY_UNMATCHED = 0.05
@@ -21,6 +21,7 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
     """Returns whether anything was compared. If not, an error finding says why."""
     columns = comparison.columns
     result.features = _uncompared(comparison)
+    result.findings += _bad_rows(comparison)
     if comparison.key:
         result.join, findings = judge_join(comparison)
         result.findings += findings
@@ -44,6 +45,12 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
         progress("Comparing the whole populations")
         compare_populations(comparison, result)
     return True
+
+
+def _bad_rows(comparison: Comparison) -> list[Finding]:
+    counts = [f"{plural(found.bad_rows, 'row')} of {found.role}" for found in comparison.inputs if found.bad_rows]
+    summary = f"{listed(counts)} could not be read and were left out, as `max_bad_rows` allows."
+    return [Finding(id="run/bad-rows", status="warn", summary=summary)] if counts else []
 
 
 def _uncompared(comparison: Comparison) -> list[FeatureResult]:

@@ -56,6 +56,9 @@ class Engine(ABC):
     def close(self) -> None:
         """Remove all that this engine made."""
 
+    def interrupt(self) -> None:  # noqa: B027
+        """Stop the queries that other threads are waiting for, where the engine can."""
+
     def new_name(self, hint: str) -> str:
         return f"{hint}_{next(self._numbers)}"
 
@@ -84,6 +87,9 @@ class Engine(ABC):
         pool = ThreadPoolExecutor(2)
         try:
             return list(pool.map(work, items))
+        except KeyboardInterrupt:
+            self.interrupt()
+            raise
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -1,7 +1,9 @@
 """The engine for one machine."""
 
+import re
 import shutil
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,7 +43,7 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
     "instant": ("timestamp with time zone", "timestamptz_ns"),
     "duration": ("interval",),
 }
-_SIMPLE_TYPES = {name: DataType(kind) for kind, names in _KINDS.items() for name in names}
+_SIMPLE_TYPES = {name: DataType(kind, nanos=name.endswith("_ns")) for kind, names in _KINDS.items() for name in names}
 
 
 class DuckDBEngine(Engine):
@@ -71,6 +73,7 @@ class DuckDBEngine(Engine):
         self._database.execute("; ".join(f"set global {name} = {value}" for name, value in _SETTINGS.items()))
         self._frames: dict[str, Any] = {}
         self._thread = threading.local()
+        self._connections = weakref.WeakSet[duckdb.DuckDBPyConnection]()
 
     @contextmanager
     def connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -78,6 +81,7 @@ class DuckDBEngine(Engine):
         try:
             if not hasattr(self._thread, "connection"):
                 self._thread.connection, self._thread.frames = self._database.cursor(), set()
+                self._connections.add(self._thread.connection)
                 self._thread.connection.execute("set enable_progress_bar = false")
             for name in self._frames.keys() - self._thread.frames:
                 self._thread.connection.register(name, self._frames[name])
@@ -117,8 +121,13 @@ class DuckDBEngine(Engine):
         with self.connection() as connection:
             connection.execute(f"drop table {name}")
 
+    def interrupt(self) -> None:
+        for connection in list(self._connections):
+            connection.interrupt()
+
     def close(self) -> None:
         try:
+            self.interrupt()
             self._database.close()
         finally:
             shutil.rmtree(self.spill_folder, ignore_errors=True)
@@ -132,6 +141,8 @@ class DuckDBEngine(Engine):
             )
         if isinstance(error, duckdb.OutOfMemoryException):
             return "The check does not fit in memory. Raise --memory-limit, or check a --sample."
+        if unreadable := re.search(r'Failed to read file "(.*?)"', message):
+            return f"{unreadable[1]} is corrupt. Write it again, or remove it."
         about_the_query = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
         if isinstance(error, (*about_the_query, duckdb.IOException)):
             return " ".join(message.partition("\n\nLINE")[0].split())

@@ -1,5 +1,6 @@
 """What every section of the rules is made of."""
 
+import os
 import re
 from datetime import timedelta
 from pathlib import Path
@@ -54,7 +55,7 @@ def _locate(value: str, info: ValidationInfo) -> str:
     if "://" in value:
         return value
     folder = (info.context or {}).get("folder", Path.cwd())
-    return str(folder / Path(value).expanduser())
+    return str(folder / os.path.expanduser(value))
 
 
 Duration = Annotated[

@@ -74,11 +74,11 @@ def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, A
     merged = dict(settings)
     for key, value in given.items():
         if key in ("serving", "offline", "out", "reports", "spill_folder") and isinstance(value, str | Path):
-            value = value if "://" in str(value) else str(Path(value).expanduser().absolute())
+            value = value if "://" in str(value) else str(Path(os.path.expanduser(value)).absolute())
         written = settings.get(key)
         if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict):
             # Another file for the same source keeps its renames, filter and layout.
-            origins = ("path", "table", "query", "sql", "tables", "histories")
+            origins = ("path", "path_env", "table", "query", "sql", "tables", "histories")
             kept = {name: setting for name, setting in written.items() if name not in origins}
             value = kept | {"path" if isinstance(value, str) else "frame": value}
         merged[key] = value
