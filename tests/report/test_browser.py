@@ -29,7 +29,8 @@ def test_the_first_screen_answers_the_reader_on_call(show, demo):
     assert (answers["Fix first"], answers["Where"]) == ("price", "platform is ios")
     assert "100 times" in answers["Why"]
     assert answers["Since"].startswith("14:0")
-    expect(page.locator("#findings")).to_be_in_viewport(ratio=1)
+    expect(page.locator("#findings li").first).to_contain_text("price is 100 times")
+    expect(page.locator("#findings li").nth(2)).to_be_in_viewport(ratio=1)
 
 
 def test_the_waterfall_runs_from_offline_to_replay(show, demo):

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skewcheck.render import formats
-from skewcheck.render.axes import binned_axis, number_axis, share_axis, spread_axis, time_axis
+from skewcheck.render.axes import binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.render.charts import feature_charts
 from skewcheck.render.plot import Plot
 from skewcheck.result.feature import FeatureResult, Scatter
@@ -48,6 +48,7 @@ def test_labels():
     assert labels(number_axis([0, 2_000_000], "x")) == ["0", "0.5M", "1M", "1.5M", "2M"]
     assert labels(number_axis([-0.5, 2.5], "x", whole=True)) == ["0", "1", "2"]
     assert labels(share_axis([0.0007, None], "x")) == ["0%", "0.02%", "0.04%", "0.06%", "0.08%"]
+    assert labels(lag_axis([-86400, 0, 600, 604800], "x")) == ["−1d", "−1h", "0", "1h", "1d", "7d"]
     day = time_axis([START.timestamp(), START.timestamp() + 86400])
     assert (day.title, labels(day)) == ("Time (2026-03-01, UTC)", ["00:00", "06:00", "12:00", "18:00", "24:00"])
 

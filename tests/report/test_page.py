@@ -61,6 +61,12 @@ def test_a_feature_section_has_every_part():
         assert part in said
 
 
+def test_keys_of_the_rules_in_advice_are_code():
+    result = result_of(findings=[Finding(id="join/x", status="fail", summary="Late", advice="Set `max_lag` <b>.")])
+    assert "Set <code>max_lag</code> &lt;b&gt;." in render_html(result)
+    assert r"Set `max_lag` \<b\>." in render_markdown(result)
+
+
 def test_categories_get_a_table_of_pairs():
     page = check_sql("from x(['A', 'A', 'b ', null])", "from x(['a', 'a', 'b', 'missing'])").to_html()
     for pair in ('"a" "A" 2', '"missing" missing 1', '"b" "b " 1'):

@@ -67,7 +67,7 @@ def _why(feature: FeatureResult) -> Answer | None:
     part = f"{percent(cause.share)} of its mismatches" if feature.mismatches else None
     if cause.kind == "unexplained":
         return Answer("Why", "No known pattern", part)
-    return Answer("Why", f"It {cause.headline}" if cause.headline else cause.summary, part)
+    return Answer("Why", upper_first(cause.headline.removeprefix("is ") or cause.summary), part)
 
 
 def _where(feature: FeatureResult) -> Answer | None:

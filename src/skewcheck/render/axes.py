@@ -13,9 +13,10 @@ _TIME_STEPS = [
     *(1, 5, 15, 30),
     *(minutes * _MINUTE for minutes in (1, 5, 15, 30)),
     *(hours * _HOUR for hours in (1, 2, 3, 6, 12)),
-    *(days * _DAY for days in (1, 2, 7, 14, 30, 91, 182, 365, 730, 1826, 3652)),
+    *(days * _DAY for days in (1, 2, 3, 7, 14, 30, 91, 182, 365, 730, 1826, 3652)),
 ]
 _TIME_PATTERNS = [(_MINUTE, "%H:%M:%S"), (_DAY, "%H:%M"), (91 * _DAY, "%b %d"), (math.inf, "%Y-%m")]
+_LAGS = [(_HOUR, "1h"), (_DAY, "1d"), (_MINUTE, "1m"), (7 * _DAY, "7d"), (6 * _HOUR, "6h"), (600, "10m"), (10, "10s")]
 _EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 # Years 1 to 9999, less a margin. Sentinel times can lie beyond.
 _EARLIEST, _LATEST = -6e10, 2.5e11
@@ -81,6 +82,20 @@ def spread_axis(values: Sequence[float], title: str, *, whole: bool = False) -> 
     return _by_decades(title, lambda value: warped(math.asinh(_bounded(value) / unit)), low, high, unit)
 
 
+def lag_axis(seconds: Sequence[float], title: str) -> Axis:
+    """Logarithmic either side of 0, since lags are tried from minutes to days."""
+    low, high = _ends(seconds)
+    unit = max(min((abs(lag) for lag in seconds if lag), default=1), 1)
+    warped = _linear(math.asinh(low / unit), math.asinh(high / unit))
+
+    def place(lag: float) -> float:
+        return warped(math.asinh(lag / unit))
+
+    labels = {0.0: "0"} | {sign * lag: f"{'−' * (sign < 0)}{text}" for lag, text in _LAGS for sign in (1, -1)}
+    marks = _spaced([mark for mark in labels if low <= mark <= high], place, 0.1)
+    return Axis(f"{title} (log scale)", place, [(mark, labels[mark]) for mark in marks])
+
+
 def binned_axis(edges: Sequence[float], title: str, *, whole: bool = False) -> Axis:
     """Gives each bin the same width, even if the edges widen along a heavy tail."""
     widths = [high / 2 - low / 2 for low, high in pairwise(edges)]
@@ -96,13 +111,20 @@ def binned_axis(edges: Sequence[float], title: str, *, whole: bool = False) -> A
 
 def _by_decades(title: str, place: Callable[[float], float], low: float, high: float, unit: float) -> Axis:
     powers = [10.0**p for p in range(math.floor(math.log10(unit)), int(math.log10(max(-low, high, unit))) + 1)]
-    marks: list[float] = []
-    for mark in [0, *(factor * power for factor in (1, -1, 3, -3) for power in powers)]:
-        if low <= mark <= high and all(abs(place(mark) - place(other)) > 0.14 for other in marks):
-            marks.append(mark)
+    wanted = [0, *(factor * power for factor in (1, -1, 3, -3) for power in powers)]
+    marks = _spaced([mark for mark in wanted if low <= mark <= high], place, 0.14)
     if len(marks) < 2:
         marks = [low, high]
-    return Axis(f"{title} (log scale)", place, [(m, _labels([m], abs(m) / 10 or 1)[0]) for m in sorted(marks)])
+    return Axis(f"{title} (log scale)", place, [(m, _labels([m], abs(m) / 10 or 1)[0]) for m in marks])
+
+
+def _spaced(wanted: Iterable[float], place: Callable[[float], float], gap: float) -> list[float]:
+    """The marks whose labels have room, earlier ones first served."""
+    kept: list[float] = []
+    for mark in wanted:
+        if all(abs(place(mark) - place(other)) > gap for other in kept):
+            kept.append(mark)
+    return sorted(kept)
 
 
 def _bounded(value: float) -> float:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from markupsafe import Markup
 
-from skewcheck.render.axes import binned_axis, number_axis, share_axis, spread_axis, time_axis
+from skewcheck.render.axes import binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.render.facts import lag
 from skewcheck.render.formats import clipped, label, where
 from skewcheck.render.plot import Plot, spark
@@ -19,7 +19,6 @@ from skewcheck.wording import percent
 
 # As shares of an axis: the least that the eye can tell from the diagonal, and that a scatter's rounding keeps.
 _VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
-_LAG_UNITS = [("days", 86400), ("hours", 3600), ("minutes", 60), ("seconds", 1)]
 
 
 @dataclass(frozen=True)
@@ -85,13 +84,15 @@ def health_charts(checks: list[HealthCheck]) -> list[Chart]:
 def _health(check: HealthCheck, series: Series) -> Chart:
     edges = _edges(series.start, series.step_seconds, len(series.values))
     measure = upper_first(check.measure)
-    plot = Plot(time_axis(edges), share_axis([*series.values, check.threshold], clipped(measure, 30)))
+    plot = Plot(
+        time_axis(edges), share_axis([*series.values, check.threshold], clipped(measure.partition(" that ")[0], 30))
+    )
     for breach in check.breaches:
         if breach.start and breach.end:
             plot.band(breach.start.timestamp(), breach.end.timestamp())
     plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
     plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
-    note = "Shaded stretches are beyond the limit." if check.breaches else None
+    note = f"{measure}." + " Shaded stretches are beyond the limit." * bool(check.breaches)
     return Chart(check.title, plot.svg(f"{measure} over time"), note=note)
 
 
@@ -136,10 +137,11 @@ def _over_time(feature: FeatureResult) -> Chart | None:
     edges = _edges(dt.datetime.fromisoformat(timeline.start), timeline.step_seconds, len(timeline.rates))
     plot = Plot(time_axis(edges), share_axis(timeline.rates, "Rows that differ"))
     plot.steps(edges, timeline.rates, "serving filled")
+    pattern = "%b %d, %H:%M" if edges[-1] - edges[0] > 2 * 86400 else "%H:%M"
     if feature.onset:
-        plot.mark_x(feature.onset.timestamp(), f"onset {feature.onset:%H:%M}")
+        plot.mark_x(feature.onset.timestamp(), f"onset {feature.onset:{pattern}}")
     if feature.ended:
-        plot.mark_x(feature.ended.timestamp(), "" if feature.onset else f"ended {feature.ended:%H:%M}")
+        plot.mark_x(feature.ended.timestamp(), "" if feature.onset else f"ended {feature.ended:{pattern}}")
     note = "Steps with no rows show as 0%." if None in timeline.rates else None
     return Chart("Mismatches over time", plot.svg("The mismatch rate over time"), note=note)
 
@@ -149,13 +151,11 @@ def _lag_curve(feature: FeatureResult) -> Chart | None:
     if len(points) < 2:
         return None
     best = max(points, key=lambda point: point.match_rate)
-    scale = abs(best.lag_seconds) or max(abs(point.lag_seconds) for point in points) / 2
-    unit, size = next((pair for pair in _LAG_UNITS if scale >= pair[1]), _LAG_UNITS[-1])
-    lags, rates = [point.lag_seconds / size for point in points], [point.match_rate for point in points]
-    plot = Plot(spread_axis(lags, f"Offline delayed by, in {unit}"), share_axis([1], "Mismatches that match"))
+    lags, rates = [point.lag_seconds for point in points], [point.match_rate for point in points]
+    plot = Plot(lag_axis(lags, "Offline delayed by"), share_axis([1], "Mismatches that match"))
     plot.line(lags, rates, "offline").dots(lags, rates, "offline")
     if best.lag_seconds:
-        plot.mark_x(best.lag_seconds / size, f"{percent(best.match_rate)} at {lag(best.lag_seconds)}")
+        plot.mark_x(best.lag_seconds, f"{percent(best.match_rate)} at {lag(best.lag_seconds)}")
     return Chart(
         "Lag curve",
         plot.svg("The share of mismatches that match at each lag"),

@@ -27,7 +27,8 @@ def explain(console: Console, result: Result, feature: FeatureResult) -> None:
         console.say("Why", f"{cause.summary.removesuffix('.')}{part}.")
         if cause.advice:
             console.say("", cause.advice, style="dim")
-        _examples(console, "", cause.examples)
+        if len(feature.causes) > 1:
+            _examples(console, "", cause.examples)
         console.gap()
     for heading, text in facts.facts(result, feature):
         console.say(heading, text)

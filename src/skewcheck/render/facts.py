@@ -131,9 +131,9 @@ def _cost(impact: Impact, feature: FeatureResult) -> str | None:
 
 
 def _missing(feature: FeatureResult) -> str | None:
-    alone = {"in serving": feature.missing_in_serving, "offline": feature.missing_in_offline}
-    if parts := [f"{plural(count, 'row')} only {side}" for side, count in alone.items() if count]:
-        return f"On {listed(parts)}."
+    alone = {"serving": feature.missing_in_serving, "offline": feature.missing_in_offline}
+    if parts := [f"{side} alone has no value on {plural(count, 'row')}" for side, count in alone.items() if count]:
+        return f"{upper_first(', and '.join(parts))}."
     rates = feature.distribution
     if feature.drift and rates and (rates.missing_rate_serving or rates.missing_rate_offline):
         serving, offline = share(rates.missing_rate_serving), share(rates.missing_rate_offline)

@@ -12,7 +12,7 @@ from skewcheck.result.model import Result
 MOST_FINDINGS, MOST_FEATURES = 10, 25
 _MARKS = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
 # An underscore inside a word is plain text already, and feature names read better without the backslash.
-_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|(?<=^\d)[.)]")
+_SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
 # Forges turn these into mentions, references and links, whatever the escapes, but leave code alone.
 _LINKING = re.compile(r"([^\s`|]*(?:@|#\d|://|www\.)[^\s`|]*)", re.IGNORECASE)
 
@@ -20,7 +20,7 @@ _LINKING = re.compile(r"([^\s`|]*(?:@|#\d|://|www\.)[^\s`|]*)", re.IGNORECASE)
 def render_markdown(result: Result) -> str:
     verdict = f"{_MARKS[result.status]} {result.status.capitalize()}: {sentences.headline(result)}"
     context = [
-        f"{result.name}, {result.run.date}.",
+        f"Checked {result.name}, {result.run.date}.",
         sentences.pairing(result),
         result.run.sample and sentences.sampling(result.run.sample),
         result.status != "error" and sentences.clean_features(result),
@@ -32,16 +32,21 @@ def render_markdown(result: Result) -> str:
         _text(" ".join(part for part in context if part)),
         "\n".join(findings),
         _features(result),
-        *(_cost(result.impact) if result.impact else []),
+        *(_cost(result, result.impact) if result.impact else []),
         *map(_text, sentences.history_notes(result.history) if result.history else []),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _finding(result: Result, finding: Finding) -> str:
-    parts = [sentences.sentence(finding.summary), sentences.standing(result.history, finding), finding.advice]
+    parts = [sentences.sentence(finding.summary), sentences.standing(result.history, finding)]
     word = "Note" if finding.status == "pass" else finding.status.capitalize()
-    return f"- **{word}** {_text(' '.join(' '.join(filter(None, parts)).splitlines()))}"
+    return f"- **{word}** {_text(' '.join(' '.join(filter(None, parts)).splitlines()))} {_advice(finding.advice or '')}".rstrip()
+
+
+def _advice(text: str) -> str:
+    """Advice names keys of the rules between backticks."""
+    return re.sub(r"(?<!`)\\`([\w.: ]+)\\`(?!`)", r"`\1`", _text(text))
 
 
 def _features(result: Result) -> str:
@@ -60,7 +65,7 @@ def _features(result: Result) -> str:
     return _table([{title: str(text or "") for title, text in row.items()} for row in rows]) + more
 
 
-def _cost(impact: Impact) -> list[str]:
+def _cost(result: Result, impact: Impact) -> list[str]:
     rows = [
         {
             "Metric": metric.title,
@@ -71,10 +76,11 @@ def _cost(impact: Impact) -> list[str]:
         }
         for metric in impact.metrics.values()
     ]
-    said = _text(
-        " ".join([impact.summary, *impact.notes, *([sentences.matured(impact.matured)] if impact.matured else [])])
-    )
-    return [f"**Cost** {said}", f"<details><summary>All metrics</summary>\n\n{_table(rows)}\n\n</details>" * bool(rows)]
+    said = [] if sentences.is_finding(result, impact) else [impact.summary]
+    if impact.matured and not sentences.is_finding(result, impact.matured):
+        said.append(sentences.matured(impact.matured))
+    table = f"<details><summary>All metrics</summary>\n\n{_table(rows)}\n\n</details>" if rows else ""
+    return [f"**Cost** {_text(' '.join(said))}" if said else "", table, _advice(" ".join(impact.notes))]
 
 
 def _table(rows: list[dict[str, str]]) -> str:

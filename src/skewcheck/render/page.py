@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -9,7 +10,7 @@ from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from skewcheck import __version__, wording
 from skewcheck.render import formats, sentences
@@ -34,6 +35,11 @@ def template(name: str) -> jinja2.Template:
 def anchor(feature: str) -> str:
     """The fragment that links to a feature in report.html; the same in every run."""
     return f"feature-{quote(feature, safe='')}"
+
+
+def _with_code(advice: str) -> Markup:
+    """Advice names keys of the rules between backticks."""
+    return Markup(re.sub(r"`([\w.: ]+)`", r"<code>\1</code>", str(escape(_visible(advice)))))
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -82,5 +88,6 @@ def _environment() -> jinja2.Environment:
         "thousands": "{:,}".format,
         "upper_first": sentences.upper_first,
         "where": formats.where,
+        "with_code": _with_code,
     }
     return environment

@@ -48,7 +48,9 @@ class Plot:
     def mark_x(self, x: float, label: str) -> "Plot":
         """A labelled upright rule, such as an onset."""
         at = self._x(x)
-        anchor = "start" if at < self._left + 40 else "end" if at > self._right - 40 else "middle"
+        anchor = (
+            "start" if at < self._left + 3 * len(label) else "end" if at > self._right - 3 * len(label) else "middle"
+        )
         self._path([f"M{at} {_TOP - 2}V{self._floor}"], "rule")
         self._marks.append(_text(at, _TOP - 6, label, f' class="note {anchor}"'))
         return self

@@ -25,6 +25,8 @@ _TOPICS = {
     "experiment": "the experiment",
     "evidently": "the Evidently export",
 }
+# A bad join casts doubt on the features, and the gap is the sum of what they cost.
+_ORDER = {"run": 0, "join": 1, "feature": 2, "impact": 3}
 _STATES = {
     "new": "New.",
     "ongoing": "Open since {}.",
@@ -121,8 +123,9 @@ def is_finding(result: Result, impact: Impact) -> bool:
 
 def ranked(findings: list[Finding], most: int, then: int = 0) -> tuple[list[Finding], list[Finding], int]:
     """Those to show, those to fold away, and how many are left. Features never crowd out another kind."""
-    # The gap is the sum of what the features cost, so it reads best after them.
-    findings = sorted(findings, key=lambda finding: (-SEVERITY[finding.status], topic(finding) == "impact"))
+    findings = sorted(
+        findings, key=lambda finding: (-SEVERITY[finding.status], _ORDER.get(topic(finding), len(_ORDER)))
+    )
     features = [index for index, finding in enumerate(findings) if topic(finding) == "feature"]
     later = set(features[most:])
     shown = [finding for index, finding in enumerate(findings) if index not in later]
