@@ -47,8 +47,8 @@ class JsonFiles:
         lines = f"(select * rename (json as j) from {self._scan('read_json_objects', lenient=True)})"
         objects = f"(from {lines} where {is_object('j')})"
         census = load.engine.store(
-            f"select json_keys(j) as keys, case when j is null or not {is_object('j')} then {FILE} end as bad, "
-            f"count(*) as n from {lines} group by all",
+            f"select hash(keys), first(keys) as keys, case when j is null or not {is_object('j')} then {FILE} end "
+            f"as bad, count(*) as n from (select *, json_keys(j) as keys from {lines}) group by all",
             "json_keys",
         )
         bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {census} where bad is not null")

@@ -13,12 +13,11 @@ _NUMBERS = ["UBIGINT", "BIGINT", "HUGEINT", "DOUBLE"]
 
 
 def is_object(value: str) -> str:
-    """Of valid JSON."""
-    return f"starts_with(ltrim({value}, e' \\t\\r\\n'), '{{')"
+    return rf"regexp_matches({value}, '^\s*\{{')"
 
 
 def is_array(value: str) -> str:
-    return f"starts_with(ltrim({value}, e' \\t\\r\\n'), '[')"
+    return rf"regexp_matches({value}, '^\s*\[')"
 
 
 def keys_in(load: Load, key_lists: str) -> list[str]:
@@ -54,8 +53,9 @@ def reading_types(kinds: dict[str, Untyped]) -> dict[str, str]:
     return {key: "JSON" if kind == "json" else "VARCHAR" for key, kind in kinds.items()}
 
 
-def transformed(load: Load, value: str, shape: Any) -> str:
-    return f"json_transform({value}, {load.engine.dialect.string(json.dumps(shape))})"
+def transformed(load: Load, value: str, shape: Any, strict: bool = False) -> str:
+    """Unless it is `strict`, a value that does not fit the shape becomes null."""
+    return f"json_transform{'_strict' * strict}({value}, {load.engine.dialect.string(json.dumps(shape))})"
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Parsing a draft once, into a stored table with a type for every column."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
@@ -57,11 +58,9 @@ def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]
     doubles = [n for n, c in choices.items() if draft.untyped[n] == "number" and c.fits and c.spelling in numbers]
     if draft.with_doubles and doubles and not whole:
         rest = {name: choice for name, choice in choices.items() if name not in doubles}
-        try:
+        # Should a value be no number, it is read as text below.
+        with suppress(EngineError):
             return _store(load, replace(draft, rows=draft.with_doubles(doubles), with_doubles=None), rest, whole)
-        except EngineError as error:
-            if "JSON transform error" not in str(error):
-                raise
     quote, names = load.engine.dialect.quote, [name for name in draft.types if name != FILE]
     inner, outer, misfits = [], [], ["''"]
     for n, name in enumerate(names):
@@ -113,6 +112,9 @@ def _with_json_typed(load: Load, stored: str, names: list[str], as_json: list[st
         return f"(select {load.engine.dialect.names(names)} from {stored})"
     values = {name: typed_json(load, stored, name) for name in as_json}
     columns = ", ".join(f"{values.get(name, quote(name))} as {quote(name)}" for name in names)
-    typed = load.engine.store(f"select {columns} from {stored}", "source")
+    query = f"select {columns} from {stored}"
+    if not any(type_.nested for name, type_ in load.engine.describe(query).items() if name in values):
+        return f"({query})"
+    typed = load.engine.store(query, "source")
     load.engine.drop(stored)
     return typed

@@ -169,4 +169,4 @@ def is_missing(load: Load, text: str, kind: Untyped) -> str:
     string, given = load.engine.dialect.string, load.source.missing
     if given is not None:
         return f"{text} in ({', '.join(map(string, ['', *given]))})"
-    return f"lower(trim({text})) in ({', '.join(map(string, MISSING_WORDS))})" if kind == "cell" else "false"
+    return f"lower(trim({text})) in ({', '.join(map(string, MISSING_WORDS))})" if kind == "cell" else f"{text} is null"

@@ -30,19 +30,18 @@ def spread_instances(
     """`split` adds `INSTANCE`, `IS_CSV`, `BAD` and what `facts` read to rows like the draft's."""
     engine, quote = load.duckdb, load.engine.dialect.quote
 
-    def parted(rows: str) -> str:
-        return _objects_and_cells(split(rows), inputs)
-
     def judged(rows: str) -> str:
-        return f"(select * replace ({_is_bad(inputs)} as {BAD}) from (select *, {_KEYS} as keys from {parted(rows)}))"
+        parted = f"select *, {_KEYS} as _sc_keys from {_objects_and_cells(rows, inputs)}"
+        broken = f"({_OBJECT} is not null and _sc_keys is null) or coalesce(len({_CELLS}) <> {len(inputs)}, false)"
+        return f"(select * replace ({BAD} or {broken} as {BAD}) from ({parted}))"
 
     kept = [quote(name) for name in draft.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
-    stored = engine.store(f"select {', '.join([*kept, _OBJECT, _CELLS, BAD])} from {parted(draft.rows)}", "instances")
+    stored = engine.store(f"select {', '.join([*kept, INSTANCE, IS_CSV, BAD])} from {split(draft.rows)}", "instances")
     path = FILE if FILE in draft.types else "null::varchar"
     census = engine.store(
-        f"select keys, {_is_bad(inputs)} as bad, case when {_is_bad(inputs)} then {path} end as path, "
-        f"len({_CELLS}) as width, count(*) as n from (select *, {_KEYS} as keys from {stored}) group by all",
+        f"select hash(_sc_keys), first(_sc_keys) as keys, {BAD} as bad, case when {BAD} then {path} end as path, "
+        f"len({_CELLS}) as width, count(*) as n from {judged(stored)} group by all",
         "json_keys",
     )
     found = engine.row(
@@ -55,11 +54,13 @@ def spread_instances(
             f"`layout` names {len(inputs)}. List the model's inputs there, in order."
         )
     problem = "has a payload that is absent, cut short, or not of the form or width of the others"
-    meet_bad_records(load, draft, judged, found["bad"], found["path"], problem)
+    meet_bad_records(load, draft, lambda rows: judged(split(rows)), found["bad"], found["path"], problem)
     keys = keys_in(load, f"{census} where not bad")
     engine.drop(census)
-    good = f"(from (select *, {_KEYS} as keys from {stored}) where not ({_is_bad(inputs)}))" if found["bad"] else stored
-    kinds = kinds_of(load, f"(select {_OBJECT}::json as j from {good} where {_OBJECT} is not null)", keys)
+    good = f"(from {judged(stored)} where not {BAD})" if found["bad"] else _objects_and_cells(stored, inputs)
+    kinds = (
+        kinds_of(load, f"(select {_OBJECT}::json as j from {good} where {_OBJECT} is not null)", keys) if keys else {}
+    )
     places = {name: n for n, name in enumerate(inputs, 1)} if found["width"] else {}
     kinds |= {name: "quoted" for name in places if name in kinds}
     features = {key: Column(f"_sc_fields.{quote(key)}", untyped=kind) for key, kind in kinds.items()}
@@ -68,14 +69,18 @@ def spread_instances(
         features[name] = Column(
             f"coalesce({features[name].sql}, {cell})" if name in features else cell, untyped="quoted"
         )
-    if kinds:
-        good = f"(select *, {transformed(load, _OBJECT, reading_types(kinds))} as _sc_fields from {good})"
     stored_facts = {name: replace(c, sql=f"_sc_fact{n}") for n, (name, c) in enumerate((facts or {}).items())}
-    return replace(reshaped(load, draft, good, used, features, stored_facts), spent=(*draft.spent, stored))
 
+    def spread(doubles: Collection[str]) -> Draft:
+        types = {key: "DOUBLE" if key in doubles else type_ for key, type_ in reading_types(kinds).items()}
+        fields = transformed(load, _OBJECT, types, strict=bool(doubles)) if kinds else "null"
+        return reshaped(load, draft, f"(select *, {fields} as _sc_fields from {good})", used, features, stored_facts)
 
-def _is_bad(inputs: Sequence[str]) -> str:
-    return f"({BAD} or ({_OBJECT} is not null and keys is null) or coalesce(len({_CELLS}) <> {len(inputs)}, false))"
+    def with_doubles(doubles: Collection[str]) -> str:
+        casts = ", ".join(f"{quote(name)}::double as {quote(name)}" for name in doubles)
+        return f"(select * replace ({casts}) from {spread(doubles).rows})"
+
+    return replace(spread([]), with_doubles=with_doubles, spent=(*draft.spent, stored))
 
 
 def _objects_and_cells(rows: str, inputs: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from skewcheck.sources.draft import FILE, MAX_COLUMNS, Draft, Load
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
 
 _NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
+_BYTES_PER_CELL = 100
 
 
 def _first(draft: Draft, names: Sequence[str]) -> str | None:
@@ -39,17 +40,17 @@ def long(load: Load, draft: Draft, layout: Layout) -> Draft:
     load.check_names(names, load.source.location)
     if not names:
         raise load.error(f"{load.source.location} has no rows.")
-    wide = _pivot(load, cells, by, others, names, "")
-    held = dialect.make_list(f"_sc_f{n}" for n in range(len(names)))
-    filled = dialect.length(dialect.keep(held, lambda one: f"{one} is not null"))
-    if engine.count(f"(select 1 from {wide} where _sc_values > {filled} or _sc_cells > {len(names)} limit 1)"):
+    parts = _pivot(load, cells, by, others, names, "")
+    if any(engine.count(f"(select 1 from {part} where _sc_twice limit 1)") for part in parts):
         # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.
-        engine.drop(wide)
+        for part in parts:
+            engine.drop(part)
         copy = f"dense_rank() over (partition by {dialect.names(by)}, _sc_name order by _sc_value)"
-        wide = _pivot(load, f"(select *, {copy} as _sc_copy from {cells})", by, others, names, ", _sc_copy")
+        parts = _pivot(load, f"(select *, {copy} as _sc_copy from {cells})", by, others, names, ", _sc_copy")
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
+    wide = f"({' union all '.join(f'select * from {part}' for part in parts)})"
     pivoted = reshaped(load, draft, wide, [name, *values, FILE], features)
-    return replace(pivoted, spent=(*draft.spent, wide, *([cells] if draft.costly else [])))
+    return replace(pivoted, spent=(*draft.spent, *parts, *([cells] if draft.costly else [])))
 
 
 def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
@@ -64,14 +65,26 @@ def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
     return Column(quote(names[0]), type_, "cell" if kind == "cell" else "quoted" if type_ == TEXT else None)
 
 
-def _pivot(load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], also: str) -> str:
-    dialect = load.engine.dialect
-    kept = [dialect.quote(n) if n in by else f"min({dialect.quote(n)}) as {dialect.quote(n)}" for n in others]
-    features = (
-        f"min(_sc_value) filter (where _sc_name = {dialect.string(name)}) as _sc_f{n}" for n, name in enumerate(names)
-    )
-    return load.engine.store(
-        f"select {', '.join([*kept, *features])}, count(_sc_value) as _sc_values, count(*) as _sc_cells "
-        f"from {cells} t group by {dialect.names(by)}{also}",
-        "wide",
-    )
+def _pivot(
+    load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], also: str
+) -> list[str]:
+    """Stored tables with a `_sc_fN` for each name, and `_sc_twice` where a row has a name more than once."""
+    engine, dialect = load.engine, load.engine.dialect
+    kept = ", ".join(dialect.quote(n) if n in by else f"min({dialect.quote(n)}) as {dialect.quote(n)}" for n in others)
+    groups, texts = f"group by {dialect.names(by)}{also}", list(map(dialect.string, names))
+    if engine.join_memory is None:
+        each = ", ".join(f"min(_sc_value) filter (where _sc_name = {text}) as _sc_f{n}" for n, text in enumerate(texts))
+        twice = "count(distinct _sc_name) < count(*) as _sc_twice"
+        return [engine.store(f"select {kept}, {each}, {twice} from {cells} t {groups}", "wide")]
+    # In DuckDB two lists cost far less than an aggregate for each name, but cannot spill; so they are made in parts.
+    lists = f"list(enum_code(_sc_name::enum({', '.join(texts)}))) as _sc_codes, list(_sc_value) as _sc_values"
+    each = ", ".join(f"_sc_values[list_position(_sc_codes, {n})] as _sc_f{n}" for n in range(len(names)))
+    count = 1 + engine.count(cells) * _BYTES_PER_CELL // engine.join_memory
+    return [
+        engine.store(
+            f"select {dialect.names(others)}, {each}, list_unique(_sc_codes) < len(_sc_codes) as _sc_twice from "
+            f"(select {kept}, {lists} from {cells} t where hash({dialect.names(by)}) % {count} = {part} {groups})",
+            "wide",
+        )
+        for part in range(count)
+    ]

@@ -111,7 +111,7 @@ def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
     key, value = (dialect.quote(part) for part, _ in (type_ if type_.kind == "map" else type_.item).children)
     parts = f"[e.{key}::varchar for e in {entries}] as _sc_keys, [e.{value} for e in {entries}] as _sc_values"
     rows = f"(select *, {parts} from {draft.rows} t)"
-    lists = load.engine.store(f"select distinct _sc_keys as keys from {rows}", "map_keys")
+    lists = load.engine.store(f"select first(_sc_keys) as keys from {rows} group by hash(_sc_keys)", "map_keys")
     if load.engine.row(f"select count_if(list_unique(keys) < len(keys)) as n from {lists}")["n"]:
         raise load.error(f"a row's {name} has a feature twice, or one with no name.")
     features = {}
