@@ -233,6 +233,24 @@ def test_a_weekly_lull_becomes_usual_but_a_lasting_drop_does_not():
     assert usual_on(day(21), runs([100] * 3 + [20] * 17)).rows == 100
 
 
+def test_a_fault_that_starts_in_the_evening_is_not_told_again_on_its_first_whole_day(receiver, tmp_path):
+    write_rules(key="request_id", time="ts", segments=[], health={"freshness": "features_at"})
+    for side in ("serving", "offline"):
+        (tmp_path / side).mkdir()
+    for n, share in ((1, 0.3), (2, 0.3), (3, 0.9)):
+        log, stalled = make_log(n, 3), pl.col("ts") > at(1, "18:00")
+        log["request_id", "price"].write_parquet(f"offline/{day(n)}.parquet")
+        wrong = setting("price", -1.0, stalled & (pl.col("request_id") % 10 < 10 * share))
+        log.with_columns(wrong, setting("features_at", at(1, "18:00"), stalled)).write_parquet(
+            f"serving/{day(n)}.parquet"
+        )
+        check(n)
+    assert [message["text"].split(", ", 1)[1] for message in receiver.take()] == [
+        "2026-03-01 (2 new)",
+        "2026-03-03 (1 worse)",
+    ]
+
+
 def test_a_lost_log_fails_and_alerts_though_every_logged_row_matches(receiver, tmp_path):
     keys = {"key": "request_id", "segments": [], "expect": "serving"}
     write_rules(**keys)

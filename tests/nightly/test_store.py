@@ -20,7 +20,6 @@ from tests.nightly.receivers import HANG, said
 from tests.support import ROOT, cli
 
 HOME = Path("reports/ranker")
-FIXTURES = Path(__file__).parent / "fixtures"
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 

@@ -29,8 +29,8 @@ def note_breaches(check: HealthCheck, stretches: Sequence[Stretch], log_minutes:
 
 def when(stretch: Stretch) -> str:
     start, end = moment_of(stretch.start), moment_of(stretch.end)
-    until = f"{end:%H:%M}" if stretch.minutes < 1440 else f"{end:%Y-%m-%d %H:%M}"
-    return f"for {duration(stretch.minutes * 60)}, from {start:%Y-%m-%d %H:%M} to {until} UTC"
+    until = f"{end:%H:%M}".replace("00:00", "24:00") if stretch.minutes <= 1440 else f"{end:%Y-%m-%d %H:%M}"
+    return f"from {start:%Y-%m-%d %H:%M} to {until} UTC ({duration(stretch.minutes * 60)})"
 
 
 def and_others(stretches: Sequence[Stretch]) -> str:

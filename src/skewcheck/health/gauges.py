@@ -23,8 +23,9 @@ class Gauge:
     id: str
     kind: HealthKind
     title: str
-    # What a request should be, to follow "requests were": "personalised".
+    # What is wanted and what is not, to follow "requests": "were personalised", "fell back".
     good: str
+    fault: str
     # The share of requests that must be good.
     target: float
     lasting: dt.timedelta
@@ -54,7 +55,8 @@ def _fallback(comparison: Comparison) -> Iterator[Gauge]:
             id="health/fallback",
             kind="fallback",
             title="Personalised answers",
-            good="personalised",
+            good="were personalised",
+            fault="fell back",
             target=rule.min_personalised,
             lasting=rule.for_,
             bad=FALLBACK,
@@ -78,7 +80,8 @@ def _freshness(comparison: Comparison, rule: FreshnessRules) -> Iterator[Gauge]:
             id=f"health/freshness/{column}/p{rule.percentile:g}",
             kind="freshness",
             title=f"Freshness of {column}",
-            good=f"served data at most {_spelt(rule.max_lag)} old",
+            good=f"had data no older than {_spelt(rule.max_lag)}",
+            fault=f"had data over {_spelt(rule.max_lag)} old",
             target=rule.percentile / 100,
             lasting=rule.for_,
             column=column,
@@ -102,7 +105,8 @@ def _latency(comparison: Comparison, rule: LatencyRules) -> Gauge:
         id=f"health/latency/{column}/p{rule.percentile:g}",
         kind="latency",
         title=f"p{rule.percentile:g} latency ({column})",
-        good=f"answered within {_spelt(rule.objective)}",
+        good=f"were answered within {_spelt(rule.objective)}",
+        fault=f"took over {_spelt(rule.objective)}",
         target=rule.percentile / 100,
         lasting=rule.for_,
         column=column,

@@ -56,7 +56,7 @@ def _new_check(gauge: Gauge, variant: str | None) -> HealthCheck:
         column=gauge.column,
         status="pass",
         summary="",
-        measure=f"share of requests {gauge.good}",
+        measure=f"share of requests that {gauge.good}",
         threshold=gauge.target,
         higher_is_better=True,
         for_seconds=gauge.lasting.total_seconds(),
@@ -67,8 +67,12 @@ def _judge(gauge: Gauge, variant: str | None, counts: pl.DataFrame) -> HealthChe
     check, allowed = _new_check(gauge, variant), 1 - gauge.target
     all_known, all_bad = float(counts["known"].sum()), float(counts["bad"].sum())
     check.value = round(1 - all_bad / all_known, 9)
-    needed = f"under the {gauge.target * 100:g}% needed"
-    check.summary = f"{check.title}: {percent(check.value)} of requests were {gauge.good}."
+    check.summary = f"{check.title}: {percent(check.value)} of requests {gauge.good}."
+
+    def told(good: float, span: str = "") -> str:
+        bad = percent(round(1 - good, 9))
+        return f"{check.title}: {bad} of requests {gauge.fault}{span}; the limit is {allowed * 100:.6g}%."
+
     timed = counts.drop_nulls("minute").filter(pl.col("known") > 0)
     if not timed.is_empty():
         minutes, known, bad = (timed[name].to_numpy() for name in ("minute", "known", "bad"))
@@ -77,17 +81,14 @@ def _judge(gauge: Gauge, variant: str | None, counts: pl.DataFrame) -> HealthChe
             low, high = bulk_of(minutes, known)
             note_breaches(check, stretches, high - low + 1)
             longest = max(stretches, key=lambda stretch: stretch.minutes)
-            check.status = "fail"
-            check.summary = (
-                f"{check.title}: {percent(round(longest.value, 9))} of requests were {gauge.good} {when(longest)}, "
-                f"{needed}.{and_others(stretches)}"
-            )
+            span = "throughout" if longest.start <= low and longest.end > high else when(longest)
+            check.status, check.summary = "fail", told(longest.value, f" {span}") + and_others(stretches)
         elif is_beyond(all_known, all_bad, allowed) and minutes[-1] - minutes[0] + 1 >= check.for_seconds / 60:
             check.status = "warn"
-            check.summary = f"{check.summary[:-1]}, {needed}, though never for {duration(check.for_seconds)} on end."
+            check.summary = f"{told(check.value)} It never lasted {duration(check.for_seconds)}."
         if timed["known"].sum() >= all_known / 2:
             return check
     if check.status != "fail" and is_beyond(all_known, all_bad, allowed):
-        check.status, check.breaches, check.breached_share = "fail", [Breach(value=check.value)], 1.0
-        check.summary = f"{check.title}: {percent(check.value)} of requests were {gauge.good}, {needed}."
+        check.status, check.summary = "fail", told(check.value)
+        check.breaches, check.breached_share = [Breach(value=check.value)], 1.0
     return check

@@ -26,7 +26,7 @@ def next_incidents(before: Sequence[Incident], record: Record) -> list[Incident]
                 opened=record.day.date,
                 size=reading.size,
                 rows=reading.rows,
-                reference_size=reading.size,
+                reference_size=reading.full_size,
             )
     return list(incidents.values())
 
@@ -39,7 +39,8 @@ def advance(incident: Incident, record: Record) -> Incident:
         beyond_chance = reading.least_size is None or reading.least_size > (reference or 0)
         worse = is_worse(incident.status, reference, reading.status, size if beyond_chance else None)
         seen = {"state": "worsened" if worse else "ongoing", "status": reading.status, "checked": True}
-        sizes = {"size": size, "rows": reading.rows, "reference_size": size if worse or not reference else reference}
+        reference = reading.full_size if worse or not reference else reference
+        sizes = {"size": size, "rows": reading.rows, "reference_size": reference}
         return incident.model_copy(update=seen | sizes)
     if _could_not_tell(incident, reading, record):
         return incident.model_copy(update={"state": "ongoing", "checked": False})

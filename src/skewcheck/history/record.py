@@ -6,6 +6,7 @@ from typing import Literal
 
 from skewcheck.result.base import Finding, Part, Status
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.health import HealthCheck
 from skewcheck.result.history import Day
 from skewcheck.result.impact import MetricGap
 from skewcheck.result.model import Result
@@ -39,6 +40,8 @@ class Reading(Part):
     status: Status
     title: str | None = None
     size: float | None = None
+    lasting_size: float | None = None
+    """For a fault that began partway through the run and went on: the size that a whole run of it would have."""
     least_size: float | None = None
     """The low end of the size's interval."""
     most_size: float | None = None
@@ -46,6 +49,11 @@ class Reading(Part):
     rows: int | None = None
     opens: bool = True
     """False for a health check that another's finding speaks for."""
+
+    @property
+    def full_size(self) -> float | None:
+        """What later runs are measured against, so that a fault's first whole day is not news a second time."""
+        return self.size and max(self.size, self.lasting_size or 0)
 
 
 class Record(Part):
@@ -79,9 +87,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         if check.status is None or check.value is None:
             unchecked.append(check.id)
         if check.status:
-            readings[check.id] = Reading(
-                status=check.status, title=check.title, size=check.breached_share or None, opens=check.id in readings
-            )
+            readings[check.id] = _health(check, check.status, opens=check.id in readings)
     metric = result.impact.metrics.get(result.impact.metric) if result.impact else None
     if result.impact and not (result.impact.evaluated and metric and metric.gap is not None):
         unchecked.append("impact")
@@ -119,7 +125,32 @@ def _feature(feature: FeatureResult) -> Reading:
     if not _was_compared(feature):
         return Reading(status=feature.status, size=1.0, rows=0)
     least = feature.interval[0] if feature.interval and feature.rate else None
-    return Reading(status=feature.status, size=feature.rate, least_size=least, rows=feature.compared or None)
+    return Reading(
+        status=feature.status,
+        size=feature.rate,
+        lasting_size=_rate_since_onset(feature),
+        least_size=least,
+        rows=feature.compared or None,
+    )
+
+
+def _rate_since_onset(feature: FeatureResult) -> float | None:
+    if not (feature.onset and feature.timeline) or feature.ended:
+        return None
+    line = feature.timeline
+    first = max(int((feature.onset - dt.datetime.fromisoformat(line.start)).total_seconds() / line.step_seconds), 0)
+    # The step that holds the onset is partly clean, so it counts only when it is the last.
+    steps = list(zip(line.rows, line.rates, strict=True))[first:]
+    steps = steps[1:] if any(rows for rows, _ in steps[1:]) else steps
+    return sum(rows * (rate or 0) for rows, rate in steps) / max(sum(rows for rows, _ in steps), 1)
+
+
+def _health(check: HealthCheck, status: Status, opens: bool) -> Reading:
+    reading = Reading(status=status, title=check.title, size=check.breached_share or None, opens=opens)
+    if (series := check.series) and check.breaches and (end := check.breaches[-1].end):
+        last_step = series.start + dt.timedelta(seconds=series.step_seconds * (len(series.values) - 1))
+        reading.lasting_size = 1.0 if end >= last_step else None
+    return reading
 
 
 def _gap(metric: MetricGap, found: Reading | None) -> Reading:
