@@ -31,6 +31,8 @@ PRIVATE = {
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.log.level": "OFF",
+    "spark.connect.grpc.binding.address": "127.0.0.1",
+    "spark.connect.grpc.binding.port": "0",
 }
 
 
@@ -43,6 +45,16 @@ def spark(tmp_path_factory):
     builder = SparkSession.builder.master("local[2]").config(map=USERS_SETTINGS | QUICK | PRIVATE | warehouse)
     with builder.getOrCreate() as session:
         yield session
+
+
+@pytest.fixture
+def connect_port(spark):
+    """Of a Spark Connect server in the same JVM."""
+    service = getattr(getattr(spark._jvm.org.apache.spark.sql.connect.service, "SparkConnectService$"), "MODULE$")
+    service.start(spark.sparkContext._jsc.sc())
+    yield service.server().getPort()
+    nothing = spark._jvm.scala.Option.empty()
+    service.stop(nothing, nothing)
 
 
 @pytest.fixture(scope="module")

@@ -13,13 +13,17 @@ def on_both(spark, serving, offline, *, unlike=(), **rules):
     """Spark's result, having held it to DuckDB's in everything but the fields named in `unlike`."""
     on_duckdb = skewcheck.check(serving, offline, **rules)
     on_spark = skewcheck.check(serving, offline, spark=spark, **rules)
+    assert_alike(on_duckdb, on_spark, unlike)
+    return on_spark
+
+
+def assert_alike(on_duckdb, on_spark, unlike=()):
     assert (on_duckdb.run.engine, on_spark.run.engine) == ("duckdb", "spark")
     assert on_spark.run.sample == on_duckdb.run.sample
     expected, found = (dict(figures(r.model_dump(mode="json"), {*BY_HASH, *unlike})) for r in (on_duckdb, on_spark))
     pairs = {place: (expected.get(place), found.get(place)) for place in expected | found}
     unequal = [f"{place}: {pair[0]} on DuckDB, {pair[1]} on Spark" for place, pair in pairs.items() if differ(*pair)]
     assert not unequal, "\n".join(unequal)
-    return on_spark
 
 
 def differ(one, other):

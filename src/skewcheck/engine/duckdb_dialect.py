@@ -51,6 +51,10 @@ class DuckDBDialect(Dialect):
         return f"cast({number} as varchar)"
 
     def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
+        if type_.nanos:
+            # DuckDB would round, but whatever writes a copy in microseconds cuts the last digits off.
+            nanos = f"epoch_ns({value})"
+            value = f"make_timestamp(({nanos} - ({nanos} % 1000 + 1000) % 1000) // 1000)"
         if type_.kind == "instant":
             return f"epoch_us({value})"
         zoned = f"epoch_us(try(cast({value} as timestamptz)))"

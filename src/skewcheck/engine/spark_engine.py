@@ -3,7 +3,7 @@
 import re
 import uuid
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from typing import Any
 
 import polars as pl
@@ -12,7 +12,7 @@ import pyarrow as pa
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.spark_dialect import SparkDialect
 from skewcheck.engine.spark_errors import translating_errors
-from skewcheck.engine.spark_session import SETTINGS, find_session, is_remote, keeping_active_session, private_copy
+from skewcheck.engine.spark_session import SETTINGS, briefly_active, find_session, is_remote, private_copy
 from skewcheck.engine.spark_types import data_type, held_by_spark
 from skewcheck.engine.types import DataType
 from skewcheck.rules.spark import SparkRules, is_from_spark
@@ -75,7 +75,7 @@ class SparkEngine(Engine):
         from pyspark.sql.pandas.types import from_arrow_schema
 
         schema = pa.schema((field.name, held_by_spark(field.type)) for field in table.schema)
-        with keeping_active_session(self.session):
+        with briefly_active(self.session):
             return self.session.createDataFrame(
                 table.cast(schema, safe=False), from_arrow_schema(schema, prefer_timestamp_ntz=True)
             )
@@ -85,7 +85,8 @@ class SparkEngine(Engine):
         with translating_errors():
             rows = self.session.sql(query)
             if stored and lineage > LONGEST_LINEAGE:
-                rows = self._stored[name] = rows.localCheckpoint()
+                with briefly_active(self.session) if is_remote(self.session) else nullcontext():
+                    rows = self._stored[name] = rows.localCheckpoint()
                 lineage = 1
             elif stored:
                 # Spark shares a cache among equal plans, even another session's; the filter makes this one ours.

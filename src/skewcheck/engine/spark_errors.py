@@ -15,10 +15,25 @@ from pyspark.logger import PySparkLogger
 from skewcheck.engine.base import EngineError
 
 # Of an error's parameters, those that never hold a value from the data.
-_HARMLESS = ("path", "sourceType", "targetType", "fieldName", "column", "columnName", "dataType", "parquetType")
+_HARMLESS = (
+    "path",
+    "provider",
+    "sourceType",
+    "targetType",
+    "fieldName",
+    "column",
+    "columnName",
+    "dataType",
+    "parquetType",
+)
 _ADVICE = {
     "CAST_INVALID_INPUT": "Use try_cast in your SQL where a value may not fit.",
     "DIVIDE_BY_ZERO": "Use try_divide in your SQL where a divisor may be zero.",
+    "MALFORMED_RECORD": "A line is cut short, or is not of the form of the others. Mend it or remove it.",
+    "CSV header does not conform": "The files' headers differ. Give them the same columns in the same order.",
+    "CANNOT_READ_FILE_FOOTER": "The file is cut short, corrupt or not Parquet. Write it again or remove it.",
+    "CANNOT_MERGE_SCHEMAS": "A column's type differs between files. Read them with a schema, and pass the DataFrame.",
+    "DATA_SOURCE_NOT_FOUND": "Add the format's library to spark.jars.packages in `spark.config`.",
     "CHECKPOINT_RDD_BLOCK_ID_NOT_FOUND": "An executor was lost. Run the check again.",
     "OutOfMemoryError": "Give Spark more memory or more shuffle partitions, or check a --sample.",
     "No space left": "Free some space on Spark's local disks, or check a --sample.",
@@ -58,13 +73,13 @@ def _describe(error: Exception) -> str:
         # About the query and not the data. What follows the first sentences is the plan, or the SQL.
         return "Spark: " + without_secrets(re.split(r" SQLSTATE|;?\n", str(error).strip())[0])
     causes = list(_causes(error))
-    names = list(dict.fromkeys(name for name, _ in causes))
+    names = list(dict.fromkeys(name for name, _ in causes if not name.startswith("_LEGACY")))
     details = {key: value for _, parameters in causes for key, value in parameters.items() if key in _HARMLESS}
     shown = without_secrets(", ".join(f"{key} {value}" for key, value in details.items()))
     said = " ".join([*names, str(error)])
     advice = next((text for sign, text in _ADVICE.items() if sign in said), "")
     return (
-        f"Spark failed with {', from '.join(names)}{f' ({shown})' if shown else ''}. "
+        f"Spark failed with {', from '.join(names) or type(error).__name__}{f' ({shown})' if shown else ''}. "
         f"{advice or 'Set SKEWCHECK_DEBUG=1 for its own message, which may quote values.'}"
     )
 

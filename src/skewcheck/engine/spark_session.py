@@ -41,6 +41,8 @@ SETTINGS = {
 _HEAP_SHARE = 0.6
 _SMALLEST_HEAP = 512 * 2**20
 _CONNECT_RETRIES = 4
+# Held while PySpark may take one of our clones for the active session.
+_ACTIVE = threading.Lock()
 
 
 @contextmanager
@@ -48,14 +50,10 @@ def find_session(
     rules: SparkRules, frames: Sequence[Any], memory_limit: int | None, spill: str | None
 ) -> Iterator[Any]:
     """The session given, the frames' own, the one at the address given, the active one, or else a new one."""
-    from pyspark.sql import SparkSession
-
     remote = rules.remote or (None if rules.master else os.environ.get("SPARK_REMOTE"))
     if rules.session is not None or frames:
         yield frames[0].sparkSession if rules.session is None else rules.session
-    elif (
-        not (rules.remote or rules.master) and (active := SparkSession.getActiveSession()) and not _STARTED.is_(active)
-    ):
+    elif not (rules.remote or rules.master) and (active := _users_active_session()):
         yield active
     elif remote:
         with _connected(remote) as session:
@@ -74,24 +72,24 @@ def private_copy(
     A clone has the user's catalogs, views, functions and caches, but what is set or defined in it stays in it.
     """
     names = {id(frame): f"frame_{uuid.uuid4().hex}" for frame in frames}
-    with ExitStack() as views:
-        for frame in frames:
-            # Dropping a view also uncaches its rows; the filter makes them other rows than the user's.
-            frame.where(f"'{names[id(frame)]}' is not null").createOrReplaceTempView(names[id(frame)])
-            views.callback(frame.sparkSession.catalog.dropTempView, names[id(frame)])
-        clone = session.cloneSession() if is_remote(session) else _clone_classic(session)
-    try:
+    with ExitStack() as cleanup:
+        with ExitStack() as views:
+            for frame in frames:
+                # Dropping a view also uncaches its rows; the filter makes them other rows than the user's.
+                frame.where(f"'{names[id(frame)]}' is not null").createOrReplaceTempView(names[id(frame)])
+                views.callback(frame.sparkSession.catalog.dropTempView, names[id(frame)])
+            clone = session.cloneSession() if is_remote(session) else _clone_classic(session)
+            if is_remote(clone):
+                cleanup.callback(_disconnect, clone)
+            # Asked while the views stand, since a clone copies them only when it first looks one up.
+            if not all(map(clone.catalog.tableExists, names.values())):
+                raise SkewcheckError("The Spark DataFrames, and `spark.session` if given, must be of one session.")
         for key, value in config.items():
             if clone.conf.isModifiable(key) or not key.startswith("spark."):
                 clone.conf.set(key, value)
         for key, value in SETTINGS.items():
             clone.conf.set(key, value)
-        if not all(map(clone.catalog.tableExists, names.values())):
-            raise SkewcheckError("The Spark DataFrames, and `spark.session` if given, must be of one session.")
         yield clone, names
-    finally:
-        if is_remote(clone):
-            _disconnect(clone)
 
 
 def is_remote(session: Any) -> bool:
@@ -99,19 +97,32 @@ def is_remote(session: Any) -> bool:
 
 
 @contextmanager
-def keeping_active_session(session: Any) -> Iterator[None]:
-    """Classic PySpark makes a session the active one whenever it is given rows."""
+def briefly_active(session: Any) -> Iterator[None]:
+    """Spark Connect gives a checkpoint to the active session. Classic Spark activates one that is given rows."""
     if is_remote(session):
-        yield
+        this_thread = type(session)._active_session
+        before, this_thread.session = getattr(this_thread, "session", None), session
+        try:
+            yield
+        finally:
+            this_thread.session = before
         return
     java = session._jvm.org.apache.spark.sql.classic.SparkSession
-    in_python, in_java = type(session)._activeSession, java.getActiveSession()
-    try:
-        yield
-    finally:
-        if type(session)._activeSession is session:
+    with _ACTIVE:
+        in_python, in_java = type(session)._activeSession, java.getActiveSession()
+        try:
+            yield
+        finally:
             type(session)._activeSession = in_python
-        java.setActiveSession(in_java.get()) if in_java.isDefined() else java.clearActiveSession()
+            java.setActiveSession(in_java.get()) if in_java.isDefined() else java.clearActiveSession()
+
+
+def _users_active_session() -> Any:
+    from pyspark.sql import SparkSession
+
+    with _ACTIVE:
+        active = SparkSession.getActiveSession()
+    return None if _STARTED.is_(active) else active
 
 
 def _clone_classic(session: Any) -> Any:

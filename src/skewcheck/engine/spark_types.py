@@ -80,7 +80,7 @@ def held_by_spark(type_: pa.DataType) -> pa.DataType:
     if kinds.is_unsigned_integer(type_):
         return pa.decimal128(20) if kinds.is_uint64(type_) else pa.int64()
     if kinds.is_time(type_):
-        return pa.string()
+        return pa.time64("ns")
     return {
         pa.float16(): pa.float32(),
         pa.date64(): pa.date32(),

@@ -20,6 +20,8 @@ class DataType:
     wide: bool = False
     # A number that one side holds as an integer, so that it matches only when equal.
     exact: bool = False
+    # A timestamp that is held to the nanosecond.
+    nanos: bool = False
 
     @property
     def item(self) -> "DataType":

@@ -11,14 +11,15 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.spark_engine import SparkEngine
 from skewcheck.engine.spark_errors import translating_errors
 from skewcheck.engine.spark_types import as_plain
+from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
-from skewcheck.sources.draft import FILE, Draft, Load, folded
-from skewcheck.sources.listing import File, is_data, split_glob
+from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
 from skewcheck.sources.parquet import PANDAS_INDEX
 from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_columns, partition_values, wanted_files
-from skewcheck.sources.spark_text import csv_options, typed
+from skewcheck.sources.spark_text import csv_options
 
 _NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
 
@@ -34,9 +35,9 @@ def find_with_spark(load: Load) -> Found:
         return _FoundBySpark(load, None)
     if source.table or source.format in ("duckdb", "postgres") or address.startswith("postgres"):
         raise load.error("Spark reads a database through its catalog: give `table` with no `path`, or a DataFrame.")
-    if source.format == "delta" or _list(load, f"{address.rstrip('/')}/_delta_log/*.json"):
+    if source.format == "delta" or _list(load, f"{_literal(address.rstrip('/'))}/_delta_log/*.json"):
         return _FoundBySpark(load, "delta")
-    if not (files := _list(load, address)):
+    if not (files := _list(load, _literal(address)) or _list(load, address)):
         raise load.error(f"Spark finds no data file at {source.location}.")
     files = wanted_files(load, files)
     return _FoundBySpark(load, source.format or format_of_all(load, files, is_local=False), files)
@@ -58,45 +59,60 @@ class _FoundBySpark(Found):
         return finish(load, draft)
 
     def _read_table(self) -> Draft:
-        source, session = self.load.source, _engine(self.load).session
-        if self.format == "delta":
-            return self._draft(session.read.format("delta").load(source.address))
+        source, engine = self.load.source, _engine(self.load)
         if source.frame is not None:
-            return self._draft(session.table(self.load.engine.register(source.frame, "frame")))
-        draft = self._draft(session.table(source.table))
+            name = engine.register(source.frame, "frame")
+            if engine.session.table(name).isStreaming:
+                raise self.load.error("it is a stream. Check the table or files that the stream writes.")
+            return self._draft(name)
+        if self.format == "delta":
+            name = engine.register(engine.session.read.format("delta").load(source.address), "delta")
+            engine.definitions[name] = f"select * from delta.{engine.dialect.quote(source.location)}"
+            return self._draft(name)
+        table = str(source.table)
+        draft = self._draft(engine.view(f"select * from identifier({engine.dialect.string(table)})", "table"))
         partitions = frozenset(
-            column.name for column in session.catalog.listColumns(source.table) if column.isPartition
+            column.name for column in engine.session.catalog.listColumns(table) if column.isPartition
         )
         return replace(draft, incidental=partitions, partitions=partitions)
 
+    def _scan(self) -> str:
+        """The name of the files' rows, with `FILE`."""
+        load, engine, dialect = self.load, _engine(self.load), self.load.engine.dialect
+        paths = [_literal(file.path) for file in self.files]
+        # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
+        options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
+        if self.format in ("csv", "json"):
+            options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
+        if self.format == "csv":
+            options |= csv_options(load, engine.session.read.text(paths[0]))
+        columns = ["*", f"_metadata.file_path as {FILE}"]
+        name = engine.register(engine.session.read.load(paths, self.format, **options).selectExpr(*columns), "files")
+        # The same in SQL, for users to run. Spark would look up the files of one pattern one at a time.
+        folder = self.files[0].name.rpartition("/")[0]
+        while not self.files[-1].name.startswith(f"{folder}/"):
+            folder = folder.rpartition("/")[0]
+        below = ",".join(_literal(file.name[len(folder) + 1 :]) for file in self.files)
+        settings = ", ".join(f"{key} = {dialect.string(str(value))}" for key, value in options.items())
+        files = f"{self.format}.{dialect.quote(f'{_literal(folder)}/{{{below}}}')} with ({settings})"
+        engine.definitions[name] = f"select {', '.join(columns)} from {files}"
+        if self.format == "csv" and load.source.columns:
+            return engine.view(f"select * from {name} t({dialect.names([*load.source.columns, FILE])})", "named")
+        return name
+
     def _read_files(self) -> Draft:
         load, quote = self.load, self.load.engine.dialect.quote
-        paths = [re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", file.path) for file in self.files]
-        # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
-        reader = _engine(load).session.read.format(self.format).options(recursiveFileLookup=True, mergeSchema=True)
-        if self.format in ("csv", "json"):
-            reader = reader.options(mode="FAILFAST", encoding=load.source.encoding or "UTF-8")
-        if self.format == "csv":
-            reader = reader.options(**csv_options(load, _engine(load).session.read.text(paths[0])))
-        rows = reader.load(paths)
-        if self.format == "csv" and load.source.columns:
-            rows = rows.toDF(*load.source.columns)
-        draft, partitions = (
-            self._draft(rows.selectExpr("*", f"_metadata.file_path as {FILE}")),
-            _partitions(load, self.files),
-        )
+        draft, partitions = self._draft(self._scan()), _partitions(load, self.files)
         stored = [name for name in draft.types if name != FILE and folded(name) not in map(folded, partitions)]
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
         draft = load.draft(f"(select {', '.join(columns)} from {draft.rows} t)")
         if self.format in ("csv", "json"):
-            draft = typed(load, draft, stored, is_csv=self.format == "csv")
+            kind: Untyped = "cell" if self.format == "csv" else "string"
+            draft = replace(draft, untyped={name: kind for name in stored if draft.types[name] == TEXT})
         return replace(draft, incidental=frozenset({*partitions, PANDAS_INDEX}), partitions=frozenset(partitions))
 
-    def _draft(self, rows: Any) -> Draft:
+    def _draft(self, name: str) -> Draft:
         load, engine, quote = self.load, self.load.engine, self.load.engine.dialect.quote
-        if rows.isStreaming:
-            raise load.error("it is a stream. Check the table or files that the stream writes.")
-        name = engine.register(rows, "read")
         # PySpark's own schemas cannot hold every type that Spark reads.
         described = engine.fetch(f"describe select * from {name}").select("col_name", "data_type")
         load.check_names(described["col_name"].to_list(), load.source.location)
@@ -108,6 +124,11 @@ class _FoundBySpark(Found):
 
 def _engine(load: Load) -> SparkEngine:
     return cast(SparkEngine, load.engine)
+
+
+def _literal(path: str) -> str:
+    """Spark takes every path for a pattern."""
+    return re.sub(r"[*?\[\]{},\\]", r"\\\g<0>", path)
 
 
 def _list(load: Load, address: str) -> list[File]:
@@ -126,8 +147,7 @@ def _list(load: Load, address: str) -> list[File]:
         raise load.error(f"{load.source.location}: {error}") from error
     files = (File(_shown(path), path, size, modified) for path, size, modified in pl.DataFrame(listed).rows())
     # Spark leaves out hidden files and folders by itself.
-    is_named = split_glob(address)[0] == address and listed.num_rows == 1
-    return sorted(file for file in files if is_named or is_data(file.path.rpartition("/")[2]))
+    return sorted(file for file in files if is_data(file.path.rpartition("/")[2]))
 
 
 def _shown(path: str) -> str:

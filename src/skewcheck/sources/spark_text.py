@@ -1,18 +1,27 @@
-"""Types for the columns of CSV and JSON files on Spark, whose own guess would read 007 as 7."""
+"""Types for text from CSV, JSON and layouts on Spark, whose own guess would read 007 as 7."""
 
-from collections.abc import Sequence
+import re
 from dataclasses import replace
 from typing import Any
 
-from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.dialect import NAMES_A_ZONE
 from skewcheck.engine.types import TEXT
 from skewcheck.sources.csv_header import delimiter_of
-from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.draft import Draft, Load, Untyped
 from skewcheck.sources.spellings import MISSING_WORDS
 
 _CODE = r"^(0\d|\+)"
+_OPENS_JSON = r"^\s*[\[{]"
+_TOO_LONG_FOR_A_DOUBLE = r"^\s*-?\d{16,}\s*$"
 # What Spark reads in place of bytes that are not of the encoding.
 _UNDECODED = "\ufffd"
+# From the type that Spark finds for JSON to one that it reads JSON in.
+_JSON_TYPES = {
+    r"\bOBJECT<": "STRUCT<",
+    r"\bSTRUCT<>": "MAP<STRING, STRING>",
+    r"\bDECIMAL\(\d+,[1-9]\d*\)": "DOUBLE",
+    r"\b(VOID|VARIANT)(?=[,>])": "STRING",
+}
 
 
 def csv_options(load: Load, lines: Any) -> dict[str, Any]:
@@ -30,56 +39,79 @@ def csv_options(load: Load, lines: Any) -> dict[str, Any]:
     }
 
 
-def typed(load: Load, draft: Draft, names: Sequence[str], is_csv: bool) -> Draft:
-    """Each text column in the first type that all of its cells spell, found in one pass over the files."""
-    dialect, given = load.engine.dialect, load.source.missing
-    texts = {name: dialect.quote(name) for name in names if draft.types[name] == TEXT}
-    words = ", ".join(map(dialect.string, MISSING_WORDS))
-    if given:
-        listed = ", ".join(map(dialect.string, given))
-        texts = {name: f"case when {text} not in ({listed}) then {text} end" for name, text in texts.items()}
-    # Words for a missing value are that only in a column which is not text: NA is a country.
-    cells = {
-        name: f"case when lower(trim({text})) not in ({words}) then {text} end" if is_csv and given is None else text
-        for name, text in texts.items()
-    }
-    readings = {
-        name: _readings(dialect, cell, load.source.timezone, is_csv) if load.expected(name) != TEXT else []
-        for name, cell in cells.items()
-    }
-    if not texts:
-        return draft
-    counts = {
-        name: [
-            f"count_if(contains({texts[name]}, '{_UNDECODED}'))",
-            f"count_if({dialect.matches(cell, _CODE)})",
-            *(f"count({value})" for value in (cell, *readings[name])),
-        ]
-        for name, cell in cells.items()
-    }
-    surveys = ", ".join(f"{dialect.make_list(counts[name])} as {dialect.quote(name)}" for name in counts)
+def settle_on_spark(load: Load, draft: Draft) -> Draft:
+    """Each untyped column in the first type that all of its cells spell, found in one pass."""
+    dialect = load.engine.dialect
+    columns = {name: _Untyped(load, name, kind) for name, kind in draft.untyped.items()}
+    surveys = ", ".join(f"{dialect.make_list(column.counts())} as {column.name}" for column in columns.values())
     values, coded = {}, set()
-    for name, (undecoded, codes, present, *fitting) in load.engine.row(f"select {surveys} from {draft.rows} t").items():
+    for name, counts in load.engine.row(f"select {surveys} from {draft.rows} t").items():
+        undecoded, codes, *rest = counts
         if undecoded and not load.source.encoding:
             raise load.error(f"{load.source.location} is not UTF-8 text. Set `encoding`, such as iso-8859-1.")
-        fits = [value for value, count in zip(readings[name], fitting, strict=True) if present and count == present]
-        # Text that is set against another type is read as that type by the comparison, cell by cell.
-        values[name] = fits[0] if fits else cells[name] if load.expected(name) not in (None, TEXT) else texts[name]
+        values[name] = columns[name].value(draft.rows, *rest)
         coded |= {name} if codes else set()
-    columns = ", ".join(f"{values.get(name, dialect.quote(name))} as {dialect.quote(name)}" for name in draft.types)
-    guessed = frozenset(name for name in texts if not load.expected(name))
-    return replace(load.draft(f"(select {columns} from {draft.rows} t)"), guessed=guessed, codes=guessed & coded)
+    selected = ", ".join(f"{values.get(name, dialect.quote(name))} as {dialect.quote(name)}" for name in draft.types)
+    typed = load.draft(load.engine.view(f"select {selected} from {draft.rows} t", "typed"))
+    guessed = frozenset(name for name in columns if not load.expected(name))
+    return replace(draft, rows=typed.rows, types=typed.types, untyped={}, guessed=guessed, codes=guessed & coded)
 
 
-def _readings(dialect: Dialect, cell: str, zone: str, is_csv: bool) -> list[str]:
-    """The cell as an integer, a number, a boolean and a time; each null where that would lose something."""
-    time = dialect.timestamp(dialect.epoch_micros(cell, TEXT, zone))
-    if not is_csv:
-        return [time]
-    integer, long_digits = f"try_cast({cell} as bigint)", r"^\s*-?\d{16,}\s*$"
-    return [
-        f"case when cast({integer} as string) = {cell} then {integer} end",
-        f"case when not {dialect.matches(cell, f'{_CODE}|{long_digits}')} then {dialect.parse_number(cell)} end",
-        f"case lower({cell}) when 'true' then true when 'false' then false end",
-        time,
-    ]
+class _Untyped:
+    def __init__(self, load: Load, name: str, kind: Untyped) -> None:
+        self._load, self._dialect, self._expected = load, load.engine.dialect, load.expected(name)
+        self.name, given = self._dialect.quote(name), load.source.missing
+        self._text = self._unless(self.name, given) if given else self.name
+        # Words for a missing value are that only in a column which is not text: NA is a country.
+        has_words = kind == "cell" and given is None
+        self._cell = self._unless(f"lower(trim({self.name}))", MISSING_WORDS) if has_words else self._text
+        # The comparison itself reads text that is set against a number, and keeps what is none.
+        stays_text = self._expected and self._expected.kind in ("text", "number", "decimal")
+        self._readings = [] if stays_text else [*(self._numbers() if kind != "string" else []), *self._times()]
+        self._may_be_json = self._expected.nested if self._expected else kind == "quoted"
+
+    def counts(self) -> list[str]:
+        cell, matches = self._cell, self._dialect.matches
+        is_json = f"{matches(cell, _OPENS_JSON)} and try_parse_json({cell}) is not null"
+        return [
+            f"count_if(contains({self.name}, '{_UNDECODED}'))",
+            f"count_if({matches(cell, _CODE)})",
+            f"count({cell})",
+            f"count_if({is_json if self._may_be_json else 'false'})",
+            *(f"count({value})" for value in self._readings),
+        ]
+
+    def value(self, rows: str, present: int, nested: int, *fitting: int) -> str:
+        """SQL for the column, given the rest of its `counts`."""
+        if present and nested == present:
+            found = self._load.engine.row(f"select schema_of_variant_agg(parse_json({self._cell})) as t from {rows} t")
+            type_ = found["t"]
+            for pattern, replacement in _JSON_TYPES.items():
+                type_ = re.sub(pattern, replacement, type_)
+            if type_ != "VARIANT":
+                return f"from_json({self._cell}, {self._dialect.string(type_)}, map('mode', 'FAILFAST'))"
+        fits = (value for value, count in zip(self._readings, fitting, strict=True) if present and count == present)
+        return next(fits, self._text if self._expected in (None, TEXT) else self._cell)
+
+    def _unless(self, form: str, words: list[str]) -> str:
+        return f"case when {form} not in ({', '.join(map(self._dialect.string, words))}) then {self.name} end"
+
+    def _numbers(self) -> list[str]:
+        """Each is null where it would lose something of the text."""
+        cell, dialect = self._cell, self._dialect
+        integer, is_lossy = f"try_cast({cell} as bigint)", dialect.matches(cell, f"{_CODE}|{_TOO_LONG_FOR_A_DOUBLE}")
+        return [
+            f"case when cast({integer} as string) = {cell} then {integer} end",
+            f"case when not {is_lossy} then {dialect.parse_number(cell)} end",
+            f"case lower({cell}) when 'true' then true when 'false' then false end",
+        ]
+
+    def _times(self) -> list[str]:
+        cell, dialect = self._cell, self._dialect
+        as_written, instant = (
+            dialect.timestamp(dialect.epoch_micros(cell, TEXT, zone)) for zone in ("UTC", self._load.source.timezone)
+        )
+        return [
+            f"case when not {dialect.matches(cell, NAMES_A_ZONE)} then cast({as_written} as timestamp_ntz) end",
+            instant,
+        ]

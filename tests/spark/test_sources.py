@@ -1,0 +1,197 @@
+"""Spark reads the rows that DuckDB reads, or says why not."""
+
+import datetime as dt
+import json
+from decimal import Decimal
+
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import skewcheck
+from skewcheck import SkewcheckError
+from skewcheck.compare.common_type import Reader, common_type
+from skewcheck.rules.source import Source
+from skewcheck.sources.load import load_source
+from tests.sources.helpers import parquet, save
+from tests.sources.test_layouts import FEAST, INPUTS, OBJECTS, TABLE, VALUES, capture, inference
+from tests.spark.parity import on_both
+
+
+def rows_of(engine, source):
+    """As the comparison would see them."""
+    table = load_source(engine, Source.model_validate(source), "serving")
+    reader, quote = Reader(engine.dialect, table.timezone), engine.dialect.quote
+    values = (f"{reader.value(quote(n), t, common_type(t, t))} as {quote(n)}" for n, t in sorted(table.types.items()))
+    rows = engine.fetch(f"select {', '.join(values)} from {table.relation}").to_dicts()
+    return sorted(rows, key=lambda row: [str(row.get(name)) for name in ("id", "user_id")])
+
+
+def same_rows(engines, source):
+    rows = rows_of(engines["spark"], source)
+    assert rows == rows_of(engines["duckdb"], source)
+    return rows
+
+
+def refusal(engines, source):
+    with pytest.raises(SkewcheckError) as raised:
+        rows_of(engines["spark"], source)
+    return str(raised.value)
+
+
+def test_partitioned_folders(engines):
+    parquet("select 1 id, 5 x", "log [a]/dt=2026-03-01/shop=007/part-0.parquet")
+    parquet("select 2 id, 6 x, 'new' y", "log [a]/dt=2026-03-01/shop=a%2Fb+c d/deeper/part-0.parquet")
+    parquet("select 3 id, 7 x", "log [a]/dt=2026-03-02/shop=__HIVE_DEFAULT_PARTITION__/part-0.parquet")
+    parquet("select 9 id", "log [a]/_temporary/part-0.parquet")
+    save("log [a]/_SUCCESS", "")
+    save("log [a]/README.md", "Notes")
+    rows = same_rows(engines, "log [a]")
+    assert [(row["shop"], row["y"]) for row in rows] == [("007", None), ("a/b+c d", "new"), (None, None)]
+    assert len(same_rows(engines, {"path": "log*/**/*.parquet", "where": "dt = date '2026-03-01'"})) == 2
+    inputs = [load_source(engine, Source.model_validate("log [a]"), "serving").inputs[0] for engine in engines.values()]
+    assert [(found.files, found.bytes) for found in inputs] == [(3, inputs[0].bytes)] * 2
+
+
+def test_csv(engines):
+    lines = [
+        "\ufeffid;zip;country;price;ok;at;seen;note",
+        '1;007;NA;1.5;true;2026-03-01 10:00:00;2026-03-01T10:00:00Z;"two\nlines; ""quoted"" \\"',
+        '2;75;FR;NA;FALSE;;2026-03-01 10:00:00;""',
+        "3;;DE;2;;2026-03-02;; padded ",
+    ]
+    rows = same_rows(engines, {"path": save("log.csv", "\r\n".join(lines)), "timezone": "Europe/Paris"})
+    assert [(row["zip"], row["country"], row["price"]) for row in rows[:2]] == [("007", "NA", 1.5), ("75", "FR", None)]
+    settings = {"columns": "id,name", "encoding": "iso-8859-1", "missing": ["?"]}
+    named = same_rows(engines, {"path": save("bare.csv", "1,é\n2,?\n".encode("latin-1")), **settings})
+    assert named == [{"id": 1, "name": "é"}, {"id": 2, "name": None}]
+
+
+def test_json_lines(engines):
+    first = {"id": 1, "zip": "007", "at": "2026-03-01T10:00:00Z", "tags": [1, 2.5], "geo": {"lat": 1.5}}
+    rows = same_rows(engines, save("log.jsonl", [first, {"id": 2, "late": 9007199254740993}]))
+    assert (rows[0]["zip"], rows[1]["late"]) == ("007", 9007199254740993)
+
+
+FRAME = pl.DataFrame(
+    {
+        "id": pl.Series([1, 2], dtype=pl.UInt32),
+        "huge": pl.Series([2**64 - 1, None], dtype=pl.UInt64),
+        "colour": pl.Series(["red", None], dtype=pl.Categorical),
+        "at": pl.Series([1772323200123456789, -1001]).cast(pl.Datetime("ns")),
+        "zoned": pl.Series([1772323200123456789, None]).cast(pl.Datetime("ns", "Asia/Tokyo")),
+        "inner": pl.Series([{"a b": dt.datetime(2026, 3, 1)}, None], dtype=pl.Struct({"a b": pl.Datetime("ns")})),
+        "clock": [dt.time(10, 30), None],
+        "pair": pl.Series([[1.5, 2], None], dtype=pl.Array(pl.Float32, 2)),
+        "money": [Decimal("0.10"), None],
+    }
+)
+
+
+def test_frames_and_their_parquet(engines):
+    FRAME.write_parquet("frame.parquet")
+    rows = same_rows(engines, "frame.parquet")
+    assert rows[0]["at"] == rows[0]["zoned"] == 1772323200123456
+    assert same_rows(engines, FRAME.lazy()) == rows
+    waits = pd.DataFrame({"id": [1], "wait": [pd.Timedelta(seconds=1.5)], "none": [None]})
+    for frame in (waits, pa.table(waits).to_reader()):
+        assert rows_of(engines["spark"], frame) == [{"id": 1, "wait": 1.5, "none": None}]
+
+
+def databricks(request):
+    records = [inference(request, [0.1, 0.2, 0.3]), inference("not JSON", status=400)]
+    return lambda: save("log.jsonl", records)
+
+
+def logged(columns, suffix="parquet"):
+    return lambda: parquet(f"select {columns} from {TABLE}", f"log.{suffix}")
+
+
+VERTEX = {"logging_time": "2026-03-01 10:00:00.12 UTC", "request_payload": list(map(json.dumps, VALUES))}
+UNPIVOTED = f"from (unpivot {TABLE} on age, spend into name feature_name value value)"
+LAYOUTS = {
+    "struct": ("nested", logged("id, {age: age, spend: spend} features")),
+    "map of text": ("nested", logged("id, map {'age': age::text, 'spend': spend::text} features")),
+    "entries": ("nested", logged("id, [{key: 'age', value: age}, {key: 'spend', value: spend}] features")),
+    "JSON": ("nested", logged("id, to_json({age: age, spend: spend, geo: {spot: [id, 0.5]}})::text features", "csv")),
+    "JSON entries": ("nested", logged("id, to_json([{name: 'age', value: age}])::text features")),
+    "candidates": ("candidates", logged("'r' request, list({id: id, age: age} order by id) items")),
+    "JSON candidates": ("candidates", logged("to_json(list({id: id, age: age} order by id))::text items")),
+    "parallel lists": ({"kind": "candidates", "column": INPUTS}, logged("list(columns(*) order by id)")),
+    "long": ("long", lambda: parquet(UNPIVOTED, "log.csv")),
+    "bigquery": ("bigquery", lambda: save("log.json", [{"id": str(n), "age": "29"} for n in (1, 2, 3)])),
+    "chronon": ("chronon", logged("'k3' schema_hash, 1772359200123 ts, *")),
+    "vertex": ({"kind": "vertex", "inputs": INPUTS}, lambda: save("log.jsonl", [VERTEX])),
+    "databricks records": ("databricks", databricks({"dataframe_records": OBJECTS})),
+    "databricks split": ("databricks", databricks({"dataframe_split": {"columns": INPUTS, "data": VALUES}})),
+    "databricks columns": ("databricks", databricks({"inputs": {n: [one[n] for one in OBJECTS] for n in INPUTS}})),
+}
+
+
+@pytest.mark.parametrize("case", LAYOUTS)
+def test_layouts(engines, case):
+    layout, write_log = LAYOUTS[case]
+    rows = same_rows(engines, {"path": write_log(), "layout": layout})
+    assert [row["id"] for row in rows] == [1, 2, 3]
+    assert rows[2]["age"] == 29
+
+
+def test_feast(engines):
+    assert "clicks__status" in same_rows(engines, {"path": str(FEAST / "log"), "layout": "feast"})[0]
+
+
+def shards(one, other, suffix):
+    return lambda: parquet(one, f"log/0.{suffix}") and parquet(other, f"log/1.{suffix}") and "log"
+
+
+CUT_SHORT = [inference({"instances": OBJECTS}), inference('{"instances": [{"id": 4}, {"id": "secret')]
+REFUSED = {
+    "no file": (lambda: "nowhere", "no data file"),
+    "corrupt": (lambda: save("log.parquet", "secret"), "log.parquet"),
+    "short line": (lambda: save("log.csv", "id,x,y\n1,2,3\nsecret,2\n"), "log.csv"),
+    "cut JSON": (lambda: save("log.jsonl", '{"id": 1}\n{"id": "secret'), "log.jsonl"),
+    "encoding": (lambda: save("log.csv", "id,x\n1,secrét\n".encode("latin-1")), "`encoding`"),
+    "columns swapped": (shards("select 1 id, 2 x", "select 3 x, 4 id", "csv"), "header"),
+    "types changed": (shards("select 1 id", "select 'secret' id", "parquet"), "type"),
+    "twins": (lambda: pl.DataFrame({"x": [1], "X": [2]}), "two columns"),
+    "Delta": (lambda: parquet("select 1 id", "t/a.parquet") and save("t/_delta_log/0.json", "{}") and "t", "delta"),
+    "no table": (lambda: {"table": "nowhere"}, "`nowhere` cannot be found"),
+    "setting": (lambda: {"path": "log.csv", "max_bad_rows": 1}, "`max_bad_rows`"),
+    "payload": (lambda: {"path": save("log.jsonl", CUT_SHORT), "layout": "databricks"}, "log.jsonl has a payload"),
+    "sagemaker": (lambda: {"path": save("log.jsonl", [capture("1", "0")]), "layout": "sagemaker"}, "engine: duckdb"),
+}
+
+
+@pytest.mark.parametrize("case", REFUSED)
+def test_what_is_not_read_is_named(engines, case):
+    source, named = REFUSED[case]
+    said = refusal(engines, source())
+    assert named in said
+    assert "secr" not in said
+
+
+def test_two_csv_files_are_compared_by_value(spark):
+    serving, offline = (
+        save("s.csv", "ID,price,zip\n1,1.50,7\n2,2,75\n"),
+        save("o.csv", "id,price,zip\n1,1.5,007\n2,2.0,75\n"),
+    )
+    assert {f.name: f.mismatches for f in on_both(spark, serving, offline, key="id").features} == {"price": 0, "zip": 1}
+
+
+def test_catalog_tables_collations_and_vectors(spark):
+    from pyspark.ml.linalg import Vectors
+
+    spark.sql(
+        "create table served using orc partitioned by (hour) as select id, 7 as hour, array(0d, id) as vector, "
+        "'a' as word from range(1, 4)"
+    )
+    rows = [(1, Vectors.sparse(2, {1: 1.0}), "a"), (2, Vectors.dense(0, 2), "A"), (3, None, "a")]
+    offline = spark.createDataFrame(rows, ["id", "vector", "word"]).selectExpr(
+        "id", "vector", "word collate utf8_lcase as word"
+    )
+    try:
+        result = skewcheck.check({"table": "served"}, offline, key="id")
+    finally:
+        spark.sql("drop table served")
+    assert {f.name: f.mismatches for f in result.features} == {"vector": 1, "word": 1}
