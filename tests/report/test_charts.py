@@ -48,7 +48,7 @@ def test_labels():
     assert labels(number_axis([0, 2_000_000], "x")) == ["0", "0.5M", "1M", "1.5M", "2M"]
     assert labels(number_axis([-0.5, 2.5], "x", whole=True)) == ["0", "1", "2"]
     assert labels(share_axis([0.0007, None], "x")) == ["0%", "0.02%", "0.04%", "0.06%", "0.08%"]
-    assert labels(lag_axis([-86400, 0, 600, 604800], "x")) == ["−1d", "−1h", "0", "1h", "1d", "7d"]
+    assert labels(lag_axis([-3600, 0, 600, 86400], "x")) == ["−1h", "−10m", "0", "10m", "1h", "6h", "1d"]
     day = time_axis([START.timestamp(), START.timestamp() + 86400])
     assert (day.title, labels(day)) == ("Time (2026-03-01, UTC)", ["00:00", "06:00", "12:00", "18:00", "24:00"])
 

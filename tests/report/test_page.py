@@ -41,6 +41,9 @@ def test_a_hundred_skewed_features_all_get_sections_within_a_megabyte():
 @pytest.mark.parametrize(("features", "limit"), [(100, 1_000_000), (1000, 3_000_000)])
 def test_the_size_holds_with_long_values_and_says_what_is_left_out(features, limit):
     result = wide(features, features, longest_value=200)
+    trend = Trend(statuses=["fail"] * 30, rates=[day / 30 for day in range(30)])
+    days = [Day(date=result.run.date, status="fail")] * 30
+    result.history = History(days=days, trends={feature.name: trend for feature in result.features})
     page = render_html(result)
     assert len(page.encode()) < limit
     left_out = re.search(r"the last ([\d,]+) flagged", page)
@@ -216,6 +219,14 @@ def test_the_report_is_rendered_again_from_the_result_alone(demo_folder, tmp_pat
     assert cli("report", ".", "--out", "summary.md").status == 0
     markdown = skewcheck.load(run).to_markdown()
     assert cli("report", ".", "--markdown").stdout == (tmp_path / "summary.md").read_text("utf-8") == markdown
+
+
+def test_a_gate_is_rendered_again_as_a_gate(demo_folder, tmp_path):
+    models = ["--candidate", demo_folder / "models/candidate.py", "--active", demo_folder / "models/active.py"]
+    assert cli("gate", demo_folder / "rules.yaml", *models, "--out", "gate").status in (0, 1)
+    assert cli("report", "gate", "--out", "again.html").status == 0
+    assert (tmp_path / "again.html").read_bytes() == (tmp_path / "gate/report.html").read_bytes()
+    assert "holds a gate's decision" in cli("report", "gate", "--markdown").stderr
 
 
 @pytest.mark.parametrize(

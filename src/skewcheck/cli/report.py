@@ -27,16 +27,27 @@ def report(
     from skewcheck.render.console import one_line
     from skewcheck.render.html import render_html
     from skewcheck.render.markdown import render_markdown
+    from skewcheck.result.gate import Gate, GateResult
     from skewcheck.result.model import Result
 
-    result = Result.load(run)
+    class AnyResult(Result):
+        gate: Gate | None = None
+
+    result = AnyResult.load(run)
     endings = [".md"] if markdown else [".html", ".md"]
     if out and out.suffix.lower() not in endings:
         raise SkewcheckError(f"--out takes a file that ends in {' or '.join(endings)}, which {out} does not.")
     markdown = markdown or (out is not None and out.suffix.lower() == ".md")
     if markdown and feature:
         raise SkewcheckError("--feature is for the HTML report. For one feature as text, use `skewcheck explain`.")
-    text = render_markdown(result) if markdown else render_html(result, feature or ())
+    if result.gate:
+        from skewcheck.render.gate import render_gate_page
+
+        if markdown or feature:
+            raise SkewcheckError(f"{run} holds a gate's decision, which has a page but no Markdown or --feature.")
+        text = render_gate_page(GateResult.load(run))
+    else:
+        text = render_markdown(result) if markdown else render_html(result, feature or ())
     if markdown and not out:
         # UTF-8 whatever the locale, since it is piped to a file or a forge.
         sys.stdout.buffer.write(text.encode())

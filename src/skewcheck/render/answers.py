@@ -41,7 +41,8 @@ def _cost(result: Result) -> Answer | None:
         return None
     question = "Cost"
     if not impact.evaluated and impact.matured and impact.matured.evaluated:
-        impact, question = impact.matured, f"Cost on {impact.matured.date}"
+        impact = impact.matured
+        question = f"Cost on {impact.date}"
     main = impact.metrics.get(impact.metric)
     if not main or main.gap is None:
         return Answer(question, "Not measured", impact.reason)

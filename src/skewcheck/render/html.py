@@ -3,8 +3,9 @@
 import base64
 import json
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import cache
 
 from markupsafe import Markup
 
@@ -12,13 +13,14 @@ from skewcheck.render import charts, facts, sentences
 from skewcheck.render.answers import answers
 from skewcheck.render.page import render_page, template
 from skewcheck.render.waterfall import gap_places, waterfall
-from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result
 
-# The feature sections' share of a page that stays under 1 MB for 100 features and 3 MB for 1,000.
+# A page stays under 1 MB for 100 features and 3 MB for 1,000.
+MOST_BYTES, MOST_BYTES_PER_FEATURE = 770_000, 2_200
 PLAIN_BYTES = 350_000
-PACKED_BYTES, PACKED_BYTES_PER_FEATURE = 180_000, 1_200
 OPEN_SECTIONS = 3
+# What zlib may hold back before it is flushed, and one more section.
+_SLACK_BYTES = 80_000
 
 
 @dataclass
@@ -32,41 +34,48 @@ class _Sections:
 
 def render_html(result: Result, first: Collection[str] = ()) -> str:
     """The features named in `first` get a section ahead of the others, even if they pass."""
-    wanted = [*map(result.feature, dict.fromkeys(first))]
-    wanted += [feature for feature in result.features if feature.status != "pass" and feature.name not in first]
-    sections = _sections(result, wanted)
-    return render_page(
-        "report.html",
-        result=result,
-        answers=answers(result),
-        sections=sections,
-        left_out=len(wanted) - len(sections.names),
-        by_name={feature.name: feature for feature in result.features},
-        rules=json.dumps(result.run.rules, indent=2, ensure_ascii=False),
-        charts=charts,
-        facts=facts,
-        sentences=sentences,
-        waterfall=waterfall,
-        gap_places=gap_places,
-    )
+    features = {feature.name: feature for feature in result.features}
+    flagged = [feature.name for feature in result.features if feature.status != "pass"]
+    wanted = list(dict.fromkeys([*(result.feature(name).name for name in first), *flagged]))
+    shared = {"result": result, "charts": charts, "facts": facts}
 
+    @cache
+    def section(name: str) -> str:
+        return template("feature.html").render(shared, feature=features[name], open=name in wanted[:OPEN_SECTIONS])
 
-def _sections(result: Result, features: list[FeatureResult]) -> _Sections:
-    sections, plain_bytes, packed = _Sections(), 0, bytearray()
-    room = (PACKED_BYTES + PACKED_BYTES_PER_FEATURE * len(result.features)) * 3 // 4
-    packer = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
-    for rank, feature in enumerate(features):
-        if len(packed) > room:
-            break
-        html = template("feature.html").render(
-            result=result, feature=feature, open=rank < OPEN_SECTIONS, charts=charts, facts=facts
+    def page(sections: _Sections) -> str:
+        return render_page(
+            "report.html",
+            **shared,
+            answers=answers(result),
+            sections=sections,
+            left_out=len(wanted) - len(sections.names),
+            by_name=features,
+            rules=json.dumps(result.run.rules, indent=2, ensure_ascii=False),
+            sentences=sentences,
+            waterfall=waterfall,
+            gap_places=gap_places,
         )
-        sections.names.add(feature.name)
+
+    most = MOST_BYTES + MOST_BYTES_PER_FEATURE * len(features)
+    html = page(sections := _fitted(wanted, section, most))
+    if sections.packed and (excess := len(html.encode()) - most) > 0:
+        return page(_fitted(wanted, section, len(sections.packed) - excess - _SLACK_BYTES))
+    return html
+
+
+def _fitted(names: list[str], section: Callable[[str], str], most_packed: int) -> _Sections:
+    sections, plain_bytes, packed = _Sections(), 0, bytearray()
+    packer = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
+    for name in names:
         if plain_bytes < PLAIN_BYTES:
-            sections.plain.append(Markup(html))
-            plain_bytes += len(html.encode())
+            sections.plain.append(Markup(section(name)))
+            plain_bytes += len(section(name).encode())
+        elif len(packed) * 4 / 3 < most_packed:
+            packed += packer.compress(section(name).encode())
         else:
-            packed += packer.compress(html.encode())
+            break
+        sections.names.add(name)
     if len(sections.names) > len(sections.plain):
         sections.packed = base64.b64encode(packed + packer.flush()).decode()
     return sections

@@ -41,7 +41,8 @@ def render_markdown(result: Result) -> str:
 def _finding(result: Result, finding: Finding) -> str:
     parts = [sentences.sentence(finding.summary), sentences.standing(result.history, finding)]
     word = "Note" if finding.status == "pass" else finding.status.capitalize()
-    return f"- **{word}** {_text(' '.join(' '.join(filter(None, parts)).splitlines()))} {_advice(finding.advice or '')}".rstrip()
+    said = " ".join(" ".join(parts).strip().splitlines())
+    return f"- **{word}** {_text(said)} {_advice(finding.advice or '')}".rstrip()
 
 
 def _advice(text: str) -> str:

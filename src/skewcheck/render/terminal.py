@@ -115,6 +115,3 @@ def _findings(console: Console, result: Result, findings: list[Finding]) -> None
         flagged = (finding.advice for finding in rest if finding.advice and " --" in finding.advice)
         if advice := next((advice for advice in flagged if advice not in advised), None):
             console.say("", advice, style="dim")
-
-
-_shortest = shortest_path
