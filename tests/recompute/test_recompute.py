@@ -70,7 +70,7 @@ def test_a_sample_is_taken_before_recomputing():
 def test_the_sweep_finds_the_lag(lag):
     found = swept(orders(lag))
     assert found.seconds == pytest.approx(lag, rel=0.02)
-    assert not found.varies
+    assert (found.varies, found.everywhere) == (False, True)
     assert found.explained[found.tried].mean() > 0.97
 
 

@@ -79,10 +79,11 @@ def test_a_mistake_is_named_with_its_place(text, says):
     assert says in str(raised.value)
 
 
-def test_bad_rules_still_say_whose_run_failed():
+@pytest.mark.parametrize("fault", ["kye: id", "\tkey: id", "key: [id", "key: a\nkey: b"])
+def test_bad_rules_still_say_whose_run_failed_and_whom_to_tell(fault):
     with pytest.raises(RulesError) as raised:
-        load("name: shop\nkye: id")
-    assert raised.value.usable.name == "shop"
+        load(f"name: shop\n{fault}\nalerts:\n  slack: {{webhook_env: HOOK}}")
+    assert (raised.value.usable.name, raised.value.usable.alerts.slack.webhook_env) == ("shop", "HOOK")
 
 
 def test_damaged_rules_give_rules_or_a_clear_error():

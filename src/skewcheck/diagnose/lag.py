@@ -31,6 +31,8 @@ class Lag:
     curve: list[LagPoint]
     # Whether rows are behind by different amounts, up to about `seconds`, as after a periodic refresh.
     varies: bool = False
+    # Whether all traffic is behind. A lag shows only where values move, which can look like a slice or an onset.
+    everywhere: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,18 +113,24 @@ class _Sweep:
             LagPoint(lag_seconds=lag, match_rate=self._match_rate(name, lag), mean_error=self._mean_error(name, lag))
             for lag in lags
         ]
-        return Lag(seconds, tried, accounted, curve, varies)
+        shown = self._shown_where_changed(name, best)
+        everywhere = seconds is not None and not varies and len(shown) >= 4 * FEWEST_ROWS and shown.mean() >= 0.98
+        return Lag(seconds, tried, accounted, curve, varies, bool(everywhere))
+
+    def _shown_where_changed(self, name: str, lag: float) -> np.ndarray:
+        """For each control row whose offline value changed during the lag: whether serving has the earlier one."""
+        now, then = self._looks[0][name], self._looks[lag][name]
+        return np.asarray(then.same[(then.digest != now.digest) & self._is_control])
 
     def _is_steady(self, name: str, lag: float) -> bool:
         """Small counts often equal an earlier value by chance, so a good share of matches is not enough."""
-        share, now, then = self._match_rate(name, lag), self._looks[0][name], self._looks[lag][name]
+        share, shown = self._match_rate(name, lag), self._shown_where_changed(name, lag)
         # Chance works as well towards the future as towards the past.
         mirror = min((at for at in self._looks if at * lag < 0), key=lambda at: abs(np.log(-at / lag)), default=0)
         if share * self._wrong[name].sum() < FEWEST_ROWS or self._match_rate(name, mirror) > share / 2:
             return False
         # A true lag shows wherever the offline value changed during it.
-        changed = (then.digest != now.digest) & self._is_control
-        if share >= 0.2 and changed.sum() >= 2 * FEWEST_ROWS and then.same[changed].mean() >= 0.8:
+        if share >= 0.2 and len(shown) >= 2 * FEWEST_ROWS and shown.mean() >= 0.8:
             return True
         # Where only some traffic is stale, the lag must explain nearly all, and be a peak.
         return share >= 0.9 and self._match_rate(name, BEHIND[-1] if lag > 0 else AHEAD[-1]) < 0.8 * share

@@ -4,14 +4,14 @@ import re
 import shutil
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import duckdb
 import polars as pl
 
-from skewcheck.engine.base import Engine, EngineError, without_cells
+from skewcheck.engine.base import Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb_dialect import DuckDBDialect
 from skewcheck.engine.memory import default_memory_limit
 from skewcheck.engine.spill import make_spill_folder
@@ -91,14 +91,15 @@ class DuckDBEngine(Engine):
             raise EngineError(self._describe_error(error)) from error
 
     def fetch(self, query: str) -> pl.DataFrame:
-        with self.connection() as connection:
-            # Running it to the end first uses every thread, and raises DuckDB's own errors.
-            return pl.DataFrame(connection.sql(query).materialize())
+        # Running it to the end first uses every thread, and raises DuckDB's own errors.
+        return self._run(lambda connection: pl.DataFrame(connection.sql(query).materialize()))
 
     def row(self, query: str) -> dict[str, Any]:
-        with self.connection() as connection:
+        def first_row(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
             values = connection.execute(query).fetchall()[0]
             return {column[0]: value for column, value in zip(connection.description, values, strict=True)}
+
+        return self._run(first_row)
 
     def describe(self, query: str) -> dict[str, DataType]:
         with self.connection() as connection:
@@ -114,12 +115,17 @@ class DuckDBEngine(Engine):
         return "set TimeZone = 'UTC';"
 
     def _define(self, name: str, query: str, stored: bool) -> None:
-        with self.connection() as connection:
-            connection.execute(f"create {'table' if stored else 'view'} {name} as {query}")
+        self._run(lambda connection: connection.execute(f"create {'table' if stored else 'view'} {name} as {query}"))
 
     def _drop(self, name: str) -> None:
+        self._run(lambda connection: connection.execute(f"drop table {name}"))
+
+    def _run(self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> Outcome:
+        """Never on the main thread, which must stay free to hear Ctrl-C: DuckDB can go deaf to it for a whole query."""
         with self.connection() as connection:
-            connection.execute(f"drop table {name}")
+            if threading.current_thread() is threading.main_thread():
+                return self.each(work, [connection])[0]
+            return work(connection)
 
     def interrupt(self) -> None:
         for connection in list(self._connections):

@@ -55,7 +55,7 @@ def _locate(value: str, info: ValidationInfo) -> str:
     if "://" in value:
         return value
     folder = (info.context or {}).get("folder", Path.cwd())
-    return str(folder / os.path.expanduser(value))
+    return os.path.normpath(folder / os.path.expanduser(value))
 
 
 Duration = Annotated[

@@ -55,6 +55,9 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
             written, lines = read_yaml(file)
             settings |= written
     except SkewcheckError as error:
+        from skewcheck.rules.yaml_file import sound_sections
+
+        settings |= sound_sections(file) if file else {}
         raise RulesError(str(error), _usable(_override(settings, given), context)) from error
     settings = _override(settings, given)
     if model is RunRules:

@@ -1,6 +1,7 @@
 """YAML as settings, with the line that each key is on."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 from skewcheck.errors import SkewcheckError
 
 MOST_NODES = 200_000
+_ODD_VALUES = (RecursionError, ValueError, LookupError, AttributeError)
 Lines = dict[tuple[str | int, ...], int]
 
 
@@ -47,11 +49,23 @@ def read_yaml(file: Path) -> tuple[dict[str, Any], Lines]:
         ) from None
     except yaml.YAMLError:
         raise SkewcheckError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (RecursionError, ValueError, LookupError, AttributeError):
+    except _ODD_VALUES:
         raise SkewcheckError(f"{file}: a value is nested too deeply or does not fit its YAML tag.") from None
     if not isinstance(settings, dict):
         raise SkewcheckError(f"{file} should hold keys and values, such as `serving: logs/`.")
     return {str(key): value for key, value in settings.items() if value is not None}, lines
+
+
+def sound_sections(file: Path) -> dict[str, Any]:
+    """The top-level keys of a broken file that can be read alone, so that its failure still reaches someone."""
+    settings: dict[str, Any] = {}
+    with suppress(OSError):
+        for section in re.split(r"(?m)^(?=\w)", file.read_text(encoding="utf-8-sig", errors="replace")):
+            # A damaged line may belong to no key: the section's first line alone is then the next best.
+            for text in (section.partition("\n")[0], section):
+                with suppress(yaml.YAMLError, *_ODD_VALUES, TypeError):
+                    settings |= yaml.load(text, _Loader)
+    return {key: value for key, value in settings.items() if value is not None}
 
 
 def _note_lines(file: Path, node: yaml.Node, place: tuple[str | int, ...], lines: Lines) -> None:
