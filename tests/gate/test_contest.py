@@ -158,7 +158,7 @@ def test_a_candidate_that_reads_the_label_is_refused():
 
 @pytest.mark.parametrize(("unscored", "status"), [(3, "pass"), (4, "fail")])
 def test_a_candidate_cannot_win_by_abstaining(unscored, status):
-    result = gate(LOG, pl.when(REQUEST >= unscored).then("strong"))
+    result = gate(LOG, pl.when(REQUEST.ge(unscored)).then("strong"))
     assert result.status == status
     assert (result.gate.candidate.scored, result.gate.active.scored) == (300 - unscored, 300)
     assert result.gate.serving.evaluated == 300 - unscored
@@ -275,11 +275,8 @@ def test_offline_figures_are_left_out_where_offline_has_only_the_positives():
 
 
 def test_equally_good_models_seldom_win():
-    wins = sum(
-        gate(lists(120, seed=seed).with_columns(weak="noise", strong=pl.col("noise").reverse())).status == "pass"
-        for seed in range(20)
-    )
-    assert wins <= 2
+    logs = (lists(120, seed=seed) for seed in range(20))
+    assert sum(gate(rows, pl.col("noise") * -1, "noise").status == "pass" for rows in logs) <= 2
 
 
 @pytest.mark.parametrize(

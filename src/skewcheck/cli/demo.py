@@ -29,7 +29,7 @@ def demo(
     from skewcheck.demo.build import demo_files
     from skewcheck.demo.folder import fill
     from skewcheck.demo.shop import LAST_DAY, WEEK
-    from skewcheck.render.terminal import _shortest, print_summary
+    from skewcheck.render.terminal import print_summary, shortest_path
     from skewcheck.rules.load import load_rules
 
     with showing_progress() as progress:
@@ -41,7 +41,7 @@ def demo(
     result = _play_week(rules) if week else _check(rules)
     print_summary(result, rules.folder)
     if week:
-        print(f"Week    {printable(str(_shortest(rules.home / 'index.html')))}")
+        print(f"Week    {printable(str(shortest_path(rules.home / 'index.html')))}")
     if rules.gate and rules.gate.candidate:
         _try_the_candidate(folder)
     _print_next_steps(folder, rules, week)

@@ -27,6 +27,8 @@ def gate(
     last_days: LastDays = None,
     serving: options.Serving = None,
     offline: options.Offline = None,
+    ignore: options.Ignore = None,
+    expect: options.Expect = None,
     date: options.Date = None,
     sample: options.Sample = None,
     memory_limit: options.MemoryLimit = None,
@@ -43,7 +45,7 @@ def gate(
     from skewcheck.render.gate import print_gate
 
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
-    keys = {"serving": serving, "offline": offline, "date": date, "out": out}
+    keys = {"serving": serving, "offline": offline, "ignore": ignore, "expect": expect, "date": date, "out": out}
     keys |= {"sample": sample, "memory_limit": memory_limit, "engine": engine}
     with showing_progress() as progress:
         result, report, outcome = run_gate(

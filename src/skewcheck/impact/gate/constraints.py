@@ -57,7 +57,9 @@ Limit = tuple[Constraint, str | None]
 class Constraints:
     def __init__(self, comparison: Comparison, impact: ImpactRules, rules: GateRules, main: Metric) -> None:
         self._comparison, self._impact, self._rules = comparison, impact, rules
-        self._limits: list[Limit] = [(c, by) for c in rules.constraints for by in [*c.in_every] or [None]]
+        self._limits: list[Limit] = [
+            (c, by) for c in rules.constraints for by in list[str | None](c.in_every) or [None]
+        ]
         self._measures = {c.metric: self._measure(c.metric, main) for c in rules.constraints}
         self.segments = list(dict.fromkeys(by for _, by in self._limits if by))
         types = {**comparison.offline.unique.types, **comparison.serving.unique.types}

@@ -19,7 +19,8 @@ from skewcheck.result.gate import Entrant
 from skewcheck.rules.impact import ModelRules, Task
 from skewcheck.wording import listed
 
-_PROBES, _MOST_CALLS = 200, 5000
+# The calls spent on finding what a model refuses. An endpoint's refusal costs a round of retries.
+_PROBES, _MOST_CALLS, _REMOTE_DIVISOR = 100, 5000, 20
 _TIMED_REQUESTS = 100
 
 
@@ -129,8 +130,9 @@ def _score_what_it_can(model: Model, inputs: pl.DataFrame, bounds: Ints) -> Floa
             return False
         return True
 
+    probes, most_calls = (calls // (_REMOTE_DIVISOR if model.is_remote else 1) for calls in (_PROBES, _MOST_CALLS))
     # Requests are in the order of a hash, so the first ones are a fair sample.
-    if attempt(0, requests) or not any(attempt(one, one + 1) for one in range(min(requests, _PROBES))):
+    if attempt(0, requests) or not any(attempt(one, one + 1) for one in range(min(requests, probes))):
         return scores
     refused, calls = [(0, requests)], 0
     while refused:
@@ -138,7 +140,7 @@ def _score_what_it_can(model: Model, inputs: pl.DataFrame, bounds: Ints) -> Floa
         if end - first > 1:
             middle, calls = (first + end) // 2, calls + 2
             refused += [half for half in ((first, middle), (middle, end)) if not attempt(*half)]
-        if calls > _MOST_CALLS:
+        if calls > most_calls:
             raise SkewcheckError(
                 f"{model.refusal} It does so on too many requests to find them all. "
                 "Have it return NaN for a row that it cannot score."

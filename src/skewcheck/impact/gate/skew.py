@@ -61,9 +61,13 @@ def _as_a_block(finding: Finding, gate: Gate) -> Finding:
     if costs and gate.serving and gate.metric:
         effect, title = sum(step.effect for step in costs), gate.serving.metrics[gate.metric].title
         said += f", which {'lowers' if effect < 0 else 'raises'} its {title} by {number(abs(effect), 2)}"
-    summary, alert_summary = (
-        text and f"{text.rstrip('.')}. {said}." for text in (finding.summary, finding.alert_summary)
-    )
+
+    def extended(text: str | None) -> str | None:
+        if text is None or "the model reads it" in text:
+            return text
+        return f"{text}{'' if text.endswith(('.', '?')) else '.'} {said}."
+
+    summary, alert_summary = extended(finding.summary), extended(finding.alert_summary)
     return finding.model_copy(
         update={"status": "fail", "features": read, "summary": summary, "alert_summary": alert_summary}
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skewcheck.compare.comparison import Comparison
+from skewcheck.errors import SkewcheckError
 from skewcheck.impact import plan
 from skewcheck.impact.gate import entrants
 from skewcheck.impact.gate.constraints import Constraints
@@ -46,6 +47,8 @@ def measure_gate(comparison: Comparison, result: GateResult) -> None:
 
     candidate = entrants.score_model(gate.candidate, model, rows)
     active = entrants.score_model(gate.active, active_model, rows)
+    if active_model and active_model.is_remote and active_model.refusal and not gate.active.scored:
+        raise SkewcheckError(f"{active_model.refusal} That may be an outage, so it does not count as a win.")
     baseline = entrants.score_baseline(comparison, rules.baseline, rows) if rules.baseline else None
     gate.baseline = baseline.entrant if baseline else None
     referee = Referee(rows, impact, rules)

@@ -51,6 +51,7 @@ class Model:
         self.name = rules.describe()
         self.inputs = _match_inputs(adapter, rules, columns, features)
         """Column names, in the model's order. The data may lack some."""
+        self.is_remote = rules.url is not None
         self.knows_inputs = bool(adapter.names or rules.inputs)
         self.refusal: ScoringError | None = None
         """Why it left rows unscored, if it did."""
