@@ -141,8 +141,15 @@ def _choose_key(
         ]
         ids.sort(key=lambda name: (not _names_a_request(name), -serving[name].n_unique()))
         time = [found.time] if found.time in shared else []
-        for pool, last in ((ids, []), (ids, time), ([*ids, *texts], []), ([*ids, *texts], time)):
-            for size in range(1, MOST_KEY_PARTS + 1):
+        stages = [
+            (ids, MOST_KEY_PARTS, []),
+            (texts, 1, []),
+            (ids, MOST_KEY_PARTS, time),
+            ([*ids, *texts], MOST_KEY_PARTS, []),
+            (texts, 1, time),
+        ]
+        for pool, most, last in stages:
+            for size in range(1, most + 1):
                 yield from ((*key, *last) for key in itertools.combinations(pool[:MOST_KEY_CANDIDATES], size))
 
     unique = []
