@@ -42,6 +42,8 @@ SAVINGS = {
     "semicolons and decimal commas": respelt(",", ";", ".", ","),
     "thousands set apart": respelt(",", ";", "1234.5", "1.234,5", "0.75", "0,75", "2000", "2.000"),
     "English thousands": respelt("1234.5", '"1,234.5"', "2000", '"2,000"'),
+    "a space after each comma": respelt(",", ", "),
+    "spreadsheet serials": respelt("2026-03-14", "46095", ",2026-03-02\n", ",46083\n"),
     "tabs": respelt(",", "\t"),
     "mark and CRLF": "\ufeff" + respelt("\n", "\r\n"),
     "carriage returns": respelt("\n", "\r"),
@@ -220,6 +222,12 @@ def test_a_bad_line_is_named_or_counted(line, problem):
     assert "secret" not in said
     assert run({"path": log, "max_bad_rows": 1}, offline).status == 0
     assert result()["run"]["inputs"][0]["bad_rows"] == 1
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_lines_are_counted_as_an_editor_does(end):
+    log = save("log.csv", end.join(["Title", "", "id,a", "1,1", "", "", "2", "3,3", ""]))
+    assert "line 7 " in refusal(log, "select 1 id, 2 a")
 
 
 def test_a_long_last_line_does_not_become_the_header():

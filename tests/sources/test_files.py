@@ -12,7 +12,10 @@ import pyarrow as pa
 import pytest
 
 import skewcheck
+from skewcheck.engine.duckdb_engine import DuckDBEngine
 from skewcheck.errors import SkewcheckError
+from skewcheck.rules.source import Source
+from skewcheck.sources.load import load_source
 from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save
 
 ONE = "select 1 id, 1 x"
@@ -34,6 +37,17 @@ def test_a_feature_that_is_a_partition_is_compared(suffix):
     parquet("select 2 id, 1 x", f"log/country=a%2Fb/a.{suffix}")
     offline = "from (values (1, 1, 'FR'), (2, 1, 'a/b')) t(id, x, country)"
     assert mismatches("log", offline) == {"x": 0, "country": 1}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_a_folder_does_not_overwrite_a_stored_column(suffix):
+    parquet("select 1 id, 2 x", f"log/x=1/city=a+b/a.{suffix}")
+    assert mismatches("log", "select 1 id, 1 x, 'a+b' city") == {"x": 1, "city": 0}
+
+
+def test_a_pipe_is_refused():
+    os.mkfifo("log.csv")
+    assert "Save it to a file" in refusal("log.csv", ONE)
 
 
 def test_an_offline_partition_is_no_absent_feature():
@@ -63,6 +77,7 @@ def test_every_day_is_read_where_offline_has_no_time():
     [
         ("dt = '{date}' and x > 0", [1]),
         ("x between 0 and 5 and dt between '2026-03-01' and '2026-03-01'", [1]),
+        ("x > 0 and true", [1, 2]),
         ("x = 2 or x = 1 and dt = '2026-03-01'", [1, 2]),
         ("not (x = 1 and dt = '2026-03-01' and x = 1)", [2]),
     ],
@@ -85,6 +100,13 @@ def test_the_rules_spelling_wins_then_offlines():
     renamed = {"path": log, "rename": {"old name": "Y"}, "where": '"old name" = 2 and y = 2 -- both names'}
     assert mismatches(renamed, "select 1 id, 1 clicks, 3 y", key="Id") == {"clicks": 0, "y": 1}
     assert result()["join"]["key"] == ["Id"]
+
+
+def test_another_source_is_spelt_and_typed_like_a_table():
+    with DuckDBEngine() as engine:
+        like = load_source(engine, Source(path=parquet("select '7' id, 1.5::double x")), "serving")
+        table = load_source(engine, Source(path=save("labels.csv", "ID,X\n7,2\n")), "labels", like)
+    assert table.types == like.types
 
 
 def test_renames_may_swap_and_lend_types():

@@ -36,6 +36,10 @@ def test_late_keys_and_late_types_are_kept():
     assert rows[0] == {"id": 0, **early, "real": "0.5", "geo": {"a": 1, "b": None}, "flag": "true", "new": None}
 
 
+def test_a_string_may_spell_the_other_sides_date():
+    assert mismatches(save("log.jsonl", [{"id": 1, "x": "14-03-26"}]), "select 1 id, date '2026-03-14' x") == {"x": 0}
+
+
 def test_strings_stay_strings():
     record = {"id": "007", "n": "12", "uuid": "0B7E6C1A-0000-4000-8000-000000000001", "d": "01-02-24", "none": "NA"}
     assert rows_of(save("log.jsonl", [record])) == [record]

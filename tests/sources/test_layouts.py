@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.sources.helpers import layout_of, mismatches, parquet, refusal, result, rows_of, run, save
+from tests.support import ROOT, cli
 
 # Serving's age is wrong for id 3.
 OFFLINE = "from (values (1, 34, 12.5), (2, 51, 3.0), (3, 30, null)) t(id, age, spend)"
@@ -134,6 +135,24 @@ def test_feast():
     rows = {row["user_id"]: row for row in rows_of(log | {"rename": {"clicks": "taps"}})}
     assert (rows[7]["taps__status"], rows[7]["taps__timestamp"].hour) == (4, 8)
     assert (rows[8]["taps__status"], rows[8]["taps__timestamp"]) == (3, None)
+
+
+def test_the_example_rules_for_feast():
+    ran = cli(
+        "check",
+        ROOT / "rules/feast.yaml",
+        "--serving",
+        FEAST / "log",
+        "--offline",
+        FEAST / "training.parquet",
+        "--out",
+        "out",
+    )
+    assert ran.status == 1
+    assert {feature["name"]: feature["status"] for feature in result()["features"]} == {
+        "clicks": "fail",
+        "spend": "pass",
+    }
 
 
 def test_feast_keeps_full_names_where_offline_has_them():

@@ -9,7 +9,7 @@ from skewcheck.engine.types import TEXT
 from skewcheck.sources.csv_header import UNNAMED, Header, read_header
 from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped, folded
 from skewcheck.sources.listing import File, path_list
-from skewcheck.sources.partitions import partition_columns
+from skewcheck.sources.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.text_files import (
     NOT_UTF8,
     TOO_LONG,
@@ -33,12 +33,13 @@ _MIXED_LINE_ENDS = "invalid state"
 class CsvFiles:
     def __init__(self, load: Load, files: Sequence[File]) -> None:
         self.load = load
-        self.partitions = partition_columns(load, files)
         seen: dict[str, Header] = {}
         headers = {file: read_header(load, file, seen) for file in (as_utf8(load, file) for file in files)}
         self.headers = {file: header for file, header in headers.items() if header}
         if not self.headers:
             raise load.error(f"{load.source.location} is empty.")
+        stored = {name for header in set(self.headers.values()) for name in header.names}
+        self.partitions = partitions_from_paths(load, files, stored)
         self._rejects: list[str] = []
 
     def draft(self) -> Draft:
@@ -54,10 +55,12 @@ class CsvFiles:
         for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(f"({' union all by name '.join(scans)})", untyped)
+        draft = Draft.of_text(
+            with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions), untyped
+        )
         unnamed = {name for name in untyped if name.startswith(UNNAMED)}
         partitions = frozenset(self.partitions)
-        types = draft.types | ({FILE: TEXT} if self.load.source.layout else {})
+        types = draft.types | {FILE: TEXT}
         return replace(
             draft,
             types=types,
@@ -75,11 +78,9 @@ class CsvFiles:
             f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
             f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
             f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}",
-            f"hive_partitioning = {bool(self.partitions)}, hive_types_autocast = false",
+            f"hive_partitioning = false, filename = '{FILE}'",
             f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'",
         ]
-        if self.load.source.layout:
-            options.append(f"filename = '{FILE}'")
         named = [name for name in header.names if not name.startswith(UNNAMED)]
         # Files that were joined end to end repeat their header.
         is_header = " and ".join(f"trim({dialect.quote(n)}, ' \ufeff') = {dialect.string(n)}" for n in named[:2])
@@ -107,7 +108,9 @@ class CsvFiles:
         """DuckDB refuses a file with two kinds of line end, so that one is copied with one kind. Else raises."""
         message = str(error.__cause__)
         file = next((file for file in self.headers if f"file = {file.path}\n" in message), None)
-        if file is None or _MIXED_LINE_ENDS not in message or file.path.endswith(".lf"):
+        if file and _MIXED_LINE_ENDS in message and file.path.endswith(".lf"):
+            raise self.load.error(f"{file.name} has a stray quote or carriage return.") from error
+        if file is None or _MIXED_LINE_ENDS not in message:
             raise explain_failure(self.load, list(self.headers), error) from error
         copy, quoted = scratch_copy(self.load, file, ".lf"), False
         with open_text(self.load, file) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:

@@ -68,7 +68,15 @@ def _header_of(load: Load, file: File, head: list[str]) -> Header:
         )
     names = tuple(cell or f"{UNNAMED}{n}" for n, cell in enumerate(cells, 1))
     load.check_names(names, file.name)
+    if _is_spaced(head[at:], delimiter):
+        delimiter += " "
     return Header(names, delimiter, at, in_file=True, quotes_everything=all(f'"{c}"' in head[at] for c in cells if c))
+
+
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    """Whether a space follows every delimiter, and so belongs to it."""
+    unquoted = re.sub(r'"[^"]*"', "", "".join(lines))
+    return delimiter.isascii() and 0 < unquoted.count(delimiter) == unquoted.count(f"{delimiter} ")
 
 
 def _header_line(load: Load, head: list[str]) -> int:

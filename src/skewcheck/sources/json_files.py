@@ -7,17 +7,16 @@ from typing import NoReturn
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT
-from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped, folded
+from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped
 from skewcheck.sources.json_objects import is_object, keys_in, kinds_of, reading_types, transformed
 from skewcheck.sources.listing import File, path_list
-from skewcheck.sources.partitions import partition_columns
+from skewcheck.sources.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.text_files import as_utf8, compression_option, explain_failure, lines_of, open_text
 
 
 class JsonFiles:
     def __init__(self, load: Load, files: Sequence[File]) -> None:
         self.load = load
-        self.partitions = partition_columns(load, files)
         self.files = [as_utf8(load, file) for file in files if file.size]
         self.groups: dict[tuple[str, str], list[File]] = {}
         for file in self.files:
@@ -35,7 +34,7 @@ class JsonFiles:
             f"select * from {reader}({path_list([file.path for file in files])}, format = '{form}', {compression}, "
             f"maximum_object_size = {MAX_LINE_BYTES}, filename = '{FILE}', "
             f"ignore_errors = {lenient and form == 'newline_delimited'}, "
-            f"hive_partitioning = {bool(self.partitions)}, hive_types_autocast = false{options})"
+            f"hive_partitioning = false{options})"
             for (form, compression), files in self.groups.items()
         )
         return f"({' union all by name '.join(scans)})"
@@ -53,23 +52,23 @@ class JsonFiles:
         )
         bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {census} where bad is not null")
         load.meet_bad_rows(bad["n"], lambda: self._first_bad_line(bad["path"]))
-        keys = [key for key in keys_in(load, census) if folded(key) not in map(folded, self.partitions)]
+        keys = keys_in(load, census)
         load.engine.drop(census)
         if not keys:
             raise load.error(f"{load.source.location} is empty.")
-        kinds = kinds_of(load, objects, keys)
+        kinds, added = kinds_of(load, objects, keys), partitions_from_paths(load, self.files, keys)
 
         def rows(doubles: Collection[str]) -> str:
             types = reading_types(kinds) | dict.fromkeys(doubles, "DOUBLE")
             columns = ", ".join(f"{dialect.string(key)}: '{type_}'" for key, type_ in types.items())
-            return self._scan("read_json", f", records = true, columns = {{{columns}}}")
+            return with_columns(load, self._scan("read_json", f", records = true, columns = {{{columns}}}"), added)
 
-        untyped: dict[str, Untyped] = kinds | dict.fromkeys(self.partitions, "quoted")
+        untyped: dict[str, Untyped] = kinds | dict.fromkeys(added, "quoted")
         draft = replace(Draft.of_text(rows([]), untyped), with_doubles=rows)
         if bad["n"]:
             fields = f"unnest({transformed(load, 'j', reading_types(kinds))})"
-            draft = Draft.of_text(f"(select {fields}, * exclude (j) from {objects})", untyped)
-        partitions = frozenset(self.partitions)
+            draft = Draft.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
+        partitions = frozenset(added)
         return replace(draft, types=draft.types | {FILE: TEXT}, incidental=partitions, partitions=partitions)
 
     def _first_bad_line(self, path: str) -> str:
@@ -79,7 +78,10 @@ class JsonFiles:
         with open_text(self.load, file) as text:
             for number, line in enumerate(lines_of(self.load, file, text), 1):
                 try:
-                    if line.strip() and not isinstance(json.loads(line, parse_int=str), dict):
+                    value = json.loads(line, parse_int=str) if line.strip() else {}
+                    # Python lets half of a surrogate pair pass, which the engine does not.
+                    json.dumps(value, ensure_ascii=False).encode()
+                    if not isinstance(value, dict):
                         return f"{file.name}, line {number} is not a JSON object"
                 except (ValueError, RecursionError):
                     return f"{file.name}, line {number} is cut short or is not JSON"

@@ -4,6 +4,7 @@ import glob
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -50,6 +51,8 @@ def local_files(address: str) -> list[File]:
 def _files_at(path: str) -> Iterator[File]:
     if not os.path.isdir(path):
         status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(0, "it is a pipe or device, which cannot be read twice. Save it to a file", path)
         yield File(path, path, status.st_size, status.st_mtime_ns)
         return
     for name in os.listdir(path):

@@ -50,7 +50,7 @@ def load_sides(engine: Engine, rules: Rules) -> tuple[Table, Table | None]:
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
     """`role` names the source in messages. Its columns are spelt as in `like`, and untyped ones typed so."""
     types = like.types if like else {}
-    load = Load(engine, source, role, _by_folded(types), {folded(name): type_ for name, type_ in types.items()})
+    load = Load(engine, source, role, _by_folded(types), like={folded(name): type_ for name, type_ in types.items()})
     return _read(load, _find(load), load.known).table()
 
 
@@ -64,7 +64,7 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
     sources = {"serving": rules.serving} | ({} if rules.offline.recomputed else {"offline": rules.offline})
     loads = [Load(engine, source, role, days=days, is_unused=_unused(rules)) for role, source in sources.items()]
     found = [(load, _find(load)) for load in loads]
-    known, like, sides = dict(spellings), dict[str, DataType](), {}
+    known, like, sides = dict(spellings), dict[str, DataType](), dict[str, _Side]()
     # The side that has types goes first, to lend them to the other.
     for load, place in sorted(found, key=lambda pair: (not pair[1].is_typed, pair[0].role == "serving")):
         load.known, load.like = known, like | ({folded(rules.time): TIME} if rules.time else {})

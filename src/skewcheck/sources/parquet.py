@@ -8,18 +8,20 @@ from typing import Any
 from skewcheck.engine.base import EngineError
 from skewcheck.sources.draft import FILE, Draft, Load
 from skewcheck.sources.listing import File, path_list
-from skewcheck.sources.partitions import partition_columns
+from skewcheck.sources.partitions import partition_columns, partitions_from_paths, with_columns
 
 PANDAS_INDEX = "__index_level_0__"
 
 
 def read_parquet(load: Load, files: Sequence[File]) -> Draft:
-    partitions = frozenset(partition_columns(load, files))
-    options = f"union_by_name = true, hive_partitioning = {bool(partitions)}"
-    if load.source.layout:
-        options += f", filename = '{FILE}'"
+    names = partition_columns(load, files)
     try:
-        draft = load.draft(f"read_parquet({path_list([file.path for file in files])}, {options})")
+        added = partitions_from_paths(load, files, load.draft(_scan(files[:1])).types) if names else {}
+        if len(added) == len(names):
+            draft = load.draft(_scan(files, with_partitions=bool(names), with_path=bool(load.source.layout)))
+        else:
+            # DuckDB would put the folder's value in place of the stored one.
+            draft = load.draft(with_columns(load, _scan(files, with_path=True), added))
     except EngineError as error:
         culprit = next((file for file in files if not _opens(load, file)), None)
         if culprit is None:
@@ -27,12 +29,18 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
+    partitions = frozenset(added)
     return replace(draft, incidental=partitions | {PANDAS_INDEX}, partitions=partitions)
+
+
+def _scan(files: Sequence[File], with_partitions: bool = False, with_path: bool = False) -> str:
+    options = f"union_by_name = true, hive_partitioning = {with_partitions}" + f", filename = '{FILE}'" * with_path
+    return f"read_parquet({path_list([file.path for file in files])}, {options})"
 
 
 def _opens(load: Load, file: File) -> bool:
     try:
-        load.draft(f"read_parquet({path_list([file.path])})")
+        load.draft(_scan([file]))
     except EngineError:
         return False
     return True

@@ -2,13 +2,13 @@
 
 import datetime as dt
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote
 
 import polars as pl
 
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.draft import Load, folded
+from skewcheck.sources.draft import FILE, Load, folded
 from skewcheck.sources.listing import File
 
 DAY_COLUMN = r"_*(?:dt|ds|date|day|(?:event|log|request|partition)_date)"
@@ -41,6 +41,23 @@ def partition_columns(load: Load, files: Sequence[File]) -> list[str]:
     return list(next(iter(by_names)))
 
 
+def partitions_from_paths(load: Load, files: Sequence[File], stored: Iterable[str]) -> dict[str, str]:
+    """SQL for the text of each partition, given `FILE`. A column that the files store keeps its own values."""
+    string, stored = load.engine.dialect.string, set(map(folded, stored))
+
+    def value_of(name: str) -> str:
+        text = f"regexp_extract({FILE}, {string(f'.*/{re.escape(name)}=([^/]*)/')}, 1)"
+        unescaped = f"coalesce(try(url_decode(replace({text}, '+', '%2B'))), {text})"
+        return f"case when {text} not in ({', '.join(map(string, NULL_PARTITIONS))}) then {unescaped} end"
+
+    return {name: value_of(name) for name in partition_columns(load, files) if folded(name) not in stored}
+
+
+def with_columns(load: Load, rows: str, added: Mapping[str, str]) -> str:
+    columns = (f"{sql} as {load.engine.dialect.quote(name)}" for name, sql in added.items())
+    return f"(select *, {', '.join(columns)} from {rows})" if added else rows
+
+
 def wanted_files(load: Load, files: list[File]) -> list[File]:
     """Never none: the rows' own filter then says that the side is empty."""
     if load.days and (dated := [file for file in files if _may_be_in(load.days, file.path)]):
@@ -69,6 +86,8 @@ def _passing(load: Load, files: list[File], where: str) -> list[File]:
     listed = engine.register(values.with_row_index("_sc_n"), "partitions")
     kept = set(range(len(files)))
     for condition in _conjuncts(where):
+        if not any(folded(load.final_name(name)) in condition.lower() for name in names):
+            continue
         try:
             query = f"select _sc_n from (select _sc_n, {', '.join(columns)} from {listed}) where ({condition}\n)"
             kept &= set(engine.fetch(query)["_sc_n"])

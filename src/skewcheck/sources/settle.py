@@ -46,7 +46,7 @@ def settle(load: Load, draft: Draft) -> Draft:
         typed,
         incidental=draft.incidental,
         partitions=draft.partitions,
-        guessed=frozenset(name for name, kind in survey.kinds.items() if kind != "number" and not load.expected(name)),
+        guessed=frozenset(n for n, kind in survey.kinds.items() if kind in ("cell", "quoted") and not load.expected(n)),
         codes=frozenset(name for name, choice in choices.items() if choice.is_code),
         missing_word=survey.missing_word(choices),
     )

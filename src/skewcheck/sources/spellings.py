@@ -52,6 +52,11 @@ JSON = Spelling("json", "case when json_valid({x}) then {x}::json end")
 _ISO_DAY = r"^\s*\d{4}[-/]\d\d?[-/]\d\d?"
 DATE = Spelling("date", _guarded(rf"{_ISO_DAY}\s*$", "try_cast({x} as date)"))
 COMPACT_DATE = Spelling("date", _guarded(r"^(19|20)\d{6}$", "try_strptime({x}, '%Y%m%d')::date"))
+# Days since the spreadsheets' epoch. As seconds they would all fall on 1 January 1970.
+SERIAL_DATE = Spelling(
+    "time",
+    _guarded(r"^[1-7]\d{4}(\.\d+)?$", "timestamp '1899-12-30' + to_seconds(round(try_cast({x} as double) * 86400))"),
+)
 LOCAL_TIME = Spelling(
     "time", _guarded(rf"{_ISO_DAY}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?\s*$", "try_cast({x} as timestamp)")
 )

@@ -77,7 +77,9 @@ class Survey:
         load, kind, expected = self.load, self.kinds[name], self.load.expected(name)
         like = expected.kind if expected else None
         iso = (spelt.DATE, spelt.LOCAL_TIME, spelt.instant(load))
-        written: tuple[Spelling, ...] = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST) if kind == "cell" else ()
+        written: tuple[Spelling, ...] = ()
+        if kind == "cell" or like in _TIMES:
+            written = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST)
         if load.source.date_format:
             written = (spelt.formatted_time(load, load.source.date_format),)
         if like in ("number", "decimal", "duration"):
@@ -87,7 +89,8 @@ class Survey:
         if like == "boolean":
             return spelt.BOOLEAN, spelt.INTEGER
         if like in _TIMES:
-            return *iso, *written, spelt.COMPACT_DATE, spelt.INTEGER, spelt.PLAIN_NUMBER
+            serial = [spelt.SERIAL_DATE] if kind == "cell" and like != "time" else []
+            return *iso, *written, *serial, spelt.COMPACT_DATE, spelt.INTEGER, spelt.PLAIN_NUMBER
         if like in ("list", "map", "struct"):
             return (spelt.JSON,)
         if like:

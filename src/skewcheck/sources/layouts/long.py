@@ -62,7 +62,9 @@ def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
         )
         return Column(f"coalesce({', '.join(texts)})", TEXT, "cell" if kind == "cell" else "quoted")
     type_ = draft.types[names[0]]
-    return Column(quote(names[0]), type_, "cell" if kind == "cell" else "quoted" if type_ == TEXT else None)
+    if type_ != TEXT:
+        return Column(quote(names[0]), type_)
+    return Column(f"cast({quote(names[0])} as string)", TEXT, "cell" if kind == "cell" else "quoted")
 
 
 def _pivot(

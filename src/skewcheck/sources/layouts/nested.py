@@ -119,7 +119,8 @@ def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
         # Most rows list their keys in one order, which saves a search.
         text = dialect.string(feature)
         place = f"case when _sc_keys[{n}] = {text} then {n} else list_position(_sc_keys, {text}) end"
-        features[feature] = Column(f"_sc_values[{place}]", held, "quoted" if held == TEXT else None)
+        one = f"_sc_values[{place}]"
+        features[feature] = Column(f"{one}::varchar", held, "quoted") if held == TEXT else Column(one, held)
     load.engine.drop(lists)
     return reshaped(load, draft, rows, [name], features)
 
