@@ -85,6 +85,8 @@ class SparkEngine(Engine):
         with translating_errors():
             rows = self.session.sql(query)
             if stored and lineage > LONGEST_LINEAGE:
+                # Renamed, since Spark cannot join a checkpoint to a table whose columns it took over as they were.
+                rows = rows.toDF(*rows.columns)
                 with briefly_active(self.session) if is_remote(self.session) else nullcontext():
                     rows = self._stored[name] = rows.localCheckpoint()
                 lineage = 1

@@ -34,6 +34,8 @@ SETTINGS = {
     "spark.sql.timestampNanosTypes.enabled": "true",
     "spark.sql.timeType.enabled": "true",
     "spark.sql.debug.maxToStringFields": "20000",
+    # It slows the planning of wide tables, and crashes on a union of checkpoints.
+    "spark.sql.constraintPropagation.enabled": "false",
     # So that a few stored keys are one task, and not one for each shuffle partition.
     "spark.sql.optimizer.canChangeCachedPlanOutputPartitioning": "true",
 }
