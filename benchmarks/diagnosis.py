@@ -53,7 +53,8 @@ def draw(world: World, kinds: list[str], feature: str | None, random: np.random.
     frame, shape = world.frame, random.choice(["uniform", "segment", "onset"], p=[0.6, 0.2, 0.2])
     trial = Trial(planted, first.offline, [], rate)
     # Whole requests are struck, as by a failed lookup, or single rows.
-    by_request = any(fault.by_request for fault in planted) or random.random() < 0.5
+    needs_requests = any(fault.by_request for fault in planted)
+    by_request = needs_requests or random.random() < 0.5
     units = world.requests if by_request else np.arange(frame.height)
     struck = random.random(frame.height)[units] < rate
     if first.onset is not None:
@@ -62,13 +63,18 @@ def draw(world: World, kinds: list[str], feature: str | None, random: np.random.
     elif first.everywhere:
         struck[:] = True
     elif shape == "segment":
-        column = str(random.choice([name for name in world.segments if name != first.feature]))
+        column = str(
+            random.choice(
+                world.logged if needs_requests else [name for name in world.segments if name != first.feature]
+            )
+        )
         shares = frame[column].value_counts(normalize=True).sort(column)
         value = shares[column][int(np.argmin(np.abs(np.log(shares["proportion"].to_numpy() / rate))))]
         trial.segment, struck = (column, value), (frame[column] == value).to_numpy()
     elif shape == "onset" and rate < 0.9:
         trial.onset = float(np.quantile(world.times, 1 - rate))
-        struck = world.times >= trial.onset
+        began = frame.select(pl.col("ts").min().over("request").dt.epoch("s")).to_series().to_numpy()
+        struck = (began if needs_requests else world.times) >= trial.onset
     which = (random.random(frame.height)[units] > random.uniform(0.6, 0.8)) * (len(planted) - 1)
     for index, fault in enumerate(planted):
         rows = struck & (which == index)
@@ -119,7 +125,7 @@ def score(world: World, trial: Trial, result: skewcheck.CheckResult) -> dict[str
         false_onset = bool(began and began < trial.onset - 1) or missed > 0.05
     marks["false slice or onset"] = false_slice or false_onset
     if trial.segment and kinds[0] != "absent":
-        marks["planted slice found"] = any(found.where.get(str(column)) == value for found in feature.slices)
+        marks["planted slice found"] = bool(feature.slices) and not false_slice
     if trial.onset is not None and kinds[0] != "absent":
         marks["planted onset found"] = bool(began) and not false_onset
     return marks

@@ -69,7 +69,7 @@ def floats(values: pl.Series) -> np.ndarray:
 
 
 def absent(world, random, name):
-    values = number(world, random, name).alias("renamed")
+    values = number(world, random, name)
     return Planted("absent", values, values.clear(len(values)), everywhere=True)
 
 
@@ -79,7 +79,7 @@ def missing(world, random, name):
 
 
 def expired(world, random, name):
-    values = column(world, random, name).alias("old")
+    values = column(world, random, name)
     lost = pl.Series(random.random(len(values)) < random.uniform(0.3, 0.9))
     return Planted("expired", values.clear(len(values)).zip_with(lost, values), values)
 
@@ -133,6 +133,8 @@ def clipped(world, random, name):
     values = number(world, random, name)
     is_cap = random.random() < 0.7
     limit = values.quantile(random.uniform(0.6, 0.97) if is_cap else random.uniform(0.1, 0.4), "nearest")
+    # A limit at the very end of the range would be a default.
+    limit = max(limit, values.filter(values > values.min()).min()) if is_cap else limit
     held = (np.minimum if is_cap else np.maximum)(floats(values), limit)
     return Planted("clipped", values, like(values, held), f"{'cap' if is_cap else 'floor'} {limit}")
 
@@ -216,7 +218,7 @@ def window(world, random, name):
 
 
 def leak(world, random, name):
-    served, label = world.frame[pick(random, AGGREGATES)].alias("leaky"), world.frame["label"].to_numpy()
+    served, label = world.frame[pick(random, AGGREGATES)], world.frame["label"].to_numpy()
     # Offline also counts the labelled event, and now and then another that came after the request.
     later = label * (random.random(len(label)) < random.uniform(0.7, 1.5)) + (random.random(len(label)) < 0.05)
     future = later.astype(int) * (1 if served.dtype.is_integer() else world.frame["amount"].to_numpy())
@@ -257,6 +259,12 @@ def relative_noise(world, random, name):
     return Planted("unexplained", values, like(values, floats(values) * factors))
 
 
+def surcharge(world, random, name):
+    values = number(world, random, name)
+    extra = random.exponential(10 ** random.uniform(-1.5, 0) * np.nanstd(floats(values)), len(values))
+    return Planted("unexplained", values, like(values, floats(values) + extra))
+
+
 def other_row(world, random, name):
     values = column(world, random, name)
     drawn = values.drop_nulls().sample(len(values), with_replacement=True, seed=int(random.integers(2**31)))
@@ -275,7 +283,7 @@ FAULTS: dict[str, Fault] = {
         swapped, misaligned, stale, frozen, window, leak, list_order, list_truncated, embedding,
     )
 }  # fmt: skip
-UNLISTED: dict[str, Fault] = {fault.__name__: fault for fault in (noise, relative_noise, other_row, garbled)}
+UNLISTED: dict[str, Fault] = {fault.__name__: fault for fault in (noise, relative_noise, surcharge, other_row, garbled)}
 
 
 def mixture(world: World, random: Generator) -> tuple[list[str], str]:
@@ -285,7 +293,7 @@ def mixture(world: World, random: Generator) -> tuple[list[str], str]:
     families = [
         ([*numeric, "precision"], world.events.reals),
         (numeric, world.events.integers),
-        ([*numeric, "stale", "window"], AGGREGATES),
+        ([*(kind for kind in numeric if kind != "swapped"), "stale", "window"], AGGREGATES),
         ([*anywhere, "text_format", "recoded"], world.events.texts),
         (["missing", "list_order", "list_truncated"], ["recent"]),
     ]

@@ -58,7 +58,7 @@ def _groups(features: Sequence[FeatureResult]) -> list[list[FeatureResult]]:
 
 def _finding(group: Sequence[FeatureResult], result: Result, rules: Rules) -> Finding:
     first, names = group[0], [feature.name for feature in group]
-    advice = next((cause.advice for cause in first.causes if cause.advice), None)
+    advice = first.causes[0].advice if first.causes else None
     alert_summary = None
     if _is_absent(first):
         summary = _absent(group)
@@ -100,16 +100,23 @@ def _skewed(group: Sequence[FeatureResult], result: Result, named: Collection[st
     """`named` are the columns whose values may be quoted; None is all."""
     feature = group[0]
     causes = [cause for cause in feature.causes if cause.kind != "unexplained" and cause.headline]
-    notable = [c.headline for c in causes if c.share >= NOTABLE_SHARE or c.kind == "leak"]
-    what = " or ".join(list(dict.fromkeys(notable))[:2]) or "differs"
+    notable = [cause for cause in causes if cause.share >= NOTABLE_SHARE or cause.kind == "leak"]
     scope = " ".join(filter(None, [_where(feature.slices, named), _when(feature, result.run.date)]))
     rows = f"{percent(feature.rate or 0)} of rows"
-    clauses = [f"{feature.name} {what} {f'{scope} ({rows})' if scope else f'on {rows}'}"]
-    unexplained = sum(cause.share for cause in feature.causes if cause.kind == "unexplained")
-    if notable and unexplained >= NOTABLE_SHARE:
-        clauses.append(f"{percent(unexplained)} of the mismatches are unexplained")
+    extent = f"{scope} ({rows})" if scope else f"on {rows}"
+    if not notable:
+        clauses = [f"{feature.name} differs {extent}"]
+    elif notable[0].share > 1 - NOTABLE_SHARE:
+        clauses = [f"{feature.name} {notable[0].headline} {extent}"]
+    else:
+        parts = [f"{cause.headline} in {percent(cause.share)}" for cause in notable[:2]]
+        clauses = [
+            f"{feature.name} differs {extent}: it {' of those and '.join(parts)}{' of those' * (len(parts) == 1)}"
+        ]
     if feature.reason:
         clauses.append(feature.reason)
+    if result.health and (checks := result.health.coinciding(feature.name)):
+        clauses.append(f"it began with a breach of {listed(sorted({check.kind for check in checks}))}, a likely cause")
     if others := [other.name for other in group[1:]]:
         clauses.append(f"{listed(others)} share{'s' * (len(others) == 1)} the cause, on the same rows")
     return "; ".join(filter(None, [*clauses, _cost(group, result.impact)]))
@@ -156,6 +163,8 @@ def _cost(group: Sequence[FeatureResult], impact: Impact | None) -> str:
     if not (impact and measured):
         return ""
     effect = sum(part.effect or 0 for part in measured)
-    if not effect or all(part.interval and part.interval[0] <= 0 <= part.interval[1] for part in measured):
+    if not effect:
+        return f"no effect on {impact.metric_title}"
+    if all(part.interval and part.interval[0] <= 0 <= part.interval[1] for part in measured):
         return f"no clear effect on {impact.metric_title}"
     return f"{impact.metric_title} {'falls' if effect < 0 else 'rises'} by {number(abs(effect), 2)}"

@@ -1,5 +1,6 @@
 """What the diagnoses of all features share, each part worked out when first needed."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +14,14 @@ from skewcheck.diagnose.chance import distinct, numbered
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
 
+Labels = Callable[[], pl.Series | None]
+
 
 class Context:
     """Arrays have one item for each row of the sample."""
 
-    def __init__(self, comparison: Comparison) -> None:
+    def __init__(self, comparison: Comparison, fetch_labels: Labels | None = None) -> None:
+        self._fetch_labels = fetch_labels
         self.comparison, self.sample, self.rules = comparison, comparison.sample, comparison.rules
         self.size = self.sample.serving.height
         self.types = {**comparison.serving.unique.types, **comparison.offline.unique.types}
@@ -87,9 +91,14 @@ class Context:
     def labels(self) -> np.ndarray | None:
         """1 for a positive label (in regression, one above the median), 0 for another, NaN for none."""
         impact = self.rules.impact
-        if not (impact and impact.label and self.holds(impact.label)) or self.types[impact.label].nested:
+        if not (impact and impact.label):
             return None
-        labels = self.sample.column(impact.label).cast(pl.Float64, strict=False).to_numpy()
+        column = self._fetch_labels() if self._fetch_labels else None
+        if column is None and self.holds(impact.label):
+            column = self.sample.column(impact.label)
+        if column is None or column.dtype.is_nested():
+            return None
+        labels = column.cast(pl.Float64, strict=False).to_numpy()
         if not (known := np.isfinite(labels)).any():
             return None
         return np.where(known, labels > (np.median(labels[known]) if impact.task == "regression" else 0), np.nan)
@@ -120,7 +129,7 @@ def digests(values: pl.Series) -> np.ndarray:
     """32 bits that are equal where values are, whatever type of number holds them."""
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         # Adding zero turns -0.0 into 0.0.
-        return (values.cast(pl.Float32).to_numpy() + np.float32(0)).view(np.uint32)
+        return np.asarray(values.cast(pl.Float32).to_numpy() + np.float32(0)).view(np.uint32)
     return narrowed(values).hash().to_numpy().astype(np.uint32)
 
 

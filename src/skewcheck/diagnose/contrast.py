@@ -45,7 +45,7 @@ class Contrast:
 
     def share(self, rows: np.ndarray) -> float:
         """Of the mismatches."""
-        return np.count_nonzero(self.wrong & rows) / max(np.count_nonzero(self.wrong), 1)
+        return int(np.count_nonzero(self.wrong & rows)) / max(int(np.count_nonzero(self.wrong)), 1)
 
     def fit(self, rows: np.ndarray) -> float:
         """How well these rows part the wrong from the right, to compare with other rows'."""

@@ -9,13 +9,14 @@ from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
 from skewcheck.diagnose.causes.labels import inverted
-from skewcheck.diagnose.causes.leak import leak
+from skewcheck.diagnose.causes.leak import DISGUISES, leak
+from skewcheck.diagnose.chance import distinct
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.result.diagnosis import Cause
 
 MOST_CAUSES = 5
 # Unless it is evident or explains all, a cause needs this share of the mismatches, and this many.
-LEAST_SHARE, FEWEST_ROWS = 0.05, 6
+LEAST_SHARE, FEWEST_ROWS, FEWEST_CLUSTERS = 0.05, 6, 4
 # A more specific cause is named in place of another when it fits this share of the other's rows.
 SAME_ROWS = 0.97
 
@@ -45,8 +46,18 @@ class Explanation:
     @property
     def settled_share(self) -> float:
         """The share of the mismatches that obey a rule row by row."""
-        ruled = [claim for claim in self.claims if not claim.detector.loose and claim.detector.kind != "stale"]
+        # A count that is late is mostly off by one.
+        late = [claim.detector.kind == "stale" or claim.fit.fitted.get("offset") in (1, -1) for claim in self.claims]
+        ruled = [
+            claim for claim, is_late in zip(self.claims, late, strict=True) if not (is_late or claim.detector.loose)
+        ]
         return sum(len(claim.pairs) for claim in ruled) / self.rest.total
+
+    @property
+    def depends_on_value(self) -> bool:
+        """Whether a fault may show more readily at some values, in a way that `exposed` cannot tell."""
+        vague = sum(len(claim.pairs) for claim in self.claims if claim.detector.loose or claim.detector.kind == "stale")
+        return vague + len(self.rest) > 0.1 * self.rest.total
 
     @property
     def exposed(self) -> np.ndarray:
@@ -67,9 +78,9 @@ class Explanation:
         if len(self.rest) and (fit := inverted.find(self.rest)):
             self._claim(inverted, fit)
         for claim in self.claims:
-            if len(claim.pairs) >= FEWEST_ROWS and (fit := leak.find(claim.pairs)):
+            if claim.detector.kind in DISGUISES and (fit := leak.find(claim.pairs)):
                 claim.detector, claim.fit = leak, fit
-        if len(self.rest) >= FEWEST_ROWS and (fit := leak.find(self.rest)):
+        if len(self.rest) and (fit := leak.find(self.rest)):
             self._claim(leak, fit)
 
     def causes(self, sensitive: bool) -> list[Cause]:
@@ -81,7 +92,8 @@ class Explanation:
         for claim, parts in merged.values():
             detector, fit = claim.detector, claim.fit
             headline, summary = (detector.plain, f"It {detector.plain}") if sensitive else (fit.headline, fit.summary)
-            cause = Cause(kind=detector.kind, share=0, summary=summary, headline=headline, advice=detector.advice)
+            advice = fit.advice or detector.advice
+            cause = Cause(kind=detector.kind, share=0, summary=summary, headline=headline, advice=advice)
             causes.append(self._with_rows(cause.model_copy(update=fit.fitted), np.concatenate(parts)))
         if len(self.rest):
             causes.append(self._with_rows(self._unexplained(), self.rest.rows))
@@ -105,7 +117,7 @@ class Explanation:
             summary += "" if self.case.lag.seconds is not None else ", nor any lag up to a week"
         elif not self.case.context.comparison.recompute and self._could_be_stale():
             summary += ". The served values are plausible ones, which is consistent with staleness"
-            advice = f"{NEEDS_HISTORY} {advice}"
+            advice = f"It may be stale. {NEEDS_HISTORY} {advice}"
         return Cause(kind="unexplained", share=0, summary=summary, advice=advice)
 
     def _could_be_stale(self) -> bool:
@@ -124,7 +136,13 @@ def _tried(detector: Detector, pairs: Pairs) -> Fit | None:
     fit = detector.find(pairs) if len(pairs) >= least else None
     if fit and detector.kind == "default" and (fit.hits <= ~pairs.present).all():
         least = 1
-    return fit if fit and fit.hits.sum() >= least else None
+    if not fit or fit.hits.sum() < least:
+        return None
+    if detector.evident or detector.loose or fit.hits.all() or least == 1:
+        return fit
+    # One busy entity or one long request repeats its own accident on many rows.
+    rows = pairs.rows[fit.hits]
+    return fit if min(distinct(cluster[rows]) for cluster in pairs.context.clusters) >= FEWEST_CLUSTERS else None
 
 
 def _best_rule(pairs: Pairs) -> tuple[Detector, Fit] | None:

@@ -48,6 +48,10 @@ def widened(contrast: Contrast, period: Period) -> Period | None:
         period = Period(min(period.start, other.start), max(period.end, other.end))
     else:
         return None
+    # A fault that builds up, as a frozen value does, began with its first mismatch if all was well before that.
+    first = float(np.nanmin(times[contrast.wrong]))
+    if first < period.start and contrast.within(times < period.start).strength(times >= first) >= EDGE_STRENGTH:
+        period = Period(first, period.end)
     return _with_real_edges(contrast, period, times)
 
 

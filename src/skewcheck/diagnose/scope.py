@@ -31,12 +31,16 @@ class Scope:
     @classmethod
     def of(cls, explanation: Explanation, feature: FeatureResult, segments: Segments) -> "Scope":
         whole = Contrast.of(explanation.case, feature.mismatches)
+        if explanation.case.lag and explanation.case.lag.everywhere and len(explanation.claims) == 1:
+            return cls(whole, segments, [], None)
         # Rows on which the fault could not show say nothing of where it is.
-        exposed = replace(whole.within(explanation.exposed), depends_on_value=explanation.settled_share < 0.5)
+        exposed = replace(whole.within(explanation.exposed), depends_on_value=explanation.depends_on_value)
         regions, period = _locate(exposed, segments)
-        if not regions and feature.status != "fail" and not exposed.right.any() and whole.right.any():
+        is_capped = any(claim.detector.kind == "clipped" for claim in explanation.claims)
+        if not (regions or exposed.right.any() or (is_capped and feature.status == "fail")):
             # The values that show the fault may be those of one segment, which is then wholly broken.
-            regions = [r for r in find_regions(whole, segments)[:1] if whole.rate(r.rows) == whole.share(r.rows) == 1]
+            found = [region for region in find_regions(whole, segments)[:1] if len(region.parts[0]) == 1]
+            regions = [region for region in found if whole.rate(region.rows) == whole.share(region.rows) == 1]
         return cls(whole, segments, regions, period)
 
     @property
@@ -60,6 +64,8 @@ class Scope:
 
     def describe(self, feature: FeatureResult) -> None:
         elsewhere = self.contrast.rate(~_union(self.regions)) if self.regions else 0.0
+        times = self.segments.context.times
+        during = self.period.rows(times) if self.period and times is not None else None
         for cell in self.cells():
             mismatches, rows = self.contrast.counts(cell.rows)
             feature.slices.append(
@@ -67,6 +73,7 @@ class Scope:
                     where={self.segments.segment(levels[0]).name: self._value(levels) for levels in cell.parts},
                     rate=mismatches / rows,
                     rate_elsewhere=elsewhere,
+                    rate_in_period=None if during is None else self.contrast.rate(cell.rows & during),
                     share_of_rows=min(rows / feature.compared, 1),
                     share_of_mismatches=self.contrast.share(cell.rows),
                 )

@@ -29,7 +29,7 @@ class Segments:
 
     def __init__(self, context: Context) -> None:
         self.context, self.columns = context, list[Segment]()
-        codes, rows = [], []
+        codes, rows = list[np.ndarray](), list[np.ndarray]()
         for segment, values in self._candidates():
             hashes = values.hash().to_numpy()
             levels = np.unique(hashes)
@@ -101,8 +101,10 @@ class Segments:
     def _candidates(self) -> list[tuple[Segment, pl.Series]]:
         context, columns = self.context, self.context.comparison.columns
         declared = [*context.rules.segments, *filter(None, [context.rules.variant])]
+        # A feature store's notes on each value describe the fault, not the traffic.
+        logged = [name for name in columns.context if not name.endswith(("__status", "__timestamp"))]
         found = []
-        for name in dict.fromkeys([*declared, *columns.context, *columns.features, *context.rules.key]):
+        for name in dict.fromkeys([*declared, *logged, *columns.features, *context.rules.key]):
             if not context.holds(name) or context.types[name].nested:
                 continue
             # Offline where there is a choice: a skewed column's served values would make a slice of its own fault.

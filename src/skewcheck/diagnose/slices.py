@@ -65,9 +65,16 @@ def _confirmed(contrast: Contrast, segments: Segments, taken: Collection[str]) -
         levels = _chosen(contrast, segments, int(segments.column_of[levels[0]]), levels)
         rows = segments.rows_in(levels)
         fit = contrast.fit(rows) * segments.segment(levels[0]).preference - _cost(contrast, segments) * len(levels)
-        if fit > best_fit and contrast.strength(rows) >= STRENGTH:
+        if fit > best_fit and _is_a_place(contrast, segments, levels) and contrast.strength(rows) >= STRENGTH:
             best, best_fit = levels, fit
     return best
+
+
+def _is_a_place(contrast: Contrast, segments: Segments, levels: np.ndarray) -> bool:
+    """Most values of some other feature are nowhere to look, however much rarer the fault is on the rest."""
+    rows = segments.rows_in(levels)
+    is_most = contrast.counts(rows)[1] > contrast.counts(~rows)[1]
+    return not is_most or len(levels) <= 2 or segments.segment(levels[0]).preference > 1
 
 
 def _spans_days(contrast: Contrast) -> bool:

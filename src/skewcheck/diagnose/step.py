@@ -7,7 +7,7 @@ import numpy as np
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.absent import name_twins
 from skewcheck.diagnose.concentration import judge_concentration
-from skewcheck.diagnose.context import Context
+from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.lag import sweep_lag
 from skewcheck.diagnose.pairs import Case
@@ -22,10 +22,11 @@ from skewcheck.result.model import Result
 WORTH_A_SWEEP = 0.05
 
 
-def diagnose(comparison: Comparison, result: Result) -> None:
+def diagnose(comparison: Comparison, result: Result, labels: Labels | None = None) -> None:
+    """`labels` fetches the sample's labels, where they are in a table of their own."""
     if not comparison.key:
         return
-    context, absent = Context(comparison), set(comparison.columns.absent)
+    context, absent = Context(comparison, labels), set(comparison.columns.absent)
     skewed = [f for f in result.features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skewcheck.diagnose.chance import UNLIKELY
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
@@ -65,7 +66,9 @@ def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[
         by_chance = ours * theirs / rows
         overlap, expected = both / (ours + theirs - both), by_chance / (ours + theirs - by_chance)
         # Two faults that could show together on only a few of their rows may have nothing in common.
-        enough = both >= np.maximum(FEWEST_ROWS, 0.1 * np.bitwise_count(marks[rest] & known[first]).sum(axis=1))
+        enough = both >= np.maximum(FEWEST_ROWS, 0.1 * np.bitwise_count(marks[first]).sum())
+        # A few rows fall inside a large set by chance, unless both sets are everything.
+        enough &= (both == rows) | (both * np.log(rows / np.maximum(ours, theirs)) >= UNLIKELY / 2)
         joins = enough & (overlap >= expected + OVERLAP * (1 - expected))
         if joins.any():
             groups.append([int(first), *rest[joins].tolist()])

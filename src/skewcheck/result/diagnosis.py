@@ -56,6 +56,8 @@ class Slice(Part):
     where: dict[str, Value]
     rate: float
     rate_elsewhere: float
+    rate_in_period: float | None = None
+    """The rate in the slice between the feature's `onset` and `ended`, where it has either."""
     share_of_rows: float | None = None
     share_of_mismatches: float | None = None
 

@@ -3,6 +3,7 @@
 from skewcheck.diagnose.causes import (
     behind,
     constant,
+    feast,
     labels,
     linear,
     lists,
@@ -15,12 +16,13 @@ from skewcheck.diagnose.causes import (
 )
 
 DETECTORS = [
+    timezone.timezone,
     constant.clipped,
     constant.default,
     nulls.missing,
     nulls.expired,
-    timezone.timezone,
     misplaced.swapped,
+    behind.wholly_lagging,
     linear.scale,
     linear.offset,
     precision.rounded,
@@ -33,11 +35,11 @@ DETECTORS = [
     lists.rounded_vector,
     misplaced.misaligned,
     transform.formula,
-    behind.wholly_lagging,
     # The loose ones.
     transform.monotone,
     behind.frozen,
     behind.lagging,
+    feast.past_max_age,
     behind.seen_before,
     lists.embedding,
     labels.recoded,

@@ -24,6 +24,8 @@ class Fit:
     fitted: dict[str, Any] = field(default_factory=dict)
     # The rows of the sample on which this fault would show: multiplying a zero leaves it right. None is all.
     exposed: np.ndarray | None = None
+    # In place of the detector's.
+    advice: str | None = None
 
 
 @dataclass(frozen=True)

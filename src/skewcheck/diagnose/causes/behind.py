@@ -10,7 +10,7 @@ from skewcheck.diagnose.chance import beats, distinct
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.wording import duration
 
-NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide it, by recomputing the feature at earlier moments."
+NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide that, by recomputing it at earlier moments."
 _STALE_ADVICE = "Look at how often the online store is refreshed and at the stream's delay. `max_lag` allows a lag."
 FEWEST_CHANGES = 8
 # How many of an entity's changes back or ahead a served value is looked for.
@@ -119,7 +119,8 @@ def seen_before(pairs: Pairs) -> Fit | None:
             hits, testable = found[:, half].any(axis=1), known[:, half].any(axis=1)
             # Small counts have been everything before. The controls: the other way in time, and the next value along.
             control = max(found[:, mirror].any(axis=1).sum(), nearly[:, half].any(axis=1).sum())
-            if distinct(pairs.serving.codes[hits]) >= 3 and beats(int(hits.sum()), int(control), len(pairs), 2.5):
+            is_common = distinct(pairs.serving.codes[hits]) >= 3 and hits.sum() >= 0.35 * testable.sum()
+            if is_common and beats(int(hits.sum()), int(control), len(pairs), 2.5):
                 if hits.sum() >= 0.7 * testable.sum():
                     hits |= pairs.present & ~testable
                 when = "an earlier" if side == "serving" else "a later"

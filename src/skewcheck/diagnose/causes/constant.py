@@ -15,6 +15,9 @@ PLACEHOLDERS = {0, 1, -1, -99, -999, -9999, "", "-", "?", "[]", "0", "-1", "unkn
 PLACEHOLDERS |= {"n/a", "na", "other", "default", "missing", "undefined", "1970-01-01t00:00:00z"}
 # How many times commoner the constant must be than the value next to it.
 SPIKE = 8
+_FILL_ADVICE = (
+    "Only one pipeline fills in missing values. Look for a fillna or coalesce, and do the same on both sides."
+)
 
 
 @dataclass(frozen=True)
@@ -65,18 +68,33 @@ class _Constant:
         far = distances >= np.nanmedian(distances[self.hits])
         if (further := far & (distances > np.nanmin(distances[self.hits])))[self.hits].any():
             far = further
-        short = far & ~self.hits & ((own - level) * (other - own) > 0)
-        return bool(SPIKE * commonest(own[short]).sum() <= (far & self.hits).sum())
+        truth = self.truth.numbers
+        above, below = np.min(truth[truth > level], initial=np.inf), np.max(truth[truth < level], initial=-np.inf)
+        short = (own == above) | (own == below)
+        return bool(SPIKE * (far & short).sum() <= (far & self.hits).sum())
+
+    def takes_the_small(self) -> bool:
+        """A sum over a shorter window is zero where it was small anyway, and is merely less elsewhere."""
+        own, other, level = self.own.numbers, self.other.numbers, self.own.numbers[self.first]
+        shrunk, distances = (own - level) * (other - own) > 0, np.abs(other - level)
+        hits = self.hits & np.isfinite(distances)
+        if level != 0 or shrunk.sum() < max(5, 0.1 * hits.sum()) or not hits.any():
+            return False
+        return bool((distances[hits] >= np.median(distances[shrunk])).mean() < 0.35)
 
 
 def _constants(pairs: Pairs) -> Iterator[_Constant]:
-    """Each side's commonest value, the commoner first, where it is common enough to matter."""
+    """Each side's two commonest values, the commoner first, where they are common enough to matter."""
     found = []
     for side, own, other in pairs.sides():
-        hits = ~own.missing
-        hits[hits] = commonest(own.codes[hits])
-        if hits.any() and hits.sum() >= 0.05 * len(pairs):
+        left = ~own.missing
+        for _ in range(2):
+            hits = left.copy()
+            hits[left] = commonest(own.codes[left])
+            if hits.sum() < 0.05 * len(pairs):
+                break
             found.append(_Constant(pairs, side, own, other, hits))
+            left = left & ~hits
     yield from sorted(found, key=lambda constant: -constant.hits.sum())
 
 
@@ -95,10 +113,10 @@ def clipped(pairs: Pairs) -> Fit | None:
                 continue
             # A default would have hit values on the near side of the limit too.
             spared = within(truth, level).sum() / (beyond(truth, level) | within(truth, level)).sum()
-            sources = distinct(constant.other.numbers[hits])
-            is_last = not beyond(truth, constant.other.numbers[hits][0]).any()
-            unlikely = surprise(distinct(pairs.requests[hits]), distinct(pairs.requests[hits]), 1 - spared) >= 5
-            if spared >= 0.1 and unlikely and (sources > 1 or is_last) and constant.stands_out():
+            sources, trials = distinct(constant.other.numbers[hits]), distinct(pairs.requests[hits])
+            # A count that goes only one past its cap has but one value to lose.
+            is_varied = sources >= 3 or (hits.all() and distinct(truth[beyond(truth, level)]) <= 2 * sources)
+            if spared >= 0.1 and surprise(trials, trials, 1 - spared) >= 5 and is_varied and constant.stands_out():
                 at = f"a {limit}" + (f" of {constant.placeholder}" if constant.placeholder else "")
                 return Fit(
                     hits,
@@ -113,7 +131,7 @@ def clipped(pairs: Pairs) -> Fit | None:
 @detector(
     "default",
     "falls back to a constant on one side",
-    "Look for a fallback on a cache miss or timeout, and for missing values that only one pipeline fills in.",
+    "Look for a fallback on a cache miss, a timeout or a key that was never loaded.",
 )
 def default(pairs: Pairs) -> Fit | None:
     for constant in _constants(pairs):
@@ -122,15 +140,13 @@ def default(pairs: Pairs) -> Fit | None:
         if not (replaces or (filled.any() and _fills_gaps(constant))):
             continue
         name = constant.placeholder or ("its mean" if _is_mean(constant) else "a constant")
-        gaps_only = not replaces or filled.sum() == constant.hits.sum()
-        other = "offline" if constant.side == "serving" else "serving"
-        return Fit(
-            constant.hits if replaces else filled,
-            f"falls back to {name} {'in serving' if constant.side == 'serving' else 'offline'}",
-            f"{constant.side.capitalize()} holds {name} where {other} {'has no value' if gaps_only else 'does not'}",
-            {"side": constant.side, "value": constant.value},
-            constant.truth.missing if gaps_only else constant.truth.codes != constant.own.codes[constant.first],
-        )
+        here, there = ("in serving", "offline") if constant.side == "serving" else ("offline", "serving")
+        fitted, holds = {"side": constant.side, "value": constant.value}, f"{constant.side.capitalize()} holds {name}"
+        if not replaces or filled.sum() == constant.hits.sum():
+            headline = f"is {name} {here} where {there} is missing"
+            return Fit(filled, headline, f"{holds} where {there} has no value", fitted, advice=_FILL_ADVICE)
+        exposed = constant.truth.codes != constant.own.codes[constant.first]
+        return Fit(constant.hits, f"falls back to {name} {here}", f"{holds} where {there} does not", fitted, exposed)
     return None
 
 
@@ -155,20 +171,54 @@ def _fills_gaps(constant: _Constant) -> bool:
 
 def _replaces_values(constant: _Constant) -> bool:
     pairs, hits = constant.pairs, constant.hits & ~constant.other.missing
-    if not hits.any() or not constant.is_one_way() or (pairs.case.type.ordered and not constant.stands_out()):
+    if not hits.any() or not constant.is_one_way():
+        return False
+    if pairs.case.type.ordered and (not constant.stands_out() or constant.takes_the_small()):
+        return False
+    if pairs.case.type.ordered and not constant.placeholder and _could_be_a_limit(constant):
         return False
     sources, count = distinct(constant.other.codes[hits]), int(hits.sum())
     usual, is_all = constant.usual_share(), count == pairs.present.sum()
+    # Any fault in one segment, or on a sparse feature, has many rows with one true value.
+    if constant.side == "offline" and not (is_all and (constant.placeholder or _is_mean(constant))):
+        return False
     if sources == 1:
         # One value in place of one other is a default only if it looks like one, as with a flag that is never set.
-        unset = constant.side == "serving" and constant.placeholder and distinct(constant.truth.codes) <= 3
-        return bool(unset and is_all and (count >= 8 or usual < 0.01))
+        is_flag = distinct(constant.truth.codes) <= 3 and count >= 8
+        return bool(
+            constant.side == "serving"
+            and constant.placeholder
+            and is_all
+            and (is_flag or (usual < 0.01 and count >= 3))
+        )
     if is_all:
         return bool(constant.placeholder) or (sources >= 3 and count >= 4) or count >= 12
     # Among other mismatches, a value that is merely popular or many values rounded to one must not pass.
-    rivals = commonest(constant.own.codes[pairs.present & ~constant.hits]).sum()
+    rivals = _rivals(constant, hits)
     is_odd = count >= 5 * usual * pairs.present.sum() and (constant.placeholder or count >= 3 * rivals)
-    return bool(sources >= 3 and (is_odd or count >= SPIKE * rivals))
+    return bool(sources >= 3 and (is_odd or count >= max(SPIKE * rivals, 2 * usual * pairs.present.sum())))
+
+
+def _could_be_a_limit(constant: _Constant) -> bool:
+    """Whether it replaces values on one side of it only, though there are many on the other."""
+    level, truth, replaced = constant.own.numbers[constant.first], constant.truth.numbers, constant.other.numbers
+    return any(
+        not side(replaced[constant.hits], level).any() and side(truth, level).mean() >= 0.25
+        for side in (np.less, np.greater)
+    )
+
+
+def _rivals(constant: _Constant, hits: np.ndarray) -> int:
+    """The rows of the next commonest value, unless that replaces the same values and so is a second default."""
+    own, other, left = constant.own, constant.other, constant.pairs.present & ~constant.hits
+    rival = left.copy()
+    rival[left] = commonest(own.codes[left])
+    if constant.pairs.case.type.ordered and rival.any():
+        spans = [(other.numbers[rows].min(), other.numbers[rows].max()) for rows in (hits, rival)]
+        overlap = max(low for low, _ in spans) < min(high for _, high in spans)
+    else:
+        overlap = np.isin(other.codes[rival], other.codes[hits]).any()
+    return int(commonest(own.codes[left & ~rival]).sum() if overlap else rival.sum())
 
 
 def _is_mean(constant: _Constant) -> bool:

@@ -10,6 +10,8 @@ from skewcheck.diagnose.pairs import Case, Cells, Pairs
 ODDS, ODDS_GIVEN_A_LAG = 8, 30
 STRENGTH = 30
 BLOCK_ROWS = 40
+# The causes that a leak can pass for. The others make serving a function of offline, which the label is no part of.
+DISGUISES = ("offset", "default", "missing", "expired", "stale", "frozen", "window", "embedding", "list_truncated")
 
 
 @detector(
@@ -62,4 +64,5 @@ def _blocks(case: Case, side: Cells, rows: np.ndarray) -> np.ndarray:
     if not case.type.ordered:
         return numbered(side.codes[rows])
     values = side.numbers[rows]
-    return np.searchsorted(np.sort(values), values) // max(BLOCK_ROWS, len(rows) // 100)
+    blocks = np.searchsorted(np.sort(values), values) // max(BLOCK_ROWS, len(rows) // 100)
+    return np.where(np.isnan(values), 0, blocks + 1)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from skewcheck.diagnose.causes.base import NUMERIC, ORDERED, Fit, detector, figure, tidy
+from skewcheck.diagnose.causes.base import ORDERED, Fit, detector, figure, tidy
 from skewcheck.diagnose.chance import commonest, distinct
 from skewcheck.diagnose.pairs import Numbers, Pairs
 from skewcheck.wording import duration
@@ -25,7 +25,7 @@ UNITS = {
     2.20462: ("pounds", "kilograms"),
 }
 # How many times commoner the fitted constant must be than the likeliest other one near it.
-SPIKE = 12
+SPIKE = 20
 
 
 def is_spike(numbers: Numbers, hits: np.ndarray, measure: np.ndarray, near: np.ndarray, fewest: int) -> bool:
@@ -100,7 +100,7 @@ def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np
     if not 0.7 < typical / factor < 1.3:
         return None
     fits = [
-        (side == np.round(side)) & (np.abs(side - exact) < 1)
+        (side == np.round(side)) & (np.abs(side - exact) < 1 + 1e-9)
         for side, exact in ((numbers.serving, numbers.offline * factor), (numbers.offline, numbers.serving / factor))
     ]
     hits = max(fits, key=np.count_nonzero)

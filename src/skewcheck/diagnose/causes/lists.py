@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from skewcheck.diagnose.causes.base import Fit, detector, figure, tidy
-from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.linear import scale
+from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.transform import formula
 from skewcheck.diagnose.chance import commonest
 from skewcheck.diagnose.context import narrowed
@@ -52,7 +52,7 @@ def list_order(pairs: Pairs) -> Fit | None:
 @detector(
     "list_truncated",
     "is cut short on one side",
-    "Compare the maximum length on the two sides, and which end each keeps. A list that is updated late looks the same.",
+    "Compare the two sides' maximum length, and which end each keeps. A list that is updated late looks the same.",
     ["list"],
 )
 def list_truncated(pairs: Pairs) -> Fit | None:
@@ -101,7 +101,7 @@ class _Vectors:
     def marks(self, hits: np.ndarray) -> np.ndarray:
         marks = self.among.copy()
         marks[self.among] = hits
-        return marks
+        return np.asarray(marks)
 
 
 @detector("scale", scale.plain, scale.advice, ["list"])

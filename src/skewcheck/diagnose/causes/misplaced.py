@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, beats, distinct, numbered, surprise
+from skewcheck.diagnose.chance import UNLIKELY, beats, commonest, distinct, numbered, surprise
 from skewcheck.diagnose.context import digests
 from skewcheck.diagnose.pairs import Pairs
 
@@ -54,10 +54,11 @@ def _is_no_coincidence(
     if hits.mean() >= 0.98:
         return True
     # Related columns, such as counts over two windows, often agree: so would they on another row of like value.
-    offline = pairs.case.offline
+    rare = ~commonest(served)
+    hits, served, rows, offline = hits[rare], served[rare], rows[rare], pairs.case.offline
     order = np.argsort((offline.numbers if pairs.case.type.ordered else offline.codes)[rows], kind="stable")
     control = np.count_nonzero(other[rows[np.roll(order, max(1, len(order) // 20))]] == served[order])
-    return values >= 5 and beats(int(hits.sum()), control, len(hits), times=5)
+    return values >= 5 and beats(int(hits.sum()), int(control), len(hits), times=5)
 
 
 @detector(

@@ -1,6 +1,7 @@
 """One side has no value."""
 
 from skewcheck.diagnose.causes.base import Fit, detector
+from skewcheck.diagnose.causes.feast import NOT_FOUND, has_status
 from skewcheck.diagnose.pairs import Pairs
 
 
@@ -13,7 +14,9 @@ from skewcheck.diagnose.pairs import Pairs
 def missing(pairs: Pairs) -> Fit | None:
     if not pairs.serving.missing.any():
         return None
-    return Fit(pairs.serving.missing, missing.plain, "Serving has no value", exposed=~pairs.case.offline.missing)
+    is_unknown = has_status(pairs, NOT_FOUND)[pairs.serving.missing].mean() >= 0.9
+    summary = "Serving has no value" + (": the online store did not find the key" if is_unknown else "")
+    return Fit(pairs.serving.missing, missing.plain, summary, exposed=~pairs.case.offline.missing)
 
 
 @detector(

@@ -62,11 +62,9 @@ def coarsening(
     near = ~hits & (np.abs(coarse - fine) <= reach)
     if "overflowing" in words:
         near[:] = False
-    elif step and not hits.all():
-        # Another fault's values are off the grid, or else one rule of rounding is only met by chance.
-        near &= _on_grid(coarse, step, slack) | (np.count_nonzero(_on_grid(coarse, step, slack)) < 0.25 * near.sum())
     enough = distinct(coarse[hits]) >= (2 if hits.all() else 3) and distinct(fine[hits]) >= (3 if hits.all() else 6)
-    return (hits, words, step) if enough and hits.sum() >= 8 * near.sum() else None
+    # Small counts fall to zero for many reasons, and zero is on every grid.
+    return (hits, words, step) if enough and (hits & (coarse != 0)).sum() >= 8 * near.sum() else None
 
 
 def _on_grid(values: np.ndarray, step: Any, slack: np.ndarray) -> np.ndarray:
@@ -127,11 +125,22 @@ def rounded(pairs: Pairs) -> Fit | None:
         coarse, fine = own.numbers[numbers.among], other.numbers[numbers.among]
         if found := coarsening(coarse, fine, numbers.slack, pairs.kind == "time"):
             hits, words, step = found
+            if side == "offline" and (
+                "significant" in words or (step and not _fills_the_step(numbers.gaps, hits, step))
+            ):
+                continue
             fits.append(fit := _fit(side, numbers.marks(hits), words, step=step))
             truth = (pairs.case.offline if side == "serving" else pairs.case.serving).numbers
             if step:
                 fit.exposed = np.isfinite(truth) & ~_on_grid(truth, step, numbers.precision * np.abs(truth))
     return max(fits, key=lambda fit: fit.hits.sum(), default=None)
+
+
+def _fills_the_step(gaps: np.ndarray, hits: np.ndarray, step: float) -> bool:
+    """Slight noise on round offline values looks like rounding, but its errors thin out where rounding's stop dead."""
+    sizes = np.abs(gaps) / step
+    edge = 0.5 if sizes[hits].max() <= 0.50001 else 1
+    return bool((sizes[hits] > 0.6 * edge).mean() >= 0.2 and (~hits & (sizes < 2)).sum() <= 0.005 * hits.sum())
 
 
 def _through_double(own: Cells, other: Cells) -> np.ndarray:
@@ -146,7 +155,8 @@ def _through_double(own: Cells, other: Cells) -> np.ndarray:
 def cut_text(pairs: Pairs) -> Fit | None:
     for side, own, other in pairs.sides():
         lengths = own.values.str.len_chars().fill_null(0).to_numpy()
-        hits = (lengths > 0) & other.values.str.starts_with(own.values).fill_null(False).to_numpy()
+        begins = pl.select(pl.lit(other.values).str.starts_with(pl.lit(own.values))).to_series()
+        hits = (lengths > 0) & begins.fill_null(False).to_numpy()
         hits[hits] = commonest(lengths[hits])
         if distinct(own.codes[hits]) < 3:
             continue

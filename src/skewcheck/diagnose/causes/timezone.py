@@ -48,7 +48,7 @@ def _seconds_per_unit(pairs: Pairs) -> float | None:
     if pairs.kind == "time":
         return 1.0
     low, high = pairs.numbers.offline.min(), pairs.numbers.offline.max()
-    return next((unit for unit in (1.0, 1e-3, 1e-6) if 9e8 < low * unit and high * unit < 2.6e9), None)
+    return next((unit for unit in (1.0, 1e-3, 1e-6) if low * unit > 9e8 and high * unit < 2.6e9), None)
 
 
 def _is_hour_of_day(pairs: Pairs) -> bool:
@@ -126,18 +126,17 @@ def _next_day(pairs: Pairs) -> Fit | None:
     hits = days == way
     if hits.mean() < 0.5 or not _is_the_requests_day(pairs, hits):
         return None
-    clock = times % DAY
-    wrong = clock[pairs.rows[numbers.among][hits]]
-    for since_midnight in (lambda at: at, lambda at: DAY - at):
-        reach = float(np.nanquantile(since_midnight(wrong), 0.98))
-        trials = distinct(pairs.requests[numbers.among][hits])
-        usual = float((since_midnight(clock[: pairs.context.sample.uniform]) <= reach).mean())
+    trials = distinct(pairs.requests[numbers.among][hits])
+    for from_midnight in (times % DAY, DAY - times % DAY):
+        reach = float(np.nanquantile(from_midnight[pairs.rows[numbers.among][hits]], 0.98))
+        usual = float((from_midnight[: pairs.context.sample.uniform] <= reach).mean())
         if reach <= 14 * HOUR and surprise(trials, trials, usual) >= UNLIKELY:
             return Fit(
                 numbers.marks(hits),
                 f"is a day {'ahead' if way > 0 else 'behind'} around midnight (a time zone)",
                 f"Serving is a day {'ahead of' if way > 0 else 'behind'} offline in the hours next to midnight UTC",
                 {"offset": float(way * DAY)},
+                from_midnight <= reach,
             )
     return None
 

@@ -50,8 +50,9 @@ def formula(pairs: Pairs) -> Fit | None:
         term, slope = term.replace("ln", base), 1
     written = term if slope == 1 else f"{figure(slope)} × {term}"
     written += f" {'+' if intercept > 0 else '-'} {figure(abs(intercept))}" if intercept else ""
-    familiar = ", as with Fahrenheit and Celsius" if abs(intercept) in (32, 17.7778) and fitted else ""
-    summary = f"{result.capitalize()} is {written}{familiar}"
+    is_temperature = bool(fitted) and (round(slope, 3), round(intercept, 1)) in ((1.8, 32), (0.556, -17.8))
+    written += ", as between Celsius and Fahrenheit" if is_temperature else ""
+    summary = f"{result.capitalize()} is {written}"
     return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, fitted)
 
 
@@ -87,10 +88,10 @@ def monotone(pairs: Pairs) -> Fit | None:
     offline, serving = numbers.offline[numbers.varied], numbers.serving[numbers.varied]
     if len(offline) < 10 or min(distinct(offline), distinct(serving)) < 3:
         return None
-    # Either side may be the bucketed one, but one of them must decide the other.
-    if max(distinct(offline), distinct(serving)) < 0.98 * len(offline):
-        return None
     steps = np.diff(serving)
+    # Offline decides serving, or else offline is in buckets that between them cover serving's range.
+    if distinct(offline) < 0.98 * len(offline) and steps[np.diff(offline) == 0].sum() < 0.8 * np.ptp(serving):
+        return None
     rising = bool((steps > 0).sum() >= (steps < 0).sum())
     if ((steps < 0) if rising else (steps > 0)).mean() > 0.01:
         return None

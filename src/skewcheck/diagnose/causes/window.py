@@ -38,16 +38,17 @@ def window(pairs: Pairs) -> Fit | None:
         return None
     way = "lower" if lower else "higher"
     summary = f"Serving is always {way}, more so where the value is large"
-    summary += ", and no lag fits" if lag else f". A stale running total looks the same. {NEEDS_HISTORY[:-1]}"
-    return Fit(numbers.marks(hits), f"is always {way} in serving, as with another window or lost events", summary)
+    summary += ", and no lag fits" if lag else ". A stale running total looks the same"
+    advice = None if lag else f"{window.advice} It may also be stale. {NEEDS_HISTORY}"
+    headline = f"is always {way} in serving (another window or filter, or {'lost' if lower else 'repeated'} events)"
+    return Fit(numbers.marks(hits), headline, summary, advice=advice)
 
 
 def _hits_the_active(pairs: Pairs, wrong: np.ndarray, trials: int) -> bool:
-    """Where few events are lost the gap is nearly always one, and activity shows in which rows have it."""
-    gaps = np.abs(pairs.numbers.gaps)
+    """Where few events are lost the gap is that of one event, and activity shows in which rows have it."""
     right = pairs.case.offline.numbers[pairs.case.is_right]
     right = np.sort(right[right > 0])
-    if len(right) < FEWEST_PAIRS or (gaps == gaps.min()).mean() < 0.5:
+    if len(right) < FEWEST_PAIRS:
         return False
     ranks = (np.searchsorted(right, wrong) + np.searchsorted(right, wrong, "right")) / 2 / len(right)
-    return bool(ranks.mean() - 0.5 >= max(0.1, 4 * math.sqrt((1 / trials + 1 / len(right)) / 12)))
+    return bool(ranks.mean() - 0.5 >= max(0.07, 3.5 * math.sqrt((1 / trials + 1 / len(right)) / 12)))

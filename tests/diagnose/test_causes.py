@@ -1,0 +1,238 @@
+"""Each cause is named with its parameter, and what only resembles it is not."""
+
+import numpy as np
+import polars as pl
+import pytest
+from polars import col, lit
+
+import skewcheck
+from tests.diagnose.shop import after, check, day, kinds, on, some
+from tests.support import check_sql
+
+FRAME = day()
+ROWS = FRAME.height
+RANDOM = np.random.default_rng(1)
+price, views, category, flag, score, ts = map(col, ["price", "views", "category", "flag", "score_a", "ts"])
+stamp = ts.dt.replace_time_zone(None)
+LISTS = pl.Series([RANDOM.permutation(50)[: RANDOM.integers(4, 9)].tolist() for _ in range(ROWS)])
+VECTORS = RANDOM.normal(size=(ROWS, 8))
+CODES = category.rank("dense").cast(pl.Int64)
+GAPS = pl.Series(RANDOM.random(ROWS) < 0.3)
+
+
+def noise(size=1.0):
+    return pl.Series(RANDOM.normal(0, size, ROWS))
+
+
+def vectors(matrix):
+    return pl.Series(matrix).arr.to_list()
+
+
+def local(zone):
+    return ts.dt.convert_time_zone(zone).dt.replace_time_zone(None)
+
+
+# Name: offline, serving on three requests in ten, the cause, and what is fitted.
+CASES = {
+    "null": (price, lit(None), "missing", {}),
+    "ttl": (on(GAPS, None, price), price + noise(), "expired", {}),
+    "zero": (price, lit(0.0), "default", {"value": 0, "side": "serving"}),
+    "zero_count": (views, lit(0), "default", {"value": 0}),
+    "mean": (score, lit(0.0123), "default", {"value": 0.0123}),
+    "unknown": (category, lit("unknown"), "default", {"value": "unknown"}),
+    "imputed": (on(GAPS, None, price), on(GAPS, -1.0, price), "default", {"value": -1}),
+    "imputed_offline": (on(GAPS, 0.0, price), on(GAPS, None, price), "default", {"side": "offline"}),
+    "unset_flag": (flag, lit(False), "default", {"value": False}),
+    "empty_list": (LISTS, lit([], pl.List(pl.Int64)), "default", {"value": "[]"}),
+    "cents": (price, price * 100, "scale", {"factor": 100}),
+    "cents_float32": (price * 1.1, (price * 110).cast(pl.Float32), "scale", {"factor": 100}),
+    "whole_seconds": (price * 1000, price.floor(), "scale", {"factor": 0.001}),
+    "doubled_count": (views, views * 2, "scale", {"factor": 2}),
+    "sign": (score, -score, "scale", {"factor": -1}),
+    "by_one": (views, views + 1, "offset", {"offset": 1}),
+    "kelvin": (score, score + 273.15, "offset", {"offset": 273.15}),
+    "late_clock": (stamp, stamp + pl.duration(seconds=90), "offset", {"offset": 90}),
+    "india": (stamp, local("Asia/Kolkata"), "timezone", {"offset": 19800}),
+    "epoch": (ts.dt.epoch("s"), ts.dt.epoch("s") - 18000, "timezone", {"offset": -18000}),
+    "clock": (ts.dt.hour(), local("Asia/Tokyo").dt.hour(), "timezone", {"offset": 32400}),
+    "date": (ts.dt.date(), local("America/New_York").dt.date(), "timezone", {"offset": -86400}),
+    "weekday": (ts.dt.weekday(), local("Asia/Tokyo").dt.weekday(), "timezone", {"offset": 86400}),
+    "two_places": (score, score.round(2), "precision", {"step": 0.01, "side": "serving"}),
+    "rounded_offline": (score.round(1), score, "precision", {"step": 0.1, "side": "offline"}),
+    "as_integer": (price, price.floor(), "precision", {"step": 1}),
+    "half": (score, pl.Series(FRAME["score_a"].to_numpy().astype(np.float16).astype(float)), "precision", {}),
+    "to_the_hour": (stamp, stamp.dt.truncate("1h"), "precision", {"step": 3600}),
+    "big_id": (id_ := col("request") * 7 + 2**60, id_.cast(pl.Float64).cast(pl.Int64), "precision", {}),
+    "varchar": (category, category.str.head(6), "precision", {"length": 6}),
+    "cap": (price, price.clip(None, 40), "clipped", {"value": 40}),
+    "relu": (score, score.clip(0), "clipped", {"value": 0}),
+    "fahrenheit": (score, score * 1.8 + 32, "transform", {"factor": 1.8, "offset": 32}),
+    "logged": (price, price.log1p(), "transform", {"summary": "Serving is ln(1 + offline)"}),
+    "logged_offline": (price.log10(), price * 1.0, "swapped", {"column": "price"}),
+    "squashed": (score, score.tanh(), "transform", {}),
+    "lower": (category, category.str.to_lowercase(), "text_format", {"headline": "differs in case"}),
+    "snake": (category, category.str.replace(" ", "_"), "text_format", {}),
+    "decomposed": (category, category.str.normalize("NFD"), "text_format", {"headline": "differs in Unicode form"}),
+    "renamed": (category, "c" + CODES.cast(pl.String), "recoded", {}),
+    "encoder": (CODES, CODES.replace([1, 2, 3, 4, 5], [3, 5, 4, 1, 2]), "recoded", {}),
+    "neighbour": (score * 3, price, "swapped", {"column": "price"}),
+    "reversed": (price, price.reverse().over("request"), "misaligned", {}),
+    "reversed_text": (category, category.reverse().over("request"), "misaligned", {}),
+    "lossy": (views, pl.Series(RANDOM.binomial(FRAME["views"], 0.7)), "window", {}),
+    "sorted": (LISTS, LISTS.list.sort(), "list_order", {}),
+    "last_three": (LISTS, LISTS.list.tail(3), "list_truncated", {"length": 3, "side": "serving"}),
+    "retrained": (vectors(VECTORS), vectors(VECTORS + RANDOM.normal(size=(ROWS, 8))), "embedding", {}),
+    "unit": (vectors(VECTORS), vectors(VECTORS / np.linalg.norm(VECTORS, axis=1)[:, None]), "transform", {}),
+    "short_vector": (vectors(VECTORS), vectors(VECTORS.round(2)), "precision", {"step": 0.01}),
+    "long_vector": (vectors(VECTORS), vectors(VECTORS * 3), "scale", {"factor": 3}),
+    # These have no cause, and each resembles one by chance.
+    "jitter": (price, price * (1 + noise(0.001)), "unexplained", {}),
+    "jittered_count": (views, views + noise().round().cast(pl.Int64), "unexplained", {}),
+    "jittered_whole": (views * 1.0, views + noise(0.1), "unexplained", {}),
+    "shuffled_count": (views, views.shuffle(1), "unexplained", {}),
+    "shuffled_sparse": (views // 12, (views // 12).shuffle(1), "unexplained", {}),
+    "shuffled_text": (category, category.shuffle(1), "unexplained", {}),
+    "flipped": (flag, ~flag, "unexplained", {}),
+    "other_lists": (LISTS, LISTS.shuffle(1), "unexplained", {}),
+    "random_time": (stamp, stamp.shuffle(1), "unexplained", {}),
+}
+# Several cases share their offline values, and would be right to say that they hold each other's.
+SEPARATE = ["rounded_offline", "imputed_offline", "whole_seconds", "shuffled_sparse"]
+
+
+@pytest.fixture(scope="module")
+def planted():
+    def run(names):
+        frame = FRAME.with_columns(**{name: CASES[name][0] for name in names})
+        frame = frame.drop(*["score_a"] * (names == SEPARATE), strict=False).with_columns(
+            **{f"_{name}": FRAME.select(on(some(), CASES[name][1], CASES[name][0])).to_series() for name in names}
+        )
+        if names == SEPARATE:
+            frame = frame.drop("price")
+        return check(frame, {name: col(f"_{name}") for name in names}, ignore=["_*"]).features
+
+    together = [name for name in CASES if name not in SEPARATE]
+    return {feature.name: feature for feature in [*run(together), *run(SEPARATE)] if feature.mismatches}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_planted_fault_gets_its_cause(planted, name):
+    _, _, kind, fitted = CASES[name]
+    feature = planted[name]
+    cause = feature.causes[0]
+    expected = ["unexplained", "expired"] if name == "ttl" else [kind]
+    assert kinds(feature) == expected
+    assert {field: getattr(cause, field) for field in fitted} == fitted
+    assert sum(cause.share for cause in feature.causes) == pytest.approx(1)
+    assert cause.advice
+    assert all(example.offline != example.serving for example in cause.examples) and cause.examples
+
+
+def test_uniform_faults_have_no_slice_or_onset(planted):
+    assert [(name, f.slices, f.onset) for name, f in planted.items() if f.slices or f.onset or f.ended] == []
+
+
+def test_the_cosine_is_that_of_the_vectors(planted):
+    assert planted["retrained"].causes[0].cosine == pytest.approx(2**-0.5, abs=0.06)
+
+
+def test_two_faults_share_the_mismatches():
+    feature = check(FRAME, {"price": on(some(0.1), None, on(some(0.4), price * 100, price))}).feature("price")
+    assert kinds(feature) == ["scale", "missing"]
+    assert feature.causes[1].share == pytest.approx(feature.missing_in_serving / feature.mismatches)
+
+
+def test_a_flag_that_is_always_the_opposite_is_recoded():
+    assert kinds(check(FRAME, {"flag": on(col("platform") == "ios", ~flag, flag)}).feature("flag")) == ["recoded"]
+
+
+def test_a_zone_is_named_across_daylight_saving():
+    frame = day(days=20).with_columns(seen=stamp)
+    (cause,) = check(frame, {"seen": local("America/Chicago")}).feature("seen").causes
+    assert (cause.kind, cause.zone, cause.share) == ("timezone", "America/Chicago", 1)
+
+
+def test_text_among_numbers_is_a_default_and_not_missing():
+    result = check_sql(
+        "select i id, if(i % 3 = 0, 'unknown', i::text) x from range(60) t(i)", "select i id, i x from range(60) t(i)"
+    )
+    assert (kinds(result.feature("x")), result.feature("x").causes[0].value) == (["default"], "unknown")
+
+
+def test_three_rows_are_enough_for_an_exact_factor():
+    assert kinds(check_sql("from x([150, 275, 990])", "from x([1.5, 2.75, 9.9])").feature("x")) == ["scale"]
+
+
+def test_one_pair_is_no_rule():
+    assert kinds(check_sql("from x([7, 2, 3])", "from x([4, 2, 3])").feature("x")) == ["unexplained"]
+
+
+BALANCE = day(3000, 1).with_columns(balance=col("score_a").cum_sum().over("user") + 100)
+
+
+def test_a_value_that_stops_changing_is_frozen():
+    held = on(after(14), None, col("balance")).forward_fill().over("user").fill_null(col("balance"))
+    feature = check(BALANCE, {"balance": held}).feature("balance")
+    assert kinds(feature) == ["frozen"]
+    assert (feature.causes[0].since.hour, feature.onset.hour) == (14, 14)
+
+
+def test_an_earlier_value_is_stale_even_without_a_history():
+    late = col("balance").shift().over("user").fill_null(col("balance"))
+    (cause,) = check(BALANCE, {"balance": late}).feature("balance").causes
+    assert (cause.kind, cause.lag_seconds) == ("stale", None)
+    assert "`as_of`" in cause.advice
+
+
+def test_small_counts_that_were_seen_before_are_not_stale():
+    frame = day(3000, 1).with_columns(orders=pl.int_range(pl.len()).over("user"))
+    (cause,) = check(frame, {"orders": pl.Series(RANDOM.binomial(frame["orders"], 0.6))}).feature("orders").causes
+    assert cause.kind == "window"
+    assert "`as_of` would decide that" in cause.advice
+
+
+def test_a_history_gives_the_lag():
+    history = BALANCE.select("user", "balance", valid_from=ts).unique(["user", "valid_from"])
+    asked = BALANCE.select("request", "user", "ts", then=ts - pl.duration(hours=3))
+    serving = asked.join_asof(
+        history.sort("valid_from"), left_on="then", right_on="valid_from", by="user", check_sortedness=False
+    )
+    history.write_parquet("history.parquet")
+    offline = {"path": "history.parquet", "as_of": {"time": "valid_from", "by": ["user"]}}
+    result = skewcheck.check(serving.drop("then", "valid_from"), offline, key="request", time="ts", entities="user")
+    feature = result.feature("balance")
+    assert (kinds(feature), feature.causes[0].lag_seconds) == (["stale"], 3 * 3600)
+    assert max(feature.lag_curve, key=lambda point: point.match_rate).lag_seconds == 3 * 3600
+
+
+def labelled(frame, served):
+    frame = frame.with_columns(score=0.5)
+    return check(frame, served, impact={"label": "bought", "score": "score"}).feature("views")
+
+
+def test_a_count_that_takes_in_the_label_is_a_leak():
+    frame = FRAME.with_columns(bought=flag.cast(pl.Int64), views=views + flag).drop("flag")
+    assert kinds(labelled(frame, {"views": views - col("bought")})) == ["leak"]
+
+
+@pytest.mark.parametrize("served", [lit(0), views + noise(3).round(), pl.Series(RANDOM.binomial(FRAME["views"], 0.8))])
+def test_a_fault_in_a_feature_that_predicts_the_label_is_no_leak(served):
+    frame = FRAME.with_columns(bought=(views + noise(2) > 8).cast(pl.Int64))
+    assert "leak" not in kinds(labelled(frame, {"views": served}))
+
+
+def test_an_absent_feature_names_the_log_column_with_its_values():
+    offline = FRAME.select("request", "item", "price", "views", "category", rare=views > 30)
+    serving = FRAME.select("request", "item", "category", cost=price, other=views.shuffle(0), never=False)
+    result = skewcheck.check(serving, offline, key=["request", "item"])
+    assert [result.feature(name).causes[0].column for name in ("price", "views", "rare")] == ["cost", None, None]
+    assert "rename: {cost: price}" in result.feature("price").causes[0].advice
+
+
+def test_a_feast_log_explains_its_own_values():
+    status = on(some(0.1), 3, on(some(0.3), 4, 1))
+    served = on(some(0.1), None, on(some(0.3), price + noise(), price))
+    logged = {"price": served, "price__status": status, "price__timestamp": ts - pl.duration(days=2)}
+    feature = check(FRAME, logged).feature("price")
+    assert (kinds(feature), feature.slices) == (["stale", "missing"], [])
+    assert "2 days old" in feature.causes[0].summary and "did not find" in feature.causes[1].summary
