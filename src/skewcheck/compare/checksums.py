@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import ROW, Rows, residue_of
+from skewcheck.compare.rows import ROW, Rows
 from skewcheck.compare.same import Tolerance
 
 
@@ -24,14 +24,19 @@ class Checksums:
     def aggregates(self, rows: Rows, names: Sequence[str]) -> list[str]:
         dialect, aggregates = rows.dialect, []
         for name in filter(self._numbers.__contains__, names):
-            number, narrow = self._numbers[name], dialect.as_float32
             value = column = dialect.quote(name)
-            if name in self._narrowed:
-                value = dialect.transform(column, narrow) if rows.types[name].nested else narrow(column)
+            # Values that the sum does not see. One is enough to send the feature to the join.
+            unseen = [f"count({dialect.quote(residue)})" for residue in rows.with_residues([name])[1:]]
+            if name in self._narrowed and rows.types[name].nested:
+                value = dialect.transform(column, lambda x: f"coalesce(cast({dialect.as_float32(x)} as double), {x})")
+            elif name in self._narrowed:
+                value = dialect.as_float32(column)
+                unseen.append(f"count({column}) - count({value})")
+            number = self._numbers[name]
             aggregates.append(f"{dialect.checksum(ROW, rows.hashable(name, value))} as sum_{number}")
             aggregates.append(f"count({column}) as present_{number}")
-            if residue_of(name) in rows.types:
-                aggregates.append(f"count({dialect.quote(residue_of(name))}) as residues_{number}")
+            if unseen:
+                aggregates.append(f"{' + '.join(unseen)} as unseen_{number}")
         return aggregates
 
     def cleared(self, serving: dict[str, Any], offline: dict[str, Any]) -> dict[str, int]:
@@ -41,7 +46,7 @@ class Checksums:
             name: comparison.matched_rows - offline[f"present_{number}"]
             for name, number in self._numbers.items()
             if serving[f"sum_{number}"] == offline[f"sum_{number}"]
-            and not any(side.get(f"residues_{number}") for side in (serving, offline))
+            and not any(side.get(f"unseen_{number}") for side in (serving, offline))
             # The sample may have shown that the feature needs a tighter tolerance than float32's.
             and (name not in self._narrowed or self._covers_float32(name, comparison.tolerances[name]))
         }

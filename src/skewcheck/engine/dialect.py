@@ -48,8 +48,8 @@ class Dialect(ABC):
         """An aggregate that changes when any row's value does, given rows with distinct hashes."""
 
     def as_float32(self, number: str) -> str:
-        """A DOUBLE rounded to the nearest float32. One too large for that stays as it is."""
-        return f"case when abs({number}) < 1e38 then cast(cast({number} as float) as double) else {number} end"
+        """A DOUBLE as the nearest FLOAT; null for one that is too large."""
+        return f"case when abs({number}) < 1e38 then cast({number} as float) end"
 
     @abstractmethod
     def nested_hash(self, value: str, type_: DataType) -> str:

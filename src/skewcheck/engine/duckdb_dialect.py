@@ -23,7 +23,7 @@ class DuckDBDialect(Dialect):
         return f"bit_xor(hash(xor(cast({row_hash} as ubigint), hash({value}))))"
 
     def as_float32(self, number: str) -> str:
-        return f"coalesce(cast(try_cast({number} as float) as double), {number})"
+        return f"try_cast({number} as float)"
 
     def nested_hash(self, value: str, type_: DataType) -> str:
         # DuckDB's own hash cannot tell [] from null, nor [[1], [2]] from [[1, 2]].
