@@ -31,6 +31,7 @@ MIXED_SHARE, UNLISTED_SHARE = 0.2, 0.12
 @dataclass
 class Trial:
     planted: list[Planted]
+    offline: pl.Series
     served: pl.Series
     # The mismatches of each planted fault.
     counts: list[int]
@@ -51,7 +52,7 @@ def draw(world: World, kinds: list[str], feature: str | None, random: np.random.
     first = planted[0]
     rate = 1.0 if random.random() < 0.15 else float(LOWEST_RATE ** random.random())
     frame, shape = world.frame, random.choice(["uniform", "segment", "onset"], p=[0.6, 0.2, 0.2])
-    trial = Trial(planted, first.offline, [], rate)
+    trial = Trial(planted, first.offline, first.offline, [], rate)
     # Whole requests are struck, as by a failed lookup, or single rows.
     needs_requests = any(fault.by_request for fault in planted)
     by_request = needs_requests or random.random() < 0.5
@@ -80,13 +81,16 @@ def draw(world: World, kinds: list[str], feature: str | None, random: np.random.
         rows = struck & (which == index)
         trial.served = pl.select(pl.when(pl.Series(rows)).then(fault.serving).otherwise(trial.served)).to_series()
         trial.counts.append(int((differs(first.offline, fault.serving) & rows).sum()))
+    if first.kind == "leak":
+        # It is offline that goes wrong, on the rows that are struck.
+        trial.offline, trial.served = first.offline.zip_with(pl.Series(struck), first.serving), first.serving
     return trial if sum(trial.counts) >= FEWEST_MISMATCHES and min(trial.counts) >= 10 else None
 
 
 def check(world: World, trial: Trial, folder: Path) -> skewcheck.CheckResult:
     fault, name = trial.planted[0], trial.planted[0].feature
     offline = world.frame.select("request", "row", "ts", "entity", *world.shared).with_columns(
-        fault.offline.alias(name)
+        trial.offline.alias(name)
     )
     serving = offline.with_columns(trial.served.alias(name), *world.frame.select(world.logged))
     rules = {"key": ["request", "row"], "time": "ts", "entities": ["entity"]}
@@ -116,7 +120,7 @@ def score(world: World, trial: Trial, result: skewcheck.CheckResult) -> dict[str
     # A slice is true if it lies within the planted segment, by whatever column it is named.
     false_slice = any(not world.lies_within(found.where, column, value, trial.onset) for found in feature.slices)
     began, ended = (moment and moment.timestamp() for moment in (feature.onset, feature.ended))
-    wrong = differs(trial.planted[0].offline, trial.served)
+    wrong = differs(trial.offline, trial.served)
     if trial.onset is None:
         false_onset = bool(began or ended)
     else:

@@ -182,7 +182,9 @@ def swapped(world, random, name):
     values = column(world, random, name)
     events = world.events
     peers = events.texts if values.dtype == pl.String else [*events.reals, *events.integers, *AGGREGATES]
-    other = world.frame[pick(random, [peer for peer in peers if peer != values.name])]
+    # A flight's amount is its distance in kilometres, so exchanging those two is just as truly a change of scale.
+    others = [peer for peer in peers if peer != values.name and {peer, values.name} != {"amount", "distance"}]
+    other = world.frame[pick(random, others)]
     return Planted("swapped", values, other.zip_with(other.is_not_null(), values), other.name)
 
 

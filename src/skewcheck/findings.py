@@ -109,10 +109,8 @@ def _skewed(group: Sequence[FeatureResult], result: Result, named: Collection[st
     elif notable[0].share > 1 - NOTABLE_SHARE:
         clauses = [f"{feature.name} {notable[0].headline} {extent}"]
     else:
-        parts = [f"{cause.headline} in {percent(cause.share)}" for cause in notable[:2]]
-        clauses = [
-            f"{feature.name} differs {extent}: it {' of those and '.join(parts)}{' of those' * (len(parts) == 1)}"
-        ]
+        parts = [f"{cause.headline} ({percent(cause.share)} of the mismatches)" for cause in notable[:2]]
+        clauses = [f"{feature.name} differs {extent}: it {' and '.join(parts)}"]
     if feature.reason:
         clauses.append(feature.reason)
     if result.health and (checks := result.health.coinciding(feature.name)):

@@ -191,6 +191,21 @@ def test_small_counts_that_were_seen_before_are_not_stale():
     assert "`as_of` would decide that" in cause.advice
 
 
+def test_a_late_running_total_is_not_called_a_window():
+    frame = day(3000, 1).with_columns(orders=pl.int_range(pl.len()).over("user"))
+    asked = frame.with_columns(then=ts - pl.duration(hours=2))
+    late = asked.join_asof(frame, left_on="then", right_on="ts", by="user", check_sortedness=False)["orders_right"]
+    feature = check(frame, {"orders": (late + 1).fill_null(0)}).feature("orders")
+    assert set(kinds(feature)) <= {"unexplained", "stale"}
+    assert "`as_of`" in feature.causes[0].advice
+
+
+def test_counts_that_mostly_fall_to_zero_are_not_rounded_or_defaulted():
+    orders = RANDOM.negative_binomial(0.5, 0.3, ROWS)
+    frame = FRAME.with_columns(orders=orders)
+    assert kinds(check(frame, {"orders": pl.Series(RANDOM.binomial(orders, 0.3))}).feature("orders")) == ["window"]
+
+
 def test_a_history_gives_the_lag():
     history = BALANCE.select("user", "balance", valid_from=ts).unique(["user", "valid_from"])
     asked = BALANCE.select("request", "user", "ts", then=ts - pl.duration(hours=3))

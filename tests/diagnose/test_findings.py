@@ -1,5 +1,7 @@
 """The sentences, their grouping and order, and what they withhold."""
 
+import re
+
 import polars as pl
 from polars import col
 
@@ -48,6 +50,20 @@ def test_different_causes_on_the_same_rows_fail_together_but_are_told_apart():
     result = check(FRAME, {"price": on(some(), price * 100, price), "views": on(some(), views + 1, views)})
     assert [group.features for group in result.together] == [["price", "views"]]
     assert len(about_features(result)) == 2
+
+
+def test_a_few_rows_inside_another_features_many_are_not_together():
+    few = some(0.5) & (col("request") < 6)
+    assert check(FRAME, {"price": on(some(0.5), None, price), "views": on(few, None, views)}).together == []
+
+
+def test_two_causes_are_told_with_their_shares():
+    (finding,) = about_features(check(FRAME, {"price": on(some(0.1), None, on(some(0.4), price * 100, price))}))
+    assert re.fullmatch(
+        r"price differs on \d+% of rows: it is 100 times too large \(7\d% of the mismatches\) "
+        r"and is missing in serving \(2\d% of the mismatches\)",
+        finding.summary,
+    )
 
 
 def test_a_thousand_absent_features_are_one_short_finding():

@@ -22,8 +22,8 @@ class Contrast:
     # How many rows of the data each stands for.
     wrong_weight: float
     right_weight: float
-    # Whether the fault shows more readily at some values, as staleness does where counts are high.
-    depends_on_value: bool = False
+    # Groups of rows that are alike in how readily the fault shows, as staleness does where counts are high.
+    strata: np.ndarray | None = None
 
     @classmethod
     def of(cls, case: Case, mismatches: int) -> "Contrast":
@@ -60,7 +60,7 @@ class Contrast:
         rows = np.flatnonzero(self.wrong | self.right)
         # Rows that are all wrong are a slice, whichever entities and values they have.
         clusters = context.clusters[:1] if rate >= WHOLLY else context.clusters
-        is_plain = not self.depends_on_value or (rate >= WHOLLY and self.share(inside) >= WHOLLY)
-        strata = None if is_plain else self.case.bands[rows]
+        is_plain = rate >= WHOLLY and self.share(inside) >= WHOLLY
+        strata = None if is_plain or self.strata is None else self.strata[rows]
         found = association(inside[rows], self.wrong[rows], [cluster[rows] for cluster in clusters], strata)
         return found.strength if found.odds_ratio >= ODDS else 0.0

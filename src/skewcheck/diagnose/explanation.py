@@ -54,10 +54,17 @@ class Explanation:
         return sum(len(claim.pairs) for claim in ruled) / self.rest.total
 
     @property
-    def depends_on_value(self) -> bool:
-        """Whether a fault may show more readily at some values, in a way that `exposed` cannot tell."""
+    def is_leak(self) -> bool:
+        return any(claim.detector is leak for claim in self.claims)
+
+    @property
+    def strata(self) -> np.ndarray | None:
+        """Groups of rows on which a fault shows about as readily, where `exposed` cannot tell."""
+        labels = self.case.context.labels if self.is_leak else None
+        if labels is not None:
+            return np.nan_to_num(labels, nan=2).astype(int)
         vague = sum(len(claim.pairs) for claim in self.claims if claim.detector.loose or claim.detector.kind == "stale")
-        return vague + len(self.rest) > 0.1 * self.rest.total
+        return self.case.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
 
     @property
     def exposed(self) -> np.ndarray:
@@ -131,14 +138,14 @@ class Explanation:
 def _tried(detector: Detector, pairs: Pairs) -> Fit | None:
     if detector.types is not None and pairs.kind not in detector.types:
         return None
-    # What is left over by a cause that explained nearly all is too little to find another in.
     least = 1 if detector.evident else min(max(FEWEST_ROWS, LEAST_SHARE * pairs.total), pairs.total)
     fit = detector.find(pairs) if len(pairs) >= least else None
+    # A filled gap is as evident as the gap, which would otherwise take its rows.
     if fit and detector.kind == "default" and (fit.hits <= ~pairs.present).all():
         least = 1
     if not fit or fit.hits.sum() < least:
         return None
-    if detector.evident or detector.loose or fit.hits.all() or least == 1:
+    if detector.kind not in ("default", "clipped", "offset") or fit.hits.all() or least == 1:
         return fit
     # One busy entity or one long request repeats its own accident on many rows.
     rows = pairs.rows[fit.hits]

@@ -34,8 +34,9 @@ class Scope:
         if explanation.case.lag and explanation.case.lag.everywhere and len(explanation.claims) == 1:
             return cls(whole, segments, [], None)
         # Rows on which the fault could not show say nothing of where it is.
-        exposed = replace(whole.within(explanation.exposed), depends_on_value=explanation.depends_on_value)
+        exposed = replace(whole.within(explanation.exposed), strata=explanation.strata)
         regions, period = _locate(exposed, segments)
+        period = period or _since_frozen(explanation)
         is_capped = any(claim.detector.kind == "clipped" for claim in explanation.claims)
         if not (regions or exposed.right.any() or (is_capped and feature.status == "fail")):
             # The values that show the fault may be those of one segment, which is then wholly broken.
@@ -101,6 +102,15 @@ class Scope:
             return self.segments.value(levels[0])
         first = self.segments.hour(levels[0]) or 0
         return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"
+
+
+def _since_frozen(explanation: Explanation) -> Period | None:
+    """A frozen value goes wrong too gradually for a step in the rate, but the cause has shown that it began."""
+    case, times = explanation.case, explanation.case.context.times
+    if times is None or [claim.detector.kind for claim in explanation.claims] != ["frozen"]:
+        return None
+    first = float(np.nanmin(times[case.is_wrong]))
+    return Period(first, math.inf) if (times[case.is_right] < first).mean() >= 0.15 else None
 
 
 def _union(regions: list[Region]) -> np.ndarray:

@@ -13,7 +13,8 @@ from skewcheck.result.diagnosis import HOUR_OF_DAY
 HOUR = 3600
 # How many values an undeclared column may have. Numbers with more are amounts, not codes.
 MOST_LABELS, MOST_NUMBERS = 300, 32
-_HEAD_ROWS = 1000
+# Most columns with too many values show it within this many times as many rows.
+_HEAD_TIMES = 20
 
 
 @dataclass(frozen=True)
@@ -108,11 +109,13 @@ class Segments:
             if not context.holds(name) or context.types[name].nested:
                 continue
             # Offline where there is a choice: a skewed column's served values would make a slice of its own fault.
-            side: SideName = "offline" if name in context.sample.offline else "serving"
+            side: SideName = "offline" if name in context.comparison.offline.unique.types else "serving"
             segment = Segment(name, side, 1.04 if name in declared else 1.02 if side == "serving" else 1.0)
-            most = self._most_values(segment)
-            if most and self._values(segment).head(_HEAD_ROWS).n_unique() <= most and not context.is_sensitive(name):
-                found.append((segment, self._values(segment)))
+            if not (most := self._most_values(segment)):
+                continue
+            values = self._values(segment)
+            if values.head(_HEAD_TIMES * most).n_unique() <= most and not context.is_sensitive(name):
+                found.append((segment, values))
         if context.times is not None:
             found.append((Segment(HOUR_OF_DAY, "serving", 1.03), pl.Series(context.times // HOUR % 24)))
         return found

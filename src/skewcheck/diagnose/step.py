@@ -40,9 +40,12 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult], result
     found, scopes = list(zip(features, _explain(context, features), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
+        explanation.settle(scope.rows)
+        if explanation.is_leak:
+            # It shows wherever the positive labels are, which is no place or time of its own.
+            scope = Scope.of(explanation, feature, segments)
         scope.describe(feature)
         scopes.append((feature, scope))
-        explanation.settle(scope.rows)
         # A feature that carries a sensitive column's values is as sensitive.
         feature.sensitive |= any(map(context.is_sensitive, explanation.other_columns))
         feature.causes = explanation.causes(feature.sensitive)

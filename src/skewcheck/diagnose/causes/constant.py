@@ -15,9 +15,7 @@ PLACEHOLDERS = {0, 1, -1, -99, -999, -9999, "", "-", "?", "[]", "0", "-1", "unkn
 PLACEHOLDERS |= {"n/a", "na", "other", "default", "missing", "undefined", "1970-01-01t00:00:00z"}
 # How many times commoner the constant must be than the value next to it.
 SPIKE = 8
-_FILL_ADVICE = (
-    "Only one pipeline fills in missing values. Look for a fillna or coalesce, and do the same on both sides."
-)
+_FILL_ADVICE = "Only one pipeline fills in missing values. Look for a fillna or coalesce, and do the same in both."
 
 
 @dataclass(frozen=True)
@@ -110,6 +108,12 @@ def clipped(pairs: Pairs) -> Fit | None:
         for limit, beyond, within in (("cap", np.greater, np.less), ("floor", np.less, np.greater)):
             hits = constant.hits & beyond(constant.other.numbers, level)
             if hits.sum() < 0.97 * constant.hits.sum():
+                continue
+            # A popular value is reached from one side by any fault that only raises, or only lowers.
+            is_the_rule = hits.sum() >= 0.7 * beyond(constant.other.numbers, level).sum()
+            if constant.side == "offline" and hits.mean() < 0.9:
+                continue
+            if not is_the_rule and hits.mean() < 10 * constant.usual_share():
                 continue
             # A default would have hit values on the near side of the limit too.
             spared = within(truth, level).sum() / (beyond(truth, level) | within(truth, level)).sum()

@@ -11,11 +11,11 @@ from skewcheck.wording import duration
 
 # A factor, with the unit that it turns into and the one that it turns from.
 UNITS = {
-    100: ("cents or percent", "whole units"),
-    1000: ("milliseconds, grams or metres", "seconds, kilograms or kilometres"),
-    1e6: ("microseconds or micros", "whole units"),
+    100: ("cents", "whole units"),
+    1000: ("milliseconds", "seconds"),
+    1e6: ("microseconds", "seconds"),
     1e9: ("nanoseconds", "seconds"),
-    60: ("seconds or minutes", "minutes or hours"),
+    60: ("seconds", "minutes"),
     3600: ("seconds", "hours"),
     86400: ("seconds", "days"),
     24: ("hours", "days"),
@@ -38,6 +38,9 @@ def is_spike(numbers: Numbers, hits: np.ndarray, measure: np.ndarray, near: np.n
     sources = int(hits[varied].sum())
     if hits.all():
         return sources >= fewest
+    # Where each value is always served as one other, a few of them share a constant by chance.
+    if len(numbers) >= 5 * len(varied) and distinct(numbers.offline) == len(varied) and hits.mean() < 0.9:
+        return False
     rival_sources = int(commonest(measure[varied][~hits[varied]]).sum())
     if sources < max(4, 2 * commonest(measure[varied][(near & ~hits)[varied]]).sum(), rival_sources / 3):
         return False
@@ -95,15 +98,16 @@ def _units(factor: float) -> str | None:
 def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np.ndarray] | None:
     """A familiar change of unit, after which one side was cut to whole numbers."""
     typical = float(np.median(ratios))
-    size = min(UNITS, key=lambda size: abs(math.log(size / max(abs(typical), 1 / abs(typical or 1)))))
-    factor = size if abs(typical) > 1 else 1 / size
-    if not 0.7 < typical / factor < 1.3:
-        return None
+    factors = [factor for size in UNITS for factor in (size, 1 / size) if 0.7 < typical / factor < 1.3]
     fits = [
-        (side == np.round(side)) & (np.abs(side - exact) < 1 + 1e-9)
+        (factor, (side == np.round(side)) & (np.abs(side - exact) < 1 + 1e-9))
+        for factor in factors
         for side, exact in ((numbers.serving, numbers.offline * factor), (numbers.offline, numbers.serving / factor))
     ]
-    hits = max(fits, key=np.count_nonzero)
+    if not fits:
+        return None
+    factor, hits = max(fits, key=lambda fit: int(fit[1].sum()))
+    size = max(factor, 1 / factor)
     # Within one of a small number is no feat, so most must fit, over a fair range.
     wide = min(distinct(numbers.serving[hits]), distinct(numbers.offline[hits])) >= (4 if size >= 24 else 20)
     return (factor, hits) if wide and hits.mean() >= (0.6 if size >= 24 else 0.95) else None
@@ -128,6 +132,8 @@ def offset(pairs: Pairs) -> Fit | None:
     # Lost events are mostly lost one at a time, but unlike a fixed offset they favour the larger counts.
     truth = pairs.case.offline.numbers
     if (np.abs(gaps - 2 * gap) <= numbers.slack).any() and _favours_large(numbers.offline[hits], truth):
+        return None
+    if abs(gap) == 1 and hits.mean() < 0.9 and (gaps[~hits] * gap > 0).mean() >= 0.95 and np.median(np.abs(gaps)) <= 2:
         return None
     gap = _roundest(gap, float(np.median(numbers.slack[hits])))
     if pairs.kind == "time":

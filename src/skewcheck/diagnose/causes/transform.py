@@ -35,6 +35,8 @@ def formula(pairs: Pairs) -> Fit | None:
         for result, argument in (("serving", "offline"), ("offline", "serving"))[: 1 if shape == "{}" else 2]:
             x, y = function(sides[argument]), sides[result]
             line = _line(x, y, probes, numbers)
+            if shape == "abs({})" and line and line[1:] != (1, 0):
+                continue
             if line and (best is None or line[0].sum() > 1.05 * best[0].sum()):
                 best = (*line, shape.format(argument), result)
         if best and best[0].all():
@@ -42,9 +44,11 @@ def formula(pairs: Pairs) -> Fit | None:
     if best is None:
         return None
     hits, slope, intercept, term, result = best
-    # A line with no slope or no intercept to speak of is another cause, which has had its own test.
+    # A plain factor or a plain difference is another cause, which has had its own test.
     if term == "offline" and (slope == 1 or intercept == 0):
         return None
+    # Such a curve leaves zero where it is.
+    exposed = None if intercept else np.abs(pairs.case.offline.numbers) > 0
     fitted = {"factor": slope, "offset": intercept} if term == "offline" else {}
     if term.startswith("ln") and (base := next((n for k, n in _BASES.items() if abs(slope / k - 1) < 1e-4), None)):
         term, slope = term.replace("ln", base), 1
@@ -53,7 +57,7 @@ def formula(pairs: Pairs) -> Fit | None:
     is_temperature = bool(fitted) and (round(slope, 3), round(intercept, 1)) in ((1.8, 32), (0.556, -17.8))
     written += ", as between Celsius and Fahrenheit" if is_temperature else ""
     summary = f"{result.capitalize()} is {written}"
-    return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, fitted)
+    return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, fitted, exposed)
 
 
 def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) -> tuple[np.ndarray, float, float] | None:
@@ -86,7 +90,11 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
 def monotone(pairs: Pairs) -> Fit | None:
     numbers = pairs.numbers
     offline, serving = numbers.offline[numbers.varied], numbers.serving[numbers.varied]
-    if len(offline) < 10 or min(distinct(offline), distinct(serving)) < 3:
+    # A few values will do if each is served the same way again and again.
+    if (
+        len(offline) < (6 if distinct(pairs.requests) >= 5 * len(offline) else 10)
+        or min(distinct(offline), distinct(serving)) < 3
+    ):
         return None
     steps = np.diff(serving)
     # Offline decides serving, or else offline is in buckets that between them cover serving's range.
@@ -97,7 +105,7 @@ def monotone(pairs: Pairs) -> Fit | None:
         return None
     # Noise that is smaller than the gaps between values keeps their order too, but it does not bend smoothly.
     turns = np.diff(np.sign(changes[changes != 0])) if len(changes := np.diff(serving - offline)) else changes
-    if len(turns) < 6 or np.count_nonzero(turns) > 0.2 * len(turns):
+    if len(turns) < 4 or np.count_nonzero(turns) > 0.2 * len(turns):
         return None
     summary = f"Serving {'rises' if rising else 'falls'} with offline, as a function of it"
     return Fit(numbers.among, monotone.plain, summary)

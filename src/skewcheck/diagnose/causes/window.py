@@ -36,12 +36,29 @@ def window(pairs: Pairs) -> Fit | None:
         rank_correlation(offline, gaps) >= max(0.15, 3 / math.sqrt(trials)) or _hits_the_active(pairs, offline, trials)
     ):
         return None
+    if lower and not lag and _is_a_late_total(pairs):
+        return None
     way = "lower" if lower else "higher"
     summary = f"Serving is always {way}, more so where the value is large"
     summary += ", and no lag fits" if lag else ". A stale running total looks the same"
     advice = None if lag else f"{window.advice} It may also be stale. {NEEDS_HISTORY}"
-    headline = f"is always {way} in serving (another window or filter, or {'lost' if lower else 'repeated'} events)"
+    headline = f"is always {way} in serving (as with another window, or {'lost' if lower else 'repeated'} events)"
     return Fit(numbers.marks(hits), headline, summary, advice=advice)
+
+
+def _is_a_late_total(pairs: Pairs) -> bool:
+    """A total that never falls has no window, and one that is right again later has lost no events."""
+    case = pairs.case
+    for entities, order in pairs.context.histories.values():
+        order = order[(case.is_wrong | case.is_right)[order]]
+        follows, steps = entities[order][1:] == entities[order][:-1], np.diff(case.offline.numbers[order])
+        # Rows of one request are in no order.
+        follows &= pairs.context.requests[order][1:] != pairs.context.requests[order][:-1]
+        after_wrong = follows & case.is_wrong[order][:-1]
+        never_falls = (follows & (steps > 0)).sum() >= 50 * (1 + (follows & (steps < 0)).sum())
+        if never_falls and (after_wrong & case.is_right[order][1:]).sum() > 0.1 * after_wrong.sum():
+            return True
+    return False
 
 
 def _hits_the_active(pairs: Pairs, wrong: np.ndarray, trials: int) -> bool:
