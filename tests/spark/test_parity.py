@@ -3,6 +3,7 @@
 A Spark query takes a tenth of a second however few its rows, so each run holds many behaviours.
 """
 
+import polars as pl
 import pytest
 
 import skewcheck
@@ -40,7 +41,14 @@ def test_every_type_of_value(spark):
     assert {f.name: f.mismatches for f in result.features} == {name: case[2] for name, case in VALUES.items()}
 
 
-def test_every_row_is_accounted_for(spark):
+@pytest.fixture(params=["cached", "checkpointed"])
+def stored(request, monkeypatch):
+    """Each way to store a table, since Spark plans the two differently."""
+    if request.param == "checkpointed":
+        monkeypatch.setattr("skewcheck.engine.spark_engine.LONGEST_LINEAGE", 0)
+
+
+def test_every_row_is_accounted_for(spark, stored):
     """Repeats, ambiguous and null keys, one-sided rows, keys of unlike types, tolerances and a rare flag."""
     rows = """select 'r' || i // 4 request, i % 4 item, (i * 37 % 101) / 7 price, 'c' || i % 5 colour,
         (i % 20 = 0)::int flag, {tags: [i, i + 1], size: i % 3} shape, i + 0.5 loose from range(600) t(i)"""
@@ -61,7 +69,7 @@ def test_every_row_is_accounted_for(spark):
     assert {f.name for f in result.features if f.status == "fail"} == {"price", "colour", "flag"}
 
 
-def test_nearest_time_with_variants_fallback_and_a_period(spark):
+def test_nearest_time_with_variants_fallback_and_a_period(spark, stored):
     """Each user's moments draw closer, so that pairing them takes round after round."""
     moments = """select i // 3 user_id, i % 3 turn, timestamp '2026-03-01 23:50' + to_minutes(i // 3) as hour
         from range(60) t(i)"""
@@ -98,6 +106,11 @@ def test_distributions_with_no_key(spark):
     assert (result.feature("colour").status, result.feature("steady").status) == ("fail", "pass")
 
 
+def test_distributions_of_more_rows_than_the_sample_holds(spark):
+    sides = (f"select i % 100 + {shift} x from range(30000) t(i)" for shift in (20, 0))
+    assert sql_on_both(spark, *sides, unlike=["drift"]).feature("x").distribution.ks == pytest.approx(0.2)
+
+
 def test_the_driver_receives_only_bounded_data(spark, monkeypatch):
     from skewcheck.engine.spark_engine import SparkEngine
 
@@ -115,4 +128,6 @@ def test_the_driver_receives_only_bounded_data(spark, monkeypatch):
     serving, offline = write(side.format(1, rows), "s.parquet"), write(side.format(0, rows + 9000), "o.parquet")
     result = skewcheck.check(serving, offline, key="request,item", time="ts", expect="serving", spark=spark)
     assert {f.name: f.mismatches for f in result.features} == {"wrong": rows, "rare": 30, "words": rows // 2}
-    assert max(frame.height for frame in fetched) <= 3 * bound
+    # The sample comes as a list in one row.
+    lengths = [column.list.len().sum() for frame in fetched for column in frame if column.dtype == pl.List]
+    assert bound / 2 < max(*lengths, *(frame.height for frame in fetched)) <= 3 * bound

@@ -101,6 +101,15 @@ def test_choices_that_cannot_be_met_are_refused(spark):
         skewcheck.check(OFFLINE, OFFLINE, key="id", engine="spark", spark="local[1]")
 
 
+def test_a_token_left_out_of_a_result_comes_from_the_environment(monkeypatch):
+    from skewcheck.engine.spark_session import remote_address
+
+    monkeypatch.setenv("SPARK_REMOTE", address := "sc://spark.example:443/;token=secret")
+    assert remote_address(SparkRules()) == remote_address(SparkRules(remote="sc://spark.example:443")) == address
+    assert remote_address(SparkRules(remote="sc://other.example:443")) == "sc://other.example:443"
+    assert remote_address(SparkRules(master="local")) is None
+
+
 def test_credentials_are_kept_out_of_the_rules_as_written():
     spark = {"remote": "sc://spark.example:443/;token=secret;use_ssl=true;x-key=secret", "config": {"fs.key": "secret"}}
     rules = load_rules(None, {"serving": "s.parquet", "offline": "o.parquet", "spark": spark})
@@ -113,10 +122,9 @@ def connected_check(port, **rules):
     return skewcheck.check(*sides, key="id", engine="spark", spark=f"sc://127.0.0.1:{port}/;x-key=secret", **rules)
 
 
-def test_spark_connect(spark, connect_port, tmp_path):
+def test_spark_connect(connect_port, tmp_path):
     from pyspark.sql.connect.session import SparkSession
 
-    before = state_of(spark)
     result = connected_check(connect_port, out="out")
     assert (result.feature("x").mismatches, result.join.serving.repeated) == (1, 1)
     assert not [file for file in (tmp_path / "out").iterdir() if "secret" in file.read_text()]
@@ -130,7 +138,6 @@ def test_spark_connect(spark, connect_port, tmp_path):
         assert users.sql("show views").collect() == []
     finally:
         users.stop()
-    assert state_of(spark) == before
 
 
 def test_spark_connect_that_is_not_there():

@@ -149,6 +149,10 @@ CUT_SHORT = [inference({"instances": OBJECTS}), inference('{"instances": [{"id":
 REFUSED = {
     "no file": (lambda: "nowhere", "no data file"),
     "corrupt": (lambda: save("log.parquet", "secret"), "log.parquet"),
+    "empty shard": (
+        lambda: parquet("select 1 id", "t/a.parquet") and save("t/b c.parquet", "") and "t",
+        "t/b c.parquet",
+    ),
     "short line": (lambda: save("log.csv", "id,x,y\n1,2,3\nsecret,2\n"), "log.csv"),
     "cut JSON": (lambda: save("log.jsonl", '{"id": 1}\n{"id": "secret'), "log.jsonl"),
     "encoding": (lambda: save("log.csv", "id,x\n1,secrét\n".encode("latin-1")), "`encoding`"),
@@ -169,6 +173,12 @@ def test_what_is_not_read_is_named(engines, case):
     said = refusal(engines, source())
     assert named in said
     assert "secr" not in said
+
+
+def test_a_row_is_not_shown_as_a_header(spark):
+    with pytest.raises(SkewcheckError, match="`columns`") as raised:
+        skewcheck.check(save("s.csv", "1,secret\n2,b\n"), FRAME, key="id", spark=spark)
+    assert "secret" not in str(raised.value)
 
 
 def test_two_csv_files_are_compared_by_value(spark):

@@ -5,8 +5,12 @@ import shutil
 import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
+
+from pyspark import SparkContext
+from pyspark.errors import AnalysisException
+from pyspark.sql import SparkSession
 
 from skewcheck.engine.memory import default_memory_limit
 from skewcheck.engine.spill import make_spill_folder
@@ -52,12 +56,11 @@ def find_session(
     rules: SparkRules, frames: Sequence[Any], memory_limit: int | None, spill: str | None
 ) -> Iterator[Any]:
     """The session given, the frames' own, the one at the address given, the active one, or else a new one."""
-    remote = rules.remote or (None if rules.master else os.environ.get("SPARK_REMOTE"))
     if rules.session is not None or frames:
         yield frames[0].sparkSession if rules.session is None else rules.session
     elif not (rules.remote or rules.master) and (active := _users_active_session()):
         yield active
-    elif remote:
+    elif remote := remote_address(rules):
         with _connected(remote) as session:
             yield session
     else:
@@ -87,11 +90,18 @@ def private_copy(
             if not all(map(clone.catalog.tableExists, names.values())):
                 raise SkewcheckError("The Spark DataFrames, and `spark.session` if given, must be of one session.")
         for key, value in config.items():
-            if clone.conf.isModifiable(key) or not key.startswith("spark."):
+            # Spark refuses those that apply only at its start.
+            with suppress(AnalysisException):
                 clone.conf.set(key, value)
         for key, value in SETTINGS.items():
             clone.conf.set(key, value)
         yield clone, names
+
+
+def remote_address(rules: SparkRules) -> str | None:
+    """Rules that are read back from a result have lost their credentials, which the environment may hold."""
+    ambient = None if rules.master else os.environ.get("SPARK_REMOTE")
+    return ambient if ambient and rules.remote in (None, without_credentials(ambient)) else rules.remote
 
 
 def is_remote(session: Any) -> bool:
@@ -120,16 +130,12 @@ def briefly_active(session: Any) -> Iterator[None]:
 
 
 def _users_active_session() -> Any:
-    from pyspark.sql import SparkSession
-
     with _ACTIVE:
         active = SparkSession.getActiveSession()
     return None if _STARTED.is_(active) else active
 
 
 def _clone_classic(session: Any) -> Any:
-    from pyspark.sql import SparkSession
-
     if session.sparkContext._jsc is None:
         raise SkewcheckError("The Spark session has been stopped. Start another.")
     return SparkSession(session.sparkContext, session._jsparkSession.cloneSession())
@@ -139,11 +145,11 @@ def _clone_classic(session: Any) -> Any:
 def _connected(remote: str) -> Iterator[Any]:
     """Made without the builder, which would turn the whole process over to Spark Connect."""
     from pyspark.sql.connect.client.retries import DefaultPolicy
-    from pyspark.sql.connect.session import SparkSession
+    from pyspark.sql.connect.session import SparkSession as RemoteSession
 
     shown = without_credentials(remote)
     try:
-        session = SparkSession(remote)
+        session = RemoteSession(remote)
     except Exception:
         raise SkewcheckError(f"The address of {shown} is not valid. Write sc://host:port/;name=value;...") from None
     try:
@@ -185,9 +191,6 @@ class _Started:
 
     @contextmanager
     def using(self, rules: SparkRules, memory_limit: int | None, spill: str | None) -> Iterator[Any]:
-        from pyspark import SparkContext
-        from pyspark.sql import SparkSession
-
         with self._lock:
             if (running := SparkContext._active_spark_context) is None:
                 self._session = self._start(rules, memory_limit, spill)
@@ -207,8 +210,6 @@ class _Started:
                     self._cleanup.close()
 
     def _start(self, rules: SparkRules, memory_limit: int | None, spill: str | None) -> Any:
-        from pyspark.sql import SparkSession
-
         # Under spark-submit, the master and the rest are the submitter's to choose.
         submitted = "PYSPARK_GATEWAY_PORT" in os.environ
         if not (submitted or os.environ.get("JAVA_HOME") or shutil.which("java")):

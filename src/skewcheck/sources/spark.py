@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -15,6 +16,7 @@ from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
 from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+from skewcheck.sources.formats import format_of
 from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
 from skewcheck.sources.parquet import PANDAS_INDEX
@@ -103,6 +105,12 @@ class _FoundBySpark(Found):
     def _read_files(self) -> Draft:
         load, quote = self.load, self.load.engine.dialect.quote
         draft, partitions = self._draft(self._scan()), _partitions(load, self.files)
+        if self.format == "csv" and load.known and not (load.source.layout or any(map(load.knows, draft.types))):
+            # Saying which columns it has would print a row's values.
+            raise load.error(
+                f"the first line of {self.files[0].name} names no column of the rules or of the other side. If it has "
+                "no header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
+            )
         stored = [name for name in draft.types if name != FILE and folded(name) not in map(folded, partitions)]
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
         draft = load.draft(f"(select {', '.join(columns)} from {draft.rows} t)")
@@ -140,18 +148,23 @@ def _list(load: Load, address: str) -> list[File]:
             reader = engine.session.read.format("binaryFile").option("recursiveFileLookup", True)
             if deep:
                 reader = reader.option("pathGlobFilter", f"*{below}".rpartition("/")[2] or "*")
-            listed = reader.load(folder).selectExpr("path", "length", "unix_micros(modificationTime)").toArrow()
+            found = reader.load(folder)
+            listed = pl.DataFrame(found.selectExpr("path", "length", "unix_micros(modificationTime)").toArrow())
+            shards = {_shown(unquote(uri)) for uri in found.inputFiles() if format_of(uri) == "parquet"}
     except EngineError as error:
         if "PATH_NOT_FOUND" in str(error):
             return []
         raise load.error(f"{load.source.location}: {error}") from error
-    files = (File(_shown(path), path, size, modified) for path, size, modified in pl.DataFrame(listed).rows())
+    files = [File(_shown(path), path, size, modified) for path, size, modified in listed.rows()]
+    # Spark passes over an empty file, but an empty one of Parquet is a write that failed.
+    if empty := shards - {file.name for file in files}:
+        raise load.error(f"{min(empty)} is cut short, corrupt or not Parquet. Write it again or remove it.")
     # Spark leaves out hidden files and folders by itself.
     return sorted(file for file in files if is_data(file.path.rpartition("/")[2]))
 
 
 def _shown(path: str) -> str:
-    return without_credentials(path.removeprefix("file:"))
+    return without_credentials(re.sub(r"^(\w+:)///", r"\1/", path).removeprefix("file:"))
 
 
 def _partitions(load: Load, files: Sequence[File]) -> dict[str, str]:
