@@ -122,7 +122,7 @@ def by_engine(world: World, rows: int, random: np.random.Generator) -> set[str] 
 
 
 def simulate(title: str, world: World, rows: int, options: argparse.Namespace) -> Counter[str]:
-    counts: Counter[str] = Counter()
+    counts = Counter(runs=0)
     for run in range(options.runs):
         random = np.random.default_rng([options.seed, rows, run, *title.encode()])
         whole = run < options.engine_runs
