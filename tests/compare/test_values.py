@@ -47,6 +47,7 @@ CASES = {
     ),
     "a map and a struct": ("[map {'a': 1}, map {'b': 2}, map {'c': 1}]", "[{a: 1, b: null}, {a: null, b: 2}, {a: null, b: null}]", 1),
     "bytes": (r"['\xFF'::blob, 'a'::blob]", r"['\xFE'::blob, 'a'::blob]", 1),
+    "JSON columns": ("""['{"a":1}'::json, '2'::json]""", "['abc', '2']", 1),
     "uuids": ("['00000000-0000-4000-8000-000000000001'::uuid]", "['00000000-0000-4000-8000-000000000001']", 0),
     "intervals": ("[interval 90 second, interval 1 day]", "[90, 1]", 1),
 }  # fmt: skip

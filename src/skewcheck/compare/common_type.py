@@ -147,7 +147,8 @@ class Reader:
             )
         if own.kind == "binary":
             return self.dialect.decode(sql)
-        return sql if own.kind == "text" else f"cast({sql} as string)"
+        # Text too: DuckDB's JSON is text that would parse whatever it is compared with.
+        return f"cast({sql} as string)"
 
     def _time(self, sql: str, own: DataType) -> str:
         if own.kind in _TIMES:

@@ -73,7 +73,6 @@ class Engine(ABC):
     def drop(self, name: str) -> None:
         """Free a stored table."""
         self._drop(name)
-        del self.definitions[name]
 
     def row(self, query: str) -> dict[str, Any]:
         return self.fetch(query).row(0, named=True)
