@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from skewcheck.engine.memory import default_memory_limit
 from tests.sources.helpers import layout_of, mismatches, parquet, refusal, result, rows_of, run, save
 from tests.support import ROOT, cli
 
@@ -245,6 +246,12 @@ def test_long(suffix):
     path = parquet(f"from (unpivot {TABLE} on age, spend into name feature_name value value)", f"log.{suffix}")
     assert layout_of(path) == "long"
     assert mismatches({"path": path, "layout": "long"}, OFFLINE) == SKEW
+
+
+def test_long_in_parts(monkeypatch):
+    monkeypatch.setattr("skewcheck.sources.layouts.long._BYTES_PER_CELL", default_memory_limit() // 10)
+    path = parquet(f"from (unpivot {TABLE} on age, spend into name feature value value)", "log.parquet")
+    assert rows_of({"path": path, "layout": "long"}) == OBJECTS
 
 
 def test_long_with_a_column_for_each_type():

@@ -19,7 +19,7 @@ def named(load: Load, draft: Draft, spellings: Mapping[str, str]) -> Draft:
             raise load.error(f"`rename` names {old}, which it lacks. {suggestion(old, draft.types)}")
         companions = (suffix for suffix in COMPANIONS if draft.find(old + suffix) in draft.incidental)
         renames = {folded(old + suffix): new + suffix for suffix in companions} | renames
-    names = {old: renames.get(folded(old), old).strip() for old in draft.types}
+    names = {old: renames.get(folded(old), old).strip() or old for old in draft.types}
     for name, count in Counter(map(folded, names.values())).items():
         if count > 1:
             twins = " and ".join(repr(old) for old, new in names.items() if folded(new) == name)

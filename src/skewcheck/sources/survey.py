@@ -46,9 +46,10 @@ class Survey:
     def _query(self, rows: str, names: list[str], kind: Untyped, candidates: tuple[Spelling, ...]) -> str:
         load, string = self.load, self.load.engine.dialect.string
         columns = ", ".join(f'{load.engine.dialect.quote(name)} as "{n}"' for n, name in enumerate(names))
-        cells = (
-            f"select distinct * from (select {columns} from {rows} t) unpivot include nulls (x for n in (columns(*)))"
-        )
+        cells = f"from (select {columns} from {rows} t) unpivot include nulls (cell for n in (columns(*)))"
+        # Long decimals all read alike, so ten of them stand for the rest.
+        alike = r"case when regexp_matches(cell, '^-?(0|[1-9]\d*)\.\d{4,}$') then '0.062' || cell[-1] else cell end"
+        cells = f"select distinct n, {alike} as x {cells}"
         missing = is_missing(load, "x", kind)
         forms = {"v": "v"} | {f"v{n}": spelt.with_decimal_point(load, "v", sign) for n, sign in enumerate(".,")}
         point, comma = (f"regexp_matches(v, {string(spelt.number_pattern(sign))})" for sign in ".,")

@@ -40,13 +40,12 @@ def long(load: Load, draft: Draft, layout: Layout) -> Draft:
     load.check_names(names, load.source.location)
     if not names:
         raise load.error(f"{load.source.location} has no rows.")
-    parts = _pivot(load, cells, by, others, names, "")
+    parts = _pivot(load, cells, by, others, names, with_copies=False)
     if any(engine.count(f"(select 1 from {part} where _sc_twice limit 1)") for part in parts):
         # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.
         for part in parts:
             engine.drop(part)
-        copy = f"dense_rank() over (partition by {dialect.names(by)}, _sc_name order by _sc_value)"
-        parts = _pivot(load, f"(select *, {copy} as _sc_copy from {cells})", by, others, names, ", _sc_copy")
+        parts = _pivot(load, cells, by, others, names, with_copies=True)
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
     wide = f"({' union all '.join(f'select * from {part}' for part in parts)})"
     pivoted = reshaped(load, draft, wide, [name, *values, FILE], features)
@@ -68,24 +67,32 @@ def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
 
 
 def _pivot(
-    load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], also: str
+    load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], with_copies: bool
 ) -> list[str]:
     """Stored tables with a `_sc_fN` for each name, and `_sc_twice` where a row has a name more than once."""
     engine, dialect = load.engine, load.engine.dialect
     kept = ", ".join(dialect.quote(n) if n in by else f"min({dialect.quote(n)}) as {dialect.quote(n)}" for n in others)
-    groups, texts = f"group by {dialect.names(by)}{also}", list(map(dialect.string, names))
+    texts = list(map(dialect.string, names))
+
+    def grouped(rows: str) -> str:
+        if not with_copies:
+            return f"{rows} t group by {dialect.names(by)}"
+        copy = f"dense_rank() over (partition by {dialect.names(by)}, _sc_name order by _sc_value)"
+        return f"(select *, {copy} as _sc_copy from {rows} t) t group by {dialect.names(by)}, _sc_copy"
+
     if engine.join_memory is None:
         each = ", ".join(f"min(_sc_value) filter (where _sc_name = {text}) as _sc_f{n}" for n, text in enumerate(texts))
         twice = "count(distinct _sc_name) < count(*) as _sc_twice"
-        return [engine.store(f"select {kept}, {each}, {twice} from {cells} t {groups}", "wide")]
+        return [engine.store(f"select {kept}, {each}, {twice} from {grouped(cells)}", "wide")]
     # In DuckDB two lists cost far less than an aggregate for each name, but cannot spill; so they are made in parts.
     lists = f"list(enum_code(_sc_name::enum({', '.join(texts)}))) as _sc_codes, list(_sc_value) as _sc_values"
     each = ", ".join(f"_sc_values[list_position(_sc_codes, {n})] as _sc_f{n}" for n in range(len(names)))
     count = 1 + engine.count(cells) * _BYTES_PER_CELL // engine.join_memory
+    part_of = f"hash({dialect.names(by)}) % {count}"
     return [
         engine.store(
             f"select {dialect.names(others)}, {each}, list_unique(_sc_codes) < len(_sc_codes) as _sc_twice from "
-            f"(select {kept}, {lists} from {cells} t where hash({dialect.names(by)}) % {count} = {part} {groups})",
+            f"(select {kept}, {lists} from {grouped(f'(from {cells} where {part_of} = {part})')})",
             "wide",
         )
         for part in range(count)
