@@ -30,7 +30,15 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
         keys = dict(zip(("serving", "offline"), given, strict=False)) | keys
     else:
         raise SkewcheckError("check() takes a rules file, or serving and offline; name the other arguments.")
-    if save or alert or keys.get("out"):
+    try:
+        return _check(file, keys, save=save or alert or bool(keys.get("out")), alert=alert)
+    except SkewcheckError as error:
+        # A traceback prints the engine's own complaint too, with the cell that it quotes.
+        raise error from error.__cause__ if os.environ.get("SKEWCHECK_DEBUG") else None
+
+
+def _check(file: str | os.PathLike[str] | None, keys: dict[str, Any], *, save: bool, alert: bool) -> CheckResult:
+    if save:
         from skewcheck.job import report_failure, run_job
 
         try:

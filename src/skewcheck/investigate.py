@@ -65,7 +65,8 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
     if found.sensitive:
         # It may be so only because it carried a sensitive column's values.
         hidden = rules.for_column(feature).model_copy(update={"sensitive": True})
-        rules = rules.model_copy(update={"features": {**rules.features, feature: hidden}})
+        others = {pattern: entry for pattern, entry in rules.features.items() if pattern != feature}
+        rules = rules.model_copy(update={"features": {**others, feature: hidden}})
     with start_engine(rules) as engine:
         comparison = pair(engine, rules)
         if feature not in comparison.columns.features or not comparison.matched_rows:

@@ -1,7 +1,7 @@
 """Taking out of a result the values that its readers may not see."""
 
 from skewcheck.result.base import HIDDEN
-from skewcheck.result.diagnosis import Cause
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause
 from skewcheck.result.feature import Distribution, FeatureResult
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules
@@ -11,6 +11,10 @@ def conceal(result: Result, rules: Rules) -> None:
     def is_sensitive(name: str) -> bool:
         return rules.for_column(name).sensitive
 
+    def hides_slices(name: str) -> bool:
+        is_declared = name in (*rules.segments, rules.variant, HOUR_OF_DAY)
+        return is_sensitive(name) or not (rules.examples or is_declared)
+
     for feature in result.features:
         if feature.sensitive:
             _hide_magnitudes(feature)
@@ -19,7 +23,7 @@ def conceal(result: Result, rules: Rules) -> None:
         for example in [*feature.examples, *(e for cause in feature.causes for e in cause.examples)]:
             example.key = {name: HIDDEN if is_sensitive(name) else part for name, part in example.key.items()}
         for slice_ in feature.slices:
-            slice_.where = {name: HIDDEN if is_sensitive(name) else part for name, part in slice_.where.items()}
+            slice_.where = {name: HIDDEN if hides_slices(name) else part for name, part in slice_.where.items()}
     for shift in result.population.shifts if result.population else []:
         if is_sensitive(shift.name):
             shift.distribution.wasserstein = None

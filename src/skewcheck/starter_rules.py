@@ -45,15 +45,14 @@ def _paragraphs(rules: Rules, found: Proposal, folder: Path) -> Iterator[list[st
             _comment(f"The log has {percent(found.size_ratio)} as many rows as offline. If it is a sample, say so."),
             "# expect: serving",
         ]
+    when = "When each request was served, to tell since when a feature differs. It is not compared as a feature."
+    described = "What the features describe. Rows of one entity are not independent."
+    unscored = "True on rows that no model scored, which are then counted apart and not compared."
     optional = [
-        ("time", found.time, "ts", "When each request was served, to tell since when a feature differs."),
+        ("time", found.time, found.possible_time or "ts", when),
         ("variant", found.variant, None, "Each request is logged once for each model."),
-        (
-            "entities",
-            found.entities,
-            ["user_id"],
-            "What the features describe. Rows of one entity are not independent.",
-        ),
+        ("fallback", None, found.fallback and found.fallback[1], unscored),
+        ("entities", found.entities, ["user_id"], described),
         ("segments", found.segments, ["country"], "Where to look for faults. Alerts may name these columns' values."),
     ]
     for key, value, example, note in optional:

@@ -8,7 +8,7 @@ import pytest
 
 import skewcheck
 from skewcheck import investigate
-from tests.support import cli, write
+from tests.support import check_sql, cli, write
 
 SIDE = "select i id, {} x, {} note, [i] tags, timestamp '2026-03-01' + to_minutes(i) ts from range(500) t(i)"
 
@@ -60,3 +60,9 @@ def test_a_sensitive_feature_is_exported_without_values(run):
 def test_a_misspelt_feature_is_named(run):
     ran = cli("explain", run, "nots")
     assert (ran.status, "Did you mean note?" in ran.said) == (2, True)
+
+
+def test_a_setting_put_back_to_its_default_is_read_again():
+    features = {"*": {"abs_tol": 5}, "x": {"abs_tol": None}}
+    check_sql("select 1 id, 2 x", "select 1 id, 1 x", features=features, out="strict")
+    assert cli("explain", "strict", "x", "--export", "rows.csv").stderr == "Wrote 1 row to rows.csv.\n"

@@ -56,3 +56,28 @@ def test_existing_rules_are_not_replaced():
     side = write("select 1 id, 2 x", "s.parquet")
     assert cli("init", "--serving", side, "--offline", side).status == 2
     assert Path("rules.yaml").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("flag", "offered"),
+    [("if(i % 90 < 10, 'cache', 'model') served_by", "served_by <> 'model'"), ("i < 9 is_fallback", "is_fallback")],
+)
+def test_a_fallback_flag_is_offered_as_one(flag, offered):
+    rules = init(RANKING.format(f", {flag}"), RANKING.format(""))
+    text = Path("rules.yaml").read_text()
+    assert (rules.segments, rules.fallback) == ([], None)
+    assert text.startswith("# Both sides have 1 feature: x.")
+    assert f"# fallback: {offered}\n" in text
+
+
+def test_a_time_that_may_be_a_feature_stays_one():
+    side = f"select i id, {TIME.format('i * {}')} last_purchase_at, i x from range(100) t(i)"
+    assert init(side.format(1000), side.format(2000)).time is None
+    assert "# time: last_purchase_at" in Path("rules.yaml").read_text()
+    assert cli("check", "rules.yaml").status == 1
+
+
+def test_a_misspelt_key_writes_nothing():
+    side = write("select 1 id, 2 x", "s.parquet")
+    assert "Did you mean id?" in cli("init", "--serving", side, "--offline", side, "--key", "idd").said
+    assert not Path("rules.yaml").exists()

@@ -1,5 +1,7 @@
 """Where rows go in the join, and what is said when they do not pair."""
 
+import traceback
+
 import pytest
 
 from skewcheck import SkewcheckError
@@ -163,3 +165,29 @@ def test_renames_and_filters(tmp_path):
 def test_nothing_compared_is_an_error(serving, rules, says):
     with pytest.raises(SkewcheckError, match=says):
         check_sql(serving, PLAIN.format(5), **rules)
+
+
+def test_a_late_clock_does_not_cross_the_pairs_of_a_burst():
+    serving, offline = moments([70, 170, 270, 370], [1, 2, 3, 4]), moments([0, 100, 200, 300], [1, 2, 3, 4])
+    result = check_sql(serving, offline, time="ts", match_within="1s")
+    assert (result.feature("x").compared, result.feature("x").mismatches) == (4, 0)
+
+
+def test_the_margin_of_a_period_reaches_as_far_as_match_within():
+    side = "select 1 id, timestamp '2026-03-01 00:10' - to_hours({}) ts, 1 x"
+    result = check_sql(side.format(0), side.format(2), time="ts", match_within="3h", period="1d", date="2026-03-01")
+    assert result.join.serving.matched == 1
+
+
+def test_unrelated_hex_ids_are_not_said_to_differ_by_a_prefix():
+    side = "select md5('{}' || i) id, i x from range(2000) t(i)"
+    with pytest.raises(SkewcheckError, match="few or no values of id in common"):
+        check_sql(side.format("a"), side.format("b"))
+
+
+@pytest.mark.parametrize("fallback", ["nonesuch = 1", "email"])
+def test_a_bad_fallback_is_named_and_its_traceback_quotes_no_cell(fallback):
+    serving = "select 1 id, 1 x, 'jo@' || 'example' email"
+    with pytest.raises(SkewcheckError, match="`fallback` failed") as raised:
+        check_sql(serving, "select 1 id, 1 x", fallback=fallback, features={"email": {"sensitive": True}})
+    assert "jo@example" not in "".join(traceback.format_exception(raised.value))

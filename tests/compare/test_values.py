@@ -2,6 +2,7 @@
 
 import pytest
 
+from skewcheck import SkewcheckError
 from tests.support import check_sql, cli, write
 
 # (offline, serving, mismatches)
@@ -128,3 +129,9 @@ def test_any_column_name_is_only_a_name():
     side = f'select i "the key", {columns} from range(50) t(i)'
     result = check_sql(side.format(1), side.format(0), key=["the key"])
     assert {f.name: f.mismatches for f in result.features} == dict.fromkeys(names, 50)
+
+
+def test_a_sensitive_field_inside_a_list_is_not_shown_with_it():
+    side = "select 1 id, [{{email: '{}', age: 3}}] contacts"
+    with pytest.raises(SkewcheckError, match="Mark contacts as sensitive"):
+        check_sql(side.format("jo@a"), side.format("jo@b"), features={"*email": {"sensitive": True}})

@@ -97,3 +97,25 @@ def test_row_order_changes_nothing():
         for order in ("i", "hash(i, 1)")
     ]
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(("value", "findings"), [("null", ["run/all-missing"]), ("if(i = 0, 1, null)", [])])
+def test_nothing_but_missing_values_is_not_a_pass(value, findings):
+    side = f"select i id, null::double x, ({value})::int y, null::int[] z from range(50) t(i)"
+    result = check_sql(side, side)
+    assert ([finding.id for finding in result.findings], result.status) == (findings, "warn" if findings else "pass")
+
+
+def test_an_amount_that_prices_mistakes_is_still_a_feature():
+    side = "select i id, i % 2 y, i / 100 score, i * {} amount, 1 x from range(100) t(i)"
+    impact = {"task": "classification", "label": "y", "score": "score", "cost": {"false_negative": "amount"}}
+    assert check_sql(side.format(100), side.format(1), impact=impact).feature("amount").mismatches == 99
+
+
+def test_with_no_examples_slices_name_only_declared_segments():
+    side = "select i id, 'os' || i % 4 os, 'town' || i % 5 town, {} from range(2000) t(i)"
+    serving = side.format("if(i % 4 = 0, -i, i) x, if(i % 5 = 0, -i, i) y")
+    result = check_sql(serving, side.format("i x, i y"), examples=0, segments="os")
+    assert result.feature("x").slices[0].where == {"os": "os0"}
+    assert list(result.feature("y").slices[0].where) == ["town"]
+    assert "town0" not in result.model_dump_json() + result.to_html()

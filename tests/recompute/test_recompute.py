@@ -138,3 +138,58 @@ def test_a_history_with_no_request_id_gives_its_lag():
     )
     with checking(rules, new_result(rules)) as comparison:
         assert sweep_lag(comparison, ["level"])["level"].seconds == 3 * 3600
+
+
+LOG = pl.DataFrame({"id": range(60), "member": np.arange(60) % 3, "ts": START + np.arange(60) * 3600, "level": 1})
+LEVELS = pl.DataFrame({"member": range(3), "since": START, "level": 1})
+
+
+def as_of(log=LOG, history=LEVELS, **rules):
+    offline = {"frame": history, "as_of": {"time": "since", "by": "member"}}
+    return skewcheck.check(log, offline, **{"key": "id", "time": "ts"} | rules)
+
+
+@pytest.mark.parametrize("apart", [pl.format("m{}", "member").alias("member"), pl.col("since") + 9 * DAY])
+def test_a_history_that_no_request_meets_is_an_error(apart):
+    with pytest.raises(SkewcheckError, match=r"No request has a row .* same member and since at or before its ts"):
+        as_of(history=LEVELS.with_columns(apart))
+
+
+def test_a_frozen_value_does_not_pass_as_repeats_of_an_entitys_first_request():
+    history = pl.concat([LEVELS, LEVELS.with_columns(pl.col("since") + DAY, pl.col("level") + 1)])
+    with pytest.raises(SkewcheckError, match="--key member,ts"):
+        as_of(history=history, key="member")
+    assert as_of(history=history, key="member,ts").feature("level").mismatches == 36
+
+
+def test_an_entity_that_a_history_supplies_is_compared():
+    result = as_of(LOG.with_columns(shop=0), LEVELS.with_columns(shop="member"), entities="member,shop")
+    assert result.feature("shop").mismatches == 40
+
+
+def test_a_row_with_no_time_is_unmatched_rather_than_skewed():
+    result = as_of(LOG.with_columns(pl.when(pl.col("id") >= 10).then("ts")))
+    assert (result.join.serving.unmatched, result.feature("level").mismatches) == (10, 0)
+    assert "10 serving rows had no ts" in result.findings[0].summary
+
+
+def test_a_group_outside_the_key_reaches_the_offline_side():
+    log = LOG.with_columns(page=pl.col("id") // 5, bought=pl.col("id") % 5 == 0, score=pl.col("id") / 60)
+    rules = {"impact": {"task": "ranking", "group": "page", "label": "bought", "score": "score"}, "sample": 4}
+    assert as_of(log, **rules).join.serving.matched == 20
+    Path("features.sql").write_text("select id, 1 as level from requests; /* done */")
+    with pytest.raises(SkewcheckError, match="must return page"):
+        skewcheck.check(log, {"sql": "features.sql"}, key="id", time="ts", **rules)
+
+
+def test_a_setting_that_sql_would_leave_unread_is_an_error():
+    with pytest.raises(SkewcheckError, match=r"`offline\.where` belongs"):
+        skewcheck.check(LOG, {"sql": "features.sql", "where": "level > 0"}, key="id", time="ts")
+
+
+def test_edited_sql_is_a_changed_input():
+    Path("features.sql").write_text("select id, 2 as level from requests")
+    result = skewcheck.check(LOG, {"sql": "features.sql"}, key="id", time="ts")
+    Path("features.sql").write_text("select id, 3 as level from requests")
+    with pytest.warns(UserWarning, match=r"features\.sql"):
+        result.mismatching_rows("level")

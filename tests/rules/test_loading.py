@@ -123,3 +123,11 @@ def test_the_published_schema_is_current_and_accepts_the_examples():
         )
     with pytest.raises(jsonschema.ValidationError):
         jsonschema.validate({"kye": "id"}, json.loads(published))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "says"), [("name", "a/b", "names a folder"), ("date", "1/3/26", "2026-03-01")]
+)
+def test_a_bad_name_or_date_is_told_how_to_be_written(key, value, says):
+    with pytest.raises(SkewcheckError, match=says):
+        load_rules(None, {"serving": "s", "offline": "o", key: value})

@@ -50,3 +50,18 @@ def test_every_output_says_that_it_is_a_sample(tmp_path):
     ran = cli("check", "--serving", side, "--offline", side, "--key", "request,item", "--sample", "10%", "--out", "out")
     outputs = [ran.said, (tmp_path / "out/report.html").read_text(), (tmp_path / "out/slack.json").read_text()]
     assert all(re.search(r"10% (of requests|sample)|sample of 10%", text) for text in outputs)
+
+
+def test_a_sample_keeps_its_share_of_the_rows_with_no_request_id():
+    serving = "select if(i % 3 > 0, i, null) id, i x from range(3000) t(i)"
+    result = check_sql(serving, "select i id, i x from range(3000) t(i)", sample=0.1, expect="serving")
+    assert result.status == "fail"
+    assert 70 < result.join.serving.null_key < 130
+
+
+@pytest.mark.parametrize("key", ["member", "member,ts", "ts,member"])
+def test_a_sample_splits_no_pair_of_nearest_times(key):
+    side = "select i % 20 member, 1772323200000 + i * 10000 + {} ts, i x from range(400) t(i)"
+    result = check_sql(side.format(40), side.format(0), key=key, time="ts", match_within="1s", sample=5)
+    assert (result.status, result.join.serving.matched, result.join.offline.rows) == ("pass", 100, 100)
+    assert (result.run.sample.by, result.run.sample.requests) == (["member"], 5)

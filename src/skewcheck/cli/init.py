@@ -41,7 +41,7 @@ def init(
     write_text(out, starter_rules(rules, found, out.absolute().parent))
     lines = {
         "key": listed(found.key) or "none found, so only distributions are compared",
-        "time": found.time or "none found",
+        "time": found.time or (f"perhaps {found.possible_time}; see `time`" if found.possible_time else "none found"),
         "entities": listed(found.entities) or "none found",
         "segments": listed(found.segments, 8) or "none found",
         "features": plural(len(found.features), "column") + " on both sides",

@@ -46,7 +46,7 @@ def account(
     totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
     sides = []
     for everything, rows, found in zip(logged, scored, totals, strict=True):
-        keyed = rows.where(_has_key(rows, key), key) if found.null_key else rows
+        keyed = rows.where(rows.all_present(key), key) if found.null_key else rows
         counts = RowCounts(rows=found.counted, matched=found.counted - found.null_key, null_key=found.null_key)
         sides.append(Side(everything, keyed, keyed, None, counts))
     if _is_one_to_one(*totals):
@@ -100,14 +100,10 @@ class _Totals:
     distinct_hashes: int | None
 
 
-def _has_key(rows: Rows, key: Sequence[str]) -> str:
-    return " and ".join(f"{rows.dialect.quote(name)} is not null" for name in key)
-
-
 def _totals(engine: Engine, rows: Rows, key: Sequence[str], distinct: bool) -> _Totals:
     weighted = COUNTED in rows.types
     columns = (
-        f"case when {_has_key(rows, key)} then {rows.hash_of(key)} end as h, {COUNTED if weighted else 'true'} as c"
+        f"case when {rows.all_present(key)} then {rows.hash_of(key)} end as h, {COUNTED if weighted else 'true'} as c"
     )
     hashes = f"select {columns} from {rows.select([*key, *[COUNTED] * weighted])} t"
     different = "count(distinct h)" if distinct else "cast(null as bigint)"

@@ -46,7 +46,7 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
             if name not in rules.key and (residue := reader.residue(sql, own, common)):
                 columns[residue_of(name)] = (residue, TEXT)
         if side == "serving" and rules.fallback:
-            columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}) as boolean), false)", BOOLEAN)
+            columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
         rows[side] = Rows.reading(dialect, tables[side].relation, columns)
     return Aligned(rows["serving"], rows["offline"], incomparable, stored_types)
 

@@ -1,10 +1,11 @@
 """Which columns are features, and whether those that the rules name exist."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from skewcheck.compare.align import Aligned
+from skewcheck.engine.types import DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.model import Rules
@@ -51,6 +52,14 @@ def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) 
         for name in names:
             if name not in either:
                 raise SkewcheckError(f"`{key}` names {name}, which neither side has. {suggestion(name, either)}")
+    _check_sensitive_names(rules, aligned, either)
+
+
+def _check_sensitive_names(rules: Rules, aligned: Aligned, either: list[str]) -> None:
+    for name, type_ in (*aligned.serving.types.items(), *aligned.offline.types.items()):
+        for field in _fields_in(name, type_):
+            if rules.for_column(field).sensitive and not rules.for_column(name).sensitive:
+                raise SkewcheckError(f"{field} is sensitive, but {name} is shown whole. Mark {name} as sensitive.")
     for pattern, entry in rules.features.items():
         # A misspelt name here would print the values that it was meant to hide.
         if entry.sensitive and not is_glob(pattern) and not any(matches(name, pattern) for name in either):
@@ -59,16 +68,27 @@ def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) 
             )
 
 
+def _fields_in(name: str, type_: DataType) -> Iterator[str]:
+    """The fields of structs inside a list or map, which are not features of their own."""
+    for child, child_type in type_.children:
+        path = f"{name}.{child}" if type_.kind == "struct" else name
+        if path != name:
+            yield path
+        yield from _fields_in(path, child_type)
+
+
 def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], previous: Collection[str]) -> Columns:
     """`previous` are the features that the last run compared."""
-    group = rules.impact.group if rules.impact else []
-    roles = {*rules.roles(), *group}
+    impact = rules.impact
+    # An amount that prices a mistake, such as a payment's, is often the model's input too.
+    amounts = set(impact.money_columns()) - {impact.label, impact.value, impact.score} if impact else set()
+    roles = {*rules.roles(), *(impact.group if impact else [])} - (amounts - {*rules.key, rules.time})
     serving, offline = (
         dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
         for rows in (aligned.serving, aligned.offline)
     )
     shared = [name for name in offline if name in serving and name not in incidental]
-    described = {*rules.entities, *rules.segments, *incidental, rules.gate and rules.gate.baseline}
+    described = {*rules.entities, *rules.segments, *incidental, *amounts, rules.gate and rules.gate.baseline}
     uncompared = {name: aligned.incomparable[name] for name in shared if name in aligned.incomparable}
 
     named = [
@@ -89,7 +109,7 @@ def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], pr
             uncompared[pattern] = f"the rules name it, but neither side has it. {suggestion(pattern, shared)}"
     return Columns(
         features=[name for name in shared if name not in uncompared],
-        context=[name for name in serving if name not in offline and name not in uncompared],
+        context=[name for name in serving if name not in offline and name not in uncompared and name not in amounts],
         absent=[name for name in offline if name not in serving and (name not in described or is_required(name))],
         uncompared=uncompared,
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import polars as pl
 
@@ -11,11 +12,13 @@ from skewcheck.compare.nearest import PAIRED_AT
 from skewcheck.compare.rows import Rows
 from skewcheck.compare.sample import as_value
 from skewcheck.result.base import HIDDEN
-from skewcheck.wording import duration, listed, percent
+from skewcheck.wording import duration, listed, percent, plural
 
 PROBE_KEYS, PROBE_ROWS = 1000, 20_000
 # A repair is named when it would match this share of the probed keys.
 CONVINCING = 0.3
+# Zones differ by whole quarter hours, and from UTC by up to this many seconds.
+QUARTER_HOUR, WIDEST_OFFSET = 900, 15 * 3600
 
 _REPAIRS: dict[str, Callable[[str], str]] = {
     "in letter case": lambda value: f"lower({value})",
@@ -28,7 +31,7 @@ _REPAIRS: dict[str, Callable[[str], str]] = {
         f"trim(leading '0' from translate(lower({value}), ' -_', ''))"
     ),
     "in a prefix or suffix around the number": lambda value: (
-        f"nullif(trim(leading '0' from regexp_extract({value}, '[0-9]+', 0)), '')"
+        f"nullif(trim(leading '0' from regexp_extract({value}, '^[^0-9]*([0-9]+)[^0-9]*$', 1)), '')"
     ),
 }
 
@@ -41,6 +44,8 @@ def explain_unmatched(comparison: Comparison) -> tuple[list[str], list[str]]:
         for name, side in sides.items()
         if side.counts.null_key > side.counts.rows / 100
     ]
+    if comparison.recompute and (timeless := _rows_with_no_time(comparison)):
+        reasons.append(f"{plural(timeless, 'serving row')} had no {comparison.rules.time} to recompute at.")
     key, examples, lonely = comparison.key, [], {}
     for (name, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
         if side.counts.unmatched:
@@ -89,12 +94,15 @@ def explain_ambiguity(comparison: Comparison) -> tuple[str, list[str]]:
     return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
 
 
+def _rows_with_no_time(comparison: Comparison) -> int:
+    rows, time = comparison.serving.unique, [str(comparison.rules.time)]
+    return comparison.engine.count(rows.where(f"not {rows.all_present(time)}", time).select([]))
+
+
 def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
     """The same few keys on every run."""
-    return (
-        f"(select * from (select distinct * from {rows.select(key)} t) t order by {rows.dialect.names(key)} limit "
-        f"{most})"
-    )
+    keys = f"select distinct * from {rows.select(key)} t"
+    return f"(select * from ({keys}) t order by {rows.dialect.names(key)} limit {most})"
 
 
 def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
@@ -110,34 +118,30 @@ def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
 
 
 def _periods_apart(comparison: Comparison) -> list[str]:
-    time, sides = comparison.rules.time, [comparison.serving.unique, comparison.offline.unique]
-    times = [
-        name
-        for name in [time, *comparison.rules.key]
-        if name and all(name in s.types and s.types[name].kind == "time" for s in sides)
-    ]
-    if not times or comparison.rules.for_column(times[0]).sensitive:
+    rules, sides = comparison.rules, [comparison.serving.unique, comparison.offline.unique]
+
+    def is_time(name: str) -> bool:
+        return all(name in side.types and side.types[name].kind == "time" for side in sides)
+
+    shown = filter(None, [rules.time, *(rules.key if rules.examples else [])])
+    time = next(filter(is_time, shown), None)
+    if time is None or rules.for_column(time).sensitive:
         return []
-    column = comparison.engine.dialect.quote(times[0])
-    spans = [
-        comparison.typed(
-            comparison.engine.fetch(
-                f"select min({column}) as low, max({column}) as high from {side.select(times[:1])} t"
-            ),
-            {"low": times[0], "high": times[0]},
-        ).row(0)
-        for side in sides
-    ]
-    if None in (*spans[0], *spans[1]) or max(low for low, _ in spans) <= min(high for _, high in spans):
+    spans = [_span(comparison, side, time) for side in sides]
+    starts, ends = zip(*spans, strict=True)
+    if None in starts or max(starts) <= min(ends):
         return []
     # A short log that is off by a zone has no overlap either, and that is the better thing to say.
-    if (
-        max(low for low, _ in spans).timestamp() - min(low for low, _ in spans).timestamp() <= 14 * 3600
-        and times[0] in comparison.shown_key
-    ):
+    if time in comparison.shown_key and (max(starts) - min(starts)).total_seconds() <= WIDEST_OFFSET:
         return []
-    serving, offline = (f"{low:%Y-%m-%d %H:%M} to {high:%Y-%m-%d %H:%M}" for low, high in spans)
+    serving, offline = (f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}" for start, end in spans)
     return [f"The date ranges do not overlap: serving runs from {serving} UTC, and offline from {offline}."]
+
+
+def _span(comparison: Comparison, rows: Rows, time: str) -> tuple[Any, ...]:
+    column = rows.dialect.quote(time)
+    found = comparison.engine.fetch(f"select min({column}) as low, max({column}) as high from {rows.select([time])} t")
+    return comparison.typed(found, {"low": time, "high": time}).row(0)
 
 
 def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[str]:
@@ -161,14 +165,15 @@ def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[st
         rest = [other for other in key if other != name]
         if serving.types[name].ordered and (not rest or would_match(rest)):
             title = str(comparison.rules.time) if name == PAIRED_AT else name
-            if reason := _numbers_apart(comparison, probe, others, name, rest):
+            if serving.types[name].kind == "time":
+                reason = _clocks_apart(comparison, probe, others, name, rest)
+            else:
+                reason = _units_apart(comparison, probe, others, name)
+            if reason:
                 return [f"The two sides' {title} {reason}"]
-    apart = [name for name in key if name != PAIRED_AT and not would_match([name])]
-    if apart:
-        return [
-            f"The unmatched rows of the two sides have few or no values of {listed(apart)} in "
-            f"common.{_types_apart(comparison, apart)}"
-        ]
+    if apart := [name for name in key if name != PAIRED_AT and not would_match([name])]:
+        reason = f"The unmatched rows of the two sides have few or no values of {listed(apart)} in common."
+        return [reason + _types_apart(comparison, apart)]
     return []
 
 
@@ -182,26 +187,26 @@ def _types_apart(comparison: Comparison, names: Sequence[str]) -> str:
     )
 
 
-def _numbers_apart(comparison: Comparison, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
-    engine, dialect = comparison.engine, comparison.engine.dialect
-    column, is_time = dialect.quote(name), comparison.serving.unique.types[name].kind == "time"
-    if not is_time:
-        lows = [
-            engine.row(f"select cast(min({column}) as double) as low from {table}")["low"] for table in (probe, others)
-        ]
-        thousands = math.log(lows[0] / lows[1], 1000) if min(lows) > 1e8 else 0
-        if round(thousands) and abs(thousands - round(thousands)) < 0.02:
-            return (
-                f"look like epoch times in different units, {1000 ** abs(round(thousands)):,} times apart. Name it "
-                "with --time, which reads any unit."
-            )
+def _units_apart(comparison: Comparison, probe: str, others: str, name: str) -> str | None:
+    lowest = f"select cast(min({comparison.engine.dialect.quote(name)}) as double) as low"
+    lows = [comparison.engine.row(f"{lowest} from {table}")["low"] for table in (probe, others)]
+    thousands = abs(math.log(lows[0] / lows[1], 1000)) if min(lows) > 1e8 else 0
+    if not round(thousands) or abs(thousands - round(thousands)) >= 0.02:
         return None
-    # The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out.
+    return (
+        f"look like epoch times in different units, {1000 ** round(thousands):,} times apart. "
+        "Name it with --time, which reads any unit."
+    )
+
+
+def _clocks_apart(comparison: Comparison, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
+    """The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out."""
+    engine, dialect = comparison.engine, comparison.engine.dialect
     few = f"(select * from {probe} order by {dialect.names(comparison.key)} limit 100)"
-    gap = f"(s.{column} - o.{column}) / 1e6"
-    near = f"abs({gap}) <= 15 * 3600"
+    gap = f"(s.{dialect.quote(name)} - o.{dialect.quote(name)}) / 1e6"
+    near, quartered = f"abs({gap}) <= {WIDEST_OFFSET}", f"round({gap} / {QUARTER_HOUR})"
     gaps = engine.fetch(
-        f"select round({gap} / 900) as quarters, min(abs({gap} - 900 * round({gap} / 900))) as rest "
+        f"select {quartered} as quarters, min(abs({gap} - {QUARTER_HOUR} * {quartered})) as rest "
         f"from {few} s join {others} o on {' and '.join(filter(None, [dialect.same_key(rest, 's', 'o'), near]))} "
         f"group by {dialect.names(comparison.key, 's')}, 1"
     )
@@ -216,8 +221,8 @@ def _numbers_apart(comparison: Comparison, probe: str, others: str, name: str, r
     if quarters and seconds <= 5:
         direction = "ahead of" if quarters > 0 else "behind"
         return (
-            f"look to be in different time zones: serving is {duration(quarters * 900)} {direction} offline. Set "
-            "`timezone` on the side whose times have no zone."
+            f"look to be in different time zones: serving is {duration(quarters * QUARTER_HOUR)} {direction} offline. "
+            "Set `timezone` on the side whose times have no zone."
         )
     if not quarters:
         return f"are typically {duration(seconds)} apart. Pair rows by nearest time, with a `match_within` above that."

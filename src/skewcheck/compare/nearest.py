@@ -5,6 +5,7 @@ from datetime import timedelta
 
 from skewcheck.compare.rows import OWN, Rows
 from skewcheck.engine.base import Engine
+from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import TIME
 
 # The offline time of a pair. With it, the key is exact again.
@@ -57,13 +58,28 @@ def pair_by_time(
             f"anti join {pairs} p on {dialect.same_key(key, 'n', 'p')} and n._sc_at = p.{at}"
             for side, at in (("_sc_served", "_sc_served_at"), ("not _sc_served", "_sc_offline_at"))
         )
-    join = (
-        f"left join ({' union all '.join(rounds)}) p "
-        f"on {dialect.same_key(key, 't', 'p')} and t.{quoted_time} = p._sc_served_at"
-    )
+    paired = engine.store(_in_order(dialect, " union all ".join(rounds), key), "time_pairs")
+    join = f"left join {paired} p on {dialect.same_key(key, 't', 'p')} and t.{quoted_time} = p._sc_served_at"
     return (
         serving.adding({PAIRED_AT: (f"coalesce(p._sc_offline_at, t.{quoted_time})", TIME)}, [*key, time], join),
         offline.adding({PAIRED_AT: (quoted_time, TIME)}, [time]),
+    )
+
+
+def _in_order(dialect: Dialect, pairs: str, key: Sequence[str]) -> str:
+    """The same moments with no two pairs crossing, which brings no pair further apart than the furthest was.
+
+    In a burst, a clock that is a little late puts each row nearest to its neighbour's partner. Equal times stay paired.
+    """
+    keys = dialect.names(key)
+    places = ", ".join(
+        f"row_number() over (partition by {keys}, _sc_exact order by _sc_{side}_at) as _sc_{side}_place"
+        for side in ("served", "offline")
+    )
+    placed = f"(select *, {places} from (select *, _sc_served_at = _sc_offline_at as _sc_exact from ({pairs}) p) p)"
+    return (
+        f"select {dialect.names(key, 's')}, s._sc_served_at, o._sc_offline_at from {placed} s join {placed} o "
+        f"on {dialect.same_key([*key, '_sc_exact'], 's', 'o')} and s._sc_served_place = o._sc_offline_place"
     )
 
 

@@ -11,7 +11,7 @@ from skewcheck.compare.nearest import PAIRED_AT, pair_by_time
 from skewcheck.compare.period import Window
 from skewcheck.compare.request import request_columns, sample_share, sampled
 from skewcheck.compare.rows import FALLBACK, REQUEST, ROW, Rows
-from skewcheck.engine.base import Engine
+from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
 from skewcheck.errors import SkewcheckError
 from skewcheck.result.model import Fallback
@@ -27,27 +27,31 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
     if rules.offline.recomputed and rules.match_within is not None:
         # Recomputed rows are at the logged times exactly.
         rules = rules.model_copy(update={"key": list(dict.fromkeys([*rules.key, rules.time])), "match_within": None})
-    window = Window.of(rules.period, rules.date, rules.time) if rules.period and rules.time else None
+    window = (
+        Window.of(rules.period, rules.date, rules.time, rules.match_within) if rules.period and rules.time else None
+    )
     serving_table, offline_table = load_sides(engine, rules)
     # Until it is recomputed, the offline side is taken to look like the log.
     aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
     check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
     _check_time_is_readable(engine, rules, aligned)
+    if rules.fallback:
+        _check_fallback(engine, aligned.serving)
     request = request_columns(engine, rules, aligned.serving, aligned.offline)
     in_period = window.inside(aligned.serving) if window else aligned.serving
-    share = sample_share(engine, rules.sample, in_period, request)
+    share = sample_share(engine, rules, in_period, request)
     recomputed = None
     if offline_table is None:
         from skewcheck.compare.recomputed import Recomputed
 
         recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
-        offline_table = recomputed.table(sampled(in_period, request, share))
+        offline_table = recomputed.checked_table(sampled(rules, in_period, request, share), request)
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
     columns = sort_columns(rules, aligned, serving_table.incidental | offline_table.incidental, previous_features)
 
     serving, offline = (
-        _naming_variants(sampled(rows, request, share), rules) for rows in (aligned.serving, aligned.offline)
+        _naming_variants(sampled(rules, rows, request, share), rules) for rows in (aligned.serving, aligned.offline)
     )
     logged, key, variant = _keyed(engine, rules, serving, offline, window)
     request = [PAIRED_AT if name == rules.time and PAIRED_AT in key else name for name in request]
@@ -106,6 +110,16 @@ def _check_time_is_readable(engine: Engine, rules: Rules, aligned: Aligned) -> N
                     f"`time` names {rules.time}, but the {side} side's values are not times. "
                     "Use timestamps, ISO 8601 text or epoch numbers."
                 )
+
+
+def _check_fallback(engine: Engine, serving: Rows) -> None:
+    try:
+        engine.fetch(f"select * from {serving.select([FALLBACK])} t limit 1000")
+    except EngineError as error:
+        raise SkewcheckError(
+            f"`fallback` failed: {str(error).rstrip('.')}. Write a SQL condition on the log's columns, such as "
+            "source <> 'model'."
+        ) from error
 
 
 def _naming_variants(rows: Rows, rules: Rules) -> Rows:

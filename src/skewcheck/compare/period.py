@@ -21,7 +21,7 @@ class Window:
     margin: int
 
     @classmethod
-    def of(cls, period: Period, date: dt.date, time: str) -> "Window":
+    def of(cls, period: Period, date: dt.date, time: str, match_within: dt.timedelta | None = None) -> "Window":
         def zoned(moment: dt.datetime) -> dt.datetime:
             return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(period.timezone))
 
@@ -32,7 +32,8 @@ class Window:
         start = zoned(period.start) if period.start else end - period.length
         if start >= end:
             raise SkewcheckError("`period` ends before it starts.")
-        moments = (start.timestamp(), end.timestamp(), period.margin.total_seconds())
+        margin = max(period.margin, match_within or period.margin)
+        moments = (start.timestamp(), end.timestamp(), margin.total_seconds())
         return cls(time, *(round(seconds * 1e6) for seconds in moments))
 
     def holds(self, rows: Rows, margin: int = 0) -> str:

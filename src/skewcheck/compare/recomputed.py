@@ -1,6 +1,8 @@
 """The offline side worked out at the logged moments: by the user's SQL, or as of feature histories."""
 
+import hashlib
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,10 +12,15 @@ from skewcheck.compare.rows import Rows
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import AsOf, Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
+from skewcheck.wording import duration, listed, percent
+
+# Rows of one key that are logged further apart than this are separate requests, not retries.
+LONGEST_RETRY_SECONDS, MOST_REUSED_KEYS = 600, 0.01
 
 
 class Recomputed:
@@ -29,16 +36,52 @@ class Recomputed:
         for name in by:
             if name not in stored_types:
                 raise SkewcheckError(f"`as_of.by` names {name}, which the log lacks. {suggestion(name, stored_types)}")
-        described = [name for name in (*rules.entities, *by, self._time) if name in stored_types]
+        self._group = [name for name in (rules.impact.group if rules.impact else []) if name in stored_types]
+        described = [name for name in (*rules.entities, *by, *self._group, self._time) if name in stored_types]
         self._described = [name for name in dict.fromkeys(described) if name not in rules.key]
 
-    def table(self, logged: Rows, lag_seconds: float = 0.0) -> Table:
-        """The offline rows for these logged ones, as they were that long before."""
-        engine, dialect, lag = self._engine, self._dialect, round(lag_seconds * 1e6)
+    def checked_table(self, logged: Rows, request: Sequence[str]) -> Table:
+        """The offline rows for these logged ones. Raises where they would not be a true comparison."""
+        self._check_key(logged)
+        table = self._table(logged, None)
+        if lacking := [name for name in (*self._rules.key, *request) if name not in table.types]:
+            raise SkewcheckError(
+                f"{self._rules.offline.sql} must return {listed(list(dict.fromkeys(lacking)))} from `requests` too."
+            )
+        return table
+
+    def earlier(self, logged: Rows, lag_seconds: float) -> Rows:
+        return align(self._dialect, self._rules, self._serving, self._table(logged, lag_seconds)).offline
+
+    def _check_key(self, logged: Rows) -> None:
+        """A key is recomputed once, so a served value that never changed would pass on all its later requests."""
+        key, time = self._rules.key, self._dialect.quote(self._time)
+        if self._time in key:
+            return
+        spans = (
+            f"select max({time}) - min({time}) as span from {logged.select([*key, self._time])} t "
+            f"where {logged.all_present(key)} group by {self._dialect.names(key)}"
+        )
+        is_reused = f"case when span > {LONGEST_RETRY_SECONDS * 1_000_000} then 1 end"
+        found = self._engine.row(f"select count(*) as all_keys, count({is_reused}) as reused from ({spans}) t")
+        if found["reused"] > MOST_REUSED_KEYS * found["all_keys"]:
+            raise SkewcheckError(
+                f"The key ({', '.join(key)}) does not name one moment to recompute at: "
+                f"{percent(found['reused'] / found['all_keys'])} of keys are logged at times over "
+                f"{duration(LONGEST_RETRY_SECONDS)} apart. Add the time: --key {','.join([*key, self._time])}"
+            )
+
+    def _table(self, logged: Rows, lag_seconds: float | None) -> Table:
+        """The offline rows for these logged ones, as they were that long before. None is the check's own look."""
+        engine, dialect, lag = self._engine, self._dialect, round((lag_seconds or 0) * 1e6)
         # Stored, because the user's SQL over a filtered view can run many times slower.
         requests = engine.store(self._requests(logged, lag), "requests")
         try:
-            query = self._by_sql(requests) if self._sql else self._as_of(requests)
+            query = (
+                self._by_sql(requests)
+                if self._sql is not None
+                else self._as_of(requests, must_meet=lag_seconds is None)
+            )
             types = engine.describe(query)
             spelling = {name.strip().casefold(): name for name in self._stored}
             names = {name: spelling.get(name.strip().casefold(), name) for name in types}
@@ -51,21 +94,25 @@ class Recomputed:
             spelt = ", ".join(f"{sql} as {dialect.quote(names[name])}" for name, sql in columns.items())
             relation = engine.store(f"select {spelt} from ({query}) t", "recomputed")
         except EngineError as error:
-            raise SkewcheckError(f"{self._rules.offline.sql or 'The as-of join'} failed: {error}") from error
+            raise SkewcheckError(self._describe_failure(error)) from error
         loaded = [*self._tables.values(), *(table for table, _ in self._histories)]
         inputs = [found for table in loaded for found in table.inputs]
-        # What `requests` holds comes from the log, and would only be compared with itself.
-        incidental = frozenset(self._described).union(*(table.incidental for table, _ in self._histories))
-        return Table(
-            relation,
-            engine.describe(f"select * from {relation}"),
-            self._rules.offline.timezone if self._sql else "UTC",
-            inputs,
-            incidental,
-        )
+        incidental = frozenset[str]().union(*(table.incidental for table, _ in self._histories))
+        if self._sql is not None:
+            fingerprint = hashlib.sha256(self._sql.encode()).hexdigest()[:16]
+            inputs.append(Input(role="offline.sql", location=str(self._rules.offline.sql), fingerprint=fingerprint))
+            # What `requests` holds comes from the log, and would only be compared with itself.
+            incidental = frozenset(self._described)
+        return Table(relation, engine.describe(f"select * from {relation}"), "UTC", inputs, incidental)
 
-    def earlier(self, logged: Rows, lag_seconds: float) -> Rows:
-        return align(self._dialect, self._rules, self._serving, self.table(logged, lag_seconds)).offline
+    def _describe_failure(self, error: EngineError) -> str:
+        if self._sql is None:
+            return f"The as-of join failed: {error}"
+        return (
+            f"{self._rules.offline.sql} failed: {str(error).rstrip('.')}. It must be one query over "
+            f"{listed(['requests', *self._tables])}; `requests` has {listed([*self._rules.key, *self._described])}, "
+            "and any other column of the log that is in `entities`."
+        )
 
     def _load(self, source: Source, role: str, like: Table | None = None) -> Table:
         """With its zone-less times in UTC, as those of `requests` are."""
@@ -100,34 +147,36 @@ class Recomputed:
 
         names = [*key, *self._described]
         columns = ", ".join(f"{as_logged(name)} as _sc_{index}" for index, name in enumerate(names))
-        has_key = " and ".join(f"{dialect.quote(name)} is not null" for name in key)
-        grouped = f"select {columns} from {logged.select(names)} t where {has_key} group by {dialect.names(key)}"
-        return (
-            f"select {', '.join(f'_sc_{i} as {dialect.quote(name)}' for i, name in enumerate(names))} from "
-            f"({grouped}) t"
-        )
+        # With no time there is no moment to recompute at: such a row stays unmatched.
+        usable = logged.all_present([*key, self._time])
+        grouped = f"select {columns} from {logged.select(names)} t where {usable} group by {dialect.names(key)}"
+        renamed = ", ".join(f"_sc_{index} as {dialect.quote(name)}" for index, name in enumerate(names))
+        return f"select {renamed} from ({grouped}) t"
 
     def _by_sql(self, requests: str) -> str:
         tables = {"requests": requests} | {name: table.relation for name, table in self._tables.items()}
         named = ", ".join(f"{self._dialect.quote(name)} as (select * from {table})" for name, table in tables.items())
         return f"with {named} select * from (\n{self._sql}\n) t"
 
-    def _as_of(self, requests: str) -> str:
+    def _as_of(self, requests: str, must_meet: bool) -> str:
         dialect, types = self._dialect, self._engine.describe(f"select * from {requests}")
-        columns = {name: f"r.{dialect.quote(name)}" for name in self._rules.key}
+        columns = {name: f"r.{dialect.quote(name)}" for name in (*self._rules.key, *self._group)}
+        taken = {*columns, self._time}
         joins = []
         for index, (history, as_of) in enumerate(self._histories):
             for name in history.types:
-                if name in (as_of.time, *as_of.by, *self._rules.key, self._time) or name in history.incidental:
+                if name in (as_of.time, *as_of.by, *taken, *history.incidental):
                     continue
                 if name in columns:
                     raise SkewcheckError(f"Two of the offline `histories` have {name}. Give one a `rename`.")
                 columns[name] = f"h{index}.{dialect.quote(name)}"
-            joins.append(self._latest_rows(requests, types, history, as_of, f"h{index}"))
+            joins.append(self._latest_rows(requests, types, history, as_of, f"h{index}", must_meet))
         spelt = ", ".join(f"{sql} as {dialect.quote(name)}" for name, sql in columns.items())
         return f"select {spelt} from {requests} r {' '.join(joins)}"
 
-    def _latest_rows(self, requests: str, types: dict[str, DataType], history: Table, as_of: AsOf, alias: str) -> str:
+    def _latest_rows(
+        self, requests: str, types: dict[str, DataType], history: Table, as_of: AsOf, alias: str, must_meet: bool
+    ) -> str:
         """Joins that bring each request its entity's latest row. Two rows of one moment make the key ambiguous."""
         dialect = self._dialect
         for name in (as_of.time, *as_of.by):
@@ -158,22 +207,34 @@ class Recomputed:
             )
         )
         entity = ", ".join(f"p{i}" for i in range(1, len(asked)))
-        window = (
-            f"{f'partition by {entity}' if entity else ''} order by p0 range between unbounded preceding and current "
-            "row"
+        partition = f"partition by {entity}" if entity else ""
+        window = f"{partition} order by p0 range between unbounded preceding and current row"
+        since = f"max(case when is_row then p0 end) over ({window}) as since"
+        versions = self._engine.store(
+            f"select * from (select *, {since} from ({moments}) m where p0 is not null) l where not is_row", "versions"
         )
-        latest = (
-            f"select *, max(case when is_row then p0 end) over ({window}) as since from ({moments}) m where p0 is not "
-            "null"
+        if must_meet:
+            self._check_history_meets_log(versions, history, as_of)
+        fresh = (
+            f" where p0 - since <= {round(as_of.max_age.total_seconds() * 1e6)}" if as_of.max_age is not None else ""
         )
-        fresh = f" and p0 - since <= {round(as_of.max_age.total_seconds() * 1e6)}" if as_of.max_age is not None else ""
         version = f"{alias}_version"
         to_version = " and ".join(f"{sql} = {version}.p{i}" for i, sql in enumerate(asked))
         to_row = " and ".join(f"{sql} = {version}.{f'p{i}' if i else 'since'}" for i, sql in enumerate(known))
         return (
-            f"left join (select * from ({latest}) l where not is_row{fresh}) {version} on {to_version} "
+            f"left join (select * from {versions}{fresh}) {version} on {to_version} "
             f"left join {history.relation} {alias} on {to_row}"
         )
+
+    def _check_history_meets_log(self, versions: str, history: Table, as_of: AsOf) -> None:
+        found = self._engine.row(f"select count(*) as asked, count(since) as met from {versions}")
+        if found["asked"] and not found["met"]:
+            same = f"the same {listed(as_of.by)} and " if as_of.by else ""
+            raise SkewcheckError(
+                f"No request has a row in {history.inputs[0].location} with {same}{as_of.time} at or before its "
+                f"{self._time}, so nothing was compared with it. Check that the history covers the log's dates"
+                + (", and spells its ids as the log does (type, case, padding)." if as_of.by else ".")
+            )
 
 
 def _read_sql(path: str) -> str:
@@ -184,4 +245,4 @@ def _read_sql(path: str) -> str:
     except UnicodeDecodeError:
         raise SkewcheckError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     # It becomes a subquery, where a closing semicolon is an error.
-    return re.sub(r";(\s|--[^\n]*\n)*\Z", "", f"{text}\n")
+    return re.sub(r"(?s);(\s|;|--[^\n]*\n|/\*((?!\*/).)*\*/)*\Z", "", f"{text}\n")

@@ -9,7 +9,7 @@ from skewcheck.rules.model import Rules
 
 FEW_VALUES = 50
 SAMPLE_RANGE = 2**32
-_HEAD_ROWS = 50_000
+_HEAD_ROWS, _SPARE_COLUMNS = 50_000, 3
 # The unit separator, which ids do not hold.
 _BETWEEN_PARTS = "\x1f"
 
@@ -19,34 +19,60 @@ def request_columns(engine: Engine, rules: Rules, serving: Rows, offline: Rows) 
     for names in (group, [] if rules.key else rules.entities[:1]):
         if names and all(name in serving.types and name in offline.types for name in names):
             return list(names)
-    if len(rules.key) < 2:
-        return list(rules.key)
-    first = serving.select(rules.key[:1])
+    key = sorted(rules.key, key=lambda name: name == _inexact_time(rules))
+    if len(key) < 2:
+        return key
+    first = serving.select(key[:1])
     for limit in (f"limit {_HEAD_ROWS}", ""):
         values = f"(select distinct * from (select * from {first} t {limit}) head limit {FEW_VALUES})"
         if engine.count(values) == FEW_VALUES:
-            return rules.key[:1]
-    return list(rules.key)
+            return key[:1]
+    return key
 
 
-def sample_share(engine: Engine, wanted: float | None, serving: Rows, request: Sequence[str]) -> float:
-    """`wanted` is a share, or a number of requests; the latter gives the share that holds just that many."""
+def sample_columns(rules: Rules, request: Sequence[str]) -> list[str]:
+    """Never a time that is only near its partner's, which would put the two in different samples."""
+    exact = ([name for name in names if name != _inexact_time(rules)] for names in (request, rules.key))
+    return next(filter(None, exact), [])
+
+
+def sample_share(engine: Engine, rules: Rules, serving: Rows, request: Sequence[str]) -> float:
+    """`sample` is a share, or a number of requests; the latter gives the share that holds just that many."""
+    wanted, request = rules.sample, sample_columns(rules, request)
     if wanted is None or wanted == 1:
         return 1.0
     if not request:
         raise SkewcheckError("`sample` needs a key, or an entity that both sides have, to choose rows by.")
     if wanted < 1:
         return wanted
-    requests = f"(select distinct * from {serving.select(request)} t)"
+    requests = f"(select distinct * from {serving.select(request)} t where {serving.all_present(request)})"
     lowest = f"select {_position(serving, request)} as p from {requests} t order by p nulls last limit {int(wanted)}"
     found = engine.row(f"select max(p) as highest, count(p) as requests from ({lowest}) t")
     return 1.0 if found["requests"] < wanted else float(found["highest"] + 1) / SAMPLE_RANGE
 
 
-def sampled(rows: Rows, request: Sequence[str], share: float) -> Rows:
+def sampled(rules: Rules, rows: Rows, request: Sequence[str], share: float) -> Rows:
     if share == 1:
         return rows
-    return rows.where(f"{_position(rows, request)} < {round(share * SAMPLE_RANGE)}", request)
+    by = sample_columns(rules, request)
+    spare = _spare_columns(rules, rows, by)
+    position = f"case when {rows.all_present(by)} then {_position(rows, by)} else {_position(rows, spare)} end"
+    return rows.where(f"{position} < {round(share * SAMPLE_RANGE)}", [*by, *spare])
+
+
+def _inexact_time(rules: Rules) -> str | None:
+    return rules.time if rules.match_within is not None else None
+
+
+def _spare_columns(rules: Rules, rows: Rows, by: Sequence[str]) -> list[str]:
+    """What draws the rows that have no request id. As one request they would all be left out, and their loss unseen."""
+    key = sample_columns(rules, rules.key)
+    if key and not set(by) <= set(key):
+        return key
+    # These rows have no partner to stay with, so any varied columns will do.
+    others = [name for name in rows.names if name not in by and not rows.types[name].nested]
+    others.sort(key=lambda name: (name != rules.time, rows.types[name].kind not in ("time", "number")))
+    return [*by, *others[:_SPARE_COLUMNS]]
 
 
 def _position(rows: Rows, request: Sequence[str]) -> str:

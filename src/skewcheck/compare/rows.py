@@ -51,6 +51,9 @@ class Rows:
         """A query in brackets, to put after FROM or JOIN with an alias."""
         return f"({self.build(list(dict.fromkeys(names)) or [next(iter(self.types))])})"
 
+    def all_present(self, names: Iterable[str]) -> str:
+        return " and ".join(f"{self.dialect.quote(name)} is not null" for name in names)
+
     def where(self, condition: str, needs: Sequence[str]) -> "Rows":
         return self._then(needs, f"where {condition}")
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import compare_features, new_result
 from skewcheck.compare.join_verdict import judge_join
-from skewcheck.compare.rows import REQUEST
+from skewcheck.compare.request import sample_columns
 from skewcheck.compare.verdict import fail
 from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause
@@ -38,7 +38,9 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
         progress("Comparing distributions")
         compare_unpaired(comparison, result)
         return True
-    result.features += compare_features(comparison, progress)
+    compared = compare_features(comparison, progress)
+    result.features += compared
+    result.findings += _all_missing(compared)
     if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
         from skewcheck.compare.drift import compare_populations
 
@@ -51,6 +53,15 @@ def _bad_rows(comparison: Comparison) -> list[Finding]:
     counts = [f"{plural(found.bad_rows, 'row')} of {found.role}" for found in comparison.inputs if found.bad_rows]
     summary = f"{listed(counts)} could not be read and were left out, as `max_bad_rows` allows."
     return [Finding(id="run/bad-rows", status="warn", summary=summary)] if counts else []
+
+
+def _all_missing(compared: list[FeatureResult]) -> list[Finding]:
+    """Missing equals missing, but that alone shows nothing about the two pipelines."""
+    if any(f.mismatches or not f.distribution or f.distribution.missing_rate_offline != 1 for f in compared):
+        return []
+    summary = "Every feature is missing on every matched row of both sides, so no value was compared."
+    advice = "Check that the features are filled in before they are logged, and that these are the right inputs."
+    return [Finding(id="run/all-missing", status="warn", summary=summary, advice=advice)]
 
 
 def _uncompared(comparison: Comparison) -> list[FeatureResult]:
@@ -83,11 +94,11 @@ def _nothing_to_compare(comparison: Comparison) -> Finding:
 
 def _sampling(comparison: Comparison) -> Sampling:
     rows = comparison.serving.matched
-    names = [REQUEST] if comparison.key else comparison.request
-    requests = comparison.engine.count(f"(select distinct * from {rows.select(names)} t)")
+    by = sample_columns(comparison.rules, [name for name in comparison.request if name in rows.names])
+    requests = comparison.engine.count(f"(select distinct * from {rows.select(by)} t)")
     return Sampling(
         share=comparison.share,
-        by=[name for name in comparison.request if name in rows.names],
+        by=by,
         requests=requests,
         smallest_detectable_rate=1 - 0.05 ** (1 / requests),
     )

@@ -111,6 +111,10 @@ def _describe(error: ErrorDetails, origin: str) -> str:
     if error["type"] == "missing":
         flag = f", or pass --{key}" if key in ("serving", "offline") else ""
         return f"{origin}`{key}` is missing. Add it to the rules{flag}."
+    if key == "name" and error["type"] == "string_pattern_mismatch":
+        return f"{origin}`name` names a folder: use up to 100 letters, digits, spaces, dots and dashes."
+    if error["type"].startswith("date_"):
+        return f"{origin}`{key}`: write a day as year-month-day, such as 2026-03-01."
     problem = re.sub(r"^Value error, | or instance of \w+", "", error["msg"]).rstrip(".")
     problem = problem.replace("Input should", "it should").replace("a valid dictionary", "a mapping of keys")
     return f"{origin}{f'`{key}`: ' if key else ''}{problem}."

@@ -4,7 +4,7 @@ import datetime as dt
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ByteSize, Field, field_validator, model_validator
+from pydantic import ByteSize, Field, field_serializer, field_validator, model_validator
 
 from skewcheck.rules.alerts import AlertRules, HistoryRules
 from skewcheck.rules.base import Duration, Location, Names, Section, Share
@@ -51,6 +51,11 @@ class RunRules(Section):
     alerts: AlertRules | None = None
     history: HistoryRules = Field(default_factory=HistoryRules)
     features: dict[str, FeatureRules] = {}
+
+    @field_serializer("features", when_used="json")
+    def _keep_overrides(self, features: dict[str, FeatureRules]) -> dict[str, Any]:
+        """A setting that is back at its default still overrides an earlier entry, when `explain` reads it again."""
+        return {pattern: entry.model_dump(mode="json", exclude_unset=True) for pattern, entry in features.items()}
 
     @property
     def home(self) -> Path:
@@ -119,6 +124,11 @@ class Rules(RunRules):
             raise ValueError("sample is a share up to 1, or a whole number of requests")
         if not self.offline.recomputed and any(entry.max_lag for entry in self.features.values()):
             raise ValueError("max_lag needs an offline side with `sql`, `as_of` or `histories`")
+        unread = self.offline.model_fields_set - {"sql", "tables", "histories"}
+        if (self.offline.sql or self.offline.histories) and unread:
+            raise ValueError(f"`offline.{min(unread)}` belongs on one of the `tables` or `histories`, or in the SQL")
+        if self.offline.tables and not self.offline.sql:
+            raise ValueError("`offline.tables` needs `offline.sql`")
         if self.memory_limit is not None and self.memory_limit < SMALLEST_MEMORY_LIMIT:
             raise ValueError("memory_limit is at least 500MB; write it with its unit")
         return self
