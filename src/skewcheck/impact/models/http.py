@@ -1,16 +1,14 @@
 """JSON over HTTP, with a time-out and bounded retries. No error names a credential."""
 
-import base64
 import json
 import os
 import time
-import urllib.error
-import urllib.request
-from http.client import HTTPException
+from functools import partial
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from skewcheck.errors import SkewcheckError
+from skewcheck.http_calls import Response, asked_wait, basic_login, call, describe_silence, within
 from skewcheck.rules.impact import ModelRules
 from skewcheck.wording import plural
 
@@ -24,61 +22,55 @@ class RefusedError(Exception):
     """The server is up but would not take this body. The text is the server's, so it may quote the data."""
 
 
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """A redirect would carry the token and the data to a host that the rules do not name."""
-
-    def redirect_request(self, *_: Any, **__: Any) -> None:
-        return None
-
-
 class Client:
     def __init__(self, rules: ModelRules) -> None:
-        self._rules, self._opener = rules, urllib.request.build_opener(_NoRedirects)
-        parts = urlsplit(rules.url or "")
-        self.path = parts.path.rstrip("/")
-        self._address = parts._replace(netloc=parts.netloc.rpartition("@")[2], fragment="")
+        self._rules, self._address = rules, urlsplit(rules.url or "")
+        self.path = self._address.path.rstrip("/")
         self._headers = {"Content-Type": "application/json"}
-        self._secrets = [parts.query, unquote(parts.password or "")]
+        self._secrets = [basic_login(rules.url or ""), self._address.query, unquote(self._address.password or "")]
         if rules.token_env:
             token = os.environ.get(rules.token_env, "").strip()
             if not token or not token.isprintable():
                 raise SkewcheckError(f"Set {rules.token_env} to the token of the model {rules.describe()}.")
             self._headers["Authorization"] = f"Bearer {token}"
-        elif parts.username:
-            pair = f"{unquote(parts.username)}:{unquote(parts.password or '')}"
-            self._headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
-        self._secrets.append(self._headers.get("Authorization", "").partition(" ")[2])
+            self._secrets.insert(0, token)
 
     def call(self, path: str, body: Any = None, optional: bool = False) -> Any:
         """GET without a body, POST with one. An `optional` path that the server lacks gives None."""
         data = None if body is None else json.dumps(body, allow_nan=False, default=str).encode()
-        request = urllib.request.Request(self._address._replace(path=path).geturl(), data, self._headers)
-        tries = 0
-        while True:
-            status, asked_wait, said = None, "", ""
+        response, tries = self._persist(self._address._replace(path=path).geturl(), data)
+        if 200 <= response.status < 300:
             try:
-                with self._opener.open(request, timeout=self._rules.timeout.total_seconds()) as reply:
-                    return json.load(reply)
-            except urllib.error.HTTPError as error:
-                with error:
-                    status, asked_wait = error.code, error.headers.get("Retry-After", "")
-                    said = error.read(2000).decode(errors="replace")
-                fault = f"it answered with status {status}"
-            except (OSError, HTTPException) as error:
-                fault = self._redact(str(getattr(error, "reason", None) or error))
+                return json.loads(response.body)
             except ValueError:
                 raise SkewcheckError(f"The model {self._rules.describe()} did not answer in JSON.") from None
-            tries += 1
-            if tries > self._rules.retries or (status is not None and status not in _PASSING_STATUSES):
-                break
-            wait = int(asked_wait) if asked_wait.isdecimal() else _FIRST_WAIT * 2 ** (tries - 1)
-            time.sleep(min(wait, _LONGEST_WAIT))
-        if optional and status in (400, 404, 405, 501):
+        if optional and response.status in (400, 404, 405, 501):
             return None
-        if data and status in _INPUT_STATUSES:
-            raise RefusedError(f"status {status}, {self._redact(said)}")
-        raise SkewcheckError(
-            f"Could not call the model {self._rules.describe()} in {plural(tries, 'attempt')}: {fault}. "
+        if data and response.status in _INPUT_STATUSES:
+            raise RefusedError(f"status {response.status}, {self._redact(response.body.decode(errors='replace'))}")
+        raise self._unreachable(tries, f"it answered with status {response.status}")
+
+    def _persist(self, address: str, data: bytes | None) -> tuple[Response, int]:
+        """The first response that is worth no further try, or else the last, and how many tries it took."""
+        timeout = self._rules.timeout.total_seconds()
+        attempt = partial(call, "POST" if data else "GET", address, data, self._headers, timeout, read=True)
+        tries = 0
+        while True:
+            tries, pause = tries + 1, _FIRST_WAIT * 2**tries
+            try:
+                response = within(timeout, attempt)
+            except Exception as error:
+                if tries > self._rules.retries:
+                    raise self._unreachable(tries, describe_silence(error, timeout)) from None
+            else:
+                if tries > self._rules.retries or response.status not in _PASSING_STATUSES:
+                    return response, tries
+                pause = asked_wait(response.retry_after, pause)
+            time.sleep(min(pause, _LONGEST_WAIT))
+
+    def _unreachable(self, tries: int, why: str) -> SkewcheckError:
+        return SkewcheckError(
+            f"Could not call the model {self._rules.describe()} in {plural(tries, 'attempt')}: {why}. "
             "Check its `url` and `token_env`, or give it a longer `timeout` or smaller `batch_rows`."
         )
 
