@@ -11,7 +11,7 @@ from skewcheck.files import write_text
 from skewcheck.history.errors import HistoryError
 from skewcheck.history.incidents import next_incidents
 from skewcheck.history.news import Heard, News, mute_on, news_for
-from skewcheck.history.record import OUTPUTS, record_of
+from skewcheck.history.record import record_of, remove_outputs
 from skewcheck.render.slack import render_slack
 from skewcheck.result.base import Finding
 from skewcheck.result.history import History
@@ -109,14 +109,21 @@ def _note_error(result: Result, error: BaseException) -> None:
     id_ = ids.get(type(error), "run/error")
     result.status = "error"
     if all(finding.id != id_ for finding in result.findings):
-        result.findings.insert(0, Finding(id=id_, status="error", summary=describe_error(error)))
+        result.findings.insert(0, error_finding(error, id_))
+
+
+def error_finding(error: BaseException, id_: str = "run/error") -> Finding:
+    from skewcheck.impact.user_code import UserCodeError
+
+    summary = describe_error(error)
+    for_alerts = error.for_alerts(summary) if isinstance(error, UserCodeError) else None
+    return Finding(id=id_, status="error", summary=summary, alert_summary=for_alerts)
 
 
 def withdraw_outputs(rules: RunRules) -> None:
     """So that a run which dies leaves no older result looking current."""
     try:
-        for name in OUTPUTS:
-            (rules.folder / name).unlink(missing_ok=True)
+        remove_outputs(rules.folder)
     except OSError as error:
         raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
 

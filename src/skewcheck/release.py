@@ -18,7 +18,7 @@ from skewcheck.impact.gate.decision import decide, settle
 from skewcheck.impact.gate.promotion import Promotion
 from skewcheck.impact.gate.step import measure_gate
 from skewcheck.impact.gate.traffic import latest_days
-from skewcheck.job import Outcome, withdraw_outputs
+from skewcheck.job import Outcome, error_finding, withdraw_outputs
 from skewcheck.render.gate import render_gate_page, render_gate_slack
 from skewcheck.result.base import Finding
 from skewcheck.result.gate import Gate, GateResult
@@ -88,7 +88,7 @@ def run_gate(
         if place is None:
             raise
         result, error = _new_result(place), caught
-        result.findings = [Finding(id="run/error", status="error", summary=describe_error(error))]
+        result.findings = [error_finding(error)]
         settle(result, "undecided", "The gate could not decide")
 
     # The active model may have been replaced by now, so nothing below may turn the decision into an error.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from skewcheck.history.record import Reading, Record, feature_of
+from skewcheck.history.record import GAP, MATURED, Reading, Record, feature_of
 from skewcheck.result.base import SEVERITY, Status
 from skewcheck.result.history import Incident
 
@@ -44,7 +44,9 @@ def advance(incident: Incident, record: Record) -> Incident:
         return incident.model_copy(update=seen | sizes)
     if _could_not_tell(incident, reading, record):
         return incident.model_copy(update={"state": "ongoing", "checked": False})
-    gone = reading is None and _is_under(incident.id, ["feature", "health", *record.unconfigured])
+    gone = reading is None and _is_under(
+        incident.id, ["feature", "health", GAP, f"{MATURED}/gap", *record.unconfigured]
+    )
     return incident.model_copy(update={"state": "retired" if gone else "resolved", "checked": not gone})
 
 

@@ -1,19 +1,24 @@
 """What the history keeps of one run. Stored as JSON: add fields only with defaults, and never rename one."""
 
 import datetime as dt
-from collections.abc import Collection
+import time
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 from skewcheck.result.base import Finding, Part, Status
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.health import HealthCheck
 from skewcheck.result.history import Day
-from skewcheck.result.impact import MetricGap
+from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
 OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
-FEATURE, GAP = "feature/", "impact/gap"
+# No overlapping run is still writing a scratch file this old.
+_ABANDONED_SECONDS = 600
+FEATURE, GAP, MATURED = "feature/", "impact/gap", "impact/matured"
 
 _TITLES = {
     "run/error": "the check could not run",
@@ -30,6 +35,9 @@ _TITLES = {
     "impact/model": "the same features score differently",
     "impact/unscored": "unscored requests",
     "impact/refused": "rows that the model refuses",
+    "impact/class-labels": "classes in place of scores",
+    "impact/no-positives": "labels that are all 0",
+    "impact/no-model": "a variant with no model",
     "population/shift": "the population shift",
 }
 
@@ -75,6 +83,16 @@ class Record(Part):
         return {id_.removeprefix(FEATURE): r for id_, r in self.readings.items() if id_.startswith(FEATURE)}
 
 
+def remove_outputs(folder: Path) -> None:
+    """With the scratch files that a killed run left in their place."""
+    for name in OUTPUTS:
+        (folder / name).unlink(missing_ok=True)
+        for scratch in folder.glob(f".{name}.*.tmp"):
+            with suppress(FileNotFoundError):
+                if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
+                    scratch.unlink()
+
+
 def feature_of(id_: str) -> str | None:
     return id_.removeprefix(FEATURE) if id_.startswith(FEATURE) else None
 
@@ -88,14 +106,11 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
             unchecked.append(check.id)
         if check.status:
             readings[check.id] = _health(check, check.status, opens=check.id in readings)
-    metric = result.impact.metrics.get(result.impact.metric) if result.impact else None
-    if result.impact and not (result.impact.evaluated and metric and metric.gap is not None):
-        unchecked.append("impact")
     day = Day(date=result.run.date, status=result.status, sample=result.run.sample and result.run.sample.share)
-    if metric and metric.gap is not None:
-        day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
-        if "impact" not in unchecked:
-            readings[GAP] = _gap(metric, readings.get(GAP))
+    if result.impact:
+        _read_impact(result, result.impact, readings, unchecked)
+        if metric := _gap_to_follow(result.impact):
+            day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
     sections = {"join": result.join, "impact": result.impact, "experiment": result.experiment}
     # A section that the rules ask for and the result lacks was not judged.
     unchecked += [name for name, section in sections.items() if section is None and name in result.run.rules]
@@ -153,6 +168,38 @@ def _health(check: HealthCheck, status: Status, opens: bool) -> Reading:
     return reading
 
 
+def _read_impact(result: Result, impact: Impact, readings: dict[str, Reading], unchecked: list[str]) -> None:
+    """The run's own date and the matured one are judged apart: with late labels, the first never has any."""
+    if impact.matured is None and f"{MATURED}/not-evaluated" in readings:
+        unchecked.append(MATURED)
+    for start, variant, part in _parts_of(impact):
+        metric = part.metrics.get(part.metric)
+        topics = [] if part.evaluated or part.compared else ["unscored", "refused", "class-labels", "model"]
+        if part.evaluated and metric and metric.gap is not None:
+            id_ = f"{start}/gap{variant}"
+            readings[id_] = _gap(metric, readings.get(id_))
+            if start != MATURED:
+                readings[id_].lasting_size = _lasting_loss(result, readings, readings[id_].size)
+        else:
+            topics += ["gap", "no-gap", "no-positives"]
+        unchecked += [f"{start}/{topic}{variant}" for topic in topics]
+
+
+def _parts_of(impact: Impact) -> Iterator[tuple[str, str, Impact]]:
+    """Each measurement, with how the ids of its findings start and end."""
+    for start, whole in (("impact", impact), (MATURED, impact.matured)):
+        for part in [whole, *whole.variants] if whole else []:
+            yield start, "" if part is whole else f"/{part.variant}", part
+
+
+def _gap_to_follow(impact: Impact) -> MetricGap | None:
+    """The newest one on labels, or else the one without."""
+    if not impact.evaluated and impact.matured and impact.matured.evaluated:
+        impact = impact.matured
+    metric = impact.metrics.get(impact.metric)
+    return metric if metric and metric.gap is not None else None
+
+
 def _gap(metric: MetricGap, found: Reading | None) -> Reading:
     """Its size is the loss as a share of the offline figure."""
     reading = found or Reading(status="pass")
@@ -163,8 +210,28 @@ def _gap(metric: MetricGap, found: Reading | None) -> Reading:
     return reading
 
 
+def _lasting_loss(result: Result, readings: dict[str, Reading], loss: float | None) -> float | None:
+    """The loss grows as the faults behind it do, each by its share. With no model, any of them may be the one."""
+    growths, shares = [], []
+    for feature in result.features:
+        reading = readings[f"{FEATURE}{feature.name}"]
+        if reading.size and reading.lasting_size:
+            growths.append(max(reading.lasting_size / reading.size - 1, 0))
+            shares.append(feature.impact.share if feature.impact and feature.impact.effect is not None else 1)
+    growth = sum(grown * max(share or 0, 0) for grown, share in zip(growths, shares, strict=True))
+    return loss * (1 + min(growth, max(growths))) if loss and growths else None
+
+
 def _finding(result: Result, finding: Finding) -> Reading:
     size = None
     if result.join and finding.id.startswith("join/coverage/"):
         size = 1 - (result.join.serving if finding.id.endswith("serving") else result.join.offline).coverage
-    return Reading(status=finding.status, title=_TITLES.get(finding.id, finding.id), size=size)
+    return Reading(status=finding.status, title=_title(finding.id), size=size)
+
+
+def _title(id_: str) -> str:
+    plain = id_.replace(f"{MATURED}/", "impact/", 1)
+    if not (known := next((known for known in _TITLES if f"{plain}/".startswith(f"{known}/")), None)):
+        return id_
+    variant = plain.removeprefix(known).removeprefix("/")
+    return _TITLES[known] + f", variant {variant}" * bool(variant) + " (late labels)" * (plain != id_)

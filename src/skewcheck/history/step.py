@@ -4,7 +4,7 @@ import datetime as dt
 from contextlib import suppress
 
 from skewcheck.health.usual import EarlierTraffic
-from skewcheck.history.record import OUTPUTS, Record, record_of
+from skewcheck.history.record import Record, record_of, remove_outputs
 from skewcheck.history.store import Store, reading
 from skewcheck.result.history import History, Trend
 from skewcheck.result.model import Result
@@ -67,8 +67,7 @@ def remove_old_reports(rules: RunRules) -> None:
         for folder in rules.home.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"):
             if folder.name < oldest:
                 with suppress(OSError):
-                    for name in OUTPUTS:
-                        (folder / name).unlink(missing_ok=True)
+                    remove_outputs(folder)
                     folder.rmdir()
 
 

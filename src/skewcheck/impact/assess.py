@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from skewcheck.impact.arrays import Flags
+from skewcheck.impact.arrays import Flags, Floats
 from skewcheck.impact.metrics import Metric
 from skewcheck.impact.replay import Replay, Scores
 from skewcheck.impact.requests import Requests
@@ -36,6 +36,8 @@ class Assessment:
     matched_interval: Interval | None = None
     incomplete_share: float = 0.0
     """Of the evaluated requests, those whose serving list lacks some offline item."""
+    score_spread: float = 0.0
+    """The mean distance of the offline scores from their median."""
     features: dict[str, FeatureImpact] = field(default_factory=dict)
 
 
@@ -105,6 +107,7 @@ class Assessor:
                 split = self._without_feature_effect(split)
             if scope.cases.requests:
                 add_split(assessment.impact, split, scope.cases, self.metrics[0], players)
+                assessment.score_spread = _spread(scores.offline[scope.rows])
                 assessment.matched_effect = point(split.matched)
                 assessment.matched_interval = scope.cases.interval(split.matched)
         found[0].features = feature_shares(found[0].impact, splits[0], cases, split_metrics, players)
@@ -136,3 +139,8 @@ class Assessor:
         for assessment, scope, effect in zip(found, scopes, [pooled, *effects], strict=False):
             assessment.impact.population_effect = point(effect)
             assessment.impact.population_interval = scope.cases.interval(effect)
+
+
+def _spread(scores: Floats) -> float:
+    known = scores[np.isfinite(scores)]
+    return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0

@@ -10,6 +10,7 @@ from skewcheck.compare.common_type import Reader, key_type
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import BOOLEAN, NUMBER, DataType
 from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.impact.plan import column_types
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
@@ -57,7 +58,7 @@ class LabelTable:
             if dated and is_young(comparison.rules.date, rules.labels.delay, now):
                 return None
             raise
-        ours = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+        ours = column_types(comparison)
         names = rules.labels.key or [name for name in comparison.rules.key if name != comparison.rules.variant]
         for name in [*names, str(rules.label)]:
             if name not in table.types:

@@ -48,7 +48,8 @@ class Measurement:
         self._replay = Replay([] if self._unknown_inputs else self.models, rules.feature_groups)
         labels, segments = LabelTable.load(comparison, rules, now), plan.segment_columns(comparison)
         inputs = inputs if self._replay.models else []
-        self.label_inputs = labels.table.inputs if labels else []
+        files = {file.location: file for model in self.models for file in model.files}
+        self.inputs_read = [*(labels.table.inputs if labels else []), *files.values()]
         self._reading = Reading(comparison, rules, now, labels, inputs, segments, self.variants)
 
     @cached_property
@@ -58,6 +59,7 @@ class Measurement:
         rows = rows.where(rows.variant >= 0)
         if not self._replay.models:
             return Sample(rows, sides.share)
+        rows = self._replay.as_fed(rows, set(rows.differs) - set(self.comparison.aligned.serving.names))
         limit = affordable_draw(rows, self._replay, self.rules)
         return Sample(rows, sides.share) if limit is None else Sample(rows.where(rows.draw < limit), limit)
 
@@ -73,7 +75,9 @@ class Measurement:
             # Offline inputs that the model refuses raise again here: then the rules are wrong, not serving.
             found = self._assess(metrics, self._replay.scores(rows, with_serving=False))
             summary = f"The model scores the offline features but not the served ones. {error}"
-            self.findings.append(Finding(id="impact/refused", status="fail", summary=summary))
+            self.findings.append(
+                Finding(id="impact/refused", status="fail", summary=summary, alert_summary=error.for_alerts(summary))
+            )
         for assessment, variant in zip(
             found, [None, *plan.shown_variants(self.comparison, self.variants)], strict=True
         ):

@@ -1,11 +1,12 @@
 """Deciding what to read: the variants, their models, the models' inputs, and the segments."""
 
 from skewcheck.compare.comparison import Comparison
+from skewcheck.engine.types import DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.metrics import Metric, metrics_for
 from skewcheck.impact.models import Model, load_model
 from skewcheck.rules.features import matches
-from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.impact import ImpactRules, ModelRules, Task
 from skewcheck.wording import listed
 
 MOST_VARIANTS = 20
@@ -14,11 +15,16 @@ _DEFAULT_SEGMENTS, _SEGMENT_VALUES = 4, 12
 
 def may_quote(comparison: Comparison) -> bool:
     """Whether the errors of a user's code, which can repeat cells, may be passed on."""
-    return not any(entry.sensitive for entry in comparison.rules.features.values())
+    rules = comparison.rules
+    return bool(rules.examples) and not any(entry.sensitive for entry in rules.features.values())
 
 
 def column_names(comparison: Comparison) -> list[str]:
     return list(dict.fromkeys([*comparison.aligned.offline.names, *comparison.aligned.serving.names]))
+
+
+def column_types(comparison: Comparison) -> dict[str, DataType]:
+    return {**comparison.offline.unique.types, **comparison.serving.unique.types}
 
 
 def find_variants(comparison: Comparison, rules: ImpactRules) -> tuple[list[str], list[str]]:
@@ -64,16 +70,20 @@ def sensitive_units(comparison: Comparison, rules: ImpactRules) -> set[str]:
     }
 
 
+def load_for(comparison: Comparison, source: ModelRules, task: Task) -> Model:
+    names, columns = column_names(comparison), comparison.columns
+    features = [name for name in names if name in {*columns.features, *columns.absent}]
+    return load_model(source, task, names, features, may_quote(comparison))
+
+
 def load_models(comparison: Comparison, rules: ImpactRules, variants: list[str]) -> list[Model]:
     """One for each variant, a single one without variants, or none. Each variant must have one, if any has."""
-    columns = comparison.columns
-    features = [name for name in column_names(comparison) if name in {*columns.features, *columns.absent}]
-    wanted = [rules.models.get(name, rules.model) for name in variants] or [rules.model]
-    loaded = {
-        place: load_model(source, rules.task, column_names(comparison), features, may_quote(comparison))
-        for place, source in {id(source): source for source in wanted if source}.items()
-    }
-    return [loaded[id(source)] for source in wanted if source]
+    wanted = [
+        source for source in [rules.models.get(name, rules.model) for name in variants] or [rules.model] if source
+    ]
+    distinct = {id(source): source for source in wanted}
+    loaded = {place: load_for(comparison, source, rules.task) for place, source in distinct.items()}
+    return [loaded[id(source)] for source in wanted]
 
 
 def check_groups(comparison: Comparison, rules: ImpactRules) -> None:
@@ -96,7 +106,7 @@ def check_groups(comparison: Comparison, rules: ImpactRules) -> None:
 def segment_columns(comparison: Comparison) -> list[str]:
     """Those declared, or else a few of the sound columns with few values. Never a sensitive one."""
     rules, sample = comparison.rules, comparison.sample
-    types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+    types = column_types(comparison)
     if rules.impact and any(rules.for_column(name).sensitive for name in rules.impact.roles()):
         return []  # A small segment's figures would give its labels or amounts away.
     if rules.segments:

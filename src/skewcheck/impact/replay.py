@@ -1,16 +1,18 @@
 """Scoring the rows: as each side did, and as the model does on any mix of the two sides' features."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from skewcheck.impact.arrays import Flags, Floats
-from skewcheck.impact.models import Model
+from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.swaps import Player, Swaps
 from skewcheck.rules.features import matches
+
+_PROBED_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,27 @@ class Replay:
         wanted = rows.in_serving if logged.serving is None else rows.matched
         on_serving = np.where(same, on_offline, self._score(rows, rows.serving, wanted & ~same))
         return Scores(offline, on_serving if logged.serving is None else logged.serving, on_offline, on_serving)
+
+    def as_fed(self, rows: Requests, unlogged: Collection[str]) -> Requests:
+        """An input that the log lacks may have reached the model all the same. The logged scores tell which."""
+        if rows.serving_score is None or not (unlogged := rows.differs.keys() & set(unlogged)):
+            return rows
+        fed = replace(
+            rows,
+            serving=rows.serving | {name: rows.offline[name] for name in unlogged},
+            differs={name: flags for name, flags in rows.differs.items() if name not in unlogged},
+        )
+        probed = rows.matched & (np.cumsum(rows.matched) <= _PROBED_ROWS)
+        return max(rows, fed, key=lambda guess: self._agreement_with_log(guess, probed))
+
+    def _agreement_with_log(self, rows: Requests, among: Flags) -> float:
+        """By rank, since the log may hold margins where the model gives probabilities."""
+        try:
+            scores = pl.DataFrame({"model": self._score(rows, rows.serving, among), "logged": rows.serving_score})
+        except ScoringError:
+            return -1
+        agreement = scores.drop_nans().select(pl.corr("model", "logged", method="spearman").fill_nan(None)).item()
+        return -1 if agreement is None else float(agreement)
 
     def players(self, rows: Requests) -> list[Player]:
         """A feature plays only on the rows whose model reads it."""

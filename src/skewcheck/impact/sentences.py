@@ -1,8 +1,11 @@
 """The figures in words. They quote no cell, so they may go anywhere."""
 
+from typing import Literal
+
 from skewcheck.impact.resampling import excludes_zero
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import Impact, MetricGap
+from skewcheck.rules.impact import Task
 from skewcheck.wording import listed, number, percent, plural
 
 _CAUSES = {
@@ -12,8 +15,14 @@ _CAUSES = {
 }
 
 
-def unit(impact: Impact) -> str:
-    return "request" if impact.task == "ranking" else "row"
+def unit_of(task: Task) -> Literal["request", "row"]:
+    return "request" if task == "ranking" else "row"
+
+
+def told_apart(one: float, other: float) -> tuple[str, str]:
+    """With as many digits as that takes."""
+    digits = next((digits for digits in range(3, 8) if number(one, digits) != number(other, digits)), 3)
+    return number(one, digits), number(other, digits)
 
 
 def signed(value: float) -> str:
@@ -25,7 +34,7 @@ def with_interval(value: float, interval: Interval | None) -> str:
 
 
 def summarise(impact: Impact) -> str:
-    count = plural(impact.evaluated or impact.compared, unit(impact))
+    count = plural(impact.evaluated or impact.compared, unit_of(impact.task))
     main = impact.metrics.get(impact.metric)
     if not impact.evaluated:
         lead = f"0 evaluated: {impact.reason}."
@@ -41,12 +50,11 @@ def summarise(impact: Impact) -> str:
         return f"{figures}There is no gap in {main.title} to give: {impact.reason}."
     if main.gap == 0:
         return f"{title} is {number(main.offline)} both offline and in replay, on {count}."
-    # As many digits as it takes to tell the two apart.
-    digits = next((d for d in range(3, 7) if number(main.offline, d) != number(main.replay, d)), 3)
+    offline, replay = told_apart(main.offline, main.replay)
     doubt = "" if excludes_zero(main.interval) else ", which may be chance"
     return (
-        f"{title} {'rises' if main.gap > 0 else 'falls'} from {number(main.offline, digits)} offline to "
-        f"{number(main.replay, digits)} in replay on {count}: a gap of {with_interval(main.gap, main.interval)}"
+        f"{title} {'rises' if main.gap > 0 else 'falls'} from {offline} offline to "
+        f"{replay} in replay on {count}: a gap of {with_interval(main.gap, main.interval)}"
         f"{doubt}.{_largest_parts(impact, main)}"
     )
 
@@ -68,7 +76,7 @@ def notes(impact: Impact) -> list[str]:
         )
     # With nothing measured, the summary has said it already.
     if (impact.evaluated or impact.compared) and (omitted := impact.left_out.in_words()) and omitted != impact.reason:
-        found.append(f"{unit(impact).capitalize()}s left out: {omitted}.")
+        found.append(f"{unit_of(impact.task).capitalize()}s left out: {omitted}.")
     if impact.attribution == "association":
         found.append(
             "With logged scores alone, each feature's figure is an association and not its cost. "

@@ -34,7 +34,7 @@ class Split:
 
     gap: Figure
     matched: Figure
-    """The gap on the items that both sides list. The rest of `gap` is due to the candidates."""
+    """The gap on the items that both sides rank. The rest of `gap` is due to the candidates."""
     features: Figure | None = None
     """What swapping all features does to the model's metric. The rest of `matched` is due to the model."""
     shares: Shares | None = None
@@ -58,8 +58,10 @@ def split_gap(
         return np.array([scope.measure(metrics, values) for scope in scopes])
 
     gap = matched = measure(scores.serving) - measure(scores.offline)
-    if not rows.matched.all():
-        offline, serving = (measure(np.where(rows.matched, s, np.nan)) for s in (scores.offline, scores.serving))
+    shared = rows.matched & ~_dropped(scores.offline, scores.model_on_offline)
+    shared &= ~_dropped(scores.serving, scores.model_on_serving)
+    if not shared.all():
+        offline, serving = (measure(np.where(shared, s, np.nan)) for s in (scores.offline, scores.serving))
         matched = serving - offline
     splits = [Split(gap[place, 0], matched[place, 0]) for place in range(len(scopes))]
     if scores.model_on_serving is None:
@@ -76,13 +78,18 @@ def split_gap(
             for place, player in enumerate(players):
                 served |= player.differs & bool(subset >> place & 1)
             mixed = np.where(refused, np.where(served, *ends), mixed)
-        return measure(mixed)
+        return measure(np.where(shared, mixed, np.nan))
 
     shares = shapley(game, len(players), max_subsets)
     features = game(everyone) - game(0)
     return [
         replace(split, features=features[place, 0], shares=shares.part(place)) for place, split in enumerate(splits)
     ]
+
+
+def _dropped(scores: Floats, modelled: Floats | None) -> Flags:
+    """Items left unscored for no fault of their features. They shorten a list, as lost candidates do."""
+    return np.isnan(scores) if modelled is None else np.isnan(scores) & ~np.isnan(modelled)
 
 
 def contrast(rows: Requests, scores: Scores, cases: Cases, metric: Metric, feature: str) -> tuple[Figure, Cases]:

@@ -2,22 +2,23 @@
 
 import datetime as dt
 import math
-from collections.abc import Iterable
+
+import numpy as np
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.features import compare_features, new_result
-from skewcheck.compare.verdict import fail, fail_if_concentrated
-from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.compare.features import compare_features
+from skewcheck.errors import SkewcheckError
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment
+from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_are_wrong, judge_uncompared_inputs
 from skewcheck.impact.measurement import Measurement
-from skewcheck.impact.requests import Requests
+from skewcheck.impact.sentences import unit_of
+from skewcheck.impact.user_code import UserCodeError
 from skewcheck.impact.verdict import Judge
 from skewcheck.result.base import Finding
-from skewcheck.result.diagnosis import Cause
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.result.model import Result
-from skewcheck.rules.impact import ImpactRules, Task
+from skewcheck.rules.impact import ImpactRules
 from skewcheck.wording import listed
 
 
@@ -30,9 +31,10 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
     if not comparison.key:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
     measurement = Measurement(comparison, rules, result.run.started)
-    result.run.inputs = [*result.run.inputs, *measurement.label_inputs]
-    named = (name for model in measurement.models if model.knows_inputs for name in model.inputs)
+    result.run.inputs = [*result.run.inputs, *measurement.inputs_read]
+    named = [name for model in measurement.models if model.knows_inputs for name in model.inputs]
     fail_lacking_inputs(comparison, named, result)
+    judge_uncompared_inputs(comparison, named, measurement.sample.rows, result)
     assessments = measurement.run()
     result.impact = _report(measurement, assessments, result.findings)
 
@@ -64,6 +66,10 @@ def _report(measurement: Measurement, assessments: list[Assessment], findings: l
     expected_labels = measurement.rules.label is not None and measurement.rules.metric != impact.metric
     if not impact.evaluated and (not impact.compared or (expected_labels and not waiting)):
         found.append(Finding(id="impact/not-evaluated", status="warn", summary=impact.summary))
+    if impact.evaluated and measurement.rules.labels and not np.nan_to_num(measurement.sample.rows.label).any():
+        summary = f"`impact.labels` gives no {unit_of(impact.task)} a label other than 0, so the metrics say little."
+        advice = "Check that the table covers this date, and that its keys are those of the log."
+        found.append(Finding(id="impact/no-positives", status="warn", summary=summary, advice=advice))
     if lacking := plan.shown_variants(comparison, measurement.unmodelled_variants):
         summary = f"The cost of skew was not measured for variant {listed(lacking)}, which has no model."
         advice = "Add it to `impact.models`, or give `impact.model` for all that are not listed."
@@ -73,36 +79,8 @@ def _report(measurement: Measurement, assessments: list[Assessment], findings: l
 
 
 def _named(finding: Finding, id: str, lead: str) -> Finding:
-    return finding.model_copy(update={"id": id, "summary": f"{lead}: {finding.summary}"})
-
-
-def fail_lacking_inputs(comparison: Comparison, inputs: Iterable[str], result: Result) -> None:
-    serving, offline = comparison.aligned.serving.names, comparison.aligned.offline.names
-    listed_features = {feature.name for feature in result.features}
-    for name in dict.fromkeys(inputs):
-        if name in serving and name in offline:
-            continue
-        if name not in listed_features:
-            result.features.append(new_result(comparison, name))
-        feature = result.feature(name)
-        if name in offline:
-            fail(feature, "the model reads it, but serving never logs it")
-            advice = f"The model reads {name}: log it, or find out what serving feeds the model in its place."
-            feature.causes = [Cause(kind="absent", share=1.0, summary="Serving never logs it", advice=advice)]
-        elif name in serving:
-            fail(feature, "the model reads it, but offline lacks it")
-        else:
-            hint = suggestion(name, plan.column_names(comparison)).removesuffix(".")
-            fail(feature, f"the model reads it, but neither side has it. {hint}")
-
-
-def fail_where_positives_are_wrong(rows: Requests, task: Task, result: Result) -> None:
-    """The comparison does this itself when the label is a column of a side."""
-    if task != "regression":
-        positive = rows.matched & (rows.label > 0)
-        for name, wrong in rows.mismatches.items():
-            counts = int(wrong[positive].sum()), int(positive.sum())
-            fail_if_concentrated(result.feature(name), "the positive-label rows", *counts)
+    for_alerts = finding.alert_summary and f"{lead}: {finding.alert_summary}"
+    return finding.model_copy(update={"id": id, "summary": f"{lead}: {finding.summary}", "alert_summary": for_alerts})
 
 
 def _matured_date(comparison: Comparison, rules: ImpactRules, result: Result) -> dt.date | None:
@@ -127,6 +105,8 @@ def _add_matured(comparison: Comparison, date: dt.date, result: Result) -> None:
         result.impact.matured = _report(measurement, measurement.run(), findings)
         result.impact.matured.date = date.isoformat()
     except SkewcheckError as error:
-        findings.append(Finding(id="impact/not-evaluated", status="warn", summary=f"0 evaluated. {error}"))
+        summary = f"0 evaluated. {error}"
+        for_alerts = error.for_alerts(summary) if isinstance(error, UserCodeError) else None
+        findings.append(Finding(id="impact/not-evaluated", status="warn", summary=summary, alert_summary=for_alerts))
     lead = f"On {date}, whose labels are now complete"
     result.findings += [_named(f, f.id.replace("impact/", "impact/matured/", 1), lead) for f in findings]

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.resampling import excludes_zero
-from skewcheck.impact.sentences import unit, with_interval
+from skewcheck.impact.sentences import unit_of, with_interval
 from skewcheck.result.base import Finding, Interval, Status
+from skewcheck.result.impact import Impact
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
 from skewcheck.wording import percent, plural
@@ -24,6 +25,10 @@ class Judge:
         yield from self._unscored(assessment)
         impact = assessment.impact
         if not impact.evaluated:
+            if impact.compared:
+                # Offline's own score change is 0, of which no share is a budget.
+                scale = impact.metrics[impact.metric].offline or assessment.score_spread
+                yield from _other_scores(impact, self.impact_rules.max_loss * scale)
             return
         main = impact.metrics[impact.metric]
         if main.gap is None:
@@ -34,14 +39,8 @@ class Judge:
         budget = self.impact_rules.max_loss * abs(main.offline or 0)
         loss = list(self._loss(assessment, budget))
         yield from loss
-        if not loss and excludes_zero(impact.model_interval) and abs(impact.model_effect or 0) > _NOTABLE * budget:
-            yield Finding(
-                id="impact/model",
-                status="warn",
-                summary=f"The same features get different scores, which moves {main.title} by "
-                f"{with_interval(impact.model_effect or 0, impact.model_interval)}.",
-                advice=_ADVICE["model"],
-            )
+        if not loss:
+            yield from _other_scores(impact, _NOTABLE * budget)
 
     def _loss(self, assessment: Assessment, budget: float) -> Iterator[Finding]:
         impact = assessment.impact
@@ -78,12 +77,19 @@ class Judge:
         yield Finding(
             id="impact/unscored",
             status="fail" if assessment.failure_rate > budget else "warn",
-            summary=f"Serving has no usable score for {plural(assessment.failed_requests, unit(impact))} that "
+            summary=f"Serving has no usable score for {plural(assessment.failed_requests, unit_of(impact.task))} that "
             f"offline scores ({percent(assessment.failure_rate)}; the budget is {percent(budget)}). "
             "The metrics leave them out, so they understate the loss.",
             advice="Look for time-outs and for inputs that the model refuses. Declare rows that no model is "
             "meant to score with `fallback`.",
         )
+
+
+def _other_scores(impact: Impact, least: float) -> Iterator[Finding]:
+    if impact.model_effect and abs(impact.model_effect) > least and excludes_zero(impact.model_interval):
+        change = with_interval(impact.model_effect, impact.model_interval)
+        summary = f"The same features get different scores, which moves {impact.metric_title} by {change}."
+        yield Finding(id="impact/model", status="warn", summary=summary, advice=_ADVICE["model"])
 
 
 _ADVICE = {

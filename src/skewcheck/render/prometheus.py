@@ -56,7 +56,8 @@ def _samples(result: Result, last_success: dt.datetime | None) -> Iterator[_Samp
     for feature in result.features:
         yield "feature_status", {"feature": feature.name}, SEVERITY[feature.status]
         yield "feature_mismatch_ratio", {"feature": feature.name}, feature.rate
-    for name, metric in result.impact.metrics.items() if result.impact else []:
+    matured = result.impact.matured.metrics if result.impact and result.impact.matured else {}
+    for name, metric in (matured | result.impact.metrics).items() if result.impact else []:
         yield "metric_gap", {"metric": name}, metric.gap
     for check in result.health.checks if result.health else []:
         labels = {"kind": check.kind, "rule": check.id, "variant": check.variant or ""}

@@ -29,7 +29,7 @@ def describe_code(code: object) -> str:
     """A live object by its name alone: its repr may hold data or secrets."""
     if isinstance(code, str):
         return code
-    return f"<{getattr(code, '__name__', type(code).__name__)}>"
+    return f"<{getattr(code, '__name__', type(code).__name__).strip('<>')}>"
 
 
 # "package.module:name", or from Python the function or object itself.

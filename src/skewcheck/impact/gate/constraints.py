@@ -62,7 +62,7 @@ class Constraints:
         ]
         self._measures = {c.metric: self._measure(c.metric, main) for c in rules.constraints}
         self.segments = list(dict.fromkeys(by for _, by in self._limits if by))
-        types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+        types = plan.column_types(comparison)
         for name in self.segments:
             if name not in types:
                 hint = suggestion(name, plan.column_names(comparison))

@@ -14,11 +14,11 @@ from skewcheck.impact.metrics import Metric, metric_named, metrics_for
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.resampling import excludes_zero, point
 from skewcheck.impact.selection import has_labels
-from skewcheck.impact.sentences import with_interval
+from skewcheck.impact.sentences import told_apart, unit_of, with_interval
 from skewcheck.result.gate import Contest, Difference
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.wording import number, plural
+from skewcheck.wording import plural
 
 _RANKING_METRICS = ["precision_at_k", "recall_at_k", "ndcg_at_k"]
 # Means of the same figures in another order differ by about this share.
@@ -54,7 +54,7 @@ class Referee:
 
     @property
     def unit(self) -> str:
-        return "request" if self.impact.task == "ranking" else "row"
+        return unit_of(self.impact.task)
 
     def cases_for(self, *scorings: Scoring | None) -> Flags:
         able = (scoring.able for scoring in scorings if scoring)
@@ -117,10 +117,9 @@ class Referee:
 
 def figures(difference: Difference) -> str:
     assert difference.candidate is not None and difference.rival is not None and difference.difference is not None
-    pair = difference.candidate, difference.rival
-    digits = next((digits for digits in range(3, 8) if len({number(value, digits) for value in pair}) == 2), 3)
+    ours, theirs = told_apart(difference.candidate, difference.rival)
     return (
-        f"{difference.title} is {number(pair[0], digits)} against {number(pair[1], digits)}, "
+        f"{difference.title} is {ours} against {theirs}, "
         f"a difference of {with_interval(difference.difference, difference.interval)}"
     )
 

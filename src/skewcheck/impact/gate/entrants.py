@@ -12,9 +12,10 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact import plan
 from skewcheck.impact.arrays import Flags, Floats, Ints, run_starts
-from skewcheck.impact.models import Model, ScoringError, load_model
+from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.selection import unscored
+from skewcheck.impact.user_code import UserCodeError
 from skewcheck.result.gate import Entrant
 from skewcheck.rules.impact import ModelRules, Task
 from skewcheck.wording import listed
@@ -53,9 +54,7 @@ def load_entrant(
     if may_be_absent and source.path and not (Path(source.path).exists() or Path(source.path).is_symlink()):
         entrant.problem = "It does not exist yet."
         return entrant, None
-    names, columns = plan.column_names(comparison), comparison.columns
-    features = [name for name in names if name in {*columns.features, *columns.absent}]
-    model = load_model(source, task, names, features, plan.may_quote(comparison))
+    model, names = plan.load_for(comparison, source, task), plan.column_names(comparison)
     entrant.inputs = model.inputs
     if unknown := [name for name in model.inputs if name not in names]:
         entrant.problem = f"It reads {listed(unknown)}, which neither side has."
@@ -71,7 +70,7 @@ def score_model(entrant: Entrant, model: Model | None, rows: Requests) -> Scores
 
 
 def check_baseline(comparison: Comparison, name: str) -> None:
-    types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
+    types = plan.column_types(comparison)
     if name not in types:
         hint = suggestion(name, plan.column_names(comparison))
         raise SkewcheckError(f"`gate.baseline` names {name}, which neither side has. {hint}")
@@ -141,8 +140,10 @@ def _score_what_it_can(model: Model, inputs: pl.DataFrame, bounds: Ints) -> Floa
             middle, calls = (first + end) // 2, calls + 2
             refused += [half for half in ((first, middle), (middle, end)) if not attempt(*half)]
         if calls > most_calls:
-            raise SkewcheckError(
+            assert model.refusal
+            raise UserCodeError(
                 f"{model.refusal} It does so on too many requests to find them all. "
-                "Have it return NaN for a row that it cannot score."
+                "Have it return NaN for a row that it cannot score.",
+                model.refusal.quote,
             )
     return scores

@@ -1,6 +1,5 @@
 """Putting the candidate's file in the active one's place. Until the last rename, the active file is only read."""
 
-import hashlib
 import os
 import shutil
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 
 from skewcheck.errors import SkewcheckError
 from skewcheck.files import replacing
+from skewcheck.impact.models.files import digest_of
 from skewcheck.rules.impact import ModelRules
 
 
@@ -24,7 +24,7 @@ class Promotion:
         """Before the models are loaded, so that what is promoted is known to be what was tested."""
         paths = []
         for role, source in (("candidate", candidate), ("active model", active)):
-            if source.path is None or "://" in source.path or Path(source.path).is_dir():
+            if source.path is None or Path(source.path).is_dir():
                 raise SkewcheckError(
                     f"--promote replaces one file with another, and the {role}, {source.describe()}, is no file. "
                     "Leave the flag out, and release when the gate exits 0."
@@ -70,8 +70,7 @@ def _copy(source: Path, target: Path, digest: str | None, like: Path) -> None:
 
 def _digest(path: Path) -> str | None:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest_of(path)
     except FileNotFoundError:
         return None
     except OSError as error:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.errors import SkewcheckError
 from skewcheck.impact import plan
 from skewcheck.impact.gate import entrants
 from skewcheck.impact.gate.constraints import Constraints
@@ -14,10 +13,12 @@ from skewcheck.impact.gate.entrants import Scores, load_entrant
 from skewcheck.impact.gate.reasons import Reasons
 from skewcheck.impact.gate.skew import feature_costs
 from skewcheck.impact.gate.traffic import Traffic
+from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_are_wrong, judge_uncompared_inputs
 from skewcheck.impact.measurement import holds_only_positives
 from skewcheck.impact.metrics import Metric
 from skewcheck.impact.selection import select
-from skewcheck.impact.step import fail_lacking_inputs, fail_where_positives_are_wrong
+from skewcheck.impact.sentences import unit_of
+from skewcheck.impact.user_code import UserCodeError
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.rules.impact import ImpactRules
 
@@ -29,10 +30,11 @@ def measure_gate(comparison: Comparison, result: GateResult) -> None:
     plan.check_groups(comparison, impact)
     metrics = gate_metrics(impact, rules, plan.may_quote(comparison))
     constraints = Constraints(comparison, impact, rules, metrics[0])
-    gate.metric, gate.unit = metrics[0].name, "request" if impact.task == "ranking" else "row"
+    gate.metric, gate.unit = metrics[0].name, unit_of(impact.task)
     gate.candidate, model = load_entrant(comparison, rules.candidate, impact.task)
     gate.active, active_model = load_entrant(comparison, rules.active, impact.task, may_be_absent=True)
-    inputs = [name for loaded in (model, active_model) if loaded for name in loaded.inputs]
+    models = [loaded for loaded in (model, active_model) if loaded]
+    inputs = [name for loaded in models for name in loaded.inputs]
     if rules.baseline:
         entrants.check_baseline(comparison, rules.baseline)
         inputs.append(rules.baseline)
@@ -41,14 +43,16 @@ def measure_gate(comparison: Comparison, result: GateResult) -> None:
     rows = traffic.sample
     _describe_traffic(gate, traffic, impact)
     fail_lacking_inputs(comparison, gate.candidate.inputs, result)
+    judge_uncompared_inputs(comparison, gate.candidate.inputs, rows, result)
+    result.run.inputs = [*result.run.inputs, *(file for loaded in models for file in loaded.files)]
     if traffic.reading.labels:
         result.run.inputs = [*result.run.inputs, *traffic.reading.labels.table.inputs]
         fail_where_positives_are_wrong(rows, impact.task, result)
 
     candidate = entrants.score_model(gate.candidate, model, rows)
     active = entrants.score_model(gate.active, active_model, rows)
-    if active_model and active_model.is_remote and active_model.refusal and not gate.active.scored:
-        raise SkewcheckError(f"{active_model.refusal} That may be an outage, so it does not count as a win.")
+    if active_model and active_model.is_remote and (refusal := active_model.refusal) and not gate.active.scored:
+        raise UserCodeError(f"{refusal} That may be an outage, so it does not count as a win.", refusal.quote)
     baseline = entrants.score_baseline(comparison, rules.baseline, rows) if rules.baseline else None
     gate.baseline = baseline.entrant if baseline else None
     referee = Referee(rows, impact, rules)

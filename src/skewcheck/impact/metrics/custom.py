@@ -1,18 +1,14 @@
 """A metric that the user wrote as a Python function."""
 
 import math
-import sys
-import warnings
-from contextlib import redirect_stdout
 
 import numpy as np
 
-from skewcheck.errors import SkewcheckError
 from skewcheck.impact.arrays import Flags
 from skewcheck.impact.cases import Scored
 from skewcheck.impact.metrics.base import Metric
 from skewcheck.impact.resampling import Figure, subsampled
-from skewcheck.impact.user_code import describe_fault, resolve
+from skewcheck.impact.user_code import UserCodeError, describe_fault, resolve, running_user_code
 from skewcheck.rules.impact import MetricRules, Task
 
 
@@ -29,7 +25,7 @@ def custom_metric(rules: MetricRules, task: Task, may_quote: bool) -> Metric:
             columns.append(scored.cases.request)
 
         def call(rows: Flags) -> float:
-            with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+            with running_user_code():
                 return float(function(*(column[rows] for column in columns)))
 
         def call_on_part(rows: Flags) -> float:
@@ -44,9 +40,11 @@ def custom_metric(rules: MetricRules, task: Task, may_quote: bool) -> Metric:
             estimate = call_on_part(everything) if scored.cases.is_part else call(everything)
             return subsampled(scored.cases.blocks, estimate, call_on_part)
         except Exception as error:
-            raise SkewcheckError(
-                f"impact.metric: {name} failed with {describe_fault(error, may_quote)}. "
-                f"It is called with NumPy arrays {signature} and must return one number."
+            fault, quote = describe_fault(error, may_quote)
+            raise UserCodeError(
+                f"impact.metric: {name} failed with {fault}. "
+                f"It is called with NumPy arrays {signature} and must return one number.",
+                quote,
             ) from None
 
     return Metric(name, name, (task,), rules.higher_is_better, formula)

@@ -6,9 +6,9 @@ from pathlib import Path
 from skewcheck.errors import SkewcheckError
 from skewcheck.impact.models.base import Adapter, Model, ScoringError
 from skewcheck.impact.models.endpoints import adapt_endpoint
-from skewcheck.impact.models.files import load_file
+from skewcheck.impact.models.files import as_input, load_file, model_file
 from skewcheck.impact.models.objects import adapt_object
-from skewcheck.impact.user_code import resolve
+from skewcheck.impact.user_code import UserCodeError, quote_of, resolve, running_user_code
 from skewcheck.rules.impact import ModelRules, Task
 
 __all__ = ["Model", "ScoringError", "load_model"]
@@ -17,23 +17,27 @@ __all__ = ["Model", "ScoringError", "load_model"]
 def load_model(
     rules: ModelRules, task: Task, columns: Collection[str], features: Sequence[str], may_quote: bool = True
 ) -> Model:
-    """`may_quote` is false when the data has sensitive columns, which a library's errors could repeat."""
+    """`may_quote` is false when the rules hide values, which a library's errors could repeat."""
     try:
-        adapter = _adapt(rules)
+        file = model_file(Path(rules.path)) if rules.path is not None else None
+        files = [as_input(file)] if file else []
+        with running_user_code():
+            adapter = _adapt(rules, file)
     except SkewcheckError:
         raise
     except Exception as error:
-        reason = str(error).partition("\n")[0][:300].rstrip(".") or type(error).__name__
-        raise SkewcheckError(
-            f"Could not load the model {rules.describe()}: {reason}. Check that it is whole and fitted, and "
-            "set its `format` if its name does not show it."
+        quote = quote_of(error)
+        raise UserCodeError(
+            f"Could not load the model {rules.describe()}{quote}. Check that it is whole and fitted, and "
+            "set its `format` if its name does not show it.",
+            quote,
         ) from error
-    return Model(adapter, rules, task, columns, features, may_quote)
+    return Model(adapter, rules, task, columns, features, may_quote, files)
 
 
-def _adapt(rules: ModelRules) -> Adapter:
+def _adapt(rules: ModelRules, file: Path | None) -> Adapter:
     if rules.url is not None:
         return adapt_endpoint(rules)
-    if rules.path is not None:
-        return load_file(Path(rules.path), rules)
+    if file:
+        return load_file(file, rules)
     return adapt_object(resolve(rules.python, rules.folder, "model"), rules)

@@ -1,9 +1,6 @@
 """What all models share: inputs matched by name, batches, and one score per row."""
 
-import sys
-import warnings
 from collections.abc import Callable, Collection, Sequence
-from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +9,16 @@ import polars as pl
 
 from skewcheck.errors import SkewcheckError
 from skewcheck.impact.arrays import Floats
-from skewcheck.impact.user_code import describe_fault
+from skewcheck.impact.user_code import UserCodeError, describe_fault, running_user_code
+from skewcheck.result.model import Input
 from skewcheck.rules.impact import ModelRules, Task
 
 _MOST_PATTERNS = 256
+# These speak of the machine or the network. Taken for a refusal, they would be blamed on serving, or win a gate.
+_OUTAGES = (OSError, ImportError, MemoryError)
 
 
-class ScoringError(SkewcheckError):
+class ScoringError(UserCodeError):
     """The model is there, but it refused these inputs."""
 
 
@@ -47,8 +47,9 @@ class Model:
         columns: Collection[str],
         features: Sequence[str],
         may_quote: bool,
+        files: list[Input],
     ) -> None:
-        self.name = rules.describe()
+        self.name, self.files = rules.describe(), files
         self.inputs = _match_inputs(adapter, rules, columns, features)
         """Column names, in the model's order. The data may lack some."""
         self.is_remote = rules.url is not None
@@ -86,14 +87,16 @@ class Model:
 
     def _call(self, batch: pl.DataFrame) -> Floats:
         try:
-            with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            with running_user_code():
                 scores = np.asarray(self._predict(batch), dtype=np.float64)
         except SkewcheckError:
             raise
         except Exception as error:
-            fault = describe_fault(error, self._may_quote)
+            fault, quote = describe_fault(error, self._may_quote)
+            if isinstance(error, _OUTAGES):
+                raise UserCodeError(f"The model {self.name} could not run: {fault}.", quote) from None
             hint = "" if self.knows_inputs else " It was given the features; if it needs others, list its `inputs`."
-            raise ScoringError(f"The model {self.name} could not score its inputs: {fault}.{hint}") from None
+            raise ScoringError(f"The model {self.name} could not score its inputs: {fault}.{hint}", quote) from None
         shapes = [(len(batch),), (len(batch), 1), *([] if self._task == "regression" else [(len(batch), 2)])]
         if scores.shape not in shapes:
             raise SkewcheckError(

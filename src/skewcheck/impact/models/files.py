@@ -1,10 +1,9 @@
 """Model files, and MLflow's model folders."""
 
+import hashlib
 import pickle
 import runpy
-import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from skewcheck.impact.models.base import Adapter
 from skewcheck.impact.models.boosters import load_catboost, load_lightgbm, load_xgboost
 from skewcheck.impact.models.objects import adapt_object
 from skewcheck.impact.models.onnx import load_onnx
+from skewcheck.result.model import Input
 from skewcheck.rules.impact import ModelRules
 
 _FORMATS: dict[str, tuple[Callable[[Path, ModelRules], Adapter], list[str]]] = {
@@ -26,11 +26,25 @@ _FORMATS: dict[str, tuple[Callable[[Path, ModelRules], Adapter], list[str]]] = {
 _PICKLE_SUFFIXES = (".pkl", ".pickle", ".joblib")
 
 
-def load_file(path: Path, rules: ModelRules) -> Adapter:
+def model_file(path: Path) -> Path:
     if (path / "MLmodel").is_file():
         path = _mlflow_file(path)
     if not path.is_file():
         raise SkewcheckError(f"There is no model file at {path}.")
+    return path
+
+
+def digest_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def as_input(path: Path) -> Input:
+    """By content, since a promotion copies a model and gives it another name and time."""
+    return Input(role="model", location=str(path), files=1, bytes=path.stat().st_size, fingerprint=digest_of(path)[:16])
+
+
+def load_file(path: Path, rules: ModelRules) -> Adapter:
     if rules.unpickle:
         return adapt_object(_unpickle(path), rules)
     if path.suffix == ".py":
@@ -57,8 +71,7 @@ def _mlflow_file(folder: Path) -> Path:
 
 def _run_script(path: Path) -> object:
     """Not imported, so that two files of one name stay two models."""
-    with redirect_stdout(sys.stderr):
-        defined = runpy.run_path(str(path))
+    defined = runpy.run_path(str(path))
     if "model" not in defined:
         raise SkewcheckError(f"{path} must define `model`: a function that scores a frame, or a fitted estimator.")
     return defined["model"]

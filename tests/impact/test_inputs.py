@@ -1,0 +1,77 @@
+"""Model inputs that the comparison alone cannot judge, and scores that no feature explains."""
+
+import hashlib
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+from skewcheck.render.html import render_html
+from tests.impact.shop import check, mrr, offline_side, ranker, scored, scores_of, spoilt, statuses
+
+TRUTH = offline_side()
+NAMED = {"python": ranker, "inputs": ["quality", "price", "fit"]}
+
+
+@pytest.mark.parametrize(
+    ("wrong", "rules", "status"),
+    [(0, {}, "pass"), (3, {}, "warn"), (120, {}, "fail"), (120, {"ignore": "price"}, None)],
+)
+def test_the_value_column_is_judged_when_the_model_reads_it(wrong, rules, status):
+    serving = TRUTH.with_columns(pl.col("price") * pl.when(pl.int_range(pl.len()) < wrong).then(1.001).otherwise(1))
+    result = check(serving, TRUTH, {"model": NAMED, "value": "price"}, **rules)
+    judged = [(f.status, f.mismatches, f.compared) for f in result.features if f.name == "price"]
+    assert judged == ([(status, wrong, 1200)] if status else [])
+    assert result.status == (status or "pass")
+    assert ("differs on 10% of rows" in render_html(result)) == (status == "fail")
+
+
+@pytest.mark.parametrize("reached_the_model", [True, False])
+def test_logged_scores_tell_whether_an_unlogged_input_cost_anything(reached_the_model):
+    fed = spoilt(TRUTH, quality=0.3)
+    fed = fed if reached_the_model else fed.with_columns(price=pl.lit(None, pl.Float64))
+    result = check(scored(fed).drop("price"), TRUTH, {"model": NAMED, "score": "score"})
+    assert result.feature("price").status == "fail"
+    assert (result.feature("price").impact.effect == 0) == reached_the_model
+    assert result.impact.feature_effect == pytest.approx(mrr(fed, TRUTH) - mrr(TRUTH, TRUTH))
+    assert result.impact.model_effect == 0
+
+
+@pytest.mark.parametrize("task", ["ranking", "regression"])
+def test_another_model_in_serving_is_noticed_before_there_are_labels(task):
+    def found(logged):
+        offline = TRUTH.drop("bought")
+        return statuses(
+            check(offline.with_columns(score=logged), offline, {"task": task, "label": None, "score": "score"})
+        )
+
+    assert found(scores_of(TRUTH).round(3)) == {}
+    assert found(scores_of(TRUTH) + TRUTH["fit"].to_numpy()) == {"impact/model": "warn"}
+
+
+@pytest.mark.parametrize("model", [NAMED, None])
+def test_items_that_serving_leaves_unscored_hide_no_loss(model):
+    served = scored(spoilt(TRUTH, quality=0.6))
+    ranked = (TRUTH["bought"] == 1) | (TRUTH["item"] < 1)
+    logged = served.with_columns(score=pl.when(ranked).then("score"))
+    result = check(logged, scored(TRUTH), {"model": model, "score": "score"})
+    on_shared = mrr(served.filter(ranked), TRUTH) - mrr(TRUTH.filter(ranked), TRUTH)
+    gap = result.impact.metrics["mrr"].gap
+    assert on_shared < 0 < gap and statuses(result) == {"impact/gap": "fail"}
+    assert result.impact.candidate_effect == pytest.approx(gap - on_shared)
+    assert result.impact.model_effect == (0 if model else None)
+
+
+def test_labels_that_match_no_row_are_not_quietly_taken_for_negatives():
+    labels = {"frame": TRUTH.select(pl.col("req") + 1000, "item", "bought"), "absent": "negative"}
+    rows = TRUTH.drop("bought")
+    result = check(rows, rows, {"task": "classification", "metric": "accuracy", "labels": labels})
+    assert statuses(result) == {"impact/no-positives": "warn"}
+
+
+def test_a_model_file_is_fingerprinted_by_its_content():
+    text = b"def model(rows):\n    return rows['quality']\n"
+    Path("model.py").write_bytes(text)
+    [model] = [found for found in check(TRUTH, TRUTH, {"model": "model.py"}).run.inputs if found.role == "model"]
+    assert (Path(model.location).name, model.bytes) == ("model.py", len(text))
+    assert model.fingerprint == hashlib.sha256(text).hexdigest()[:16]
