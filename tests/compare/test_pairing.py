@@ -191,3 +191,22 @@ def test_a_bad_fallback_is_named_and_its_traceback_quotes_no_cell(fallback):
     with pytest.raises(SkewcheckError, match="`fallback` failed") as raised:
         check_sql(serving, "select 1 id, 1 x", fallback=fallback, features={"email": {"sensitive": True}})
     assert "jo@example" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_the_next_days_snapshot_is_in_the_margin_but_makes_no_key_ambiguous():
+    serving = "select i id, timestamp '2026-03-01 12:00' ts, 1 x from range(11) t(i)"
+    offline = """select i id, date '2026-02-28' + d::int ts, d x from range(10) t(i), range(3) u(d)
+        union all select 10, date '2026-03-02', 1"""
+    result = check_sql(serving, offline, time="ts", period="1d", date="2026-03-01")
+    assert (result.status, counts(result.join.offline)) == ("pass", {"rows": 11, "matched": 11})
+
+
+def test_partners_beyond_the_margin_are_named():
+    side = "select i id, timestamp '2026-03-01' + to_hours(i + {}) ts, i x from range(24) t(i)"
+    result = check_sql(side.format(0), side.format(12), time="ts", period="1d", date="2026-03-01")
+    assert "raise its `margin`" in join_finding(result).summary
+
+
+def test_a_log_that_is_mostly_fallback_is_not_a_pass():
+    result = check_sql("select i id, i x from range(100) t(i)", PLAIN.format(100), fallback="id > 1")
+    assert (result.status, join_finding(result).summary) == ("warn", "`fallback` is true on 98% of serving rows.")

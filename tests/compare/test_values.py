@@ -135,3 +135,12 @@ def test_a_sensitive_field_inside_a_list_is_not_shown_with_it():
     side = "select 1 id, [{{email: '{}', age: 3}}] contacts"
     with pytest.raises(SkewcheckError, match="Mark contacts as sensitive"):
         check_sql(side.format("jo@a"), side.format("jo@b"), features={"*email": {"sensitive": True}})
+
+
+@pytest.mark.parametrize(("secret", "usual"), [("'jo77123' || i", "'n' || i"), ("77123000 + i * i", "i / 2")])
+def test_a_feature_that_carries_a_sensitive_columns_values_is_hidden_too(secret, usual):
+    serving = f"select i id, if(i % 2 = 0, {secret}, {usual}) x, -i y, {secret} private from range(200) t(i)"
+    offline = f"select i id, {usual} x, i y from range(200) t(i)"
+    result = check_sql(serving, offline, features={"private": {"sensitive": True}})
+    assert (result.feature("x").sensitive, result.feature("y").sensitive) == (True, False)
+    assert "77123" not in result.model_dump_json() + result.mismatching_rows("x").write_csv()

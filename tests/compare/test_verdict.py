@@ -119,3 +119,8 @@ def test_with_no_examples_slices_name_only_declared_segments():
     assert result.feature("x").slices[0].where == {"os": "os0"}
     assert list(result.feature("y").slices[0].where) == ["town"]
     assert "town0" not in result.model_dump_json() + result.to_html()
+
+
+def test_nothing_but_missing_values_is_not_a_pass_with_no_key_either():
+    side = "select null::int x from range(2000)"
+    assert check_sql(side, side, key=[]).status == "warn"

@@ -65,3 +65,11 @@ def test_a_sample_splits_no_pair_of_nearest_times(key):
     result = check_sql(side.format(40), side.format(0), key=key, time="ts", match_within="1s", sample=5)
     assert (result.status, result.join.serving.matched, result.join.offline.rows) == ("pass", 100, 100)
     assert (result.run.sample.by, result.run.sample.requests) == (["member"], 5)
+
+
+def test_with_no_key_rows_of_no_entity_are_sampled_fairly():
+    side = "select if(i % 3 = 0, null, i) member, {} x from range(9000) t(i)"
+    offline, rules = side.format("i % 7"), {"key": [], "entities": "member", "sample": 0.3}
+    feature = check_sql(side.format("if(i % 3 = 0, null, i % 7)"), offline, **rules).feature("x")
+    assert (feature.status, feature.distribution.missing_rate_serving) == ("fail", pytest.approx(1 / 3, abs=0.03))
+    assert feature.distribution.ks < 0.04

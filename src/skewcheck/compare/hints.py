@@ -52,7 +52,9 @@ def explain_unmatched(comparison: Comparison) -> tuple[list[str], list[str]]:
             lonely[name] = side.unique.lacking_key_in(other.unique.select(key), key)
             keys = _probe(lonely[name], key, comparison.rules.examples)
             examples += [f"only in {name}: {shown}" for shown in _shown_keys(comparison, keys)]
-    if len(lonely) == 2:
+    if "serving" in lonely and (beyond := _beyond_margin(comparison, lonely["serving"])):
+        reasons.append(beyond)
+    elif len(lonely) == 2:
         reasons += _periods_apart(comparison) or _keys_apart(comparison, lonely["serving"], lonely["offline"])
     return reasons, examples
 
@@ -115,6 +117,18 @@ def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
         )
         for row in sorted(frame.iter_rows(), key=repr)
     ]
+
+
+def _beyond_margin(comparison: Comparison, serving: Rows) -> str | None:
+    rules, engine = comparison.rules, comparison.engine
+    if not rules.period or PAIRED_AT in comparison.key:
+        return None
+    key = [name for name in comparison.key if name in comparison.aligned.offline.types]
+    probe = _probe(serving, key, PROBE_KEYS)
+    partners = comparison.aligned.offline.having_key_in(probe, key).select(key)
+    if engine.count(f"(select distinct * from {partners} t)") < CONVINCING * engine.count(probe):
+        return None
+    return f"Offline has those keys with {rules.time} outside the period. If they are partners, raise its `margin`."
 
 
 def _periods_apart(comparison: Comparison) -> list[str]:

@@ -3,13 +3,14 @@
 from skewcheck.compare.comparison import Comparison
 from skewcheck.result.base import Finding, Status, worst
 from skewcheck.result.model import Join
+from skewcheck.rules.model import UNNAMED
 from skewcheck.wording import percent, plural
 
 MOST_AMBIGUOUS = 0.01
 
 
 def judge_join(comparison: Comparison) -> tuple[Join, list[Finding]]:
-    findings = [*_ambiguity(comparison), *_coverage(comparison)]
+    findings = [*_ambiguity(comparison), *_coverage(comparison), *_mostly_fallback(comparison)]
     join = Join(
         status=worst(finding.status for finding in findings),
         serving=comparison.serving.counts,
@@ -34,6 +35,16 @@ def _ambiguity(comparison: Comparison) -> list[Finding]:
     )
     advice, examples = explain_ambiguity(comparison)
     return [Finding(id="join/ambiguous", status=status, summary=summary, advice=advice, examples=examples)]
+
+
+def _mostly_fallback(comparison: Comparison) -> list[Finding]:
+    """Serving health judges this where it runs."""
+    rules, fallback, scored = comparison.rules, comparison.fallback, comparison.serving.counts.rows
+    if not fallback or fallback.serving <= scored or rules.name != UNNAMED or "health" in rules.model_fields_set:
+        return []
+    summary = f"`fallback` is true on {percent(fallback.serving / (fallback.serving + scored))} of serving rows."
+    advice = "They were not compared. Check that the condition is true only where no model scored."
+    return [Finding(id="join/fallback", status="warn", summary=summary, advice=advice)]
 
 
 def _coverage(comparison: Comparison) -> list[Finding]:

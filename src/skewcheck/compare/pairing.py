@@ -45,13 +45,14 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
         from skewcheck.compare.recomputed import Recomputed
 
         recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
-        offline_table = recomputed.checked_table(sampled(rules, in_period, request, share), request)
+        offline_table = recomputed.checked_table(sampled(engine, rules, in_period, request, share), request)
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
     columns = sort_columns(rules, aligned, serving_table.incidental | offline_table.incidental, previous_features)
 
     serving, offline = (
-        _naming_variants(sampled(rules, rows, request, share), rules) for rows in (aligned.serving, aligned.offline)
+        _naming_variants(sampled(engine, rules, rows, request, share), rules)
+        for rows in (aligned.serving, aligned.offline)
     )
     logged, key, variant = _keyed(engine, rules, serving, offline, window)
     request = [PAIRED_AT if name == rules.time and PAIRED_AT in key else name for name in request]

@@ -3,7 +3,6 @@
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
-from zoneinfo import ZoneInfo
 
 from skewcheck.compare.rows import Rows
 from skewcheck.engine.base import Engine
@@ -22,14 +21,7 @@ class Window:
 
     @classmethod
     def of(cls, period: Period, date: dt.date, time: str, match_within: dt.timedelta | None = None) -> "Window":
-        def zoned(moment: dt.datetime) -> dt.datetime:
-            return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(period.timezone))
-
-        if period.start and not period.end:
-            end = zoned(period.start) + period.length
-        else:
-            end = zoned(period.end or dt.datetime.combine(date + dt.timedelta(days=1), dt.time()))
-        start = zoned(period.start) if period.start else end - period.length
+        start, end = period.bounds(date)
         if start >= end:
             raise SkewcheckError("`period` ends before it starts.")
         margin = max(period.margin, match_within or period.margin)
@@ -52,14 +44,22 @@ class Window:
         inside = self.inside(serving)
         if not key:
             return inside, self.inside(offline)
-        outside = serving.where(f"not {self.holds(serving)}", [self.time])
-        elsewhere = [outside.select(key)]
+        elsewhere = [self._outside(serving).select(key)]
         if self.time in offline.types:
-            offline = self.with_margin(offline)
-            elsewhere = [
-                self.with_margin(outside).select(key),
-                offline.where(f"not {self.holds(offline)}", [self.time]).select(key),
-            ]
+            offline = self._nearest_to_period(engine, self.with_margin(offline), key)
+            elsewhere = [self._outside(rows).select(key) for rows in (self.with_margin(serving), offline)]
         union = " union ".join(f"select * from {rows} t" for rows in elsewhere)
         others = engine.store(f"select * from ({union}) t except select * from {inside.select(key)} t", "other_periods")
         return inside, offline.lacking_key_in(others, key)
+
+    def _outside(self, rows: Rows) -> Rows:
+        return rows.where(f"not {self.holds(rows)}", [self.time])
+
+    def _nearest_to_period(self, engine: Engine, offline: Rows, key: Sequence[str]) -> Rows:
+        """Less the margin's rows whose key has one in the period, such as the next day's snapshot of an entity."""
+        inside, outside = self.inside(offline), self._outside(offline)
+        twice = engine.store(f"select * from {inside.having_key_in(outside.select(key), key).select(key)} t", "twice")
+        if not engine.count(twice):
+            return offline
+        straddling = outside.lacking_key_in(twice, key).select(offline.types)
+        return inside.plus(engine.store(f"select * from {straddling} t", "margin"))

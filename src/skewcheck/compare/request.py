@@ -9,7 +9,7 @@ from skewcheck.rules.model import Rules
 
 FEW_VALUES = 50
 SAMPLE_RANGE = 2**32
-_HEAD_ROWS, _SPARE_COLUMNS = 50_000, 3
+_HEAD_ROWS = 50_000
 # The unit separator, which ids do not hold.
 _BETWEEN_PARTS = "\x1f"
 
@@ -51,28 +51,27 @@ def sample_share(engine: Engine, rules: Rules, serving: Rows, request: Sequence[
     return 1.0 if found["requests"] < wanted else float(found["highest"] + 1) / SAMPLE_RANGE
 
 
-def sampled(rules: Rules, rows: Rows, request: Sequence[str], share: float) -> Rows:
+def sampled(engine: Engine, rules: Rules, rows: Rows, request: Sequence[str], share: float) -> Rows:
+    """Rows with no request id are drawn singly: as one request they would all be left out, and their loss unseen."""
     if share == 1:
         return rows
-    by = sample_columns(rules, request)
-    spare = _spare_columns(rules, rows, by)
-    position = f"case when {rows.all_present(by)} then {_position(rows, by)} else {_position(rows, spare)} end"
-    return rows.where(f"{position} < {round(share * SAMPLE_RANGE)}", [*by, *spare])
+    by, key, below = sample_columns(rules, request), sample_columns(rules, rules.key), round(share * SAMPLE_RANGE)
+    has_id = rows.all_present(by)
+    if key and not set(by) <= set(key):
+        position = f"case when {has_id} then {_position(rows, by)} else {_position(rows, key)} end"
+        return rows.where(f"{position} < {below}", [*by, *key])
+    kept, nameless = rows.where(f"{has_id} and {_position(rows, by)} < {below}", by), rows.where(f"not ({has_id})", by)
+    if not engine.count(f"(select * from {nameless.select(by)} t limit 1)"):
+        return kept
+    # These have no partner to stay with. With no time to tell equal rows apart, they are numbered.
+    content = rows.hash_of(rows.types)
+    copy = "0" if rules.time in rows.types else f"row_number() over (partition by {content} order by {content})"
+    drawn = f"select *, {rows.dialect.hash(content, copy)} as _sc_draw from {nameless.select(rows.types)} t"
+    return kept.plus(engine.store(f"select * from ({drawn}) t where _sc_draw % {SAMPLE_RANGE} < {below}", "nameless"))
 
 
 def _inexact_time(rules: Rules) -> str | None:
     return rules.time if rules.match_within is not None else None
-
-
-def _spare_columns(rules: Rules, rows: Rows, by: Sequence[str]) -> list[str]:
-    """What draws the rows that have no request id. As one request they would all be left out, and their loss unseen."""
-    key = sample_columns(rules, rules.key)
-    if key and not set(by) <= set(key):
-        return key
-    # These rows have no partner to stay with, so any varied columns will do.
-    others = [name for name in rows.names if name not in by and not rows.types[name].nested]
-    others.sort(key=lambda name: (name != rules.time, rows.types[name].kind not in ("time", "number")))
-    return [*by, *others[:_SPARE_COLUMNS]]
 
 
 def _position(rows: Rows, request: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from skewcheck.compare.carriers import mark_carriers
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import compare_features, new_result
 from skewcheck.compare.join_verdict import judge_join
@@ -37,9 +38,11 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
 
         progress("Comparing distributions")
         compare_unpaired(comparison, result)
+        result.findings += _all_missing([feature for feature in result.features if feature.name in columns.features])
         return True
     compared = compare_features(comparison, progress)
     result.features += compared
+    mark_carriers(comparison, compared)
     result.findings += _all_missing(compared)
     if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
         from skewcheck.compare.drift import compare_populations
@@ -57,9 +60,12 @@ def _bad_rows(comparison: Comparison) -> list[Finding]:
 
 def _all_missing(compared: list[FeatureResult]) -> list[Finding]:
     """Missing equals missing, but that alone shows nothing about the two pipelines."""
-    if any(f.mismatches or not f.distribution or f.distribution.missing_rate_offline != 1 for f in compared):
+    measured = [feature.distribution for feature in compared]
+    if not (
+        measured and all(found and found.missing_rate_serving == found.missing_rate_offline == 1 for found in measured)
+    ):
         return []
-    summary = "Every feature is missing on every matched row of both sides, so no value was compared."
+    summary = "Every feature is missing on every row of both sides, so no value was compared."
     advice = "Check that the features are filled in before they are logged, and that these are the right inputs."
     return [Finding(id="run/all-missing", status="warn", summary=summary, advice=advice)]
 

@@ -127,7 +127,10 @@ class _Sweep:
         share, shown = self._match_rate(name, lag), self._shown_where_changed(name, lag)
         # Chance works as well towards the future as towards the past.
         mirror = min((at for at in self._looks if at * lag < 0), key=lambda at: abs(np.log(-at / lag)), default=0)
-        if share * self._wrong[name].sum() < FEWEST_ROWS or self._match_rate(name, mirror) > share / 2:
+        by_chance, rows = self._match_rate(name, mirror), self._wrong[name].sum()
+        # Just after a request its own event adds one to a count, as an old event that has not left yet does.
+        is_exact = share >= 0.99 and (1 - by_chance) * rows >= FEWEST_ROWS * max(1, (1 - share) * rows)
+        if share * rows < FEWEST_ROWS or (by_chance > share / 2 and not is_exact):
             return False
         # A true lag shows wherever the offline value changed during it.
         if share >= 0.2 and len(shown) >= 2 * FEWEST_ROWS and shown.mean() >= 0.8:

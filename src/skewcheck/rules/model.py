@@ -3,6 +3,7 @@
 import datetime as dt
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import ByteSize, Field, field_serializer, field_validator, model_validator
 
@@ -39,6 +40,19 @@ class Period(Section):
     @classmethod
     def _expand_short_form(cls, value: Any) -> Any:
         return {"length": "1d" if value == "day" else value} if isinstance(value, str) else value
+
+    def bounds(self, date: dt.date) -> tuple[dt.datetime, dt.datetime]:
+        """The start and the end, in UTC, for a run of that date."""
+
+        def zoned(moment: dt.datetime) -> dt.datetime:
+            return moment if moment.tzinfo else moment.replace(tzinfo=ZoneInfo(self.timezone))
+
+        if self.start and not self.end:
+            end = zoned(self.start) + self.length
+        else:
+            end = zoned(self.end or dt.datetime.combine(date + dt.timedelta(days=1), dt.time()))
+        start = zoned(self.start) if self.start else end - self.length
+        return start.astimezone(dt.UTC), end.astimezone(dt.UTC)
 
 
 class RunRules(Section):

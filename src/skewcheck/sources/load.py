@@ -4,7 +4,6 @@ import datetime as dt
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from zoneinfo import ZoneInfo
 
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TEXT, TIME, DataType
@@ -145,12 +144,7 @@ def _in_view_of(side: _Side, other: Draft) -> Draft:
 def _days_of(rules: Rules) -> tuple[dt.date, dt.date] | None:
     if not (period := rules.period):
         return None
-    end = period.end or (period.start + period.length if period.start else None)
-    end = end or dt.datetime.combine(rules.date + dt.timedelta(days=1), dt.time())
-    first, last = (
-        moment.replace(tzinfo=moment.tzinfo or ZoneInfo(period.timezone)).astimezone(dt.UTC)
-        for moment in (period.start or end - period.length, end)
-    )
+    first, last = period.bounds(rules.date)
     slack = period.margin + _WIDEST_ZONE
     return (first - slack).date(), (last + slack).date()
 
