@@ -62,7 +62,7 @@ class Explanation:
         """Groups of rows on which a fault shows about as readily, where `exposed` cannot tell."""
         labels = self.case.context.labels if self.is_leak else None
         if labels is not None:
-            return np.nan_to_num(labels, nan=2).astype(int)
+            return np.asarray(np.nan_to_num(labels, nan=2), int)
         vague = sum(len(claim.pairs) for claim in self.claims if claim.detector.loose or claim.detector.kind == "stale")
         return self.case.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
 

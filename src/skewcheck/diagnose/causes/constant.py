@@ -68,6 +68,9 @@ class _Constant:
             far = further
         truth = self.truth.numbers
         above, below = np.min(truth[truth > level], initial=np.inf), np.max(truth[truth < level], initial=-np.inf)
+        # A marker outside the feature's range, such as -999, has no values beside it.
+        if level and np.isinf([above, below]).any() and level not in truth:
+            return True
         short = (own == above) | (own == below)
         return bool(SPIKE * (far & short).sum() <= (far & self.hits).sum())
 

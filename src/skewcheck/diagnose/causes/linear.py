@@ -100,7 +100,7 @@ def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np
     typical = float(np.median(ratios))
     factors = [factor for size in UNITS for factor in (size, 1 / size) if 0.7 < typical / factor < 1.3]
     fits = [
-        (factor, (side == np.round(side)) & (np.abs(side - exact) < 1 + 1e-9))
+        (factor, (side == np.round(side)) & (np.abs(side - exact) < 1))
         for factor in factors
         for side, exact in ((numbers.serving, numbers.offline * factor), (numbers.offline, numbers.serving / factor))
     ]
@@ -126,7 +126,8 @@ def offset(pairs: Pairs) -> Fit | None:
         return None
     gap = float(np.median(gaps[varied][commonest(gaps[varied], numbers.slack[varied])]))
     hits = np.abs(gaps - gap) <= numbers.slack
-    near = np.abs(gaps) <= 2.01 * abs(gap)
+    # Beside a whole difference, only other whole ones suggest a spread of counts.
+    near = (np.abs(gaps) <= 2.01 * abs(gap)) & ((gaps == np.round(gaps)) | (gap != round(gap)))
     if not gap or not hits.any() or not is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
         return None
     # Lost events are mostly lost one at a time, but unlike a fixed offset they favour the larger counts.
