@@ -4,6 +4,7 @@ import datetime as dt
 import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 from skewcheck import __version__
 from skewcheck.compare.comparison import Comparison
@@ -62,7 +63,12 @@ def checking(
                 progress("Running Evidently's tests")
                 run_drift_tests(comparison, result)
             progress("Looking for causes")
-            diagnose(comparison, result)
+            labels = None
+            if rules.impact and rules.impact.labels:
+                from skewcheck.impact.labels import sample_labels
+
+                labels = partial(sample_labels, comparison, result.run.started)
+            diagnose(comparison, result, labels)
             if measure:
                 measure(comparison, result)
             elif rules.impact:

@@ -3,6 +3,7 @@
 import hashlib
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -67,6 +68,19 @@ def test_labels_that_match_no_row_are_not_quietly_taken_for_negatives():
     rows = TRUTH.drop("bought")
     result = check(rows, rows, {"task": "classification", "metric": "accuracy", "labels": labels})
     assert statuses(result) == {"impact/no-positives": "warn"}
+
+
+def test_a_segment_that_carries_a_sensitive_columns_values_is_left_out():
+    random = np.random.default_rng(0)
+    offline = TRUTH.with_columns(
+        tier=random.choice(["gold", "tin"], len(TRUTH)), illness=random.choice(["gout", "mumps"], len(TRUTH))
+    )
+    result = check(
+        offline.with_columns(tier="illness"), offline, segments="tier", features={"illness": {"sensitive": True}}
+    )
+    assert result.impact.evaluated == 200 and "mumps" not in result.model_dump_json()
+    assert "mumps" in check(offline, offline).model_dump_json()
+    assert "mumps" not in check(offline, offline, examples=0).model_dump_json()
 
 
 def test_a_model_file_is_fingerprinted_by_its_content():

@@ -2,6 +2,7 @@
 
 import datetime as dt
 
+import numpy as np
 import polars as pl
 import pytest
 
@@ -88,6 +89,23 @@ def test_each_run_also_evaluates_the_date_that_has_just_matured():
     assert (matured.date, matured.steps[0].name) == (str(earlier), "quality")
     assert matured.steps[0].effect == pytest.approx(GAP)
     assert (result.status, statuses(result)) == ("fail", {"impact/matured/gap": "fail"})
+
+
+@pytest.mark.parametrize(
+    ("task", "labels", "is_leak"),
+    [
+        ("ranking", {}, True),
+        ("classification", {"absent": "negative"}, True),
+        ("classification", {"absent": "negative", "delay": "30d"}, False),
+    ],
+)
+def test_a_leak_is_found_with_a_table_of_labels_once_they_are_due(task, labels, is_leak):
+    truth = offline_side(requests=500)
+    views = pl.Series(np.random.default_rng(0).poisson(5, len(truth)))
+    serving, offline = (truth.with_columns(views=views + pl.col("bought") * leaked).drop("bought") for leaked in (0, 1))
+    table = truth.filter(bought=1).select(pl.col("req").cast(pl.String), "item", "bought")
+    result = check(serving, offline, {"task": task, "labels": {"frame": table, **labels}})
+    assert (result.feature("views").causes[0].kind == "leak") == is_leak
 
 
 def test_a_feature_that_is_wrong_on_the_positives_fails_though_it_is_within_budget():

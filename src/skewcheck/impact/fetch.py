@@ -169,10 +169,10 @@ class _Fetch:
 
     def _label_key(self, labels: LabelTable) -> dict[str, str]:
         aliases = {}
-        for name, common in labels.key.items():
+        for name in labels.key:
             own, value = self.query.type_of(name), self.query.either(name, "so")
             assert own is not None
-            aliases[name] = self.query.add(value if own.kind == common.kind else self.reader.value(value, own, common))
+            aliases[name] = self.query.add(labels.joinable(self.reader, value, own, name))
         return aliases
 
     def _in_request_order(self) -> pl.DataFrame:

@@ -8,6 +8,7 @@ import polars as pl
 
 from skewcheck.compare.common_type import Reader, key_type
 from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.rows import REQUEST
 from skewcheck.engine.types import BOOLEAN, NUMBER, DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.plan import column_types
@@ -77,6 +78,10 @@ class LabelTable:
         """The label, and the amounts that come with it."""
         return [name for name in self.rules.roles() if name in self.table.types and name != self.rules.score]
 
+    def joinable(self, reader: Reader, sql: str, own: DataType, name: str) -> str:
+        """A side's value of a key column, in the join's type."""
+        return sql if own.kind == self.key[name].kind else reader.value(sql, own, self.key[name])
+
     def fetch(self, wanted: pl.DataFrame, aliases: Mapping[str, str]) -> pl.DataFrame:
         """One row for each key that agrees with a row of `wanted`, which holds some of the key's columns."""
         engine, dialect = self.comparison.engine, self.comparison.engine.dialect
@@ -121,6 +126,36 @@ class LabelTable:
         positives = lists.join(found.filter(pl.col(aliases[str(self.rules.label)]) > 0), on=by)
         unlisted = positives.join(frame, on=["request", *key], how="anti").sort(key)
         return pl.concat([labelled, unlisted], how="diagonal").sort("request", maintain_order=True)
+
+
+def sample_labels(comparison: Comparison, now: dt.datetime) -> pl.Series | None:
+    """One for each row of the comparison's sample, in which the diagnosis looks for leaks. Null where unknown."""
+    rules, engine, sample = comparison.rules.impact, comparison.engine, comparison.sample
+    assert rules and rules.labels
+    table = LabelTable.load(comparison, rules, now)
+    # Labels that have come for the morning alone would seem to track any fault of the morning.
+    if table is None or _has_young_rows(comparison, rules.labels.delay, now):
+        return None
+    aliases = {name: f"c{place}" for place, name in enumerate(dict.fromkeys([*table.key, *table.outcomes]))}
+    held = pl.DataFrame({aliases[name]: sample.column(name).to_physical() for name in table.key})
+    reader, types = Reader(engine.dialect, "UTC"), column_types(comparison)
+    key = ", ".join(f"{table.joinable(reader, aliases[n], types[n], n)} as {aliases[n]}" for n in table.key)
+    numbered = engine.register(held.with_columns(place=pl.int_range(pl.len())), "sampled_keys")
+    keys = engine.fetch(f"select place, {key} from {numbered} t").sort("place").drop("place")
+    found = table.fetch(keys.unique(), aliases).cast(keys.schema)
+    labelled = keys.join(found, on=keys.columns, how="left", maintain_order="left")
+    label = pl.col(aliases[str(rules.label)])
+    if rules.labels.absent == "negative":
+        label = label.fill_null(0)
+    elif rules.task == "ranking":
+        label = label.fill_null(pl.when(label.is_not_null().any().over(REQUEST)).then(0))
+    return labelled.with_columns(sample.column(REQUEST)).select(label).to_series()
+
+
+def _has_young_rows(comparison: Comparison, delay: dt.timedelta, now: dt.datetime) -> bool:
+    if delay and (time := comparison.rules.time):
+        return bool((comparison.sample.column(time) > now - delay).any())
+    return is_young(comparison.rules.date, delay, now)
 
 
 def is_young(date: dt.date, delay: dt.timedelta, now: dt.datetime) -> bool:

@@ -5,6 +5,7 @@ from skewcheck.engine.types import DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.metrics import Metric, metrics_for
 from skewcheck.impact.models import Model, load_model
+from skewcheck.result.model import Result
 from skewcheck.rules.features import matches
 from skewcheck.rules.impact import ImpactRules, ModelRules, Task
 from skewcheck.wording import listed
@@ -17,6 +18,15 @@ def may_quote(comparison: Comparison) -> bool:
     """Whether the errors of a user's code, which can repeat cells, may be passed on."""
     rules = comparison.rules
     return bool(rules.examples) and not any(entry.sensitive for entry in rules.features.values())
+
+
+def hide_carriers(comparison: Comparison, result: Result) -> None:
+    """From here on, a feature that the diagnosis found to carry a sensitive column's values is sensitive too."""
+    rules = comparison.rules
+    carriers = [f.name for f in result.features if f.sensitive and not rules.for_column(f.name).sensitive]
+    hidden = {name: rules.for_column(name).model_copy(update={"sensitive": True}) for name in carriers}
+    others = {pattern: entry for pattern, entry in rules.features.items() if pattern not in hidden}
+    comparison.rules = rules.model_copy(update={"features": others | hidden})
 
 
 def column_names(comparison: Comparison) -> list[str]:
@@ -111,6 +121,8 @@ def segment_columns(comparison: Comparison) -> list[str]:
         return []  # A small segment's figures would give its labels or amounts away.
     if rules.segments:
         return [name for name in rules.segments if not rules.for_column(name).sensitive and not types[name].nested]
+    if not rules.examples:
+        return []
     few_valued = [
         name
         for name in [*comparison.columns.context, *comparison.columns.features]

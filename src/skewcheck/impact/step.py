@@ -30,6 +30,7 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
         raise SkewcheckError("`impact` needs `score` (a column of scores), `model`, or both.")
     if not comparison.key:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
+    plan.hide_carriers(comparison, result)
     measurement = Measurement(comparison, rules, result.run.started)
     result.run.inputs = [*result.run.inputs, *measurement.inputs_read]
     named = [name for model in measurement.models if model.knows_inputs for name in model.inputs]
@@ -99,6 +100,7 @@ def _add_matured(comparison: Comparison, date: dt.date, result: Result) -> None:
         earlier = comparison.for_date(date)
         if not earlier.matched_rows or not earlier.columns.features:
             raise SkewcheckError("Its two sides have nothing to compare.")
+        plan.hide_carriers(earlier, result)
         compare_features(earlier, lambda _: None)
         assert earlier.rules.impact is not None
         measurement = Measurement(earlier, earlier.rules.impact, result.run.started)
