@@ -33,6 +33,15 @@ def test_too_few_rows_to_see_a_fault_do_not_resolve_it(receiver):
     assert titles(receiver) == ["1 new", "1 resolved"]
 
 
+@pytest.mark.parametrize(("rows", "state"), [(7000, "ongoing"), (9800, "resolved")])
+def test_losing_the_rows_that_had_a_fault_does_not_resolve_it(rows, state):
+    def lossy(result):
+        result.findings.append(Finding(id="join/coverage/offline", status="fail", summary="Rows were lost."))
+
+    play(1, {"x": 0.3}, alert=False)
+    assert states(play(2, {"x": 0}, rows=rows, alert=False, finish=lossy))["x"] == state
+
+
 def test_a_metric_gap_is_resolved_only_when_its_interval_rules_the_old_one_out(receiver):
     def gap(size, interval):
         def finish(result):

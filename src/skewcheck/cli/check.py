@@ -71,11 +71,11 @@ def check(
         print(outcome.result.model_dump_json())
     reported = folder if (folder / "report.html").is_file() else None
     print_summary(outcome.result, reported, to_stderr=json or outcome.result.status == "error")
-    _print_delivery(outcome)
+    print_delivery(outcome)
     raise typer.Exit(outcome.exit_status)
 
 
-def _print_delivery(outcome: "Outcome") -> None:
+def print_delivery(outcome: "Outcome") -> None:
     sys.stdout.flush()
     for word, lines in (("error", outcome.undelivered), ("warning", outcome.warnings)):
         for line in lines:
@@ -111,6 +111,6 @@ def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, 
         if json:
             print(outcome.result.model_dump_json())
         print_run(outcome.result, sys.stderr if json else sys.stdout)
-        _print_delivery(outcome)
+        print_delivery(outcome)
         worst = max(worst, outcome.exit_status)
     return worst

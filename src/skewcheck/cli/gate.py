@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from skewcheck.cli import options
+from skewcheck.cli.check import print_delivery
 from skewcheck.cli.failures import debug
 from skewcheck.cli.progress import showing_progress
-from skewcheck.wording import printable
 
 Candidate = Annotated[str | None, typer.Option(metavar="M", help="A model file, a URL, or package.module:name.")]
 Active = Annotated[str | None, typer.Option(metavar="M", help="The model in production. Default: `impact.model`.")]
@@ -55,6 +55,5 @@ def gate(
     if json:
         print(result.model_dump_json())
     print_gate(result, report, sys.stderr if json or result.status == "error" else sys.stdout)
-    for problem in outcome.undelivered:
-        print(f"error: {printable(problem)}", file=sys.stderr)
+    print_delivery(outcome)
     raise typer.Exit(outcome.exit_status)

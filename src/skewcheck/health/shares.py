@@ -51,7 +51,7 @@ def _new_check(gauge: Gauge, variant: str | None) -> HealthCheck:
     return HealthCheck(
         id=gauge.id if variant is None else f"{gauge.id}/variant/{variant}",
         kind=gauge.kind,
-        title=gauge.title if variant is None else f"{gauge.title}, variant {variant}",
+        title=gauge.title if variant is None else f"{gauge.title} in variant {variant}",
         variant=variant,
         column=gauge.column,
         status="pass",

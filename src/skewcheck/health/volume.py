@@ -105,7 +105,7 @@ def _new_check(rule: VolumeRules, variant: str | None) -> HealthCheck:
     return HealthCheck(
         id="health/volume" if variant is None else f"health/volume/variant/{variant}",
         kind="volume",
-        title="Volume" if variant is None else f"Volume, variant {variant}",
+        title="Volume" if variant is None else f"Volume in variant {variant}",
         variant=variant,
         status="pass",
         summary="",

@@ -10,6 +10,8 @@ from skewcheck.result.history import Incident
 WORSE_FACTOR, WORSE_AT_LEAST, ALWAYS_WORSE = 1.5, 0.01, 0.2
 # Rows that would show a fault fewer times than this can miss it by chance.
 SIGHTINGS_NEEDED = 3
+# A fault may be in the rows that a log has lost, if those are about as many as it touched, and at least this share.
+LEAST_LOSS = 0.05
 
 
 def next_incidents(before: Sequence[Incident], record: Record) -> list[Incident]:
@@ -70,6 +72,8 @@ def _could_not_tell(incident: Incident, reading: Reading | None, record: Record)
         return reading.most_size >= incident.size
     if reading.rows is None or not incident.rows or not incident.size:
         return False
+    if record.lost_rows and reading.rows <= incident.rows * (1 - max(incident.size * 0.9, LEAST_LOSS)):
+        return True
     return reading.rows < incident.rows / 2 and reading.rows * incident.size < SIGHTINGS_NEEDED
 
 

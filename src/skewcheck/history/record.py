@@ -82,6 +82,12 @@ class Record(Part):
     def features(self) -> dict[str, Reading]:
         return {id_.removeprefix(FEATURE): r for id_, r in self.readings.items() if id_.startswith(FEATURE)}
 
+    @property
+    def lost_rows(self) -> bool:
+        return any(
+            r.status == "fail" and id_.startswith(("join/", "health/volume")) for id_, r in self.readings.items()
+        )
+
 
 def remove_outputs(folder: Path) -> None:
     """With the scratch files that a killed run left in their place."""
@@ -234,4 +240,4 @@ def _title(id_: str) -> str:
     if not (known := next((known for known in _TITLES if f"{plain}/".startswith(f"{known}/")), None)):
         return id_
     variant = plain.removeprefix(known).removeprefix("/")
-    return _TITLES[known] + f", variant {variant}" * bool(variant) + " (late labels)" * (plain != id_)
+    return _TITLES[known] + f" in variant {variant}" * bool(variant) + " (late labels)" * (plain != id_)

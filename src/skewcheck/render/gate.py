@@ -8,13 +8,13 @@ from skewcheck.render import formats, sentences
 from skewcheck.render import slack_blocks as blocks
 from skewcheck.render.alert import report_block
 from skewcheck.render.console import Console, one_line
+from skewcheck.render.slack import SIGNS
 from skewcheck.render.terminal import shortest_path
 from skewcheck.result.gate import Contest, Difference, Gate, GateResult
 from skewcheck.rules.model import RunRules
 from skewcheck.wording import listed, percent, plural
 
 _WORDS = {"yes": "Yes", "no": "No", "undecided": "Error"}
-_SIGNS = {"yes": "✅", "no": "🔴", "undecided": "⛔"}
 _OUTCOMES = {"win": "better", "loss": "worse", "tie": "equal", "within_margin": "within the margin", None: ""}
 _MOST_REASONS = 10
 
@@ -74,7 +74,7 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
     gate = result.gate
     title = f"Gate {_WORDS[gate.decision].upper()}: {result.name}, {result.run.date}"
     verdict = [sentences.sentence(gate.summary), *filter(None, [_release(gate)])]
-    parts = [blocks.header(f"{_SIGNS[gate.decision]} {title}"), blocks.paragraph("\n".join(verdict), 1200)]
+    parts = [blocks.header(f"{SIGNS[result.status]} {title}"), blocks.paragraph("\n".join(verdict), 1200)]
     for finding in result.findings[:_MOST_REASONS]:
         said = sentences.sentence(finding.alert_summary or finding.summary)
         parts.append(blocks.paragraph(f"{sentences.STATUS_WORDS[finding.status]}: {said}", 900))

@@ -17,7 +17,7 @@ from skewcheck.rules.model import RunRules
 from skewcheck.wording import percent
 
 MOST_FINDINGS, MOST_MISSED, MOST_OWNERS = 5, 3, 10
-_SIGNS: dict[Status, str] = {"pass": "✅", "warn": "⚠️", "fail": "🔴", "error": "⛔"}
+SIGNS: dict[Status, str] = {"pass": "✅", "warn": "⚠️", "fail": "🔴", "error": "⛔"}
 # In the order that findings are shown.
 _KINDS = {"new": "New", "worsened": "Worse", "reminder": "Reminder"}
 _FRESH = ("new", "worsened")
@@ -30,7 +30,7 @@ def render_slack(result: Result, rules: RunRules, news: News, *, linked: bool = 
     title = f"{result.status.upper()}: {result.name}, {result.run.date}"
     findings = _Findings(result, rules, news)
     parts = [
-        blocks.header(f"{_SIGNS[result.status]} {title}"),
+        blocks.header(f"{SIGNS[result.status]} {title}"),
         *_verdict(result, history, findings.in_full),
         *findings.render(),
         *_closed(news.changes),
