@@ -3,6 +3,7 @@
 import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -43,7 +44,7 @@ def test_checks_at_once_leave_the_users_session_as_it_was(spark):
     finally:
         spark.catalog.dropTempView("requests")
     assert (result.run.engine, result.feature("x").mismatches, result.join.serving.repeated) == ("spark", 1, 1)
-    assert (other.result().join.serving.matched, other.result().run.rules.get("spark", {})) == (8, {})
+    assert (other.result().join.serving.matched, other.result().run.engine) == (8, "spark")
     assert json.loads(other.result().model_dump_json())["status"] == skewcheck.load("out").status == "fail"
 
 
@@ -58,6 +59,9 @@ def test_the_command_line_uses_the_active_session_and_its_sql_runs_there(spark):
     sides = write("from x([1, 2, 4])", "s.parquet"), write("from x([1, 2, 3])", "o.parquet")
     ran = cli("check", "--serving", sides[0], "--offline", sides[1], "--key", "id", "--engine", "spark", "--json")
     assert (ran.status, ran.json["run"]["engine"]) == (1, "spark")
+    explained = cli("explain", next(Path("reports").glob("*/*/result.json")).parent, "x", "--export", "rows.csv")
+    assert explained.status == 0, explained.said
+    assert pl.read_csv("rows.csv")["id"].to_list() == [3]
     session = spark.newSession()
     for statement in ran.json["run"]["sql"].split(";\n"):
         session.sql(statement)

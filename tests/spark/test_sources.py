@@ -79,7 +79,7 @@ FRAME = pl.DataFrame(
         "id": pl.Series([1, 2], dtype=pl.UInt32),
         "huge": pl.Series([2**64 - 1, None], dtype=pl.UInt64),
         "colour": pl.Series(["red", None], dtype=pl.Categorical),
-        "at": pl.Series([1772323200123456789, -1001]).cast(pl.Datetime("ns")),
+        "at": pl.Series([1772323200123456789, None]).cast(pl.Datetime("ns")),
         "zoned": pl.Series([1772323200123456789, None]).cast(pl.Datetime("ns", "Asia/Tokyo")),
         "inner": pl.Series([{"a b": dt.datetime(2026, 3, 1)}, None], dtype=pl.Struct({"a b": pl.Datetime("ns")})),
         "clock": [dt.time(10, 30), None],

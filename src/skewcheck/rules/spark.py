@@ -51,6 +51,6 @@ class SparkRules(Section):
             raise ValueError("a Spark Connect address goes in `remote`")
         return self
 
-    @field_serializer("remote")
-    def _write_remote(self, remote: str | None) -> str | None:
-        return remote and without_credentials(remote)
+    @field_serializer("remote", when_used="unless-none")
+    def _write_remote(self, remote: str) -> str:
+        return without_credentials(remote)
