@@ -58,7 +58,7 @@ def checking(
         result.run.inputs = comparison.inputs
         if compare(comparison, result, progress):
             if any(entry.drift_test or entry.drift_threshold is not None for entry in rules.features.values()):
-                from skewcheck.compare.evidently_tests import run_drift_tests
+                from skewcheck.compare.drift.evidently_tests import run_drift_tests
 
                 progress("Running Evidently's tests")
                 run_drift_tests(comparison, result)

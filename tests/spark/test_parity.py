@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 import skewcheck
-from skewcheck.compare import drawing, drift, tally
+from skewcheck.compare import drawing, tally
+from skewcheck.compare.drift import step as drift
 from tests.compare.test_values import CASES
 from tests.spark.parity import sql_on_both
 from tests.support import write

@@ -34,7 +34,7 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
     if comparison.share < 1:
         result.run.sample = _sampling(comparison)
     if not comparison.key:
-        from skewcheck.compare.drift import compare_unpaired
+        from skewcheck.compare.drift.step import compare_unpaired
 
         progress("Comparing distributions")
         compare_unpaired(comparison, result)
@@ -45,7 +45,7 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
     mark_carriers(comparison, compared)
     result.findings += _all_missing(compared)
     if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
-        from skewcheck.compare.drift import compare_populations
+        from skewcheck.compare.drift.step import compare_populations
 
         progress("Comparing the whole populations")
         compare_populations(comparison, result)

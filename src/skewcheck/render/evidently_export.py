@@ -6,7 +6,7 @@ from typing import Any
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.evidently_samples import shareable_samples, using_evidently
+from skewcheck.compare.drift.evidently_samples import shareable_samples, using_evidently
 from skewcheck.errors import SkewcheckError
 from skewcheck.files import write_text
 from skewcheck.result.base import SEVERITY, Finding, worst

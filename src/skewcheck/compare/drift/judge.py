@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.drift_column import MISSING, Column, both
-from skewcheck.compare.drift_design import Design
-from skewcheck.compare.drift_groupings import MANY_GROUPS, distinct_groupings, evident_groupings
-from skewcheck.compare.drift_identifiers import is_identifier, is_time, names_groups
-from skewcheck.compare.drift_sample import LENGTHS, NORMS, UNREADABLE, Samples, differ_in_precision, summary_of
-from skewcheck.compare.drift_tests import Difference, flag_difference, may_be_large, value_differences
+from skewcheck.compare.drift.column import MISSING, Column, both
+from skewcheck.compare.drift.design import Design
+from skewcheck.compare.drift.differences import Difference, flag_difference, may_be_large, value_differences
+from skewcheck.compare.drift.groupings import MANY_GROUPS, distinct_groupings, evident_groupings
+from skewcheck.compare.drift.identifiers import is_identifier, is_time, names_groups
+from skewcheck.compare.drift.sample import LENGTHS, NORMS, UNREADABLE, Samples, differ_in_precision, summary_of
 from skewcheck.result.feature import Drift
 
 # The chance that a run has any false alarm, shared equally among its features.

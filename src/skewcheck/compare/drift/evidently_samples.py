@@ -10,7 +10,7 @@ import polars as pl
 
 from skewcheck.compare.charts import spread_over
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.drift_sample import draw_samples
+from skewcheck.compare.drift.sample import draw_samples
 from skewcheck.errors import SkewcheckError, import_extra
 
 

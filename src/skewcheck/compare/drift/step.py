@@ -7,8 +7,8 @@ import polars as pl
 from skewcheck.compare.charts import histogram
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.drift_judge import Judge, Verdict
-from skewcheck.compare.drift_sample import UNREADABLE, draw_samples, summarised_sides, summary_of
+from skewcheck.compare.drift.judge import Judge, Verdict
+from skewcheck.compare.drift.sample import UNREADABLE, draw_samples, summarised_sides, summary_of
 from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS, new_result
 from skewcheck.compare.rows import ROW, Rows
 from skewcheck.compare.tally import FEW_DISTINCT, MOST_VALUES, Tally, fetch_tally

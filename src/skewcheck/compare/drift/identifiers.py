@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.columns import looks_like_id, words_of
-from skewcheck.compare.drift_column import Column
-from skewcheck.compare.drift_groupings import same_groups
+from skewcheck.compare.drift.column import Column
+from skewcheck.compare.drift.groupings import same_groups
 
 MANY_VALUES = 50
 FEWEST_TO_JUDGE = 20

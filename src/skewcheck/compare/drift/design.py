@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewcheck.compare.drift_column import MISSING, Both, Column
-from skewcheck.compare.drift_p_values import Sizes
+from skewcheck.compare.drift.column import MISSING, Both, Column
+from skewcheck.compare.drift.p_values import Sizes
 
 # Groups on both sides cancel out only where their values agree between the sides at least this well.
 STEADY = 0.9

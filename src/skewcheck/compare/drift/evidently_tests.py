@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.evidently_samples import shareable_samples, using_evidently
+from skewcheck.compare.drift.evidently_samples import shareable_samples, using_evidently
 from skewcheck.compare.verdict import fail
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.result.feature import Drift, FeatureResult

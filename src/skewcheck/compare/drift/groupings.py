@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.drift_column import MISSING, Column
-from skewcheck.compare.drift_design import overlap
+from skewcheck.compare.drift.column import MISSING, Column
+from skewcheck.compare.drift.design import overlap
 
 MOST_GROUPINGS = 6
 # Fewer values than this are more likely categories than users, unless each has few rows or other columns concur.

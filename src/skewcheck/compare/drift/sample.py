@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.drift_identifiers import names_an_identifier
+from skewcheck.compare.drift.identifiers import names_an_identifier
 from skewcheck.compare.rows import OWN, ROW, Rows, residue_of
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skewcheck.compare.drift_column import MISSING, Both, Column, both
-from skewcheck.compare.drift_design import Design
-from skewcheck.compare.drift_p_values import Sizes, ks_p_value, mix_p_value, share_p_value
+from skewcheck.compare.drift.column import MISSING, Both, Column, both
+from skewcheck.compare.drift.design import Design
+from skewcheck.compare.drift.p_values import Sizes, ks_p_value, mix_p_value, share_p_value
 from skewcheck.wording import number, percent
 
 # The gap in cumulative or plain shares that a shift of a fifth of a standard deviation leaves.
