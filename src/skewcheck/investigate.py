@@ -36,6 +36,8 @@ class Mismatches:
     count: int
     # The inputs whose files are not what they were in the run.
     changed: list[str]
+    # The features that the run hid, some only because they carried a sensitive column's values.
+    hidden: set[str]
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """The key, time, entities and segments, then `<feature>_offline` and `<feature>_serving`."""
@@ -47,7 +49,8 @@ class Mismatches:
             yield frame.with_columns(
                 pl.lit(HIDDEN).alias(name)
                 for name in frame.columns
-                if comparison.rules.for_column(sides.get(name.removesuffix("_text"), name)).sensitive
+                if (shown := sides.get(name.removesuffix("_text"), name)) in self.hidden
+                or comparison.rules.for_column(shown).sensitive
             )
 
     def export(self, path: Path) -> None:
@@ -62,20 +65,18 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
     if result.join is None or not found.compared:
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
-    if found.sensitive:
-        # It may be so only because it carried a sensitive column's values.
-        hidden = rules.for_column(feature).model_copy(update={"sensitive": True})
-        others = {pattern: entry for pattern, entry in rules.features.items() if pattern != feature}
-        rules = rules.model_copy(update={"features": {**others, feature: hidden}})
+    if feature in rules.roles() and feature not in (rules.impact.money_columns() if rules.impact else []):
+        raise SkewcheckError(f"{feature} has another role in the rules, so its rows are not exported.")
     with start_engine(rules) as engine:
         comparison = pair(engine, rules)
         if feature not in comparison.columns.features or not comparison.matched_rows:
-            raise SkewcheckError(f"The inputs have changed since that run: {feature} can no longer be compared.")
+            raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
         first_pass(comparison, [feature])
         table = engine.store(_query(comparison, feature), "mismatches")
         before = {found.fingerprint for found in result.run.inputs}
         changed = [found.location for found in comparison.inputs if found.fingerprint not in before]
-        yield Mismatches(comparison, feature, table, engine.count(table), changed)
+        hidden = {other.name for other in result.features if other.sensitive}
+        yield Mismatches(comparison, feature, table, engine.count(table), changed, hidden)
 
 
 def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:
@@ -97,7 +98,9 @@ def _query(comparison: Comparison, feature: str) -> str:
     rules, quote = comparison.rules, comparison.engine.dialect.quote
     sides = {"o": ("offline", comparison.offline.unique), "s": ("serving", comparison.serving.unique)}
     context = [*comparison.shown_key, *filter(None, [rules.time]), *rules.entities, *rules.segments]
-    context = [name for name in dict.fromkeys(context) if name != feature]
+    # The engine would rename a second column of one name, and it would then not be hidden.
+    own = {f"{feature}_{side}{end}".casefold() for side in ("offline", "serving") for end in ("", "_text")}
+    context = [name for name in dict.fromkeys(context) if name != feature and name.casefold() not in own]
     columns = [f"{'s' if name in sides['s'][1].types else 'o'}.{quote(name)}" for name in context]
     for alias, (side, rows) in sides.items():
         columns.append(f"{alias}.{quote(feature)} as {quote(f'{feature}_{side}')}")

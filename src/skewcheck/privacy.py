@@ -8,8 +8,11 @@ from skewcheck.rules.model import Rules
 
 
 def conceal(result: Result, rules: Rules) -> None:
+    # These include the features that carry a sensitive column's values.
+    hidden = {feature.name for feature in result.features if feature.sensitive}
+
     def is_sensitive(name: str) -> bool:
-        return rules.for_column(name).sensitive
+        return name in hidden or rules.for_column(name).sensitive
 
     def hides_slices(name: str) -> bool:
         is_declared = name in (*rules.segments, rules.variant, HOUR_OF_DAY)

@@ -66,3 +66,10 @@ def test_a_setting_put_back_to_its_default_is_read_again():
     features = {"*": {"abs_tol": 5}, "x": {"abs_tol": None}}
     check_sql("select 1 id, 2 x", "select 1 id, 1 x", features=features, out="strict")
     assert cli("explain", "strict", "x", "--export", "rows.csv").stderr == "Wrote 1 row to rows.csv.\n"
+
+
+def test_a_segment_named_like_an_exported_column_does_not_unhide_it():
+    rules = {"segments": "x_offline", "features": {"x": {"sensitive": True}}}
+    rows = check_sql("select 1 id, 'ann' x, 0 x_offline", "select 1 id, 'bob' x", **rules).mismatching_rows("x")
+    assert rows.columns == ["id", "x_offline", "x_serving"]
+    assert "bob" not in rows.write_csv()

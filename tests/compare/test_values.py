@@ -144,3 +144,10 @@ def test_a_feature_that_carries_a_sensitive_columns_values_is_hidden_too(secret,
     result = check_sql(serving, offline, features={"private": {"sensitive": True}})
     assert (result.feature("x").sensitive, result.feature("y").sensitive) == (True, False)
     assert "77123" not in result.model_dump_json() + result.mismatching_rows("x").write_csv()
+
+
+def test_a_segment_that_carries_a_sensitive_columns_values_is_hidden_beside_other_features():
+    side = "select i id, {} tier, {} x, 'ill' || i % 2 illness from range(2000) t(i)"
+    serving, offline = side.format("'ill' || i % 2", "if(i % 2 = 0, -i, i)"), side.format("'gold'", "i")
+    result = check_sql(serving, offline, segments="tier", features={"illness": {"sensitive": True}})
+    assert "ill0" not in result.model_dump_json() + result.mismatching_rows("x").write_csv()

@@ -193,3 +193,11 @@ def test_edited_sql_is_a_changed_input():
     Path("features.sql").write_text("select id, 3 as level from requests")
     with pytest.warns(UserWarning, match=r"features\.sql"):
         result.mismatching_rows("level")
+
+
+def test_a_stream_far_within_its_allowed_lag_is_excused_though_its_text_changes_often():
+    history = pl.DataFrame({"member": 0, "since": START + np.arange(200) * 60, "level": np.arange(200).astype(str)})
+    log = history.tail(100).select("member", id="since", ts=pl.col("since") + 5, level=history["level"][99:199])
+    history, log = (frame.with_columns(level="page " + pl.col("level")) for frame in (history, log))
+    feature = as_of(log, history, features={"level": {"max_lag": "1h"}}).feature("level")
+    assert (feature.mismatches, feature.within_lag) == (0, 100)

@@ -73,3 +73,7 @@ def test_with_no_key_rows_of_no_entity_are_sampled_fairly():
     feature = check_sql(side.format("if(i % 3 = 0, null, i % 7)"), offline, **rules).feature("x")
     assert (feature.status, feature.distribution.missing_rate_serving) == ("fail", pytest.approx(1 / 3, abs=0.03))
     assert feature.distribution.ks < 0.04
+
+
+def test_asking_for_more_requests_than_there_can_be_checks_them_all():
+    assert check_sql("select 1 id, 1 x", "select 1 id, 1 x", sample=1e30).run.sample is None

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.rows import REQUEST, ROW
 
-# The offline value is worked out at this many moments, evenly spread over the allowed lag.
-MOMENTS = 8
+# Offline is worked out at these shares of the allowed lag: closer together at first, where a healthy stream is.
+MOMENTS = [0, 1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, *(eighths / 8 for eighths in range(1, 9))]
 
 
 def excuse_lag(comparison: Comparison, names: Sequence[str]) -> None:
@@ -26,8 +26,8 @@ def _excuse(comparison: Comparison, names: list[str], seconds: float) -> None:
         return
     serving = comparison.serving.matched.having_key_in(requests, [REQUEST])
     looks = []
-    for moment in range(MOMENTS + 1):
-        pairs, offline = comparison.pairs_at_lag(serving, [ROW, *names], seconds * moment / MOMENTS)
+    for moment, share in enumerate(MOMENTS):
+        pairs, offline = comparison.pairs_at_lag(serving, [ROW, *names], seconds * share)
         columns = [f"s.{ROW}", f"{moment} as moment"]
         for index, name in enumerate(names):
             column, ordered = dialect.quote(name), offline.types[name].ordered

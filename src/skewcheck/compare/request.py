@@ -39,7 +39,7 @@ def sample_columns(rules: Rules, request: Sequence[str]) -> list[str]:
 def sample_share(engine: Engine, rules: Rules, serving: Rows, request: Sequence[str]) -> float:
     """`sample` is a share, or a number of requests; the latter gives the share that holds just that many."""
     wanted, request = rules.sample, sample_columns(rules, request)
-    if wanted is None or wanted == 1:
+    if wanted is None or wanted == 1 or wanted >= SAMPLE_RANGE / 2:
         return 1.0
     if not request:
         raise SkewcheckError("`sample` needs a key, or an entity that both sides have, to choose rows by.")
