@@ -22,7 +22,9 @@ def test_the_command_in_each_example_finds_the_demos_bugs(demo, monkeypatch, nam
     assert failing == {"price", "offer_views_1h", "member_avg_basket"}
 
 
-def test_flights():
+def test_flights(monkeypatch):
+    # LightGBM's threads spin while they wait, which is slow on a busy machine.
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     shutil.copytree(ROOT / "examples/flights", "flights", ignore=shutil.ignore_patterns("data", "reports"))
     ran = subprocess.run([sys.executable, "flights/run.py", "--json"], capture_output=True, text=True)
     assert ran.returncode == 1, ran.stderr

@@ -83,6 +83,12 @@ def test_a_segment_that_carries_a_sensitive_columns_values_is_left_out():
     assert "mumps" not in check(offline, offline, examples=0).model_dump_json()
 
 
+def test_an_amount_of_money_on_both_sides_is_still_a_feature():
+    offline = scored(TRUTH)
+    impact = {"task": "classification", "model": None, "score": "score", "cost": {"false_negative": "price"}}
+    assert check(offline.with_columns(pl.col("price") * 100), offline, impact).feature("price").status == "fail"
+
+
 def test_a_model_file_is_fingerprinted_by_its_content():
     text = b"def model(rows):\n    return rows['quality']\n"
     Path("model.py").write_bytes(text)

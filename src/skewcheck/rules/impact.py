@@ -162,6 +162,6 @@ class ImpactRules(Section):
         return [amount for amount in (*self.gain.values(), *self.cost.values()) if isinstance(amount, str)]
 
     def roles(self) -> list[str]:
-        """The columns that are not features."""
+        """The columns that it reads. Only the amounts of money can be features too."""
         named = [self.label, self.value, self.score, *self.money_columns()]
         return list(dict.fromkeys(name for name in named if name))
