@@ -116,6 +116,7 @@ class Source(Section):
     max_bad_rows: Annotated[int, Field(ge=0)] = 0
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n\x00]$')] | None = None
+    escape: Literal['"', "\\"] = '"'
     columns: Names = []
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None

@@ -73,7 +73,8 @@ class CsvFiles:
         dialect = self.load.engine.dialect
         # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
         options = [
-            "auto_detect = false, quote = '\"', escape = '\"', comment = '', strict_mode = true",
+            "auto_detect = false, quote = '\"', comment = '', strict_mode = true",
+            f"escape = {dialect.string(self.load.source.escape)}",
             f"columns = {{{', '.join(f'{dialect.string(name)}: varchar' for name in header.names)}}}",
             f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
             f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
@@ -84,22 +85,25 @@ class CsvFiles:
         named = [name for name in header.names if not name.startswith(UNNAMED)]
         # Files that were joined end to end repeat their header.
         is_header = " and ".join(f"trim({dialect.quote(n)}, ' \ufeff') = {dialect.string(n)}" for n in named[:2])
-        is_blank = f"coalesce({dialect.names(header.names)}) is null"
+        is_blank = "false" if self.load.keeps_empty_rows else f"coalesce({dialect.names(header.names)}) is null"
         keep = f" where not ({is_blank} or coalesce({is_header}, false))" if len(named) > 1 else ""
         return f"select * from read_csv({path_list([file.path for file in files])}, {', '.join(options)}){keep}"
 
     def _check_rejects(self) -> None:
         bad = " union all ".join(
-            f"select file_path, line, min(error_type::varchar) as problem from {name} join {name}_files "
+            f"select file_path, line, min(error_type::varchar) as problem, "
+            f"bool_or(contains(csv_line, '\\\"')) as escapes from {name} join {name}_files "
             r"using (scan_id, file_id) where regexp_matches(csv_line, '[^\s,;|]') group by all"
             for name in self._rejects
         )
         found = self.load.engine.fetch(
             f"select *, count(*) over () as total from ({bad}) order by problem <> 'INVALID ENCODING', 1, 2 limit 1"
         )
-        for path, line, problem, total in found.rows():
+        for path, line, problem, escapes, total in found.rows():
             name = next(file.name for file in self.headers if file.path == path)
             first = f"{name}, line {line} {_PROBLEMS.get(problem, 'is not CSV')}"
+            if escapes and self.load.source.escape == '"':
+                first += ". If a backslash escapes its quotes, as Spark writes them, set `escape: \\`"
             if problem == "INVALID ENCODING" and total > self.load.source.max_bad_rows:
                 raise self.load.error(f"{first}.")
             self.load.meet_bad_rows(total, first.__str__)

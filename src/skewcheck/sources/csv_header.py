@@ -13,6 +13,8 @@ from skewcheck.sources.text_files import NOT_UTF8, lines_of, open_text
 UNNAMED = "_unnamed_"
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 30
+# The other layouts may find the key inside a payload.
+_KEYS_IN_COLUMNS = ("bigquery", "chronon", "feast", "long")
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
 
@@ -60,7 +62,8 @@ def _header_of(load: Load, file: File, head: list[str]) -> Header:
     if any("\ufffd" in cell for cell in cells):
         raise load.error(f"{file.name} {NOT_UTF8}.")
     # Saying which columns it has would print a row's values.
-    is_data = any(re.fullmatch(r"-?[\d.:-]+", cell) for cell in cells) or (load.has_known_column and not source.layout)
+    is_flat = all(layout.kind in _KEYS_IN_COLUMNS for layout in source.layout)
+    is_data = any(re.fullmatch(r"(?s)[\d.:-]+|[\[{].*", cell) for cell in cells) or (load.has_known_column and is_flat)
     if not any(cells) or (is_data and not any(map(load.knows, cells))):
         raise load.error(
             f"{file.name} has no header that names a column of the rules or of the other side. If it has no "

@@ -1,6 +1,7 @@
 """A source on its way to being a `Table`."""
 
 import datetime as dt
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, Self, cast
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.errors import SkewcheckError
+from skewcheck.result.base import HIDDEN
 from skewcheck.rules.source import Source
 from skewcheck.wording import listed, plural
 
@@ -23,6 +25,7 @@ MAX_LINE_BYTES = 16_000_000
 SAMPLE_ROWS = 500
 # The column that says which file a row is from, while a layout may still have to name it.
 FILE = "_sc_file"
+PARTITION_FOLDER = r"(?<=/)[^/=?]+=[^/=?]*(?=/)"
 
 # What is known of a column that is still text:
 # - cell: from CSV, so it may spell anything, a missing value too;
@@ -58,6 +61,8 @@ class Draft:
     guessed: frozenset[str] = frozenset()
     # Columns left as text because a number would lose something of them, as of 007.
     codes: frozenset[str] = frozenset()
+    # Columns left as text because they can be read in two ways, each with the setting that would decide.
+    doubts: dict[str, str] = field(default_factory=dict)
     # What the file's writer puts for a missing value, where that is a word.
     missing_word: str | None = None
 
@@ -88,6 +93,7 @@ class Draft:
             partitions=each(self.partitions),
             guessed=each(self.guessed),
             codes=each(self.codes),
+            doubts={names[old]: doubt for old, doubt in self.doubts.items()},
             with_doubles=None,
         )
 
@@ -105,9 +111,14 @@ class Load:
     has_known_column: bool = False
     # The types that the rules or the other side lead one to expect, by folded name.
     like: dict[str, DataType] = field(default_factory=dict)
+    # Those of them that are the other side's guess from its own text.
+    guessed: frozenset[str] = frozenset()
+    # With no key, a row of empty cells is one whose features are all missing, and not a blank one.
+    keeps_empty_rows: bool = False
     # The first and last day whose partitions may hold rows that are wanted.
     days: tuple[dt.date, dt.date] | None = None
     is_unused: Callable[[str], bool] | None = None
+    is_sensitive: Callable[[str], bool] | None = None
     # The names to show for files that are read from a copy, by its path.
     originals: dict[str, str] = field(default_factory=dict)
     bad_rows: int = 0
@@ -142,7 +153,11 @@ class Load:
 
     def error(self, problem: str) -> SkewcheckError:
         what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role
-        return SkewcheckError(f"Cannot read {what}: {problem}")
+        return SkewcheckError(f"Cannot read {what}: {re.sub(PARTITION_FOLDER, self._shown_folder, problem)}")
+
+    def _shown_folder(self, folder: re.Match[str]) -> str:
+        name = folder[0].partition("=")[0]
+        return f"{name}={HIDDEN}" if self.is_sensitive and self.is_sensitive(self.final_name(name)) else folder[0]
 
     def meet_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
         self.bad_rows += count

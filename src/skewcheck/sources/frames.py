@@ -1,5 +1,7 @@
 """Polars, pandas and Arrow frames."""
 
+import datetime as dt
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -52,12 +54,20 @@ def _from_pandas(load: Load, frame: Any) -> Any:
 
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(level=levels) if levels else frame
-    names, columns = [], []
-    for name, column in frame.items():
-        names.append(".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name))
-        try:
-            columns.append(pa.array(column, from_pandas=True))
-        except (pa.ArrowException, OverflowError, TypeError):
-            # Objects of several types, such as numbers and a placeholder, are compared as the text they spell.
-            columns.append(pa.array(column.astype(object).map(str, na_action="ignore"), pa.string(), from_pandas=True))
-    return pa.table(columns, names=names)
+    names = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    return pa.table([_pandas_column(column) for _, column in frame.items()], names=names)
+
+
+def _pandas_column(column: Any) -> Any:
+    """What has no one type, as numbers with a placeholder or `pd.cut`'s bins, is compared as the text it spells."""
+    import pyarrow as pa
+
+    classes = set(map(type, column.dropna())) if column.dtype == object else set()
+    # Among times Arrow forces every value into the first one's type: it would cut a time of day off.
+    if len(classes) < 2 or not any(issubclass(class_, dt.date | dt.timedelta) for class_ in classes):
+        with suppress(pa.ArrowException, OverflowError, TypeError):
+            values = pa.array(column, from_pandas=True)
+            type_ = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+            if not getattr(type_, "extension_name", "").startswith("pandas."):
+                return values.cast(pa.float32()) if type_ == pa.float16() else values
+    return pa.array(column.astype(object).map(str, na_action="ignore").astype(object), pa.string(), from_pandas=True)

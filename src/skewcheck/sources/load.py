@@ -14,10 +14,13 @@ from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, Draft, Load, f
 from skewcheck.sources.naming import filtered, named
 from skewcheck.sources.opening import Found, find
 from skewcheck.sources.partitions import is_calendar
+from skewcheck.sources.spellings import number_as_text
 from skewcheck.sources.table import Table
 
 # Partitions may be cut at midnight in any zone.
 _WIDEST_ZONE = dt.timedelta(hours=14)
+# What pandas calls an index that it saved to Parquet, or read back from CSV.
+_ROW_NUMBERS = re.compile(r"__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 
 
 @dataclass
@@ -61,13 +64,25 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
     group = rules.impact.group if rules.impact else []
     spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
     sources = {"serving": rules.serving} | ({} if rules.offline.recomputed else {"offline": rules.offline})
-    loads = [Load(engine, source, role, days=days, is_unused=_unused(rules)) for role, source in sources.items()]
+    loads = [
+        Load(
+            engine,
+            source,
+            role,
+            keeps_empty_rows=not rules.key,
+            days=days,
+            is_unused=_unused(rules),
+            is_sensitive=lambda name: rules.for_column(name).sensitive,
+        )
+        for role, source in sources.items()
+    ]
     found = [(load, _find(load)) for load in loads]
     known, like, sides = dict(spellings), dict[str, DataType](), dict[str, _Side]()
     # The side that has types goes first, to lend them to the other.
     for load, place in sorted(found, key=lambda pair: (not pair[1].is_typed, pair[0].role == "serving")):
         load.known, load.like = known, like | ({folded(rules.time): TIME} if rules.time else {})
         load.has_known_column = bool(rules.key or sides)
+        load.guessed = frozenset(folded(name) for other in sides.values() for name in other.draft.guessed)
         side = sides[load.role] = _read(load, place, spellings)
         types, guessed = side.draft.types, side.draft.guessed
         known = _by_folded(types) | spellings
@@ -91,6 +106,7 @@ def _read(load: Load, found: Found, spellings: dict[str, str]) -> _Side:
     for name, type_ in draft.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
+    draft = replace(draft, incidental=draft.incidental | set(filter(_ROW_NUMBERS.fullmatch, draft.types)))
     return _Side(load, named(load, draft, spellings), inputs)
 
 
@@ -121,9 +137,12 @@ def _depth(type_: DataType) -> int:
 def _in_view_of(side: _Side, other: Draft) -> Draft:
     """What can only be settled once both sides are read."""
     draft, engine, dialect = side.draft, side.load.engine, side.load.engine.dialect
+    for name, doubt in draft.doubts.items():
+        if other.types.get(name, TEXT) != TEXT:
+            raise side.load.error(doubt)
     # A postcode that lost its leading zeros in one of two untyped files is skew.
-    as_text = [n for n in draft.guessed if draft.types[n].kind == "integer" and n in other.codes]
-    values = {name: f"cast({dialect.quote(name)} as string)" for name in as_text}
+    as_text = [n for n in draft.guessed if draft.types[n].kind in ("integer", "number") and n in other.codes]
+    values = {name: number_as_text(dialect.quote(name)) for name in as_text}
     texts = [name for name, type_ in draft.types.items() if type_ == TEXT and other.types.get(name) == TEXT]
     if draft.missing_word and texts and draft.missing_word != other.missing_word:
         # The writer's word for missing is that among text too, unless the other side has it as a value, as NA may be.

@@ -10,7 +10,8 @@ from skewcheck.sources.draft import FILE, Draft, Load
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partition_columns, partitions_from_paths, with_columns
 
-PANDAS_INDEX = "__index_level_0__"
+# A file with no rows is all footer, which takes less than this for each column.
+_FOOTER_BYTES = 2000
 
 
 def read_parquet(load: Load, files: Sequence[File]) -> Draft:
@@ -29,8 +30,18 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
-    partitions = frozenset(added)
-    return replace(draft, incidental=partitions | {PANDAS_INDEX}, partitions=partitions)
+    # An empty shard's types are arbitrary. pandas gives it floats, which would round the other shards' integers.
+    small = [file for file in files if file.size < _FOOTER_BYTES * (len(draft.types) + 1)]
+    if len(files) > 1 and 0 < len(empty := _empty(load, small)) < len(files):
+        return read_parquet(load, [file for file in files if file.path not in empty])
+    return replace(draft, incidental=frozenset(added), partitions=frozenset(added))
+
+
+def _empty(load: Load, files: Sequence[File]) -> set[str]:
+    if not files:
+        return set()
+    footers = f"parquet_file_metadata({path_list([file.path for file in files])})"
+    return set(load.engine.fetch(f"select file_name from {footers} where num_rows = 0")["file_name"])
 
 
 def _scan(files: Sequence[File], with_partitions: bool = False, with_path: bool = False) -> str:

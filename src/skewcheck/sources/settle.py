@@ -23,11 +23,11 @@ def settle(load: Load, draft: Draft) -> Draft:
     whole: set[str] = set()
     while True:
         choices = survey.choices()
-        doubts = {name: choice.doubt for name, choice in choices.items() if choice.doubt}
+        doubts = {name: f"in {load.source.location}, {c.doubt}." for name, c in choices.items() if c.doubt}
         if not (unsure := sorted(doubts.keys() - whole)):
             for name, doubt in doubts.items():
                 if load.expected(name):
-                    raise load.error(f"in {load.source.location}, {doubt}.")
+                    raise load.error(doubt)
                 choices[name] = Choice()
             stored, unsure = _store(load, draft, choices, whole)
             if not unsure:
@@ -48,6 +48,7 @@ def settle(load: Load, draft: Draft) -> Draft:
         partitions=draft.partitions,
         guessed=frozenset(n for n, kind in survey.kinds.items() if kind in ("cell", "quoted") and not load.expected(n)),
         codes=frozenset(name for name, choice in choices.items() if choice.is_code),
+        doubts=doubts,
         missing_word=survey.missing_word(choices),
     )
 
@@ -74,10 +75,7 @@ def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]
             )
             if not choice.fits:
                 # The cells that do fit are still spelt as the comparison expects them.
-                fitting = (
-                    f"case when {value} is not null then {rewritten} end" if choice.decimal else f"{value}::varchar"
-                )
-                value = f"coalesce({fitting}, case when not ({missing}) then {text} end)"
+                value = f"coalesce({spelt.number_as_text(value)}, case when not ({missing}) then {text} end)"
             elif name not in whole:
                 misfits.append(f"case when {value} is null then case when not ({missing}) then '{n},' end end")
         else:

@@ -19,7 +19,6 @@ from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
 from skewcheck.sources.formats import format_of
 from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
-from skewcheck.sources.parquet import PANDAS_INDEX
 from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_columns, partition_values, wanted_files
 from skewcheck.sources.spark_text import csv_options
 
@@ -117,7 +116,7 @@ class _FoundBySpark(Found):
         if self.format in ("csv", "json"):
             kind: Untyped = "cell" if self.format == "csv" else "string"
             draft = replace(draft, untyped={name: kind for name in stored if draft.types[name] == TEXT})
-        return replace(draft, incidental=frozenset({*partitions, PANDAS_INDEX}), partitions=frozenset(partitions))
+        return replace(draft, incidental=frozenset(partitions), partitions=frozenset(partitions))
 
     def _draft(self, name: str) -> Draft:
         load, engine, quote = self.load, self.load.engine, self.load.engine.dialect.quote

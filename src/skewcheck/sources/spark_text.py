@@ -33,7 +33,7 @@ def csv_options(load: Load, lines: Any) -> dict[str, Any]:
         # Else a file whose columns come in another order is read under the first file's names.
         "enforceSchema": False,
         "multiLine": True,
-        "escape": '"',
+        "escape": load.source.escape,
         # With any other word than the empty one, "" stays an empty text.
         "nullValue": "\\N",
     }

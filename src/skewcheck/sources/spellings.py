@@ -34,6 +34,11 @@ def is_code(text: str) -> str:
     return f"({text} >= '00' and {text} < '0:' or starts_with({text}, '+'))"
 
 
+def number_as_text(number: str) -> str:
+    """The same text for 38 and 38.0, so that it does not matter which type each side's column took."""
+    return f"regexp_replace(cast({number} as string), '[.]0$', '')"
+
+
 # DuckDB's casts also take 1.5 for an integer, and 0x10 and 1_0 for numbers.
 INTEGER = Spelling("integer", "case when try_cast({x} as bigint)::varchar = {x} then try_cast({x} as bigint) end")
 NUMBER = Spelling("number", "case when not contains({x}, '_') then try_cast({x} as double) end")
@@ -46,6 +51,11 @@ PLAIN_NUMBER = Spelling(
 TRUE_OR_FALSE = Spelling("boolean", "case lower({x}) when 'true' then true when 'false' then false end")
 BOOLEAN = Spelling(
     "boolean", f"case when {_one_of(f'true {_TRUE}')} then true when {_one_of(f'false {_FALSE}')} then false end"
+)
+# As pandas writes one: -1 days +23:59:55.
+DURATION = Spelling(
+    "duration",
+    _guarded(r"^(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?$", "try_cast(translate({x}, '+,', '') as interval)"),
 )
 JSON = Spelling("json", "case when json_valid({x}) then {x}::json end")
 

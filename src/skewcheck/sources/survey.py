@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skewcheck.sources import spellings as spelt
-from skewcheck.sources.draft import Load, Untyped
+from skewcheck.sources.draft import Load, Untyped, folded
 from skewcheck.sources.spellings import MISSING_WORDS, Spelling
 
 _NUMERIC = ("integer", "number", "decimal", "duration")
@@ -57,6 +57,7 @@ class Survey:
             "cells": "count(v)",
             "nulls": "count_if(x is null)",
             "words": f"list(x) filter (where {missing} and trim(x) <> '')",
+            "numerals": r"count_if(regexp_matches(v, '\d'))",
             "codes": r"count_if(regexp_matches(v, '^(0|\+)\d+$'))",
             "points": f"count_if({point} and not {comma})",
             "commas": f"count_if({comma} and not {point})",
@@ -83,8 +84,13 @@ class Survey:
             written = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST)
         if load.source.date_format:
             written = (spelt.formatted_time(load, load.source.date_format),)
-        if like in ("number", "decimal", "duration"):
-            return (*([spelt.INTEGER] if like == "decimal" else []), spelt.NUMBER, spelt.TRUE_OR_FALSE)
+        if like == "duration":
+            return spelt.NUMBER, spelt.DURATION
+        if like == "decimal":
+            return spelt.INTEGER, spelt.NUMBER, spelt.TRUE_OR_FALSE
+        if like == "number":
+            is_guess = folded(load.final_name(name)) in load.guessed
+            return spelt.PLAIN_NUMBER if is_guess else spelt.NUMBER, spelt.TRUE_OR_FALSE
         if like == "integer" or kind == "number":
             return spelt.INTEGER, spelt.PLAIN_NUMBER, spelt.TRUE_OR_FALSE
         if like == "boolean":
@@ -118,7 +124,11 @@ class Survey:
         ]
         fitting, best = max(options, key=lambda option: option[0])
         fits = fitting == counts["cells"]
-        if not fits and not expected and not (self.kinds[name] == "cell" and fitting > counts["cells"] / 2):
+        # A dash among numbers stands for one; 2.0.1 among them shows that 1.10 is text too.
+        has_placeholders = (
+            self.kinds[name] == "cell" and fitting > counts["cells"] / 2 and fitting >= counts["numerals"]
+        )
+        if not (fits or expected or has_placeholders):
             return Choice(is_code=bool(counts["codes"]))
         if not expected and counts["codes"]:
             return Choice(is_code=True)

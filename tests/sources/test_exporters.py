@@ -1,0 +1,106 @@
+"""What pandas and Spark really write, and two sides that are both only text."""
+
+import datetime as dt
+
+import pandas as pd
+import polars as pl
+import pytest
+
+import skewcheck
+from tests.sources.helpers import everything_written, mismatches, refusal, result, run, save
+
+
+def column_csv(path, cells):
+    return save(path, "id,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells, 1)))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "wrong"),
+    [
+        ("1.1 1.2 1.9 2.0.1", "1.10 1.2 1.9 2.0.1", 1),
+        ("38 40 42 M 40.5", "38 40 42 M 41", 1),
+        ("38 40 S M L", "38 40 42.5 M 41", 2),
+        ("1.0 2.50 3.0 -", "1 2.5 3 -", 0),
+        (" 1 2 3+", "None 1 2 3+", 1),
+        ("7030.0 10001.0 ", "07030 10001 ", 1),
+    ],
+)
+def test_two_csv_sides_differ_in_the_same_cells_whichever_is_serving(one, other, wrong):
+    sides = [column_csv("one.csv", one.split(" ")), column_csv("other.csv", other.split(" "))]
+    assert mismatches(*sides) == mismatches(*reversed(sides)) == {"x": wrong}
+
+
+@pytest.mark.parametrize(
+    ("clear", "ambiguous", "setting"), [("2026-02-01", "01/02/2026", "date_format"), ("1234", '"1,234"', "decimal")]
+)
+def test_an_ambiguous_offline_csv_names_the_setting_when_serving_is_csv_too(clear, ambiguous, setting):
+    offline = column_csv("offline.csv", [ambiguous])
+    assert f"`{setting}`" in refusal(column_csv("serving.csv", [clear]), offline)
+    assert mismatches(offline, offline) == {"x": 0}
+
+
+def test_with_no_key_rows_of_empty_cells_are_missing_values():
+    rows = "".join(f"{n % 7},{n % 5}\n" for n in range(700))
+    ran = run(save("serving.csv", "a,b\n" + ",\n" * 300 + rows), save("offline.csv", f"a,b\n{rows}\n\n"), key=[])
+    assert ran.status == 1
+    found = result()["features"][0]["distribution"]
+    assert (found["missing_rate_serving"], found["missing_rate_offline"]) == (pytest.approx(0.3), 0)
+
+
+def test_quotes_escaped_as_spark_does():
+    serving, offline = column_csv("serving.csv", [r'"say \"hi\", ok"']), """from x(['say "hi", ok'])"""
+    assert "`escape: \\`" in refusal(serving, offline)
+    assert mismatches({"path": serving, "escape": "\\"}, offline) == {"x": 0}
+
+
+def test_durations_as_pandas_writes_them():
+    frame = pd.DataFrame({"id": [1, 2, 3], "x": pd.to_timedelta([5.5, -5, 90_000], unit="s")})
+    frame.to_csv("serving.csv")
+    assert skewcheck.check("serving.csv", frame, key="id").feature("x").mismatches == 0
+    assert skewcheck.check("serving.csv", frame.assign(x=frame.x.abs()), key="id").feature("x").mismatches == 1
+
+
+def test_a_pandas_index_is_never_a_feature():
+    frame = pd.DataFrame({"id": [1, 2], "x": [5, 6]}, index=[[3, 9], [4, 1]])
+    frame.to_parquet("offline.parquet")
+    frame.to_csv("once.csv")
+    pd.read_csv("once.csv").to_csv("twice.csv")
+    for offline in ("offline.parquet", "twice.csv"):
+        assert mismatches(column_csv("serving.csv", [5, 6]), offline) == {"x": 0}
+
+
+@pytest.mark.parametrize(
+    ("serving", "offline", "wrong"),
+    [
+        ([dt.date(2026, 3, 1), dt.datetime(2026, 3, 2, 10)], [dt.date(2026, 3, 1), dt.date(2026, 3, 2)], 1),
+        (pd.cut([1, 70], [0, 5, 10]), ["(0, 5]", None], 0),
+        (pd.PeriodIndex(["2026-03", "2026-04"], freq="M"), ["2026-03", "2026-05"], 1),
+        (pd.Series([1.5, 2], dtype="float16"), [1.5, 2.5], 1),
+    ],
+)
+def test_pandas_columns_that_arrow_would_change(serving, offline, wrong):
+    sides = pd.DataFrame({"id": [1, 2], "x": serving}), pl.DataFrame({"id": [1, 2], "x": offline})
+    assert skewcheck.check(*sides, key="id").feature("x").mismatches == wrong
+
+
+def test_an_empty_shard_does_not_round_the_others_integers():
+    pd.DataFrame({"id": [], "x": []}).to_parquet("part-0.parquet")
+    pd.DataFrame({"id": [2**53, 2**53 + 1], "x": [10**9, 10**9 + 1]}).to_parquet("part-1.parquet")
+    offline = f"from (values ({2**53}, 1e9), ({2**53 + 1}, 1e9)) t(id, x)"
+    assert mismatches("part-*.parquet", offline) == {"x": 1}
+
+
+@pytest.mark.parametrize(
+    ("path", "text", "layout"),
+    [
+        ("log/a.csv", "r1,SECRET\n", "bigquery"),
+        ("log/a.csv", 'r1,"{""x"": ""SECRET""}"\n', "nested"),
+        ("log/x=SECRET/a.csv", "id,y\n1,2,3\n", []),
+    ],
+)
+def test_errors_quote_no_first_row_or_sensitive_partition(path, text, layout):
+    save(path, text)
+    ran = run({"path": "log", "layout": layout}, "from x(['a'])", features={"x": {"sensitive": True}})
+    assert ran.status == 2
+    assert "a.csv" in ran.said
+    assert "SECRET" not in everything_written(ran)
