@@ -87,12 +87,12 @@ class DuckDBEngine(Engine):
                 self._thread.connection.register(name, self._frames[name])
                 self._thread.frames.add(name)
             yield self._thread.connection
-        except duckdb.Error as error:
+        # An error in the middle of a result reaches Python through Polars.
+        except (duckdb.Error, pl.exceptions.ComputeError) as error:
             raise EngineError(self._describe_error(error)) from error
 
     def fetch(self, query: str) -> pl.DataFrame:
-        # Running it to the end first uses every thread, and raises DuckDB's own errors.
-        return self._run(lambda connection: pl.DataFrame(connection.sql(query).materialize()))
+        return self._run(lambda connection: pl.DataFrame(connection.sql(query)))
 
     def row(self, query: str) -> dict[str, Any]:
         def first_row(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
@@ -139,18 +139,17 @@ class DuckDBEngine(Engine):
             shutil.rmtree(self.spill_folder, ignore_errors=True)
 
     def _describe_error(self, error: Exception) -> str:
-        message = str(error)
+        message = str(error).removeprefix("got external error: ")
         if "No space left" in message or "max_temp_directory_size" in message:
             return (
                 f"The disk that holds {self.spill_folder.parent} is full. Free some space, set --spill-folder "
                 "to a larger disk, or check a --sample."
             )
-        if isinstance(error, duckdb.OutOfMemoryException):
+        if message.startswith("Out of Memory"):
             return "The check does not fit in memory. Raise --memory-limit, or check a --sample."
         if unreadable := re.search(r'Failed to read file "(.*?)"', message):
             return f"{unreadable[1]} is corrupt. Write it again, or remove it."
-        about_the_query = (duckdb.BinderException, duckdb.ParserException, duckdb.CatalogException)
-        if isinstance(error, (*about_the_query, duckdb.IOException)):
+        if re.match(r"(Binder|Parser|Catalog|IO) Error", message):
             return " ".join(message.partition("\n\nLINE")[0].split())
         return without_cells(message)
 

@@ -4,7 +4,7 @@ import json
 
 from skewcheck.rules.model import Rules
 
-_SHORT_FORMS = ("Source", "OfflineSource", "Period")
+_SHORT_FORMS = ("Source", "OfflineSource", "Period", "SparkRules")
 
 
 def rules_schema() -> str:
