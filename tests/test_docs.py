@@ -58,7 +58,7 @@ def test_every_command_has_its_flags_described_and_no_others():
     sections = dict(re.findall(r"^## (\S+)\n(.*?)(?=^## |\Z)", (ROOT / "docs/commands.md").read_text(), re.S | re.M))
     for name, command in typer.main.get_command(app).commands.items():
         flags = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
-        assert set(re.findall(r"--[a-z-]+", sections[name])) == flags, name
+        assert set(re.findall(r"--[a-z][a-z-]*", sections[name])) == flags, name
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -75,7 +75,8 @@ def test_links_lead_somewhere(page):
 def test_rules_shown_are_valid(page):
     for block in blocks(page, "yaml"):
         settings = yaml.safe_load(block)
-        if "jobs" not in settings:
+        # The others are GitHub workflows and their steps.
+        if isinstance(settings, dict) and "jobs" not in settings:
             recomputed = {"sql": "features.sql"} if "max_lag" in block else "o"
             needed = {"serving": "s", "offline": recomputed, "key": "id", "time": "ts"}
             Path("rules.yaml").write_text(block)
