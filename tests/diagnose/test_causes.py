@@ -142,6 +142,18 @@ def test_two_faults_share_the_mismatches():
     assert feature.causes[1].share == pytest.approx(feature.missing_in_serving / feature.mismatches)
 
 
+def test_tiny_values_and_zeros_are_not_multiples_of_a_large_step():
+    frame = FRAME.with_columns(price=price / 1000)
+    feature = check(frame, {"price": on(some(0.4), 0, on(some(0.5), price / 1000, price))}).feature("price")
+    assert kinds(feature) == ["default", "scale"]
+
+
+def test_one_segments_own_value_going_missing_is_no_offline_default():
+    frame = FRAME.with_columns(language=col("country").str.to_lowercase())
+    served = {"language": on(col("country") == "JP", None, col("language"))}
+    assert kinds(check(frame, served).feature("language")) == ["missing"]
+
+
 def test_a_flag_that_is_always_the_opposite_is_recoded():
     assert kinds(check(FRAME, {"flag": on(col("platform") == "ios", ~flag, flag)}).feature("flag")) == ["recoded"]
 

@@ -51,9 +51,9 @@ def detector(
 
 def figure(value: float) -> str:
     """A fitted parameter, with the digits that someone would search code for."""
-    return f"{value:,.0f}" if abs(value) < 1e15 and value == round(value) else f"{value:.5g}"
+    return f"{value:,.0f}" if abs(value) < 1e15 and float(value).is_integer() else f"{value:.5g}"
 
 
 def tidy(value: float) -> float:
     """Without the last digits that storage as float32 leaves."""
-    return float(value) if value == round(value) else float(f"{value:.6g}")
+    return float(value) if float(value).is_integer() else float(f"{value:.6g}")

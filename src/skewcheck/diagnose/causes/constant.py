@@ -163,17 +163,11 @@ def _fills_gaps(constant: _Constant) -> bool:
     share, trials = constant.hits[gaps].mean(), distinct(requests[gaps])
     if share == 1 and constant.placeholder and (constant.side == "serving" or constant.usual_share() < 0.01):
         return True
-    # Where serving has lost its values, the rows of one item or one time may share an offline value by nature.
-    least = 0.5 if constant.side == "serving" else 0.95
-    is_like_the_rest = (
-        constant.side == "offline" and not constant.pairs.case.is_right[~constant.truth.missing].any()
-    ) or constant.usual_share() > share / 2
-    return bool(
-        share >= least
-        and trials >= 3
-        and not is_like_the_rest
-        and surprise(share * trials, trials, constant.usual_share()) >= UNLIKELY
-    )
+    # Where serving has lost its values, the rows of one segment or item may share an offline value by nature.
+    if constant.side == "offline" and not (share >= 0.95 and (constant.placeholder or _is_mean(constant))):
+        return False
+    usual = constant.usual_share()
+    return bool(share >= max(0.5, 2 * usual) and trials >= 3 and surprise(share * trials, trials, usual) >= UNLIKELY)
 
 
 def _replaces_values(constant: _Constant) -> bool:

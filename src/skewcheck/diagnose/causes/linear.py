@@ -127,7 +127,7 @@ def offset(pairs: Pairs) -> Fit | None:
     gap = float(np.median(gaps[varied][commonest(gaps[varied], numbers.slack[varied])]))
     hits = np.abs(gaps - gap) <= numbers.slack
     # Beside a whole difference, only other whole ones suggest a spread of counts.
-    near = (np.abs(gaps) <= 2.01 * abs(gap)) & ((gaps == np.round(gaps)) | (gap != round(gap)))
+    near = (np.abs(gaps) <= 2.01 * abs(gap)) & ((gaps == np.round(gaps)) | (not gap.is_integer()))
     if not gap or not hits.any() or not is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
         return None
     # Lost events are mostly lost one at a time, but unlike a fixed offset they favour the larger counts.

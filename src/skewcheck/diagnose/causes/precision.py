@@ -68,7 +68,8 @@ def coarsening(
 
 
 def _on_grid(values: np.ndarray, step: Any, slack: np.ndarray) -> np.ndarray:
-    return np.asarray(np.abs(values - np.round(values / step) * step) <= np.minimum(slack, step * 1e-2) + step * 1e-9)
+    allowed = np.minimum(np.minimum(slack, step * 1e-2), np.abs(values) * 1e-6) + np.abs(values) * 1e-15
+    return np.asarray(np.abs(values - np.round(values / step) * step) <= allowed)
 
 
 def _rules(
