@@ -5,6 +5,7 @@ Groups: speed (the default), shapes, scale, evidently, and all. Every figure is 
 """
 
 import argparse
+import compileall
 import json
 import os
 import shutil
@@ -83,7 +84,8 @@ def peer_command(name: str, workload: Workload) -> list[str]:
     if not python.exists():
         uv = os.environ.get("UV") or shutil.which("uv") or "uv"
         subprocess.run([uv, "venv", "--quiet", WORK / "peers"], check=True)
-        subprocess.run([uv, "pip", "install", "--quiet", "-p", python, "datacompy==1.1.*", "diffly==1.6.*"], check=True)
+        packages = ["datacompy==1.1.*", "diffly==1.6.*"]
+        subprocess.run([uv, "pip", "install", "--quiet", "--compile-bytecode", "-p", python, *packages], check=True)
     paths = [str(workload.path(side)) for side in ("serving", "offline")]
     return [str(python) if name in PEERS else sys.executable, str(HERE / "peer.py"), name, *paths]
 
@@ -123,6 +125,8 @@ def main() -> None:
     parser.add_argument("what", nargs="*", default=["speed"])
     parser.add_argument("--repeats", type=int, default=5)
     asked = parser.parse_args()
+    # As pip leaves an installed package, and as the peers are.
+    compileall.compile_dir(HERE.parent / "src", quiet=1)
     for what in [*GROUPS, "scale", "evidently", *OTHER_SCRIPTS] if asked.what == ["all"] else asked.what:
         print(f"\n## {what}\n", flush=True)
         if what == "scale":

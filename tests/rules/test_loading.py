@@ -12,6 +12,7 @@ import yaml
 from skewcheck.errors import SkewcheckError
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.schema import rules_schema
+from skewcheck.run import new_result
 from tests.support import ROOT
 
 SIDES = "serving: s.parquet\noffline: o.parquet\n"
@@ -131,3 +132,9 @@ def test_the_published_schema_is_current_and_accepts_the_examples():
 def test_a_bad_name_or_date_is_told_how_to_be_written(key, value, says):
     with pytest.raises(SkewcheckError, match=says):
         load_rules(None, {"serving": "s", "offline": "o", key: value})
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+def test_the_rules_in_a_result_load_again(example):
+    rules = load_rules(example, {})
+    assert load_rules(None, new_result(rules).run.rules).model_dump() == rules.model_dump()

@@ -129,8 +129,8 @@ class Rules(RunRules):
             "period": (self.period, ["time"]),
             "a recomputed offline side": (self.offline.recomputed, ["key", "time"]),
         }
-        for what, (given, keys) in needs.items():
-            if given and (lacking := [key for key in keys if not getattr(self, key)]):
+        for what, (asked, keys) in needs.items():
+            if asked and (lacking := [key for key in keys if not getattr(self, key)]):
                 raise ValueError(f"{what} needs `{'` and `'.join(lacking)}`")
         if self.sample and not (self.key or self.entities):
             raise ValueError("sample needs `key` or `entities` to choose rows by")
@@ -138,7 +138,8 @@ class Rules(RunRules):
             raise ValueError("sample is a share up to 1, or a whole number of requests")
         if not self.offline.recomputed and any(entry.max_lag for entry in self.features.values()):
             raise ValueError("max_lag needs an offline side with `sql`, `as_of` or `histories`")
-        unread = self.offline.model_fields_set - {"sql", "tables", "histories"}
+        given = {name for name in self.offline.model_fields_set if getattr(self.offline, name) is not None}
+        unread = given - {"sql", "tables", "histories"}
         if (self.offline.sql or self.offline.histories) and unread:
             raise ValueError(f"`offline.{min(unread)}` belongs on one of the `tables` or `histories`, or in the SQL")
         if self.offline.tables and not self.offline.sql:
