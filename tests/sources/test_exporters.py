@@ -1,12 +1,14 @@
 """What pandas and Spark really write, and two sides that are both only text."""
 
 import datetime as dt
+from pathlib import Path
 
 import pandas as pd
 import polars as pl
 import pytest
 
 import skewcheck
+from skewcheck.sources.draft import SAMPLE_ROWS
 from tests.sources.helpers import everything_written, mismatches, refusal, result, run, save
 
 
@@ -104,3 +106,32 @@ def test_errors_quote_no_first_row_or_sensitive_partition(path, text, layout):
     assert ran.status == 2
     assert "a.csv" in ran.said
     assert "SECRET" not in everything_written(ran)
+
+
+def test_many_small_shards_keep_their_partitions_late_columns_and_integers():
+    for n in range(105):
+        folder = Path(f"log/shard={n}")
+        folder.mkdir(parents=True)
+        pl.DataFrame({"id": [2**53 + n], "x": [n]} | ({"late": [1]} if n == 104 else {})).write_parquet(folder / "a.pq")
+        pl.DataFrame(schema={"id": pl.Float64}).write_parquet(folder / "b.pq")
+    offline = f"select {2**53} + n id, n x, n shard, null::int late from range(105) t(n)"
+    assert mismatches("log", offline) == {"x": 0, "shard": 0, "late": 1}
+
+
+@pytest.mark.parametrize(("late", "wrong"), [("0.5", 1), ("NA", 0), ("-", 1), ("", 0)])
+def test_a_late_cell_among_fractions(late, wrong):
+    serving = column_csv("serving.csv", [*["0.25"] * SAMPLE_ROWS * 5, late])
+    offline = f"select n + 1 id, if(n < {SAMPLE_ROWS * 5}, 0.25::double, null) x from range({SAMPLE_ROWS * 5 + 1}) t(n)"
+    assert mismatches(serving, offline) == {"x": wrong}
+
+
+def test_a_late_bad_line_among_fractions_is_named():
+    serving = column_csv("serving.csv", [*["0.25"] * SAMPLE_ROWS * 5, "0.25,1"])
+    assert f"line {SAMPLE_ROWS * 5 + 2} has more cells" in refusal(serving, "from x([0.25::double])")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"), [("a.csv", "id,x\n1,0.5\n2,-999\n"), ("a.jsonl", [{"id": 1, "x": 0.5}, {"id": 2, "x": -999}])]
+)
+def test_a_number_may_be_declared_missing(name, content):
+    assert mismatches({"path": save(name, content), "missing": ["-999"]}, "from x([0.5::double, null])") == {"x": 0}

@@ -1,7 +1,7 @@
-"""CSV files, parsed once and as text. Types come later, with the other side's in view."""
+"""CSV files, parsed as text. Types come later, with the other side's in view."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
@@ -47,17 +47,19 @@ class CsvFiles:
         for file, header in self.headers.items():
             groups.setdefault((header, compression_option(file)), []).append(file)
         self._rejects = [self.load.engine.new_name("rejects") for _ in groups]
-        scans = [
-            self._scan(header, files, rejects)
-            for ((header, _), files), rejects in zip(groups.items(), self._rejects, strict=True)
-        ]
+
+        def rows(doubles: Collection[str]) -> str:
+            scans = (
+                self._scan(header, files, rejects, set(map(folded, doubles)))
+                for ((header, _), files), rejects in zip(groups.items(), self._rejects, strict=True)
+            )
+            return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
+
         spellings: dict[str, str] = {}
         for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(
-            with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions), untyped
-        )
+        draft = Draft.of_text(rows([]), untyped)
         unnamed = {name for name in untyped if name.startswith(UNNAMED)}
         partitions = frozenset(self.partitions)
         types = draft.types | {FILE: TEXT}
@@ -66,26 +68,33 @@ class CsvFiles:
             types=types,
             incidental=partitions | unnamed,
             partitions=partitions,
+            with_doubles=rows,
             after_reading=self._check_rejects,
         )
 
-    def _scan(self, header: Header, files: list[File], rejects: str) -> str:
+    def _scan(self, header: Header, files: list[File], rejects: str, doubles: set[str]) -> str:
+        """With `doubles` it sets no line aside, but fails."""
         dialect = self.load.engine.dialect
+        named = [name for name in header.names if not name.startswith(UNNAMED)]
+        types = (f"{dialect.string(n)}: {'double' if folded(n) in doubles else 'varchar'}" for n in header.names)
         # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
         options = [
             "auto_detect = false, quote = '\"', comment = '', strict_mode = true",
             f"escape = {dialect.string(self.load.source.escape)}",
-            f"columns = {{{', '.join(f'{dialect.string(name)}: varchar' for name in header.names)}}}",
+            f"columns = {{{', '.join(types)}}}",
             f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
             f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
             f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}",
             f"hive_partitioning = false, filename = '{FILE}'",
-            f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'",
         ]
-        named = [name for name in header.names if not name.startswith(UNNAMED)]
+        if not doubles:
+            options.append(f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'")
         # Files that were joined end to end repeat their header.
-        is_header = " and ".join(f"trim({dialect.quote(n)}, ' \ufeff') = {dialect.string(n)}" for n in named[:2])
-        is_blank = "false" if self.load.keeps_empty_rows else f"coalesce({dialect.names(header.names)}) is null"
+        is_header = " and ".join(
+            f"trim({dialect.quote(n)}::varchar, ' \ufeff') = {dialect.string(n)}" for n in named[:2]
+        )
+        is_empty = " and ".join(f"{dialect.quote(name)} is null" for name in header.names)
+        is_blank = "false" if self.load.keeps_empty_rows else is_empty
         keep = f" where not ({is_blank} or coalesce({is_header}, false))" if len(named) > 1 else ""
         return f"select * from read_csv({path_list([file.path for file in files])}, {', '.join(options)}){keep}"
 

@@ -55,8 +55,7 @@ def settle(load: Load, draft: Draft) -> Draft:
 
 def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]) -> tuple[str, list[str]]:
     """The table, and the columns that have a cell which their choice does not fit."""
-    numbers = (spelt.NUMBER, spelt.PLAIN_NUMBER)
-    doubles = [n for n, c in choices.items() if draft.untyped[n] == "number" and c.fits and c.spelling in numbers]
+    doubles = [name for name, choice in choices.items() if choice.is_double]
     if draft.with_doubles and doubles and not whole:
         rest = {name: choice for name, choice in choices.items() if name not in doubles}
         # Should a value be no number, it is read as text below.

@@ -24,6 +24,8 @@ class Choice:
     is_code: bool = False
     # Why it takes more cells to decide, if it does.
     doubt: str | None = None
+    # Whether a reader may parse it as DOUBLE itself, which is faster.
+    is_double: bool = False
 
 
 @dataclass(frozen=True)
@@ -139,7 +141,10 @@ class Survey:
             )
         elif best.decimal and not decimal and counts["either"] and not (expected and expected.kind == "integer"):
             doubt = f"the comma in {name} may mark decimals or thousands. Set `decimal` to ',' or '.'"
-        return Choice(best.spelling, best.decimal, fits, bool(counts["codes"]), doubt)
+        is_bare = fits and not (best.decimal or counts["words"] or self.load.source.missing)
+        has_fractions = self.kinds[name] == "number" or (self.kinds[name] == "cell" and bool(counts["points"]))
+        is_double = is_bare and has_fractions and best.spelling in (spelt.NUMBER, spelt.PLAIN_NUMBER)
+        return Choice(best.spelling, best.decimal, fits, bool(counts["codes"]), doubt, is_double)
 
     def _decimal(self) -> str | None:
         if self.load.source.decimal:
