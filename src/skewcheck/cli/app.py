@@ -1,5 +1,6 @@
 """The commands."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -34,5 +35,6 @@ def skewcheck(
     """Find training/serving skew: what differs, why, where, since when, and what it costs."""
 
 
-for command in (demo, init, check, explain, report, gate, history, test_alert, schema):
+COMMANDS: list[Callable[..., None]] = [demo, init, check, explain, report, gate, history, test_alert, schema]
+for command in COMMANDS:
     app.command()(without_traceback(command))

@@ -54,7 +54,7 @@ def _read_share(value: Any) -> Any:
 def _locate(value: str, info: ValidationInfo) -> str:
     if "://" in value:
         return value
-    folder = (info.context or {}).get("folder", Path.cwd())
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
     return os.path.normpath(folder / os.path.expanduser(value))
 
 
