@@ -135,3 +135,29 @@ def test_a_late_bad_line_among_fractions_is_named():
 )
 def test_a_number_may_be_declared_missing(name, content):
     assert mismatches({"path": save(name, content), "missing": ["-999"]}, "from x([0.5::double, null])") == {"x": 0}
+
+
+def test_a_pandas_index_does_not_split_the_rows_of_a_long_log():
+    log = pd.DataFrame({"id": [1, 1, 1], "feature": ["x", "y", "z"], "value": [5, 6, 7]}, index=[4, 99, 7])
+    log.to_parquet("log.parquet")
+    log.to_csv("log.csv")
+    for path in ("log.parquet", "log.csv"):
+        assert mismatches({"path": path, "layout": "long"}, "select 1 id, 5 x, 6 y, 8 z") == {"x": 0, "y": 0, "z": 1}
+
+
+@pytest.mark.parametrize(
+    "address",
+    [
+        "jdbc:sqlserver://127.0.0.1;user=a;password=SECRET",
+        "AccountName=a;AccountKey=SECRET",
+        "Server=a;Pwd=SECRET",
+        "host=127.0.0.1 password=SECRET",
+        "user:SECRET@127.0.0.1/shop",
+        "postgresql:/user:SECRET@127.0.0.1/shop",
+    ],
+)
+def test_a_connection_string_that_is_not_read_keeps_its_secret(address):
+    for serving in (address, {"path_env": "LOG"}):
+        ran = run(serving, "from x([1])", env={"LOG": address})
+        assert ran.status == 2
+        assert "SECRET" not in everything_written(ran)

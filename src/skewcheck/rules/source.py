@@ -17,6 +17,7 @@ LayoutName = Literal[
 ]  # fmt: skip
 
 _HARMLESS_OPTIONS = {"host", "port", "dbname", "user", "sslmode", "region", "endpoint_override", "scheme"}
+_SECRET_SETTING = re.compile(r"(?is)\b(password|pwd|accountkey|sharedaccess\w+|(?<=[; ])\w*(?:secret|token))\s*=.*")
 
 
 def _known_zone(name: str) -> str:
@@ -44,8 +45,9 @@ def split_options(address: str) -> tuple[str, str]:
 
 
 def without_credentials(address: str) -> str:
+    """Also of what is no address that is read, such as a driver's connection string: an error will quote it."""
     if "://" not in address:
-        return re.sub(r"(?is)\bpassword\s*=.*", "password=...", address)
+        return re.sub(r"[^/:@]*:[^/@\\]*@", "", _SECRET_SETTING.sub(r"\1=...", address))
     place, options = split_options(address)
     if "@" in options and re.search(r"://[^/:@]*:(?!\d+(/|$))[^@]*$", place):
         # What looked like options is the rest of a password.
@@ -58,7 +60,7 @@ def without_credentials(address: str) -> str:
         is_public = name and (scheme.startswith(("postgres", "abfs")) or name == "anonymous")
         rest = (f"{name}@" if is_public else "") + rest[found.end() :]
     kept = "&".join(o for o in options.split("&") if o.partition("=")[0] in _HARMLESS_OPTIONS and "@" not in o)
-    return f"{scheme}://{rest}" + (f"?{kept}" if kept else "")
+    return _SECRET_SETTING.sub(r"\1=...", f"{scheme}://{rest}") + (f"?{kept}" if kept else "")
 
 
 class Layout(Section):

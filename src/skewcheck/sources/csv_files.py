@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT
-from skewcheck.sources.csv_header import UNNAMED, Header, read_header
-from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped, folded
+from skewcheck.sources.csv_header import Header, read_header
+from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, Untyped, folded
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.text_files import (
@@ -59,18 +59,8 @@ class CsvFiles:
         for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(rows([]), untyped)
-        unnamed = {name for name in untyped if name.startswith(UNNAMED)}
-        partitions = frozenset(self.partitions)
-        types = draft.types | {FILE: TEXT}
-        return replace(
-            draft,
-            types=types,
-            incidental=partitions | unnamed,
-            partitions=partitions,
-            with_doubles=rows,
-            after_reading=self._check_rejects,
-        )
+        draft = Draft.of_text(rows([]), untyped).with_partitions(self.partitions)
+        return replace(draft, types=draft.types | {FILE: TEXT}, with_doubles=rows, after_reading=self._check_rejects)
 
     def _scan(self, header: Header, files: list[File], rejects: str, doubles: set[str]) -> str:
         """With `doubles` it sets no line aside, but fails."""

@@ -6,11 +6,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from skewcheck.sources.draft import MAX_LINE_BYTES, Load
+from skewcheck.sources.draft import MAX_LINE_BYTES, UNNAMED, Load
 from skewcheck.sources.listing import File
 from skewcheck.sources.text_files import NOT_UTF8, lines_of, open_text
 
-UNNAMED = "_unnamed_"
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 30
 # The other layouts may find the key inside a payload.

@@ -88,8 +88,7 @@ def read_delta(load: Load) -> tuple[Draft, str]:
         raise load.error(f"{load.source.location} is not a Delta table.") from None
     except (deltalake.exceptions.DeltaError, OSError, pa.ArrowException) as error:
         raise load.error(f"the Delta table {load.source.location}: {why_failed(error)}.") from None
-    draft = replace(read_scratch(load, path), incidental=frozenset(partitions), partitions=frozenset(partitions))
-    return draft, f"version {table.version()}"
+    return read_scratch(load, path).with_partitions(partitions), f"version {table.version()}"
 
 
 def _day_filter(load: Load, table: Any, partitions: Sequence[str]) -> str | None:

@@ -25,6 +25,7 @@ MAX_LINE_BYTES = 16_000_000
 SAMPLE_ROWS = 500
 # The column that says which file a row is from, while a layout may still have to name it.
 FILE = "_sc_file"
+UNNAMED = "_unnamed_"
 PARTITION_FOLDER = r"(?<=/)[^/=?]+=[^/=?]*(?=/)"
 
 # What is known of a column that is still text:
@@ -69,6 +70,17 @@ class Draft:
     @classmethod
     def of_text(cls, rows: str, untyped: Mapping[str, Untyped]) -> Self:
         return cls(rows, dict.fromkeys(untyped, TEXT), dict(untyped), costly=True)
+
+    @property
+    def file(self) -> str:
+        """SQL for the file that a row is from."""
+        return FILE if FILE in self.types else "null::varchar"
+
+    def with_incidental(self, names: Iterable[str]) -> Self:
+        return replace(self, incidental=self.incidental.union(names))
+
+    def with_partitions(self, names: Collection[str]) -> Self:
+        return replace(self.with_incidental(names), partitions=frozenset(names))
 
     def find(self, name: str) -> str | None:
         """The column of that name, whatever its case and padding."""

@@ -68,8 +68,7 @@ class JsonFiles:
         if bad["n"]:
             fields = f"unnest({transformed(load, 'j', reading_types(kinds))})"
             draft = Draft.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
-        partitions = frozenset(added)
-        return replace(draft, types=draft.types | {FILE: TEXT}, incidental=partitions, partitions=partitions)
+        return replace(draft.with_partitions(added), types=draft.types | {FILE: TEXT})
 
     def _first_bad_line(self, path: str) -> str:
         file = next(file for file in self.files if file.path == path)

@@ -10,7 +10,7 @@ from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
-from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, Draft, Load, folded
+from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Draft, Load, folded
 from skewcheck.sources.naming import filtered, named
 from skewcheck.sources.opening import Found, find
 from skewcheck.sources.partitions import is_calendar
@@ -19,8 +19,8 @@ from skewcheck.sources.table import Table
 
 # Partitions may be cut at midnight in any zone.
 _WIDEST_ZONE = dt.timedelta(hours=14)
-# What pandas calls an index that it saved to Parquet, or read back from CSV.
-_ROW_NUMBERS = re.compile(r"__index_level_\d+__|Unnamed: \d+(\.\d+)?")
+# A column of CSV with no name, and what pandas calls an index that it saved to Parquet or read back from CSV.
+_NO_NAME = re.compile(rf"{UNNAMED}\d+|__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 
 
 @dataclass
@@ -106,11 +106,11 @@ def _read(load: Load, found: Found, spellings: dict[str, str]) -> _Side:
     for name, type_ in draft.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
-    draft = replace(draft, incidental=draft.incidental | set(filter(_ROW_NUMBERS.fullmatch, draft.types)))
     return _Side(load, named(load, draft, spellings), inputs)
 
 
 def _finish(load: Load, draft: Draft) -> Draft:
+    draft = draft.with_incidental(filter(_NO_NAME.fullmatch, draft.types))
     if load.source.layout:
         from skewcheck.sources.layouts import flatten
 

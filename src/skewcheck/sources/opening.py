@@ -100,12 +100,10 @@ def find(load: Load) -> Found:
         return Found(load, "delta")
     try:
         files = remote.files() if remote else local_files(os.path.abspath(address))
-    except FileNotFoundError as error:
-        raise load.error(
-            f"{source.location if error.filename == address else error.filename} does not exist."
-        ) from error
     except OSError as error:
-        raise load.error(f"{error.filename}: {error.strerror}.") from error
+        name = source.location if error.filename == os.path.abspath(address) else error.filename
+        problem = " does not exist" if isinstance(error, FileNotFoundError) else f": {error.strerror}"
+        raise load.error(f"{name}{problem}.") from None
     if not files:
         raise load.error(f"there is no data file at {source.location}.")
     files = wanted_files(load, files)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +38,7 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
-    return replace(draft, incidental=frozenset(added), partitions=frozenset(added))
+    return draft.with_partitions(added)
 
 
 def _with_rows(load: Load, files: Sequence[File]) -> Sequence[File]:

@@ -106,7 +106,7 @@ def _common_values(column: Column, noun: str, design: Design, steadiness: list[f
     moved = _cohens_h(column.shares[:, codes])
     # Either of two values says the same as the other.
     choices = 1 if len(column.values) == 2 else len(codes)
-    found = []
+    found: list[Difference] = []
     for place in np.argsort(-moved, kind="stable")[: min(choices, VALUES_TESTED)]:
         if found and moved[place] < LARGE_H * 0.8:
             break

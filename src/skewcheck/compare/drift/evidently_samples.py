@@ -1,5 +1,6 @@
 """The only door to Evidently: its import, and the values that it may see."""
 
+import math
 import os
 import warnings
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ def shareable_samples(comparison: Comparison, most_rows: int) -> dict[str, tuple
         if not types[name].ordered:
             return values.cast(pl.String)
         values = values.cast(pl.Int64) / 1e6 if types[name].kind == "time" else values.cast(pl.Float64)
-        return values.set(values.is_infinite().fill_null(False), None)  # type: ignore[arg-type]
+        return values.replace([-math.inf, math.inf], None)
 
     return {name: (plain(offline, name), plain(serving, name)) for name, (offline, serving) in sides.items()}
 

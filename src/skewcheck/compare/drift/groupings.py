@@ -94,7 +94,8 @@ def _is_rescaled(column: Column) -> bool:
     with np.errstate(all="ignore"):
         if len(offline) == 2:
             return bool(np.isclose(offline[0] * serving[1], offline[1] * serving[0], atol=0))
-        return bool(np.allclose(*((side - side[0]) / (side[-1] - side[0]) for side in (offline, serving)), atol=1e-6))
+        offline, serving = ((side - side[0]) / (side[-1] - side[0]) for side in (offline, serving))
+        return bool(np.allclose(offline, serving, atol=1e-6))
 
 
 def _profiles(columns: list[Column]) -> list[Column]:

@@ -76,7 +76,7 @@ def summarised_sides(comparison: Comparison) -> list[Rows]:
         dialect = rows.dialect
         if ROW not in rows.types:
             rows = rows.adding({ROW: (dialect.hash(dialect.row_position()), INTEGER)}, [])
-        summaries, needs = {}, []
+        summaries, needs = dict[str, tuple[str, DataType]](), []
         for name in comparison.columns.features:
             if found := _summaries(rows, name):
                 summaries |= found

@@ -111,7 +111,8 @@ def _all_incidental(draft: Draft) -> Draft:
 
 
 def _lines(text: str) -> str:
-    return f"string_split(rtrim(replace({text}, e'\\r\\n', e'\\n'), e'\\n'), e'\\n')"
+    # DuckDB's rtrim decodes the whole text, and takes ten times as long.
+    return f"string_split(regexp_replace(replace({text}, e'\\r\\n', e'\\n'), '\\n+$', ''), e'\\n')"
 
 
 def _batch(text: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
-from skewcheck.sources.draft import FILE, Draft, Load
+from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.json_objects import is_array, is_object, keys_in, kinds_of, reading_types, transformed
 from skewcheck.sources.layouts.reshape import BAD, Column, meet_bad_records, reshaped
 
@@ -38,9 +38,8 @@ def spread_instances(
     kept = [quote(name) for name in draft.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
     stored = engine.store(f"select {', '.join([*kept, INSTANCE, IS_CSV, BAD])} from {split(draft.rows)}", "instances")
-    path = FILE if FILE in draft.types else "null::varchar"
     census = engine.store(
-        f"select hash(_sc_keys), first(_sc_keys) as keys, {BAD} as bad, case when {BAD} then {path} end as path, "
+        f"select hash(_sc_keys), first(_sc_keys) as keys, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
         f"len({_CELLS}) as width, count(*) as n from {judged(stored)} group by all",
         "json_keys",
     )
@@ -93,7 +92,7 @@ def _objects_and_cells(rows: str, inputs: Sequence[str]) -> str:
     cells = (
         f"case when {IS_CSV} and contains({INSTANCE}, '\"') "
         f"then [{unquoted} for c in regexp_extract_all(',' || {INSTANCE}, '{_QUOTED_CELL}', 1)] "
-        f"when {IS_CSV} and (contains({INSTANCE}, ',,') or {INSTANCE}[1] = ',' or suffix({INSTANCE}, ',')) "
+        f"when {IS_CSV} and (contains({INSTANCE}, ',,') or prefix({INSTANCE}, ',') or suffix({INSTANCE}, ',')) "
         f"then [nullif(c, '') for c in string_split({INSTANCE}, ',')] "
         f"when {IS_CSV} then string_split({INSTANCE}, ',') "
         f"""when {is_array(INSTANCE)} then try(json_transform({INSTANCE}, '["VARCHAR"]')) end"""

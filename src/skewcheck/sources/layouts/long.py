@@ -86,13 +86,15 @@ def _pivot(
         return [engine.store(f"select {kept}, {each}, {twice} from {grouped(cells)}", "wide")]
     # In DuckDB two lists cost far less than an aggregate for each name, but cannot spill; so they are made in parts.
     lists = f"list(enum_code(_sc_name::enum({', '.join(texts)}))) as _sc_codes, list(_sc_value) as _sc_values"
-    each = ", ".join(f"_sc_values[list_position(_sc_codes, {n})] as _sc_f{n}" for n in range(len(names)))
+    places = ", ".join(f"list_position(_sc_codes, {n}) as _sc_p{n}" for n in range(len(names)))
+    each = ", ".join(f"_sc_values[_sc_p{n}] as _sc_f{n}" for n in range(len(names)))
+    twice = f"list_count([{', '.join(f'_sc_p{n}' for n in range(len(names)))}]) < len(_sc_codes) as _sc_twice"
     count = 1 + engine.count(cells) * _BYTES_PER_CELL // engine.join_memory
     part_of = f"hash({dialect.names(by)}) % {count}"
     return [
         engine.store(
-            f"select {dialect.names(others)}, {each}, list_unique(_sc_codes) < len(_sc_codes) as _sc_twice from "
-            f"(select {kept}, {lists} from {grouped(f'(from {cells} where {part_of} = {part})')})",
+            f"select {dialect.names(others)}, {each}, {twice} from (select *, {places} from "
+            f"(select {kept}, {lists} from {grouped(f'(from {cells} where {part_of} = {part})')}))",
             "wide",
         )
         for part in range(count)

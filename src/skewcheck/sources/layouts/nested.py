@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skewcheck.engine.types import INTEGER, TEXT, DataType
 from skewcheck.rules.source import Layout
-from skewcheck.sources.draft import FILE, SAMPLE_ROWS, Draft, Load, folded
+from skewcheck.sources.draft import SAMPLE_ROWS, Draft, Load, folded
 from skewcheck.sources.json_objects import keys_in, transformed
 from skewcheck.sources.layouts import spark_json
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, json_items, spread_instances
@@ -154,8 +154,7 @@ def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
     if len(names) == 1 and (layout.inputs or _forms(load, draft).get(names[0]) == "objects"):
         return spread_instances(load, draft, split, names, layout.inputs, position)
     items = {name: Column(f"_sc_item{n}::json", untyped="json") for n, name in enumerate(names)}
-    path = FILE if FILE in draft.types else "null::varchar"
-    bad = engine.row(f"select count(*) as n, min({path}) as path from {split(draft.rows)} where {BAD}")
+    bad = engine.row(f"select count(*) as n, min({draft.file}) as path from {split(draft.rows)} where {BAD}")
     meet_bad_records(load, draft, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
     return reshaped(load, draft, f"(from {split(draft.rows)} where not {BAD})", names, items, position)
 

@@ -62,4 +62,4 @@ def bigquery(load: Load, draft: Draft, layout: Layout) -> Draft:
 
 
 def _with_facts(draft: Draft, names: tuple[str, ...]) -> Draft:
-    return replace(draft, incidental=draft.incidental | set(filter(None, map(draft.find, names))))
+    return draft.with_incidental(filter(None, map(draft.find, names)))
