@@ -191,3 +191,11 @@ def test_a_sensitive_segment_is_left_out():
 def test_a_log_that_lacks_the_first_days_warns():
     result = check(shop(visits=600), experiment={"start": "2026-02-20"})
     assert finding(result, "days").summary.endswith("its first visit is on 2026-03-01.")
+
+
+@pytest.mark.parametrize("time", [pl.col("ts").dt.date(), pl.when(pl.col("model") == "old").then("ts")])
+def test_outcomes_with_only_a_date_or_with_no_time_still_count(time):
+    log = shop(lift=0.5)
+    outcomes = log.select("user", "entered", "amount", ts=time)
+    result = check(log.drop("entered", "amount"), experiment={"outcomes": outcomes})
+    assert {variant.name: figures(variant) for variant in result.experiment.variants} == by_hand(log)

@@ -124,11 +124,14 @@ class Visitors:
                 "group by 1, 2, 3"
             )
         kept = ", ".join(f"f.{name}" for name in ("arrived", "variant", *segments))
+        # An outcome with only a date may be from any moment of that day.
+        time_type = self._tables.outcomes.types.get(self._rules.time or "")
+        latest = f"o.moment + {_DAY - 1}" if time_type and time_type.kind == "date" else "o.moment"
         return (
             f"select {kept}, max(case when o.entry > 0 then 1 else 0 end) as entered, "
             "coalesce(sum(o.orders), 0) as orders, coalesce(sum(o.amount), 0) as amount, sum(o.faults) as faults "
             f"from ({firsts}) f left join {self._outcomes()} o "
-            f"on o.visitor = f.visitor and coalesce(o.moment >= f.arrived, true) group by f.visitor, {kept}"
+            f"on o.visitor = f.visitor and coalesce({latest} >= f.arrived, true) group by f.visitor, {kept}"
         )
 
     def _outcomes(self) -> str:
@@ -171,7 +174,9 @@ class Visitors:
         moment, within = "cast(null as bigint)", ""
         if time and (start or time in table.types):
             moment = self._read(table, time, TIME)
-            within = f" and moment < {self._end}" + (f" and moment >= {self._midnight(start)}" if start else "")
+            span = f"moment < {self._end}" + (f" and moment >= {self._midnight(start)}" if start else "")
+            # To drop the outcomes that lost their time would count against the variant that loses it more often.
+            within = f" and coalesce({span}, {table is not self._tables.visits})"
         named = {"visitor": self._read(table, self._visitor, common), "moment": moment, **columns}
         select = f"select {', '.join(f'{sql} as _sc_{alias}' for alias, sql in named.items())} from {table.relation}"
         renamed = f"select {', '.join(f'_sc_{alias} as {alias}' for alias in named)} from ({select}) t"
