@@ -1,10 +1,10 @@
-"""Time rendering finished runs' reports in a fresh process each, imports included: rendering.py RUN [RUN ...]"""
+"""Time rendering finished runs' reports in a fresh process each, imports included."""
 
+import argparse
 import statistics
 import subprocess
 import sys
 
-REPEATS = 7
 ONCE = """
 import sys, time
 from skewcheck.result.model import Result
@@ -16,9 +16,14 @@ print(time.perf_counter() - started, size, len(result.features), sum(f.status !=
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="a run's folder, or its result.json")
+    parser.add_argument("--repeats", type=int, default=7)
+    options = parser.parse_args()
     print("| Features | Flagged | Median time | Size |\n|---|---|---|---|")
-    for run in sys.argv[1:] or sys.exit(__doc__):
-        lines = [subprocess.check_output([sys.executable, "-c", ONCE, run], text=True).split() for _ in range(REPEATS)]
+    for run in options.runs:
+        command = [sys.executable, "-c", ONCE, run]
+        lines = [subprocess.check_output(command, text=True).split() for _ in range(options.repeats)]
         size, features, flagged = map(int, lines[0][1:])
         seconds = statistics.median(float(line[0]) for line in lines)
         print(f"| {features:,} | {flagged:,} | {seconds * 1000:.0f} ms | {size / 1000:,.0f} kB |")

@@ -160,3 +160,15 @@ def test_markdown_keeps_names_as_text():
     assert set(names) <= {"".join(child.content for child in children) for children in inline}
     outside_code = "".join(child.content for children in inline for child in children if child.type == "text")
     assert not re.search(r"@|://|#\d", outside_code)
+
+
+@pytest.mark.parametrize("sensitive", [False, True])
+def test_a_default_and_the_rate_while_it_lasted_are_shown(capsys, sensitive):
+    side = """select i id, to_timestamp(1772323200 + i * 20) ts, if(i % 2 = 0, 'ios', 'web') os,
+        if({} and i >= 2000 and i % 2 = 0, -777, hash(i) % 500 / 7) x from range(4000) t(i)"""
+    rules = {"time": "ts", "segments": "os", "features": {"x": {"sensitive": sensitive}}}
+    result = check_sql(side.format("true"), side.format("false"), **rules)
+    result.explain("x")
+    for text in (capsys.readouterr().out, result.to_html()):
+        assert "100% there while the skew lasted" in text
+        assert ("The value is -777" in text) != sensitive

@@ -24,7 +24,7 @@ def explain(console: Console, result: Result, feature: FeatureResult) -> None:
     console.gap()
     for cause in feature.causes:
         part = f" ({percent(cause.share)} of the mismatches)" if feature.mismatches else ""
-        console.say("Why", f"{cause.summary.removesuffix('.')}{part}.")
+        console.say("Why", f"{cause.summary.removesuffix('.')}{part}.{facts.fitted_value(cause)}")
         if cause.advice:
             console.say("", cause.advice, style="dim")
         if len(feature.causes) > 1:

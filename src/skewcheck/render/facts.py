@@ -2,7 +2,7 @@
 
 from skewcheck.render.formats import between, cell, figure, share, signed, where
 from skewcheck.render.sentences import feature_standing, moment, sentence, upper_first
-from skewcheck.result.diagnosis import Slice
+from skewcheck.result.diagnosis import Cause, Slice
 from skewcheck.result.feature import FeatureResult, ValueCount
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
@@ -91,7 +91,14 @@ def _slice(found: Slice) -> str:
     said = (
         f"{percent(found.rate)} of rows where {where(found.where)}, against {percent(found.rate_elsewhere)} elsewhere"
     )
+    if found.rate_in_period is not None:
+        said += f"; {percent(found.rate_in_period)} there while the skew lasted"
     return sentence(said)
+
+
+def fitted_value(cause: Cause) -> str:
+    """The default, floor or cap, which the cause's own summary never quotes."""
+    return "" if cause.value is None else f" The value is {cell(cause.value)}."
 
 
 def _since(result: Result, feature: FeatureResult) -> str:
