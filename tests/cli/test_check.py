@@ -77,7 +77,7 @@ def test_a_crash_is_an_error_that_quotes_nothing(monkeypatch):
 
 PEOPLE = (
     "select 'person-' || i id, 'mail-' || i || '{}' email, 73190001 + i * {} salary, 'town-' || i % 3 town, "
-    "'open-' || i || '{}' note from range({}) t(i)"
+    "'memo-' || i || '{}' note from range({}) t(i)"
 )
 
 
@@ -89,7 +89,7 @@ def test_sensitive_values_are_in_no_output(flags):
     serving = PEOPLE.format("x", "if(i % 3 = 0, 2, 1)", "' || if(i % 3 = 0, 'y', '') || '", 600)
     said = every_output(check(serving, PEOPLE.format("", 1, "", 900), *flags, rules=rules))
     assert [text for text in ("person-", "mail-", "town-", "7319", "73,19", "7.319") if text in said] == []
-    assert flags or "open-" in said
+    assert flags or "memo-" in said
 
 
 def test_examples_can_be_turned_off_and_never_reach_the_terminal():
@@ -98,7 +98,7 @@ def test_examples_can_be_turned_off_and_never_reach_the_terminal():
     assert "mail-" in every_output(ran)
     assert "mail-" not in ran.said
     said = every_output(check(*sides, rules="examples: 0"))
-    assert [text for text in ("person-", "mail-", "open-") if text in said] == []
+    assert [text for text in ("person-", "mail-", "memo-") if text in said] == []
 
 
 def imported_by(*arguments):

@@ -3,6 +3,7 @@
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -62,7 +63,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.inputs, server.calls, server.troubles, server.waits = [], [], [], []
         server.closing, server.address = threading.Event(), f"127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(http.time, "sleep", server.waits.append)
+        monkeypatch.setattr(http, "time", SimpleNamespace(sleep=server.waits.append))
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.closing.set()

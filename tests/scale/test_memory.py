@@ -1,5 +1,6 @@
 """Spilling: where it goes, that it is cleaned up, and what a full disk says."""
 
+import functools
 import signal
 import subprocess
 import sys
@@ -39,9 +40,10 @@ def test_a_killed_run_leaves_no_spill_folder_for_long(kill):
     Path("rules.yaml").write_text(
         f"serving: {side}\noffline: {{sql: slow.sql}}\nkey: id\ntime: ts\nspill_folder: spill"
     )
-    with subprocess.Popen(
-        [sys.executable, "-m", "skewcheck", "check", "rules.yaml"], stderr=subprocess.PIPE
-    ) as process:
+    command = [sys.executable, "-m", "skewcheck", "check", "rules.yaml"]
+    # A test runner in the background passes on that Ctrl-C is ignored.
+    hear_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c) as process:
         try:
             while not list(Path().glob("spill/*")):
                 assert process.poll() is None

@@ -58,7 +58,7 @@ def test_recomputing_by_sql_and_sweeping_the_lag(spark, monkeypatch):
 
 
 def test_a_history_and_an_allowed_lag(spark, monkeypatch):
-    monkeypatch.setattr(allowed_lag, "MOMENTS", 1)
+    monkeypatch.setattr(allowed_lag, "MOMENTS", [0, 0.5, 1])
     level = f"if(id = 200, -1, {level_before('5 minutes')})"
     serving = write(f"select *, {level} as level from ({REQUESTS}) r", "serving.parquet")
     offline = {"path": write(EVENTS, "events.parquet"), "as_of": {"time": "ts", "by": "member", "max_age": "1d"}}

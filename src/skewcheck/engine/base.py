@@ -4,7 +4,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
 import polars as pl
@@ -83,11 +83,15 @@ class Engine(ABC):
 
     def each(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """Two at a time, so that one's planning and Python overlap with the other's scan."""
-        pool = ThreadPoolExecutor(2)
+        pool, futures = ThreadPoolExecutor(2), list[Future[Outcome]]()
         try:
-            return list(pool.map(work, items))
+            futures.extend(pool.submit(work, item) for item in items)
+            return [future.result() for future in futures]
         except KeyboardInterrupt:
-            self.interrupt()
+            # Again and again, since a query that had not quite begun does not hear it.
+            while running := [future for future in futures if not (future.cancel() or future.done())]:
+                self.interrupt()
+                wait(running, timeout=0.05)
             raise
         finally:
             pool.shutdown(cancel_futures=True)
