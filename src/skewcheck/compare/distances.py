@@ -57,13 +57,16 @@ Ordered = tuple[np.ndarray, np.ndarray]
 
 def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) -> tuple[float, float | None]:
     # In units of 1 / (offline * serving) the steps are whole numbers, so equal distributions give exactly 0.
-    pulls = [offline - serving, -serving, offline]
-    used = [(values, weights * pull) for (values, weights), pull in zip(parts, pulls, strict=True) if pull]
-    values = np.concatenate([values for values, _ in used])
+    (shared, shared_rows), (in_offline, offline_rows), (in_serving, serving_rows) = parts
+    values = np.concatenate([in_offline, in_serving])
     # A stable sort merges runs that are already in order.
     order = np.argsort(values, kind="stable")
-    values, gap = values[order], np.abs(np.cumsum(np.concatenate([steps for _, steps in used])[order]))[:-1]
-    ks = min(float(gap[values[1:] != values[:-1]].max(initial=0) / (offline * serving)), 1.0)
+    values, steps = values[order], np.concatenate([offline_rows * -serving, serving_rows * offline])[order]
+    if offline != serving:
+        places = np.searchsorted(shared, values)
+        values, steps = np.insert(shared, places, values), np.insert(shared_rows * (offline - serving), places, steps)
+    gap = np.abs(np.cumsum(steps, out=steps), out=steps)[:-1]
+    ks = min(float(gap.max(where=values[1:] != values[:-1], initial=0) / (offline * serving)), 1.0)
     if not all(np.isfinite(part[[0, -1]]).all() for part, _ in parts if len(part)):
         return ks, None
     with np.errstate(over="ignore", invalid="ignore"):

@@ -18,7 +18,7 @@ _HEAD_ROWS = 200
 # Requests vary in size, so a share of them may hold this many times the rows expected, or as few.
 _LEEWAY = 3
 # Wider scans fall out of the processor's cache, and Spark stops compiling them.
-COLUMNS_PER_SCAN = 128
+COLUMNS_PER_SCAN = 56
 
 # Further aggregates to take over some of a side's columns, each with an alias of its own.
 Totals = Callable[[Rows, Sequence[str]], list[str]]

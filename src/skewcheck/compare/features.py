@@ -23,7 +23,7 @@ from skewcheck.stats import wilson_interval
 MOST_MOMENTS = 20_000
 # A feature with mismatches in fewer of the sample's requests than this has more requests fetched for it.
 ENOUGH_REQUESTS = 150
-SKEWED_BINS, CLEAN_BINS, CLEAN_CHART_ROWS = 24, 12, 2000
+SKEWED_BINS, CLEAN_BINS, CLEAN_CHART_ROWS = 24, 12, 1000
 
 
 def new_result(comparison: Comparison, name: str) -> FeatureResult:

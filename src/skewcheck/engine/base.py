@@ -86,6 +86,11 @@ class Engine(ABC):
         pool, futures = ThreadPoolExecutor(2), list[Future[Outcome]]()
         try:
             futures.extend(pool.submit(work, item) for item in items)
+            for future in futures:
+                # In short waits: once Polars is loaded, Ctrl-C no longer ends a long one.
+                while not wait([future], timeout=0.2).done:
+                    pass
+                future.result()
             return [future.result() for future in futures]
         except KeyboardInterrupt:
             # Again and again, since a query that had not quite begun does not hear it.

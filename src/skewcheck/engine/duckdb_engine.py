@@ -70,7 +70,11 @@ class DuckDBEngine(Engine):
                 "enable_external_file_cache": False,
             }
         )
-        self._database.execute("; ".join(f"set global {name} = {value}" for name, value in _SETTINGS.items()))
+        # Memory that is handed back after each query has to be faulted in again for the next.
+        kept = dict.fromkeys(
+            ["allocator_flush_threshold", "allocator_bulk_deallocation_flush_threshold"], f"'{memory // 4}B'"
+        )
+        self._database.execute("; ".join(f"set global {name} = {value}" for name, value in (_SETTINGS | kept).items()))
         self._frames: dict[str, Any] = {}
         self._thread = threading.local()
         self._connections = weakref.WeakSet[duckdb.DuckDBPyConnection]()
