@@ -18,7 +18,8 @@ _HEAD_ROWS = 200
 # Requests vary in size, so a share of them may hold this many times the rows expected, or as few.
 _LEEWAY = 3
 # Wider scans fall out of the processor's cache, and Spark stops compiling them.
-COLUMNS_PER_SCAN = 56
+# But each scan of a very wide table takes a while to plan.
+COLUMNS_PER_SCAN, MOST_SCANS = 56, 8
 
 # Further aggregates to take over some of a side's columns, each with an alias of its own.
 Totals = Callable[[Rows, Sequence[str]], list[str]]
@@ -44,10 +45,11 @@ def draw_sample(comparison: Comparison, totals: Totals) -> tuple[Sample, dict[st
         held = engine.count(comparison.serving.matched.where(in_share(REQUEST, share), [REQUEST]).select([REQUEST]))
         unit = REQUEST if wanted / _LEEWAY < held < wanted * _LEEWAY else ROW
     sides = _with_unit(comparison, unit)
+    width = max(COLUMNS_PER_SCAN, len(sides[1].names) // MOST_SCANS + 1)
     scans = [
-        (side, rows.names[start : start + COLUMNS_PER_SCAN], start)
+        (side, rows.names[start : start + width], start)
         for side, rows in enumerate(sides)
-        for start in range(0, len(rows.names), COLUMNS_PER_SCAN)
+        for start in range(0, len(rows.names), width)
     ]
 
     def scan(side: int, names: list[str], start: int) -> tuple[pl.DataFrame, dict[str, Any]]:
