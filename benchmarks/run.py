@@ -32,7 +32,15 @@ SCALE = [
     ("10m-all-skewed", LIMITED),
     ("10m-hot-key", LIMITED),
 ]
-OTHER_SCRIPTS = ["attribution.py", "diagnosis.py", "drift.py", "experiment.py", "formats.py", "spark_cluster.py"]
+OTHER_SCRIPTS = [
+    "attribution.py",
+    "diagnosis.py",
+    "drift.py",
+    "experiment.py",
+    "formats.py",
+    "interfaces.py",
+    "spark_cluster.py",
+]
 
 
 @dataclass(frozen=True)

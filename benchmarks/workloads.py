@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 
-WORK = Path(__file__).parent / ".work"
+WORK = Path(__file__).resolve().parent / ".work"
 KEY = ["request_id", "item_id"]
 ITEMS_PER_REQUEST = 20
 
