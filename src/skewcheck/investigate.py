@@ -101,7 +101,7 @@ def _query(comparison: Comparison, feature: str) -> str:
     # The engine would rename a second column of one name, and it would then not be hidden.
     own = {f"{feature}_{side}{end}".casefold() for side in ("offline", "serving") for end in ("", "_text")}
     context = [name for name in dict.fromkeys(context) if name != feature and name.casefold() not in own]
-    columns = [f"{'s' if name in sides['s'][1].types else 'o'}.{quote(name)}" for name in context]
+    columns = [comparison.on_either_side(name) for name in context]
     for alias, (side, rows) in sides.items():
         columns.append(f"{alias}.{quote(feature)} as {quote(f'{feature}_{side}')}")
         if residue_of(feature) in rows.types:

@@ -79,6 +79,10 @@ class Comparison:
         offline = self.recompute(serving, seconds)
         return _joined(serving, offline, self.rules.key, names), offline
 
+    def on_either_side(self, name: str) -> str:
+        """SQL over `pairs` for a column: serving's, where serving has it."""
+        return f"{'s' if name in self.serving.unique.types else 'o'}.{self.engine.dialect.quote(name)}"
+
     def same(self, name: str, offline: Rows | None = None) -> str:
         """SQL over `pairs` for whether a column's two values match."""
         dialect, sides = self.engine.dialect, {"s": self.serving.unique, "o": offline or self.offline.unique}

@@ -50,13 +50,25 @@ def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
     return comparison.matched_rows * sum(8 if size <= 8 else 16 + size for size in sizes)
 
 
+def _class_label(comparison: Comparison) -> str | None:
+    """The label column, where a side has one that tells positive rows from others."""
+    impact, types = comparison.rules.impact, {**comparison.offline.unique.types, **comparison.serving.unique.types}
+    label = impact.label if impact and impact.task != "regression" else None
+    return label if label and label in types and not types[label].nested else None
+
+
 class Joined:
     """A stored table of some features' pairs: `o_i`, `s_i` and the cell's fate `f_i` for feature i."""
 
     def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
         self.comparison, self.names = comparison, names
         self.engine = comparison.engine
-        self._unit = comparison.sample.unit
+        self._entities = {
+            f"_sc_entity_{index}": name
+            for index, name in enumerate(comparison.rules.entities)
+            if [name] != comparison.request
+        }
+        self._label = _class_label(comparison)
         context, needs = self._context()
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
         # A join that spills is many times slower than several that each take a part of the keys.
@@ -78,13 +90,13 @@ class Joined:
 
     def mismatching_cells(self, name: str) -> pl.DataFrame:
         """`offline` and `serving` with `UNIT`, `ROW` and any `time`: all of them, or a bounded share."""
-        index, rules = self.names.index(name), self.comparison.rules
+        index, rules, unit = self.names.index(name), self.comparison.rules, self.comparison.sample.unit
         share = tally.MOST_VALUES / self.counts[name].mismatches
         serving = "cast(null as bigint)" if self._is_nested(name) else f"s_{index}"
         cells = self.engine.fetch(
-            f"select {self._unit} as {UNIT}, {ROW}, {'_sc_time as time, ' if rules.time else ''}"
+            f"select {unit} as {UNIT}, {ROW}, {'_sc_time as time, ' if rules.time else ''}"
             f"o_{index} as offline, {serving} as serving from {self.table} "
-            f"where f_{index} > 0 and {in_share(self._unit, share)}"
+            f"where f_{index} > 0 and {in_share(unit, share)}"
         )
         return self.comparison.typed(cells, {"offline": name, "serving": name, "time": rules.time or ""})
 
@@ -105,7 +117,8 @@ class Joined:
         rows = self.comparison.matched_rows
         skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}
         worth = dict.fromkeys(skewed.values(), float(rows))
-        for cluster in self._clusters if skewed else []:
+        clusters = [*[REQUEST] * (self.comparison.request != self.comparison.key), *self._entities]
+        for cluster in clusters if skewed else []:
             wrong = ", ".join(f"cast(count(case when f_{i} > 0 then 1 end) as double) as m_{i}" for i in skewed)
             sums = ", ".join(f"sum(m_{i} * m_{i}) as mm_{i}, sum(m_{i} * n) as mn_{i}" for i in skewed)
             found = self.engine.row(
@@ -125,25 +138,15 @@ class Joined:
         return self.comparison.offline.unique.types[name].nested
 
     def _context(self) -> tuple[list[str], list[str]]:
-        comparison, rules, dialect = self.comparison, self.comparison.rules, self.engine.dialect
-
-        def on_either_side(name: str) -> str:
-            return f"{'s' if name in comparison.serving.unique.types else 'o'}.{dialect.quote(name)}"
-
-        types = {**comparison.offline.unique.types, **comparison.serving.unique.types}
-        entities = {f"_sc_entity_{i}": name for i, name in enumerate(rules.entities) if [name] != comparison.request}
-        self._clusters = [*[REQUEST] * (comparison.request != comparison.key), *entities]
-        columns, needs = [f"s.{ROW}", f"s.{REQUEST}"], [ROW, REQUEST, *entities.values()]
-        columns += [f"{dialect.hash(on_either_side(name))} as {alias}" for alias, name in entities.items()]
-        if rules.time:
-            columns.append(f"{on_either_side(rules.time)} as _sc_time")
-            needs.append(rules.time)
-        label = rules.impact.label if rules.impact and rules.impact.task != "regression" else None
-        self._labelled = bool(label and label in types and not types[label].nested)
-        if label and self._labelled:
-            columns.append(f"try_cast({on_either_side(label)} as double) > 0 as _sc_positive")
-            needs.append(label)
-        return columns, needs
+        """The columns stored beside the features, and the names that they read."""
+        time, either = self.comparison.rules.time, self.comparison.on_either_side
+        columns = [f"s.{ROW}", f"s.{REQUEST}"]
+        columns += [f"{self.engine.dialect.hash(either(name))} as {alias}" for alias, name in self._entities.items()]
+        if time:
+            columns.append(f"{either(time)} as _sc_time")
+        if self._label:
+            columns.append(f"try_cast({either(self._label)} as double) > 0 as _sc_positive")
+        return columns, [ROW, REQUEST, *self._entities.values(), *filter(None, [time, self._label])]
 
     def _cells(self, index: int, name: str) -> list[str]:
         comparison, column = self.comparison, self.engine.dialect.quote(name)
@@ -160,7 +163,7 @@ class Joined:
         return [fate, f"o.{column} as o_{index}", f"s.{column} as s_{index}"]
 
     def _count(self) -> tuple[dict[str, Counts], int]:
-        positive = "_sc_positive" if self._labelled else "false"
+        positive = "_sc_positive" if self._label else "false"
         conditions = {
             "mismatches": "> 0",
             "missing_in_serving": f"= {MISSING_IN_SERVING}",

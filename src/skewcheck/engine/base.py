@@ -86,12 +86,7 @@ class Engine(ABC):
         pool, futures = ThreadPoolExecutor(2), list[Future[Outcome]]()
         try:
             futures.extend(pool.submit(work, item) for item in items)
-            for future in futures:
-                # In short waits: once Polars is loaded, Ctrl-C no longer ends a long one.
-                while not wait([future], timeout=0.2).done:
-                    pass
-                future.result()
-            return [future.result() for future in futures]
+            return [_outcome_of(future) for future in futures]
         except KeyboardInterrupt:
             # Again and again, since a query that had not quite begun does not hear it.
             while running := [future for future in futures if not (future.cancel() or future.done())]:
@@ -126,6 +121,13 @@ class Engine(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _outcome_of(future: Future[Outcome]) -> Outcome:
+    # In short waits: once Polars is loaded, Ctrl-C no longer ends a long one.
+    while not wait([future], timeout=0.2).done:
+        pass
+    return future.result()
 
 
 def without_cells(message: str) -> str:
