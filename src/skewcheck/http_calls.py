@@ -1,27 +1,38 @@
-"""One try at an HTTP call, for alerts and for models. Nothing said here holds an address, which may be a secret."""
+"""HTTP calls with a deadline and bounded retries. Nothing said here holds an address, which may be a secret."""
 
 import base64
 import math
 import ssl
 import threading
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
 from urllib.parse import unquote, urlsplit
 
 from skewcheck.wording import duration
 
-T = TypeVar("T")
-
 
 @dataclass(frozen=True)
 class Response:
+    # 0 where nothing answered; `silence` then says why.
     status: int
-    retry_after: str | None
-    body: bytes
+    retry_after: str | None = None
+    body: bytes = b""
+    silence: str = ""
+    tries: int = 1
+    # The pause before a further try, where that was too long to wait.
+    refused_pause: float | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
+    @property
+    def is_worth_retrying(self) -> bool:
+        return self.status in (0, 408, 429) or (self.status >= 500 and self.status != 501)
 
 
 def basic_login(address: str) -> str:
@@ -53,9 +64,29 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-def within(seconds: float, attempt: Callable[[], T]) -> T:
+def persist(
+    attempt: Callable[[], Response],
+    timeout: float,
+    retries: int,
+    *,
+    first_pause: float,
+    longest_pause: float = math.inf,
+    most_waiting: float = math.inf,
+) -> Response:
+    """The first response that is worth no further try, or else the last. Pauses double, unless the server names one."""
+    tries = 1
+    while (response := _within(timeout, attempt)).is_worth_retrying and tries <= retries:
+        pause = min(_asked_pause(response.retry_after, first_pause * 2 ** (tries - 1)), longest_pause)
+        if pause > most_waiting:
+            return replace(response, tries=tries, refused_pause=pause)
+        time.sleep(pause)
+        tries, most_waiting = tries + 1, most_waiting - pause
+    return replace(response, tries=tries)
+
+
+def _within(seconds: float, attempt: Callable[[], Response]) -> Response:
     """A socket's time-out is for each read, so it bounds neither a name look-up nor a response that trickles."""
-    future: Future[T] = Future()
+    future: Future[Response] = Future()
 
     def work() -> None:
         try:
@@ -64,10 +95,13 @@ def within(seconds: float, attempt: Callable[[], T]) -> T:
             future.set_exception(error)
 
     threading.Thread(target=work, daemon=True).start()
-    return future.result(seconds)
+    try:
+        return future.result(seconds)
+    except Exception as error:
+        return Response(0, silence=_describe_silence(error, seconds))
 
 
-def asked_wait(retry_after: str | None, otherwise: float) -> float:
+def _asked_pause(retry_after: str | None, otherwise: float) -> float:
     try:
         asked = float(retry_after or "")
     except ValueError:
@@ -75,7 +109,7 @@ def asked_wait(retry_after: str | None, otherwise: float) -> float:
     return asked if 0 <= asked < math.inf else otherwise
 
 
-def describe_silence(error: Exception, timeout: float) -> str:
+def _describe_silence(error: Exception, timeout: float) -> str:
     """Whatever a client raises may quote the address, so only its kind is told."""
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
     if isinstance(cause, TimeoutError):

@@ -11,7 +11,7 @@ import pytest
 
 import skewcheck
 from skewcheck.errors import SkewcheckError
-from skewcheck.impact.models import http, load_model
+from skewcheck.impact.models import load_model
 from skewcheck.rules.impact import ImpactRules
 
 ROWS = pl.DataFrame({"b": [1, 2, 3, 4, 5], "a": [10.0, 20.0, 30.0, 40.0, 50.0]})
@@ -63,7 +63,7 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.inputs, server.calls, server.troubles, server.waits = [], [], [], []
         server.closing, server.address = threading.Event(), f"127.0.0.1:{server.server_port}"
-        monkeypatch.setattr(http, "time", SimpleNamespace(sleep=server.waits.append))
+        monkeypatch.setattr("skewcheck.http_calls.time", SimpleNamespace(sleep=server.waits.append))
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
         server.closing.set()

@@ -76,6 +76,7 @@ def test_a_slice_that_is_no_declared_segment_stays_out_and_a_sample_is_told(rece
         ([(500, "rollup_error", {})] * 9, [1, 2, 4], "it answered 500 rollup_error (4 tries)"),
         ([(429, "", {"Retry-After": 3600})], [], "asked for a wait of 1 hour"),
         ([(429, "", {"Retry-After": 50})] * 9, [50], "asked for a wait of 50 seconds"),
+        ([(503, "", {})] * 3 + [(503, "", {"Retry-After": 3600})], [1, 2, 4], "it answered 503 (4 tries)."),
         ([(410, "channel_is_archived", {})], [], "410 channel_is_archived"),
         ([(403, f"<html>{HOOK} is blocked</html>", {})], [], "it answered 403."),
         ([(302, "", {"Location": "/help"})], [], "not as a Slack webhook does"),
@@ -113,6 +114,11 @@ def test_a_closed_port_or_a_bad_variable_is_reported_without_the_address(receive
 def test_a_missing_variable_is_a_warning_on_a_quiet_night():
     outcome = play(1, {"x": 0})
     assert outcome.exit_status == 0 and "SLACK_WEBHOOK_URL is not set" in outcome.warnings[0]
+
+
+def test_a_missing_token_is_a_warning_on_a_quiet_night(receiver):
+    [warning] = play(1, {"x": 0}, alerts={"webhook": {"url_env": "HOOK_URL", "token_env": "NO_SUCH_TOKEN"}}).warnings
+    assert "NO_SUCH_TOKEN is not set" in warning
 
 
 def test_each_receiver_keeps_its_own_backlog(receiver, monkeypatch):

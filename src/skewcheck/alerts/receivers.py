@@ -6,8 +6,9 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from skewcheck.alerts.http import Reply, address_in, persist, secret, send
+from skewcheck.alerts.http import address_in, deliver, secret, send, undelivered
 from skewcheck.files import write_text
+from skewcheck.http_calls import Response
 from skewcheck.rules.alerts import AlertRules, PrometheusRules, SlackRules, WebhookRules
 
 if TYPE_CHECKING:
@@ -22,18 +23,16 @@ def send_to_slack(message: dict[str, Any], slack: SlackRules, rules: AlertRules)
     timeout = int(rules.timeout.total_seconds()) + 1
     client = WebhookClient(address_in(slack.webhook_env), timeout=timeout, retry_handlers=[], logger=unheard)
 
-    def attempt() -> Reply:
-        response = client.send_dict(message)
-        body = response.body.strip()
-        # An unknown address is redirected to a web page, which also answers 200.
-        accepted = response.status_code == 200 and body == "ok"
-        word = body if re.fullmatch(r"[a-z_]{1,40}", body) else ""
-        if response.status_code < 300 and not word:
-            word = "but not as a Slack webhook does"
-        wait = next((value for name, value in response.headers.items() if name.lower() == "retry-after"), None)
-        return Reply(response.status_code, accepted, wait, word)
+    def attempt() -> Response:
+        reply = client.send_dict(message)
+        wait = next((value for name, value in reply.headers.items() if name.lower() == "retry-after"), None)
+        return Response(reply.status_code, wait, reply.body.strip().encode())
 
-    persist(attempt, rules)
+    response = deliver(attempt, rules)
+    # An unknown address is redirected to a web page, which also answers 200.
+    if (response.status, response.body) != (200, b"ok"):
+        word = response.body.decode() if re.fullmatch(rb"[a-z_]{1,40}", response.body) else ""
+        raise undelivered(response, word or "but not as a Slack webhook does" * response.succeeded)
 
 
 def send_to_webhook(message: dict[str, Any], webhook: WebhookRules, rules: AlertRules) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from skewcheck.alerts.http import address_in
+from skewcheck.alerts.http import address_in, secret
 from skewcheck.alerts.receivers import push, send_to_slack, send_to_webhook, write_textfile
 from skewcheck.errors import SkewcheckError, describe_error
 from skewcheck.files import write_text
@@ -67,11 +67,13 @@ def send_gauges(result: Result, alerts: AlertRules, last_success: dt.datetime | 
 
 def unready(alerts: AlertRules) -> list[str]:
     """Why an alert would not get through, said on the quiet nights before one is needed."""
+    needs = [(address_in, alerts.slack.webhook_env)] if alerts.slack else []
+    if webhook := alerts.webhook:
+        needs += [(address_in, webhook.url_env), *([(secret, webhook.token_env)] if webhook.token_env else [])]
     problems = []
-    for variable in (alerts.slack and alerts.slack.webhook_env, alerts.webhook and alerts.webhook.url_env):
+    for read, variable in needs:
         try:
-            if variable:
-                address_in(variable)
+            read(variable)
         except SkewcheckError as error:
             problems.append(f"Nothing had to be sent, but nothing could be: {error}.")
     return problems
