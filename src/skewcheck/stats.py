@@ -11,3 +11,7 @@ def wilson_interval(rate: float, trials: float, z: float = Z95) -> tuple[float, 
     centre = (rate + pull / 2) / (1 + pull)
     reach = z * math.sqrt(rate * (1 - rate) / trials + pull / (4 * trials)) / (1 + pull)
     return 0.0 if rate == 0 else max(centre - reach, 0.0), 1.0 if rate == 1 else min(centre + reach, 1.0)
+
+
+def excludes_zero(interval: tuple[float, float] | None) -> bool:
+    return interval is not None and (interval[0] > 0 or interval[1] < 0)

@@ -35,4 +35,14 @@ def duration(seconds: float) -> str:
 
 def printable(text: str) -> str:
     """Control and direction characters spelt out, so that data cannot steer a terminal or reorder a line."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def upper_first(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def clipped(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"

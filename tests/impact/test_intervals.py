@@ -7,8 +7,9 @@ from sklearn import metrics as sk
 
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER, metrics_for
-from skewcheck.impact.resampling import excludes_zero, student_quantile
+from skewcheck.impact.resampling import student_quantile
 from skewcheck.rules.impact import ImpactRules
+from skewcheck.stats import excludes_zero
 
 
 def gap(metric, cases, before, after):

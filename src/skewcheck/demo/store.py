@@ -11,7 +11,7 @@ import polars as pl
 
 from skewcheck.demo.shop import DAY, HOUR, MEMBERS, WEEK, Shop, midnight
 
-_MONDAY, _TUESDAY, _WEDNESDAY, _THURSDAY, _FRIDAY, _SATURDAY, _SUNDAY = map(midnight, WEEK)
+_, _TUESDAY, _WEDNESDAY, _THURSDAY, _FRIDAY, _, _SUNDAY = map(midnight, WEEK)
 NEW_CATALOGUE_API = range(_TUESDAY + 10 * HOUR, _WEDNESDAY + 16 * HOUR)
 SMALLER_CACHE = _THURSDAY
 SLOW_VIEWS_CONSUMER, VIEWS_BACKLOG = _FRIDAY + 11 * HOUR, 3 * HOUR

@@ -15,7 +15,6 @@ from skewcheck.health.volume import judge_volume
 from skewcheck.result.base import SEVERITY, Finding
 from skewcheck.result.health import Health, HealthCheck, HealthKind
 from skewcheck.result.model import Result
-from skewcheck.rules.features import matches
 from skewcheck.wording import listed
 
 GAUGES_PER_QUERY = 16
@@ -42,13 +41,14 @@ def judge_health(comparison: Comparison, result: Result, earlier: Sequence[Earli
         counts = count_minutes(comparison, []) if counts is None else counts
         health.traffic, checks = judge_volume(comparison, rule, counts, earlier)
         groups.insert(0, checks)
+    delays = {gauge.id: gauge.delay for gauge in gauges}
     for group in groups:
-        result.findings += _findings(comparison, result, group)
+        result.findings += _findings(result, group, delays.get(group[0].id, dt.timedelta()))
     health.checks = sorted((check for group in groups for check in group), key=lambda c: -SEVERITY[c.status or "pass"])
     result.health = health if health.checks else None
 
 
-def _findings(comparison: Comparison, result: Result, group: list[HealthCheck]) -> Iterator[Finding]:
+def _findings(result: Result, group: list[HealthCheck], delay: dt.timedelta) -> Iterator[Finding]:
     """One fault is told once: for the variants that have it, or for all together if none is spared."""
     together, *variants = group
     broken = [check for check in variants if check.status in ("warn", "fail")]
@@ -59,7 +59,7 @@ def _findings(comparison: Comparison, result: Result, group: list[HealthCheck]) 
     elif together.status == "warn" and not broken:
         broken = [together]
     for check in broken:
-        features = match_onsets(check, result.features, _leeway(comparison, check))
+        features = match_onsets(check, result.features, delay)
         if features:
             check.summary += f" {listed(features)} began to differ at the same time, so this is probably the cause."
         yield Finding(
@@ -85,11 +85,3 @@ def _was_spared(variant: HealthCheck, together: HealthCheck) -> bool:
         if value is not None and any(start - step < series.start + i * step < end for start, end in spans)
     ]
     return bool(during) and sum(during) / len(during) >= variant.threshold
-
-
-def _leeway(comparison: Comparison, check: HealthCheck) -> dt.timedelta:
-    """Values go wrong when a feed stops, and count as stale only `max_lag` later."""
-    if check.kind != "freshness":
-        return dt.timedelta()
-    rules = comparison.rules.health.freshness
-    return [rule.max_lag for rule in rules if matches(str(check.column), rule.column)][-1]

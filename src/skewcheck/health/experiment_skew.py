@@ -14,11 +14,7 @@ def skew_by_variant(comparison: Comparison, result: Result) -> dict[str, Variant
     engine, column = comparison.engine, str(comparison.rules.variant)
     variant = engine.dialect.quote(column)
     served = engine.fetch(f"select {variant}, count(*) from {comparison.serving.matched.select([column])} t group by 1")
-    gaps = {
-        impact.variant: impact.metrics[impact.metric].gap
-        for impact in (result.impact.variants if result.impact else [])
-        if impact.metric in impact.metrics
-    }
+    gaps = {own.variant: own.main.gap for own in (result.impact.variants if result.impact else []) if own.main}
     found = {name: VariantSkew(rows=rows, metric_gap=gaps.get(name)) for name, rows in served.iter_rows()}
     skewed = {feature.name: feature for feature in result.features if feature.mismatches}
     for batch in batches(comparison, list(skewed)) if skewed else []:

@@ -9,6 +9,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.health.experiment_stats import Sums
+from skewcheck.health.minutes import MOST_VARIANTS
 from skewcheck.impact.labels import is_unreadable, number_of
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules
@@ -16,7 +17,7 @@ from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
 
-MOST_VARIANTS, MOST_SEGMENT_VALUES, RECENT_DAYS = 20, 12, 7
+MOST_SEGMENT_VALUES, RECENT_DAYS = 12, 7
 _DAY = 86_400_000_000
 _SUMS = {
     "visitors": "1",

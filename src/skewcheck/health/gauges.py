@@ -34,6 +34,8 @@ class Gauge:
     bad: str = ""
     seconds: str | None = None
     needs: tuple[str, ...] = ()
+    # How long after a fault its breach begins: values go wrong when a feed stops, and are stale `max_lag` later.
+    delay: dt.timedelta = dt.timedelta()
     # Why the log cannot answer.
     problem: str | None = None
 
@@ -88,6 +90,7 @@ def _freshness(comparison: Comparison, rule: FreshnessRules) -> Iterator[Gauge]:
             bad=f"{lag} > {double(rule.max_lag.total_seconds())}",
             seconds=lag,
             needs=(column, str(time)),
+            delay=rule.max_lag,
             problem=problem,
         )
 

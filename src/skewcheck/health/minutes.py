@@ -12,7 +12,7 @@ from skewcheck.health.gauges import Gauge
 
 MOST_VARIANTS = 20
 PERCENTILES = (50, 90, 95, 99)
-_MINUTE = 60_000_000
+MINUTE = 60_000_000
 # Times past the year 9000 are no times, and Python could not spell them.
 _LAST_MINUTE = 3_700_000_000
 _BUCKETS_PER_E_FOLD = 100
@@ -31,7 +31,7 @@ def count_minutes(comparison: Comparison, gauges: Sequence[Gauge]) -> pl.DataFra
     quote, request = log.dialect.quote, [name for name in comparison.request if name in log.types]
     minute = "cast(null as bigint)"
     if time:
-        counted = f"cast(floor({quote(time)} / {_MINUTE}) as bigint)"
+        counted = f"cast(floor({quote(time)} / {MINUTE}) as bigint)"
         minute = f"case when {counted} between 0 and {_LAST_MINUTE} then {counted} end"
     identified = " and ".join(f"{quote(name)} is not null" for name in request) or "false"
     needs = [*filter(None, [time, variant]), *request, *(name for gauge in gauges for name in gauge.needs)]

@@ -48,19 +48,16 @@ def _variants(comparison: Comparison, gauge: Gauge, counts: pl.DataFrame) -> Seq
 
 
 def _new_check(gauge: Gauge, variant: str | None) -> HealthCheck:
-    return HealthCheck(
-        id=gauge.id if variant is None else f"{gauge.id}/variant/{variant}",
+    check = HealthCheck(
+        id=gauge.id,
         kind=gauge.kind,
-        title=gauge.title if variant is None else f"{gauge.title} in variant {variant}",
-        variant=variant,
+        title=gauge.title,
         column=gauge.column,
-        status="pass",
-        summary="",
         measure=f"share of requests that {gauge.good}",
         threshold=gauge.target,
-        higher_is_better=True,
         for_seconds=gauge.lasting.total_seconds(),
     )
+    return check.of_variant(variant)
 
 
 def _judge(gauge: Gauge, variant: str | None, counts: pl.DataFrame) -> HealthCheck:

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from skewcheck.diagnose.chance import surprise
+
 # A log-likelihood ratio. Chance reaches it less than once in 400,000 tries, and a day holds many stretches to try.
 DECISIVE = 13.0
 # With no more bad requests than this, a whole log says nothing.
@@ -44,7 +46,7 @@ def bad_stretches(
                 continue
             usual = min(allowed, (all_bad - wrong + 1) / (all_known - requests + 2))
             throughout = requests > all_known / 2 and is_beyond(all_known, all_bad, allowed)
-            if throughout or _surprise(requests, wrong, usual) >= DECISIVE:
+            if throughout or surprise(wrong, requests, usual) >= DECISIVE:
                 found.append(stretch)
     return sorted(found, key=lambda stretch: stretch.start)
 
@@ -86,10 +88,3 @@ def _densest_parts(excess: np.ndarray, first: int, last: int) -> Iterator[tuple[
             start = end - int(totals[end::-1].argmin())
             yield first + start, first + end
             left += [(first, first + start), (first + end, last)]
-
-
-def _surprise(trials: float, bad: float, rate: float) -> float:
-    if rate == 0:
-        return math.inf
-    parts = ((bad, trials * rate), (trials - bad, trials * (1 - rate)))
-    return sum(seen * math.log(seen / expected) for seen, expected in parts if seen > 0)

@@ -1,11 +1,8 @@
 """The usual volume, from earlier runs."""
 
 import datetime as dt
-import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
 
 from skewcheck.result.health import Traffic
 
@@ -29,9 +26,9 @@ class Usual:
     rows: float
     runs: int
     variant_shares: dict[str, float]
-    # By hour of the day; None until some run had a time column.
-    hourly_rows: np.ndarray | None
-    silent_minutes: np.ndarray | None
+    # By hour of the day; empty until some run had a time column.
+    hourly_rows: list[float]
+    silent_minutes: list[float]
 
 
 def usual_on(date: dt.date, earlier: Sequence[EarlierTraffic]) -> Usual | None:
@@ -40,22 +37,19 @@ def usual_on(date: dt.date, earlier: Sequence[EarlierTraffic]) -> Usual | None:
         return None
     sound = [run for run in earlier if not run.failed] or list(earlier)
     recent = [run.traffic for run in sound[-RECENT_RUNS:]]
-    rows = statistics.median_low(traffic.rows for traffic in recent)
     # A drop that recovers, and comes back on the same weekday, is the shape of the week.
     weekday = [run.traffic for run in earlier if run.date.weekday() == date.weekday() and run.date <= sound[-1].date]
     weekday = weekday[-3:] if len(weekday) > 1 else []
-    if weekday:
-        rows = statistics.median_high(traffic.rows for traffic in weekday)
-    hourly = silent = None
+    rows = _median([traffic.rows for traffic in weekday or recent], high=bool(weekday))
+    hourly, silent = [], []
     for group, busier in ((recent, False), (weekday, True)):
         if timed := [traffic for traffic in group if traffic.hourly_rows]:
-            own_rows = _middle([traffic.hourly_rows for traffic in timed], busier)
-            own_silent = _middle([traffic.silent_minutes for traffic in timed], not busier)
-            hourly = own_rows if hourly is None else np.minimum(hourly, own_rows)
-            silent = own_silent if silent is None else np.maximum(silent, own_silent)
-    return Usual(rows, len(recent), recent[-1].variant_shares, hourly, silent)
+            hourly.append([_median(hour, busier) for hour in zip(*(t.hourly_rows for t in timed), strict=True)])
+            silent.append([_median(hour, not busier) for hour in zip(*(t.silent_minutes for t in timed), strict=True)])
+    quietest = list(map(min, zip(*hourly, strict=True))), list(map(max, zip(*silent, strict=True)))
+    return Usual(rows, len(recent), recent[-1].variant_shares, *quietest)
 
 
-def _middle(days: list[list[float]], high: bool) -> np.ndarray:
-    hours: np.ndarray = np.sort(days, axis=0)[(len(days) - (not high)) // 2]
-    return hours
+def _median(values: Sequence[float], high: bool) -> float:
+    """Of an even number of values, the higher or the lower of the middle two."""
+    return sorted(values)[(len(values) - (not high)) // 2]

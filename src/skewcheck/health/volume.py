@@ -10,12 +10,12 @@ import polars as pl
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.period import Window
 from skewcheck.health.breaches import and_others, bulk_of, note_breaches, series_of, when
-from skewcheck.health.minutes import largest_variants, of_variant
+from skewcheck.health.minutes import MINUTE, largest_variants, of_variant
 from skewcheck.health.stretches import DECISIVE, Stretch, runs_of, shortfall
 from skewcheck.health.usual import RUNS_FOR_HOURS, EarlierTraffic, Usual, usual_on
 from skewcheck.result.health import Breach, HealthCheck, Traffic
 from skewcheck.rules.health import VolumeRules
-from skewcheck.wording import percent
+from skewcheck.wording import percent, upper_first
 
 DAY = 1440
 LONGEST_LOG = 100 * DAY
@@ -75,7 +75,7 @@ def _covered(comparison: Comparison, counts: pl.DataFrame) -> np.ndarray:
         return np.arange(0)
     if rules.period and rules.time:
         window = Window.of(rules.period, rules.date, rules.time)
-        start, end = window.start // 60_000_000, window.end // 60_000_000
+        start, end = window.start // MINUTE, window.end // MINUTE
     else:
         low, high = bulk_of(timed["minute"].to_numpy(), timed["rows"].to_numpy())
         start = low // DAY * DAY if low // DAY == high // DAY else low // 60 * 60
@@ -102,18 +102,15 @@ def _traffic_of(log: _Log, variant_shares: dict[str, float]) -> Traffic:
 
 
 def _new_check(rule: VolumeRules, variant: str | None) -> HealthCheck:
-    return HealthCheck(
-        id="health/volume" if variant is None else f"health/volume/variant/{variant}",
+    check = HealthCheck(
+        id="health/volume",
         kind="volume",
-        title="Volume" if variant is None else f"Volume in variant {variant}",
-        variant=variant,
-        status="pass",
-        summary="",
+        title="Volume",
         measure="share of the usual volume",
         threshold=rule.min_share,
-        higher_is_better=True,
         for_seconds=rule.for_.total_seconds(),
     )
+    return check.of_variant(variant)
 
 
 def _judge(rule: VolumeRules, variant: str | None, log: _Log, usual: Usual, share: float) -> HealthCheck:
@@ -121,8 +118,8 @@ def _judge(rule: VolumeRules, variant: str | None, log: _Log, usual: Usual, shar
     check.value = log.rows / expected
     in_all = f"{log.rows:,.0f} rows, {percent(check.value)} of the usual {expected:,.0f}"
     stretches: list[Stretch] = []
-    if usual.hourly_rows is not None and usual.silent_minutes is not None and len(log.minutes):
-        due = usual.hourly_rows[log.hours] * share / 60
+    if usual.hourly_rows and len(log.minutes):
+        due = np.take(usual.hourly_rows, log.hours) * share / 60
         if due.any():
             check.series = series_of(log.minutes, log.per_minute, due, shortest_step=60)
         # The quietest of an hour and its neighbours, so that a change of the clocks is no drop.
@@ -145,11 +142,11 @@ def _judge(rule: VolumeRules, variant: str | None, log: _Log, usual: Usual, shar
         what = f"{percent(longest.value)} of the usual rows were" if longest.value else "nothing was"
         told = f"{what} logged {when(longest)}.{and_others(stretches)}"
         check.status = "fail"
-        check.summary = f"{check.summary} {told[0].upper()}{told[1:]}" if low else f"{check.title}: {told}"
+        check.summary = f"{check.summary} {upper_first(told)}" if low else f"{check.title}: {told}"
     return check
 
 
-def _with_neighbours(hourly: np.ndarray) -> np.ndarray:
+def _with_neighbours(hourly: list[float]) -> np.ndarray:
     return np.stack([np.roll(hourly, shift) for shift in (-1, 0, 1)])
 
 
@@ -193,12 +190,12 @@ def _merged(drops: list[Stretch], gaps: list[Stretch]) -> list[Stretch]:
 
 def _was_lost(check: HealthCheck, log: _Log, own: _Log, usual: Usual, share: float) -> bool:
     seen, own_seen, expected = log.rows, own.rows, usual.rows
-    if check.breached_share < 1 and usual.hourly_rows is not None:
+    if check.breached_share < 1 and usual.hourly_rows:
         during = np.zeros(len(log.minutes), dtype=bool)
         for breach in check.breaches:
             if breach.start and breach.end:
                 during |= (log.minutes >= breach.start.timestamp() / 60) & (log.minutes < breach.end.timestamp() / 60)
         seen, own_seen = log.per_minute[during].sum(), own.per_minute[during].sum()
-        expected = usual.hourly_rows[log.hours[during]].sum() / 60
+        expected = np.take(usual.hourly_rows, log.hours[during]).sum() / 60
     missing = expected * share - own_seen
     return bool(missing >= LARGE_LOSS * expected and expected - seen >= 0.75 * missing)

@@ -115,7 +115,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
     day = Day(date=result.run.date, status=result.status, sample=result.run.sample and result.run.sample.share)
     if result.impact:
         _read_impact(result, result.impact, readings, unchecked)
-        if metric := _gap_to_follow(result.impact):
+        if (metric := result.impact.newest_labelled.main) and metric.gap is not None:
             day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
     sections = {"join": result.join, "impact": result.impact, "experiment": result.experiment}
     # A section that the rules ask for and the result lacks was not judged.
@@ -179,7 +179,7 @@ def _read_impact(result: Result, impact: Impact, readings: dict[str, Reading], u
     if impact.matured is None and f"{MATURED}/not-evaluated" in readings:
         unchecked.append(MATURED)
     for start, variant, part in _parts_of(impact):
-        metric = part.metrics.get(part.metric)
+        metric = part.main
         topics = [] if part.evaluated or part.compared else ["unscored", "refused", "class-labels", "model"]
         if part.evaluated and metric and metric.gap is not None:
             id_ = f"{start}/gap{variant}"
@@ -196,14 +196,6 @@ def _parts_of(impact: Impact) -> Iterator[tuple[str, str, Impact]]:
     for start, whole in (("impact", impact), (MATURED, impact.matured)):
         for part in [whole, *whole.variants] if whole else []:
             yield start, "" if part is whole else f"/{part.variant}", part
-
-
-def _gap_to_follow(impact: Impact) -> MetricGap | None:
-    """The newest one on labels, or else the one without."""
-    if not impact.evaluated and impact.matured and impact.matured.evaluated:
-        impact = impact.matured
-    metric = impact.metrics.get(impact.metric)
-    return metric if metric and metric.gap is not None else None
 
 
 def _gap(metric: MetricGap, found: Reading | None) -> Reading:

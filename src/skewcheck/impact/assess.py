@@ -87,16 +87,15 @@ class Assessor:
     def _measure(self, found: list[Assessment], rows: Requests, scores: Scores) -> None:
         cases = rows.cases(self.rules, reference=scores.offline)
         scopes = [Scope(part, cases if part.all() else cases.where(part)) for part in self._parts(rows)]
+        tables = Tables(self.rules.task, self.metrics, scores)
         for assessment, scope in zip(found, scopes, strict=True):
             if scope.cases.requests:
-                impact, tables = assessment.impact, Tables(self.rules.task, self.metrics, scores)
-                impact.evaluated, impact.compared = (
-                    (scope.cases.requests, 0) if self.labelled else (0, scope.cases.requests)
-                )
+                impact, count = assessment.impact, scope.cases.requests
+                impact.evaluated, impact.compared = (count, 0) if self.labelled else (0, count)
                 tables.fill(impact, scope.cases, scope.rows)
                 impact.segments = tables.by_segment(rows, scope.rows, cases)
                 lacking = rows.count_requests(scope.rows & rows.in_offline & ~rows.in_serving)
-                assessment.incomplete_share = lacking / scope.cases.requests
+                assessment.incomplete_share = lacking / count
         if scores.offline is None or scores.serving is None:
             return
         split_metrics = self.metrics[:1] if self.labelled else self.metrics

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -32,7 +32,7 @@ class Reading:
     labels: LabelTable | None
     inputs: Sequence[str] = ()
     segments: Sequence[str] = ()
-    variants: Sequence[str] = field(default_factory=list)
+    variants: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         known = [*self.comparison.aligned.serving.names, *self.comparison.aligned.offline.names]

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import new_result
 from skewcheck.compare.verdict import fail, fail_if_concentrated, judge_rate
@@ -41,10 +43,7 @@ def judge_uncompared_inputs(comparison: Comparison, inputs: Iterable[str], rows:
     for name in dict.fromkeys(inputs):
         if compared and name in rows.offline and name not in settled and not rules.ignores(name):
             feature = new_result(comparison, name)
-            feature.compared, feature.mismatches = (
-                compared,
-                int(rows.differs[name].sum()) if name in rows.differs else 0,
-            )
+            feature.compared, feature.mismatches = compared, int(np.sum(rows.differs.get(name, 0)))
             feature.rate = feature.mismatches / compared
             judge_rate(feature)
             result.features.append(feature)

@@ -29,7 +29,7 @@ _ONLY_POSITIVES = "offline holds only the positives, so it has nothing to rank t
 
 
 @dataclass(frozen=True)
-class Sample:
+class _Sampled:
     rows: Requests
     share: float
 
@@ -43,8 +43,9 @@ class Measurement:
         self.variants, self.unmodelled_variants = plan.find_variants(comparison, rules)
         self.models = plan.load_models(comparison, rules, self.variants)
         inputs = list(dict.fromkeys(name for model in self.models for name in model.inputs))
+        columns = set(plan.column_names(comparison))
         # Scores made up for want of an input that neither side has would be of no known model.
-        self._unknown_inputs = [name for name in inputs if name not in plan.column_names(comparison)]
+        self._unknown_inputs = [name for name in inputs if name not in columns]
         self._replay = Replay([] if self._unknown_inputs else self.models, rules.feature_groups)
         labels, segments = LabelTable.load(comparison, rules, now), plan.segment_columns(comparison)
         inputs = inputs if self._replay.models else []
@@ -53,15 +54,15 @@ class Measurement:
         self._reading = Reading(comparison, rules, now, labels, inputs, segments, self.variants)
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> _Sampled:
         sides = shared_requests(self.comparison, self.rules).sampled(self.comparison, self._reading.room())
         rows = self._reading.fetch(sides)
         rows = rows.where(rows.variant >= 0)
         if not self._replay.models:
-            return Sample(rows, sides.share)
+            return _Sampled(rows, sides.share)
         rows = self._replay.as_fed(rows, set(rows.differs) - set(self.comparison.aligned.serving.names))
         limit = affordable_draw(rows, self._replay, self.rules)
-        return Sample(rows, sides.share) if limit is None else Sample(rows.where(rows.draw < limit), limit)
+        return _Sampled(rows, sides.share) if limit is None else _Sampled(rows.where(rows.draw < limit), limit)
 
     def run(self) -> list[Assessment]:
         """All requests together, then each variant's."""
@@ -205,7 +206,7 @@ def holds_only_positives(comparison: Comparison, rows: Requests, task: Task) -> 
 
 
 def _why_no_figure(impact: Impact, no_gap: str | None) -> str | None:
-    main = impact.metrics.get(impact.metric)
+    main = impact.main
     if main is None:
         return "; ".join(filter(None, [impact.left_out.in_words(), no_gap])) or "no request is on both sides"
     if main.gap is not None:

@@ -81,9 +81,8 @@ def sensitive_units(comparison: Comparison, rules: ImpactRules) -> set[str]:
 
 
 def load_for(comparison: Comparison, source: ModelRules, task: Task) -> Model:
-    names, columns = column_names(comparison), comparison.columns
-    features = [name for name in names if name in {*columns.features, *columns.absent}]
-    return load_model(source, task, names, features, may_quote(comparison))
+    names, features = column_names(comparison), {*comparison.columns.features, *comparison.columns.absent}
+    return load_model(source, task, names, [name for name in names if name in features], may_quote(comparison))
 
 
 def load_models(comparison: Comparison, rules: ImpactRules, variants: list[str]) -> list[Model]:

@@ -84,10 +84,6 @@ def interval(figure: Figure, independent: int, confidence: float = 0.95) -> Inte
     return estimate - reach, estimate + reach
 
 
-def excludes_zero(bounds: Interval | None) -> bool:
-    return bounds is not None and (bounds[0] > 0 or bounds[1] < 0)
-
-
 def student_quantile(level: float, freedom: int) -> float:
     """Closed forms up to two degrees of freedom, then Fisher's expansion. SciPy is too slow to import."""
     if freedom == 1:

@@ -2,11 +2,10 @@
 
 from typing import Literal
 
-from skewcheck.impact.resampling import excludes_zero
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.rules.impact import Task
-from skewcheck.wording import listed, number, percent, plural
+from skewcheck.wording import listed, number, percent, plural, upper_first
 
 _CAUSES = {
     "candidates": "different candidates",
@@ -35,7 +34,7 @@ def with_interval(value: float, interval: Interval | None) -> str:
 
 def summarise(impact: Impact) -> str:
     count = plural(impact.evaluated or impact.compared, unit_of(impact.task))
-    main = impact.metrics.get(impact.metric)
+    main = impact.main
     if not impact.evaluated:
         lead = f"0 evaluated: {impact.reason}."
         if main is None or main.replay is None:
@@ -43,7 +42,7 @@ def summarise(impact: Impact) -> str:
         figure = f"the {main.title} between the sides is {number(main.replay)} on {count}"
         return f"{lead} Without labels, {figure}.{_largest_parts(impact, main)}"
     assert main is not None
-    title = main.title[0].upper() + main.title[1:]
+    title = upper_first(main.title)
     if main.offline is None or main.replay is None or main.gap is None:
         known = {"offline": main.offline, "in replay": main.replay}
         figures = "".join(f"{title} is {number(v)} {side} on {count}. " for side, v in known.items() if v is not None)
@@ -51,7 +50,7 @@ def summarise(impact: Impact) -> str:
     if main.gap == 0:
         return f"{title} is {number(main.offline)} both offline and in replay, on {count}."
     offline, replay = told_apart(main.offline, main.replay)
-    doubt = "" if excludes_zero(main.interval) else ", which may be chance"
+    doubt = "" if main.is_sure else ", which may be chance"
     return (
         f"{title} {'rises' if main.gap > 0 else 'falls'} from {offline} offline to "
         f"{replay} in replay on {count}: a gap of {with_interval(main.gap, main.interval)}"
@@ -61,7 +60,7 @@ def summarise(impact: Impact) -> str:
 
 def _largest_parts(impact: Impact, main: MetricGap) -> str:
     steps = sorted((step for step in impact.steps if step.effect), key=lambda step: -abs(step.effect))[:3]
-    if not excludes_zero(main.interval) or all(step.kind == "unsplit" for step in steps):
+    if not main.is_sure or all(step.kind == "unsplit" for step in steps):
         return ""
     parts = [f"{signed(step.effect)} from {_CAUSES.get(step.kind, step.name)}" for step in steps]
     return f" Of the change, {listed(parts)}."

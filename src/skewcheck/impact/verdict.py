@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from skewcheck.impact.assess import Assessment
-from skewcheck.impact.resampling import excludes_zero
 from skewcheck.impact.sentences import unit_of, with_interval
 from skewcheck.result.base import Finding, Interval, Status
 from skewcheck.result.impact import Impact
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
+from skewcheck.stats import excludes_zero
 from skewcheck.wording import percent, plural
 
 # A change below this share of the budget is worth no warning, however certain.

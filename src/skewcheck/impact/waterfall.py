@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import Metric
-from skewcheck.impact.resampling import Figure, excludes_zero, point
+from skewcheck.impact.resampling import Figure, point
 from skewcheck.impact.split import Split
 from skewcheck.impact.swaps import Player
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import FeatureImpact, Impact, Step
+from skewcheck.stats import excludes_zero
 
 # Sums of the same figures in another order differ by about this share of the metric.
 _ROUNDING = 1e-12

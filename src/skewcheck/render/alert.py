@@ -33,10 +33,10 @@ def owners_of(rules: RunRules, features: Iterable[str]) -> list[str]:
 def examples_of(result: Result, finding: Finding) -> list[str]:
     """Only for receivers that asked. Sensitive values have already left the result."""
     feature = next((f for f in result.features if f.name in finding.features and f.examples), None)
-    rows = [
+    if not (feature and finding.id.startswith("feature/")):
+        return finding.examples[:MOST_EXAMPLES]
+    return [
         f"{feature.name} at {', '.join(f'{name}={part}' for name, part in example.key.items())}: "
         f"offline {example.offline!r}, serving {example.serving!r}"
-        for feature in ([feature] if feature and finding.id.startswith("feature/") else [])
         for example in feature.examples[:MOST_EXAMPLES]
     ]
-    return rows or finding.examples[:MOST_EXAMPLES]

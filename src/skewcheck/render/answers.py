@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 
 from skewcheck.render.facts import direction
-from skewcheck.render.formats import clipped, figure, signed, where
-from skewcheck.render.sentences import upper_first
+from skewcheck.render.formats import figure, signed, where
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result
-from skewcheck.wording import percent, plural
+from skewcheck.wording import clipped, percent, plural, upper_first
 
 _LONGEST = 60
 
@@ -37,17 +36,14 @@ def answers(result: Result) -> list[Answer]:
 
 
 def _cost(result: Result) -> Answer | None:
-    if not (impact := result.impact):
+    if not result.impact:
         return None
-    question = "Cost"
-    if not impact.evaluated and impact.matured and impact.matured.evaluated:
-        impact = impact.matured
-        question = f"Cost on {impact.date}"
-    main = impact.metrics.get(impact.metric)
+    impact = result.impact.newest_labelled
+    question, main = "Cost" if impact is result.impact else f"Cost on {impact.date}", impact.main
     if not main or main.gap is None:
         return Answer(question, "Not measured", impact.reason)
     note = f"{figure(main.offline)} offline, {figure(main.replay)} in replay"
-    if main.gap and main.interval and main.interval[0] <= 0 <= main.interval[1]:
+    if main.gap and main.interval and not main.is_sure:
         return Answer(question, f"{signed(main.gap)} {main.title}", f"{note}; may be chance")
     value = f"{signed(main.gap)} {main.title}" if main.gap else f"No change in {main.title}"
     return Answer(question, value, note, direction(impact, main.gap))

@@ -8,14 +8,13 @@ from markupsafe import Markup
 
 from skewcheck.render.axes import binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.render.facts import lag
-from skewcheck.render.formats import clipped, label, where
-from skewcheck.render.plot import Plot, spark
-from skewcheck.render.sentences import upper_first
+from skewcheck.render.formats import label, where
+from skewcheck.render.plot import Plot, sparkline
 from skewcheck.result.feature import FeatureResult, Histogram, Scatter
 from skewcheck.result.health import HealthCheck, Series
 from skewcheck.result.history import History
 from skewcheck.result.impact import Impact, RankShare
-from skewcheck.wording import percent
+from skewcheck.wording import clipped, percent, upper_first
 
 # As shares of an axis: the least that the eye can tell from the diagonal, and that a scatter's rounding keeps.
 _VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
@@ -60,13 +59,13 @@ def small_distribution(feature: FeatureResult) -> Markup:
     if not (histogram := feature.histogram):
         return Markup()
     if histogram.offline == histogram.serving:
-        return spark("The same on both sides", offline=histogram.offline)
-    return spark("Offline and serving", offline=histogram.offline, serving=histogram.serving)
+        return sparkline("The same on both sides", offline=histogram.offline)
+    return sparkline("Offline and serving", offline=histogram.offline, serving=histogram.serving)
 
 
 def small_ranks(ranks: list[RankShare]) -> Markup:
     offline, replay = [share.offline for share in ranks], [share.replay for share in ranks]
-    return spark("Ranks offline and in replay", offline=offline, serving=replay) if ranks else Markup()
+    return sparkline("Ranks offline and in replay", offline=offline, serving=replay) if ranks else Markup()
 
 
 def small_trend(history: History, name: str) -> Markup:
@@ -74,7 +73,7 @@ def small_trend(history: History, name: str) -> Markup:
     if not trend or not any(trend.rates):
         return Markup()
     broken = sum(map(bool, trend.rates))
-    return spark(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
+    return sparkline(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
 
 
 def health_charts(checks: list[HealthCheck]) -> list[Chart]:

@@ -1,12 +1,12 @@
 """What is known about one feature, in words, for the report and for `explain`."""
 
 from skewcheck.render.formats import between, cell, figure, share, signed, where
-from skewcheck.render.sentences import feature_standing, moment, sentence, upper_first
+from skewcheck.render.sentences import feature_standing, moment, sentence
 from skewcheck.result.diagnosis import Cause, Slice
 from skewcheck.result.feature import FeatureResult, ValueCount
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
-from skewcheck.wording import duration, listed, number, percent, plural
+from skewcheck.wording import duration, listed, number, percent, plural, upper_first
 
 DISTANCES = {
     "ks": "KS",

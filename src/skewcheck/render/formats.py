@@ -48,7 +48,3 @@ def label(value: Value) -> str:
 
 def where(conditions: Mapping[str, Value]) -> str:
     return " and ".join(f"{name} is {label(value)}" for name, value in conditions.items())
-
-
-def clipped(text: str, most: int) -> str:
-    return text if len(text) <= most else f"{text[: most - 1]}…"

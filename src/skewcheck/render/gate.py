@@ -77,7 +77,7 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
     parts = [blocks.header(f"{SIGNS[result.status]} {title}"), blocks.paragraph("\n".join(verdict), 1200)]
     for finding in result.findings[:_MOST_REASONS]:
         said = sentences.sentence(finding.alert_summary or finding.summary)
-        parts.append(blocks.paragraph(f"{sentences.STATUS_WORDS[finding.status]}: {said}", 900))
+        parts.append(blocks.paragraph(f"{finding.status.capitalize()}: {said}", 900))
     if rest := result.findings[_MOST_REASONS:]:
         parts.append(blocks.paragraph(f"And {plural(len(rest), 'more reason')} in the report."))
     for side, rival, contest in _contests(gate):

@@ -4,10 +4,11 @@ import re
 
 from skewcheck.render import sentences
 from skewcheck.render.console import one_line
-from skewcheck.render.formats import between, clipped, figure, share, signed
+from skewcheck.render.formats import between, figure, share, signed
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
+from skewcheck.wording import clipped
 
 MOST_FINDINGS, MOST_FEATURES = 10, 25
 _MARKS = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}

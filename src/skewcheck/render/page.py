@@ -73,7 +73,7 @@ def _environment() -> jinja2.Environment:
         "anchor": anchor,
         "between": formats.between,
         "cell": formats.cell,
-        "clipped": formats.clipped,
+        "clipped": wording.clipped,
         "duration": wording.duration,
         "figure": formats.figure,
         "label": formats.label,
@@ -86,7 +86,7 @@ def _environment() -> jinja2.Environment:
         "signed": formats.signed,
         "sort_key": lambda value: "" if value is None else f"{value:.6g}",
         "thousands": "{:,}".format,
-        "upper_first": sentences.upper_first,
+        "upper_first": wording.upper_first,
         "where": formats.where,
         "with_code": _with_code,
     }

@@ -9,7 +9,7 @@ from skewcheck.wording import printable
 
 _TOP, _BOTTOM, _RIGHT = 16, 38, 16
 _LETTER = 6.3
-SPARK_WIDTH, SPARK_HEIGHT = 96, 22
+SPARKLINE_WIDTH, SPARKLINE_HEIGHT = 96, 22
 
 
 class Plot:
@@ -98,18 +98,18 @@ class Plot:
         return self
 
 
-def spark(description: str, **series: Sequence[float | None]) -> Markup:
+def sparkline(description: str, **series: Sequence[float | None]) -> Markup:
     """Tiny histograms on one scale, with no axes, for a table's cell. Each keyword is a class of the stylesheet."""
     tallest = max((height for heights in series.values() for height in heights if height), default=1)
     paths = []
     for kind, heights in series.items():
-        step, floor = SPARK_WIDTH / max(len(heights), 1), SPARK_HEIGHT - 1
+        step, floor = SPARKLINE_WIDTH / max(len(heights), 1), SPARKLINE_HEIGHT - 1
         tops = "".join(
             f"V{floor - max(1, round((floor - 1) * height / tallest)) if height else floor}H{round(step * index)}"
             for index, height in enumerate(heights, 1)
         )
         paths.append(f'<path class="steps {kind}" d="M0 {floor}{tops}V{floor}"/>')
-    size = f"0 0 {SPARK_WIDTH} {SPARK_HEIGHT}"
+    size = f"0 0 {SPARKLINE_WIDTH} {SPARKLINE_HEIGHT}"
     return Markup(
         f'<svg class="spark" viewBox="{size}" role="img" aria-label="{_escaped(description)}">{"".join(paths)}</svg>'
     )
@@ -120,7 +120,7 @@ def _within(place: float) -> float:
 
 
 def _escaped(text: str) -> str:
-    return str(escape(text if text.isprintable() else printable(text)))
+    return str(escape(printable(text)))
 
 
 def _text(x: int, y: int, text: str, attributes: str = "") -> str:

@@ -3,14 +3,13 @@
 import datetime as dt
 from collections import Counter
 
-from skewcheck.result.base import SEVERITY, Finding, Status
+from skewcheck.result.base import SEVERITY, Finding
 from skewcheck.result.history import History, Incident
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
 from skewcheck.wording import listed, percent, plural
 
-STATUS_WORDS: dict[Status, str] = {"pass": "Pass", "warn": "Warn", "fail": "Fail", "error": "Error"}
-FATES = {
+_FATES = {
     "matched": "matched",
     "unmatched": "unmatched",
     "repeated": "repeated",
@@ -91,7 +90,7 @@ def _joined(join: Join) -> str:
 
 
 def _fates(counts: RowCounts) -> str:
-    others = [f"{n:,} {word}" for fate, word in FATES.items() if fate != "matched" and (n := getattr(counts, fate))]
+    others = [f"{n:,} {word}" for fate, word in _FATES.items() if fate != "matched" and (n := getattr(counts, fate))]
     return ", ".join([plural(counts.rows, "row"), *(others or ["all matched"])])
 
 
@@ -172,10 +171,6 @@ def history_notes(history: History) -> list[str]:
 
 def moment(when: dt.datetime) -> str:
     return f"{when.astimezone(dt.UTC) if when.tzinfo else when:%Y-%m-%d %H:%M} UTC"
-
-
-def upper_first(text: str) -> str:
-    return text[:1].upper() + text[1:]
 
 
 def sentence(text: str) -> str:

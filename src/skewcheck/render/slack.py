@@ -125,7 +125,7 @@ class _Findings:
 
 def _label(finding: Finding, kind: str | None, incidents: Sequence[Incident], owners: Sequence[str]) -> Block:
     words = [f"*{_KINDS[kind]}*"] if kind else []
-    words.append(sentences.STATUS_WORDS[finding.status])
+    words.append(finding.status.capitalize())
     if incidents and (kind != "new" or all(incident.state != "new" for incident in incidents)):
         words.append(f"open since {min(incident.opened for incident in incidents)}")
     if kind == "worsened" and len(incidents) == 1 and incidents[0].feature and incidents[0].size:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from skewcheck.wording import printable
+from skewcheck.wording import clipped, printable
 
 Block = dict[str, Any]
 
@@ -60,7 +60,7 @@ def names(items: Sequence[str], most: int) -> str:
     """As many as fit in `most` characters once escaped, and a count of the rest."""
     shown, room = list[str](), most - len(" and 1,000,000 more")
     for item in items:
-        item = item if len(item) <= LONGEST_NAME else f"{item[: LONGEST_NAME - 1]}…"
+        item = clipped(item, LONGEST_NAME)
         room -= _length(escape(item)) + 2
         if room < 0:
             return f"{', '.join(shown)} and {len(items) - len(shown):,} more"

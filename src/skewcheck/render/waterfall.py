@@ -32,7 +32,7 @@ class Waterfall:
 
 
 def waterfall(impact: Impact) -> Waterfall | None:
-    main = impact.metrics.get(impact.metric)
+    main = impact.main
     if not main or main.offline is None or main.replay is None or not any(step.effect for step in impact.steps):
         return None
     steps, levels = _folded(impact.steps), [main.offline]

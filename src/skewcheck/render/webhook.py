@@ -17,7 +17,7 @@ MOST_FINDINGS = 100
 def render_webhook(result: Result, rules: RunRules, news: News, *, linked: bool = True) -> dict[str, Any]:
     history = result.history or History()
     with_examples = rules.alerts and rules.alerts.webhook and rules.alerts.webhook.examples
-    metric = result.impact.metrics.get(result.impact.metric) if result.impact else None
+    metric = result.impact and result.impact.main
 
     def described(finding: Finding) -> dict[str, Any]:
         return finding.model_dump(mode="json", include={"id", "status", "features", "advice"}) | {

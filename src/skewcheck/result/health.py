@@ -32,19 +32,19 @@ class HealthCheck(Part):
     """Also the id of its finding, such as `health/fallback` or `health/latency/took_ms/p99/variant/b`."""
     kind: HealthKind
     title: str
-    """Such as "Personalised answers of variant b"."""
+    """Such as "Personalised answers in variant b"."""
     variant: str | None = None
     """Null for all variants together."""
     column: str | None = None
-    status: Status | None
+    status: Status | None = "pass"
     """Null when it could not be judged, as with volume on a first run; `summary` says why."""
-    summary: str
+    summary: str = ""
     measure: str
     """What `value`, `threshold` and `series` are. Always a ratio, such as "share of the usual volume"."""
     value: float | None = None
     """Over the whole log."""
     threshold: float
-    higher_is_better: bool
+    higher_is_better: bool = True
     for_seconds: float
     breaches: list[Breach] = []
     """The longest few, in order of time."""
@@ -53,6 +53,10 @@ class HealthCheck(Part):
     percentiles: dict[str, float] = {}
     """Of latency, and of a lag that fails, in seconds, such as `{"p50": 0.02, "p99": 0.13}`."""
     series: Series | None = None
+
+    def of_variant(self, name: str | None) -> "HealthCheck":
+        own = {"id": f"{self.id}/variant/{name}", "title": f"{self.title} in variant {name}", "variant": name}
+        return self if name is None else self.model_copy(update=own)
 
 
 class Traffic(Part):

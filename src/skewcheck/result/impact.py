@@ -3,6 +3,7 @@
 from typing import Literal
 
 from skewcheck.result.base import Interval, Part, Value
+from skewcheck.stats import excludes_zero
 from skewcheck.wording import listed
 
 _LEFT_OUT = {
@@ -57,6 +58,11 @@ class MetricGap(Part):
     replay: float | None = None
     gap: float | None = None
     interval: Interval | None = None
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether the gap is beyond chance."""
+        return excludes_zero(self.interval)
 
 
 class RankShare(Part):
@@ -144,3 +150,12 @@ class Impact(Part):
     date: str | None = None
     matured: "Impact | None" = None
     """The earlier `date` whose labels have just become complete."""
+
+    @property
+    def main(self) -> MetricGap | None:
+        return self.metrics.get(self.metric)
+
+    @property
+    def newest_labelled(self) -> "Impact":
+        """The matured date's figures while this date has no labels yet, and otherwise its own."""
+        return self.matured if not self.evaluated and self.matured and self.matured.evaluated else self

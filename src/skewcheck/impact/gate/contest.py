@@ -12,12 +12,13 @@ from skewcheck.impact.cases import Scored
 from skewcheck.impact.gate.entrants import Scoring
 from skewcheck.impact.metrics import Metric, metric_named, metrics_for
 from skewcheck.impact.requests import Requests
-from skewcheck.impact.resampling import excludes_zero, point
+from skewcheck.impact.resampling import point
 from skewcheck.impact.selection import has_labels
 from skewcheck.impact.sentences import told_apart, unit_of, with_interval
 from skewcheck.result.gate import Contest, Difference
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.impact import ImpactRules
+from skewcheck.stats import excludes_zero
 from skewcheck.wording import plural
 
 _RANKING_METRICS = ["precision_at_k", "recall_at_k", "ndcg_at_k"]

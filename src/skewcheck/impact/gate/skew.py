@@ -6,13 +6,14 @@ from skewcheck.impact.measurement import affordable_draw
 from skewcheck.impact.metrics import Metric
 from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests
-from skewcheck.impact.resampling import excludes_zero, point
+from skewcheck.impact.resampling import point
 from skewcheck.impact.selection import has_labels
 from skewcheck.impact.split import Scope, split_gap
 from skewcheck.result.base import Finding
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.result.impact import Step
 from skewcheck.rules.impact import ImpactRules
+from skewcheck.stats import excludes_zero
 from skewcheck.wording import listed, number
 
 

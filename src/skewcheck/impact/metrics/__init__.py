@@ -11,16 +11,7 @@ from skewcheck.impact.metrics.base import REGISTER, Metric
 from skewcheck.impact.metrics.custom import custom_metric
 from skewcheck.rules.impact import ImpactRules, MetricRules
 
-__all__ = [
-    "REGISTER",
-    "Metric",
-    "agreement",
-    "classification",
-    "metric_named",
-    "metrics_for",
-    "ranking",
-    "regression",
-]
+__all__ = ["REGISTER", "Metric", "agreement", "classification", "metric_named", "metrics_for", "ranking", "regression"]
 
 
 def metrics_for(rules: ImpactRules, labelled: bool = True, may_quote: bool = True) -> list[Metric]:
