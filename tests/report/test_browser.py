@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from skewcheck.render.html import render_html
-from skewcheck.render.page import anchor
+from skewcheck.render.markup import anchor
 from skewcheck.result.base import Finding
 from skewcheck.wording import printable
 from tests.report.results import MARKUP, result_of, wide

@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from skewcheck.result.health import Traffic
 
@@ -13,16 +13,14 @@ RECENT_RUNS = 7
 RUNS_FOR_HOURS = 3
 
 
-@dataclass(frozen=True)
-class EarlierTraffic:
+class EarlierTraffic(NamedTuple):
     date: dt.date
     traffic: Traffic
     # Whether its volume failed.
     failed: bool
 
 
-@dataclass(frozen=True)
-class Usual:
+class Usual(NamedTuple):
     rows: float
     runs: int
     variant_shares: dict[str, float]

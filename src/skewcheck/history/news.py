@@ -2,8 +2,7 @@
 
 import datetime as dt
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from skewcheck.history.incidents import advance, is_worse
 from skewcheck.history.record import FEATURE, Record, feature_of
@@ -34,8 +33,7 @@ class Told(Part):
     """It came from a run of an old date, which the runs after that date know nothing of."""
 
 
-@dataclass(frozen=True)
-class Heard:
+class Heard(NamedTuple):
     """What a receiver knew before a run."""
 
     told: Sequence[Told] = ()
@@ -44,13 +42,12 @@ class Heard:
     open_later: Collection[str] | None = None
 
 
-@dataclass(frozen=True)
-class News:
-    changes: list[Change] = field(default_factory=list)
+class News(NamedTuple):
+    changes: list[Change]
     # From earlier runs, whose alerts did not arrive.
-    missed: list[Change] = field(default_factory=list)
+    missed: list[Change]
     # What the receiver knows once this is delivered.
-    told: list[Told] = field(default_factory=list)
+    told: list[Told]
 
     @property
     def worth_sending(self) -> bool:

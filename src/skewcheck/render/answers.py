@@ -1,6 +1,6 @@
 """The first screen's short answers: what it costs, which feature first, why, where and since when."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from skewcheck.render.facts import direction
 from skewcheck.render.formats import figure, signed, where
@@ -11,8 +11,7 @@ from skewcheck.wording import clipped, percent, plural, upper_first
 _LONGEST = 60
 
 
-@dataclass(frozen=True)
-class Answer:
+class Answer(NamedTuple):
     question: str
     value: str
     note: str | None = None

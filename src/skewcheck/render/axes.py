@@ -4,8 +4,8 @@ import datetime as dt
 import math
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 _SUFFIXES = [(1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")]
 _MINUTE, _HOUR, _DAY = 60, 3600, 86400
@@ -23,8 +23,7 @@ _EARLIEST, _LATEST = -6e10, 2.5e11
 _LARGEST, _SMALLEST = 1e300, 1e-300
 
 
-@dataclass(frozen=True)
-class Axis:
+class Axis(NamedTuple):
     title: str
     # From 0 at one end to 1 at the other.
     place: Callable[[float], float]
@@ -73,7 +72,7 @@ def spread_axis(values: Sequence[float], title: str, *, whole: bool = False) -> 
     """Linear, unless a heavy tail would crowd most values into a corner: then logarithmic either side of 0."""
     ordered = sorted(values)
     low, high = _ends(ordered)
-    sizes = sorted(abs(value) for value in values if value)
+    sizes = sorted(map(abs, filter(None, values)))
     crowded = ordered[len(ordered) * 3 // 5] / 2 - ordered[len(ordered) // 10] / 2 < (high / 2 - low / 2) / 25
     if not (crowded and sizes and sizes[-1] > 50 * sizes[len(sizes) // 5]):
         return number_axis(ordered, title, whole=whole)
@@ -128,7 +127,7 @@ def _spaced(wanted: Iterable[float], place: Callable[[float], float], gap: float
 
 
 def _bounded(value: float) -> float:
-    return max(-_LARGEST, min(value, _LARGEST))
+    return value if -_LARGEST <= value <= _LARGEST else math.copysign(_LARGEST, value)
 
 
 def _ends(values: Iterable[float | None]) -> tuple[float, float]:

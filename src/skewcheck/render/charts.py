@@ -2,7 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from markupsafe import Markup
 
@@ -20,8 +20,7 @@ from skewcheck.wording import clipped, percent, upper_first
 _VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
 
 
-@dataclass(frozen=True)
-class Chart:
+class Chart(NamedTuple):
     title: str
     svg: Markup
     # A class of the stylesheet and a name for each kind of mark.
@@ -122,7 +121,7 @@ def _pairs(feature: FeatureResult, scatter: Scatter) -> Chart:
         plot = Plot(x, number_axis([0, *heights], title)).line(ends, [0, 0], "guide")
     else:
         heights = serving
-        plot = Plot(x, replace(x, title=x.title.replace("Offline", "Serving"))).line(ends, ends, "guide")
+        plot = Plot(x, x._replace(title=x.title.replace("Offline", "Serving"))).line(ends, ends, "guide")
         note = "The errors are too small to see at this scale." if apart <= _FINEST_GAP else note
     plot.dots(offline[wrong:], heights[wrong:], "offline").crosses(offline[:wrong], heights[:wrong], "serving")
     legend = [("dot", "Same"), ("cross", "Differs")]

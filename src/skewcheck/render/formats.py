@@ -8,6 +8,7 @@ from skewcheck.result.base import HIDDEN, Interval, Value
 from skewcheck.wording import percent
 
 NOTHING = "–"
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def figure(value: float | None) -> str:
@@ -38,7 +39,7 @@ def cell(value: Value) -> str:
     """A value in full. Text is quoted, so that spaces show and the word "missing" is not a missing value."""
     if value is None:
         return "missing"
-    return HIDDEN if value == HIDDEN else json.dumps(value, ensure_ascii=False)
+    return HIDDEN if value == HIDDEN else _as_json(value)
 
 
 def label(value: Value) -> str:

@@ -4,13 +4,14 @@ import base64
 import json
 import zlib
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from markupsafe import Markup
 
 from skewcheck.render import charts, facts, sentences
 from skewcheck.render.answers import answers
+from skewcheck.render.feature_table import FeatureTable
 from skewcheck.render.page import render_page, template
 from skewcheck.render.waterfall import gap_places, waterfall
 from skewcheck.result.model import Result
@@ -23,13 +24,12 @@ OPEN_SECTIONS = 3
 _SLACK_BYTES = 80_000
 
 
-@dataclass
-class _Sections:
-    plain: list[Markup] = field(default_factory=list)
+class _Sections(NamedTuple):
+    plain: list[Markup]
     # The sections that follow, as gzip in base 64, for the page's script to open.
-    packed: str = ""
+    packed: str
     # The features in either.
-    names: set[str] = field(default_factory=set)
+    names: set[str]
 
 
 def render_html(result: Result, first: Collection[str] = ()) -> str:
@@ -53,6 +53,7 @@ def render_html(result: Result, first: Collection[str] = ()) -> str:
             by_name=features,
             rules=json.dumps(result.run.rules, indent=2, ensure_ascii=False),
             sentences=sentences,
+            table=FeatureTable(result),
             waterfall=waterfall,
             gap_places=gap_places,
         )
@@ -65,17 +66,15 @@ def render_html(result: Result, first: Collection[str] = ()) -> str:
 
 
 def _fitted(names: list[str], section: Callable[[str], str], most_packed: int) -> _Sections:
-    sections, plain_bytes, packed = _Sections(), 0, bytearray()
+    plain, plain_bytes, packed, shown = [], 0, bytearray(), set()
     packer = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
     for name in names:
         if plain_bytes < PLAIN_BYTES:
-            sections.plain.append(Markup(section(name)))
+            plain.append(Markup(section(name)))
             plain_bytes += len(section(name).encode())
         elif len(packed) * 4 / 3 < most_packed:
             packed += packer.compress(section(name).encode())
         else:
             break
-        sections.names.add(name)
-    if len(sections.names) > len(sections.plain):
-        sections.packed = base64.b64encode(packed + packer.flush()).decode()
-    return sections
+        shown.add(name)
+    return _Sections(plain, base64.b64encode(packed + packer.flush()).decode() if packed else "", shown)

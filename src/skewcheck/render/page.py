@@ -5,15 +5,16 @@ import hashlib
 import re
 from contextlib import suppress
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
-from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from skewcheck import __version__, wording
 from skewcheck.render import formats, sentences
+from skewcheck.render.markup import anchor, escaped, sort_key
 
 _FOLDER = Path(__file__).parent
 
@@ -32,14 +33,9 @@ def template(name: str) -> jinja2.Template:
     return _environment().get_template(name)
 
 
-def anchor(feature: str) -> str:
-    """The fragment that links to a feature in report.html; the same in every run."""
-    return f"feature-{quote(feature, safe='')}"
-
-
 def _with_code(advice: str) -> Markup:
     """Advice names keys of the rules between backticks."""
-    return Markup(re.sub(r"`([\w.: ]+)`", r"<code>\1</code>", str(escape(_visible(advice)))))
+    return Markup(re.sub(r"`([\w.: ]+)`", r"<code>\1</code>", escaped(advice)))
 
 
 class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
@@ -51,15 +47,16 @@ class _CompiledTemplates(jinja2.FileSystemBytecodeCache):
 
 
 def _visible(value: object) -> object:
-    """Escaping makes markup inert, but would let a direction mark in a name reorder the line around it."""
-    return wording.printable(value) if type(value) is str and not value.isprintable() else value
+    """With autoescape, this makes every value `escaped`."""
+    return wording.printable(value) if type(value) is str else value
 
 
 @cache
 def _environment() -> jinja2.Environment:
+    bytecode = Path(cache_from_source(__file__)).parent
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_FOLDER / "templates"),
-        bytecode_cache=_CompiledTemplates(str(_FOLDER / "__pycache__"), f"%s.jinja-{jinja2.__version__}"),
+        bytecode_cache=_CompiledTemplates(str(bytecode), f"%s.jinja-{jinja2.__version__}"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         finalize=_visible,
@@ -84,7 +81,7 @@ def _environment() -> jinja2.Environment:
         "sentence": sentences.sentence,
         "share": formats.share,
         "signed": formats.signed,
-        "sort_key": lambda value: "" if value is None else f"{value:.6g}",
+        "sort_key": sort_key,
         "thousands": "{:,}".format,
         "upper_first": wording.upper_first,
         "where": formats.where,

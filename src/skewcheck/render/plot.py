@@ -1,11 +1,13 @@
 """Charts as inline SVG, so that a page shows them with no script. Styles come from classes in style.css."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import chain
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from skewcheck.render.axes import Axis
-from skewcheck.wording import printable
+from skewcheck.render.markup import escaped
 
 _TOP, _BOTTOM, _RIGHT = 16, 38, 16
 _LETTER = 6.3
@@ -19,6 +21,7 @@ class Plot:
         self._axes, self._size = (x, y), (width, height)
         self._left = round(24 + _LETTER * max((len(label) for _, label in y.ticks), default=1))
         self._right, self._floor = width - _RIGHT, height - _BOTTOM
+        self._x, self._y = _pixels(x, self._left, self._right), _pixels(y, self._floor, _TOP)
         self._marks: list[str] = []
 
     def line(self, xs: Iterable[float], ys: Iterable[float | None], kind: str) -> "Plot":
@@ -68,7 +71,7 @@ class Plot:
         levels = "".join(f"M{self._left} {self._y(value)}H{self._right}" for value, _ in y.ticks)
         notches = "".join(f"M{self._x(value)} {self._floor}v4" for value, _ in x.ticks)
         parts = [
-            f'<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{_escaped(description)}">',
+            f'<svg class="plot" viewBox="0 0 {width} {height}" role="img" aria-label="{escaped(description)}">',
             f'<path class="grid" d="{levels}"/>',
             f'<path class="axis" d="M{self._left} {self._floor}H{self._right}{notches}"/>',
             *(_text(self._x(value), self._floor + 16, label) for value, label in x.ticks),
@@ -83,12 +86,6 @@ class Plot:
         ]
         return Markup("".join(parts))
 
-    def _x(self, value: float) -> int:
-        return round(self._left + _within(self._axes[0].place(value)) * (self._right - self._left))
-
-    def _y(self, value: float) -> int:
-        return round(self._floor - _within(self._axes[1].place(value)) * (self._floor - _TOP))
-
     def _distinct(self, xs: Iterable[float], ys: Iterable[float]) -> list[tuple[int, int]]:
         return sorted(set(zip(map(self._x, xs), map(self._y, ys), strict=True)))
 
@@ -100,28 +97,25 @@ class Plot:
 
 def sparkline(description: str, **series: Sequence[float | None]) -> Markup:
     """Tiny histograms on one scale, with no axes, for a table's cell. Each keyword is a class of the stylesheet."""
-    tallest = max((height for heights in series.values() for height in heights if height), default=1)
-    paths = []
+    tallest = max(filter(None, chain(*series.values())), default=1)
+    floor, paths = SPARKLINE_HEIGHT - 1, ""
     for kind, heights in series.items():
-        step, floor = SPARKLINE_WIDTH / max(len(heights), 1), SPARKLINE_HEIGHT - 1
-        tops = "".join(
-            f"V{floor - max(1, round((floor - 1) * height / tallest)) if height else floor}H{round(step * index)}"
-            for index, height in enumerate(heights, 1)
-        )
-        paths.append(f'<path class="steps {kind}" d="M0 {floor}{tops}V{floor}"/>')
+        tops = [floor - (round((floor - 1) * height / tallest) or 1) if height else floor for height in heights]
+        paths += f'<path class="steps {kind}" d="M0 {floor}{_equal_steps(len(tops)) % tuple(tops)}V{floor}"/>'
     size = f"0 0 {SPARKLINE_WIDTH} {SPARKLINE_HEIGHT}"
-    return Markup(
-        f'<svg class="spark" viewBox="{size}" role="img" aria-label="{_escaped(description)}">{"".join(paths)}</svg>'
-    )
+    return Markup(f'<svg class="spark" viewBox="{size}" role="img" aria-label="{escaped(description)}">{paths}</svg>')
 
 
-def _within(place: float) -> float:
-    return 0 if place < 0 else 1 if place > 1 else place
+@cache
+def _equal_steps(count: int) -> str:
+    """A path across a sparkline, with each step's height left to fill in."""
+    return "".join(f"V%dH{round(SPARKLINE_WIDTH / count * index)}" for index in range(1, count + 1))
 
 
-def _escaped(text: str) -> str:
-    return str(escape(printable(text)))
+def _pixels(axis: Axis, start: int, end: int) -> Callable[[float], int]:
+    place, length = axis.place, end - start
+    return lambda value: start if (at := place(value)) < 0 else end if at > 1 else round(start + at * length)
 
 
 def _text(x: int, y: int, text: str, attributes: str = "") -> str:
-    return f'<text x="{x}" y="{y}"{attributes}>{_escaped(text)}</text>'
+    return f'<text x="{x}" y="{y}"{attributes}>{escaped(text)}</text>'

@@ -1,7 +1,7 @@
 """The bars from the offline metric to the replayed one, as positions along a track."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from skewcheck.render.axes import number_axis
 from skewcheck.render.facts import direction
@@ -13,8 +13,7 @@ MOST_FEATURE_BARS = 10
 _MARGIN = 0.06
 
 
-@dataclass(frozen=True)
-class Bar:
+class Bar(NamedTuple):
     step: Step
     kind: str
     start: str
@@ -22,8 +21,7 @@ class Bar:
     whisker: tuple[str, str] | None
 
 
-@dataclass(frozen=True)
-class Waterfall:
+class Waterfall(NamedTuple):
     offline: str
     replay: str
     replay_whisker: tuple[str, str] | None
