@@ -3,6 +3,7 @@
 import duckdb
 import pytest
 
+from skewcheck import SkewcheckError
 from tests.support import check_sql
 
 
@@ -99,11 +100,14 @@ def test_row_order_changes_nothing():
     assert results[0] == results[1]
 
 
-@pytest.mark.parametrize(("value", "findings"), [("null", ["run/all-missing"]), ("if(i = 0, 1, null)", [])])
-def test_nothing_but_missing_values_is_not_a_pass(value, findings):
-    side = f"select i id, null::double x, ({value})::int y, null::int[] z from range(50) t(i)"
-    result = check_sql(side, side)
-    assert ([finding.id for finding in result.findings], result.status) == (findings, "warn" if findings else "pass")
+@pytest.mark.parametrize("key", ["id", []])
+def test_nothing_but_missing_values_decides_nothing(key):
+    side = "select i id, i % 90 user_id, null::double x, ({})::int y, null::int[] z from range(500) t(i)"
+    rules = {"key": key, "entities": "user_id", "ignore": "id"}
+    with pytest.raises(SkewcheckError, match="no value was compared"):
+        check_sql(side.format("null"), side.format("null"), **rules)
+    one_value = side.format("if(i = 0, 1, null)")
+    assert check_sql(one_value, one_value, **rules).feature("y").status == "pass"
 
 
 def test_an_amount_that_prices_mistakes_is_still_a_feature():
@@ -119,8 +123,3 @@ def test_with_no_examples_slices_name_only_declared_segments():
     assert result.feature("x").slices[0].where == {"os": "os0"}
     assert list(result.feature("y").slices[0].where) == ["town"]
     assert "town0" not in result.model_dump_json() + result.to_html()
-
-
-def test_nothing_but_missing_values_is_not_a_pass_with_no_key_either():
-    side = "select null::int x from range(2000)"
-    assert check_sql(side, side, key=[]).status == "warn"

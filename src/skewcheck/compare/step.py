@@ -38,12 +38,12 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
 
         progress("Comparing distributions")
         compare_unpaired(comparison, result)
-        result.findings += _all_missing([feature for feature in result.features if feature.name in columns.features])
-        return True
+        return _has_values(comparison, result)
     compared = compare_features(comparison, progress)
     result.features += compared
     mark_carriers(comparison, compared)
-    result.findings += _all_missing(compared)
+    if not _has_values(comparison, result):
+        return False
     if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
         from skewcheck.compare.drift.step import compare_populations
 
@@ -58,16 +58,17 @@ def _bad_rows(comparison: Comparison) -> list[Finding]:
     return [Finding(id="run/bad-rows", status="warn", summary=summary)] if counts else []
 
 
-def _all_missing(compared: list[FeatureResult]) -> list[Finding]:
-    """Missing equals missing, but that alone shows nothing about the two pipelines."""
-    measured = [feature.distribution for feature in compared]
-    if not (
-        measured and all(found and found.missing_rate_serving == found.missing_rate_offline == 1 for found in measured)
-    ):
-        return []
+def _has_values(comparison: Comparison, result: Result) -> bool:
+    """Missing equals missing, but that alone shows nothing about the two pipelines. Nor do their entities' ids."""
+    compared = set(comparison.columns.features)
+    telling = compared - set(comparison.rules.entities) or compared
+    measured = [feature.distribution for feature in result.features if feature.name in telling]
+    if not measured or not all(d and d.missing_rate_serving == d.missing_rate_offline == 1 for d in measured):
+        return True
     summary = "Every feature is missing on every row of both sides, so no value was compared."
     advice = "Check that the features are filled in before they are logged, and that these are the right inputs."
-    return [Finding(id="run/all-missing", status="warn", summary=summary, advice=advice)]
+    result.findings.append(Finding(id="run/all-missing", status="error", summary=summary, advice=advice))
+    return False
 
 
 def _uncompared(comparison: Comparison) -> list[FeatureResult]:
