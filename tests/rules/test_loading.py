@@ -72,6 +72,11 @@ def test_however_the_file_was_saved(saved):
         ("name: ../up", "`name`"),
         ("key: !!python/object/apply:os.getcwd []", "not valid YAML"),
         ("key: &a [*a]", "nested too deeply"),
+        ("key: ''", "`key`: it is empty"),
+        ('out: "runs\\01"', "`out` holds a character that is not text"),
+        ('health: {latency: "\\ud800"}', "`health` holds a character that is not text"),
+        ("time: ts\nperiod: {end: 0001-01-01}", "check the year"),
+        ("spark: {confg: {}}", "Did you mean config?"),
     ],
 )
 def test_a_mistake_is_named_with_its_place(text, says):
@@ -138,3 +143,30 @@ def test_a_bad_name_or_date_is_told_how_to_be_written(key, value, says):
 def test_the_rules_in_a_result_load_again(example):
     rules = load_rules(example, {})
     assert load_rules(None, new_result(rules).run.rules).model_dump() == rules.model_dump()
+
+
+@pytest.mark.parametrize("flag", ["serving", "offline", "key"])
+def test_an_unset_shell_variable_is_an_error(flag):
+    Path("r.yaml").write_text("serving: {path: s, timezone: UTC}\noffline: o\nkey: id")
+    with pytest.raises(SkewcheckError, match=f"`{flag}`: it is empty"):
+        load_rules("r.yaml", {flag: ""})
+
+
+def test_with_nothing_given_both_ways_are_shown():
+    with pytest.raises(SkewcheckError, match=r"check rules\.yaml`, or pass --serving and --offline"):
+        load_rules(None, {"serving": None})
+
+
+@pytest.mark.parametrize(
+    ("given", "sensitive"),
+    [
+        ({"price": {"abs_tol": 1}}, True),
+        ({"*": {"abs_tol": 1}}, True),
+        ({"email*": {"abs_tol": 1}}, True),
+        ({"email*": {"sensitive": False}}, False),
+    ],
+)
+def test_other_feature_settings_leave_a_column_sensitive(given, sensitive):
+    Path("r.yaml").write_text(SIDES + "features: {'*': {sensitive: false}, email*: {sensitive: true, max_ks: 1}}")
+    email = load_rules("r.yaml", {"features": given}).for_column("email")
+    assert (email.sensitive, email.max_ks) == (sensitive, None)

@@ -16,6 +16,7 @@ from pydantic import (
     model_validator,
 )
 
+from skewcheck.rules.alerts import Variable
 from skewcheck.rules.base import Duration, Location, Names, Section, Share
 from skewcheck.rules.source import Source
 
@@ -47,7 +48,7 @@ class ModelRules(Section):
 
     url: str | None = None
     protocol: Literal["open_inference", "mlflow"] | None = None
-    token_env: str | None = None
+    token_env: Variable | None = None
     timeout: Duration = timedelta(seconds=30)
     retries: int = Field(default=3, ge=0, le=10)
 

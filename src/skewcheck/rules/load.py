@@ -70,13 +70,15 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         in_file = file and not (first["loc"] and first["loc"][0] in given)
         message = _describe(first, f"{file}{_line_of(first['loc'], lines)}: " if in_file else "")
+        if not (file or given):
+            message = "Name a rules file, as in `skewcheck check rules.yaml`, or pass --serving and --offline."
         raise RulesError(message, _usable(settings, context)) from None
 
 
 def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(settings)
     for key, value in given.items():
-        if key in ("serving", "offline", "out", "reports", "spill_folder") and isinstance(value, str | Path):
+        if key in ("serving", "offline", "out", "reports", "spill_folder") and isinstance(value, str | Path) and value:
             value = value if "://" in str(value) else str(Path(os.path.expanduser(value)).absolute())
         written = settings.get(key)
         if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict):
@@ -84,8 +86,21 @@ def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, A
             origins = ("path", "path_env", "table", "query", "sql", "tables", "histories")
             kept = {name: setting for name, setting in written.items() if name not in origins}
             value = kept | {"path" if isinstance(value, str) else "frame": value}
+        if key == "features" and isinstance(written, dict) and isinstance(value, dict):
+            value = _keeping_sensitive(written, value)
         merged[key] = value
     return merged
+
+
+def _keeping_sensitive(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Trying another tolerance must not show what the file hides. Only `sensitive: false` does that."""
+    marks = {
+        pattern: {"sensitive": entry["sensitive"]}
+        for pattern, entry in written.items()
+        if isinstance(entry, dict) and entry.get("sensitive")
+    }
+    own = {name: marks.get(name, {}) | entry if isinstance(entry, dict) else entry for name, entry in given.items()}
+    return {pattern: mark for pattern, mark in marks.items() if pattern not in own} | own
 
 
 def _usable(settings: Mapping[str, Any], context: dict[str, Path]) -> RunRules:
@@ -106,6 +121,8 @@ def _describe(error: ErrorDetails, origin: str) -> str:
     """Never quotes the value, which may be an address with a password."""
     place = error["loc"]
     key = ".".join(map(str, place))
+    if error["type"] in ("extra_forbidden", "invalid_key") and not re.fullmatch(r"[^\W\d][\w .-]*", str(place[-1])):
+        return f"{origin}a value stands where a key should. Give it its key, and put quotes around text with a comma."
     if error["type"] == "extra_forbidden":
         return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), _keys_at(place[:-1]))}"
     if error["type"] == "missing":
@@ -126,7 +143,9 @@ def _keys_at(place: Place) -> list[str]:
         # Steps that are list positions or the user's own names leave the model as it is.
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]
         models = [found for field in fields for found in _models_in(field.annotation)] or models
-    return [field.alias or name for model in models for name, field in model.model_fields.items() if not field.exclude]
+    named = [pair for model in models for pair in model.model_fields.items()]
+    # A frame or a session is given from Python, and has no key.
+    return [field.alias or name for name, field in named if not (field.exclude and field.annotation is Any)]
 
 
 def _models_in(annotation: Any) -> Iterator[type[BaseModel]]:

@@ -66,6 +66,14 @@ class RunRules(Section):
     history: HistoryRules = Field(default_factory=HistoryRules)
     features: dict[str, FeatureRules] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _can_be_written_down(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if _holds_non_text(value):
+                raise ValueError(f"`{key}` holds a character that is not text. Put a backslash in single quotes")
+        return given
+
     @field_serializer("features", when_used="json")
     def _keep_overrides(self, features: dict[str, FeatureRules]) -> dict[str, Any]:
         """A setting that is back at its default still overrides an earlier entry, when `explain` reads it again."""
@@ -117,6 +125,15 @@ class Rules(RunRules):
     experiment: ExperimentRules | None = None
     evidently: EvidentlyRules | None = None
 
+    @field_validator("serving", "offline", "key", mode="before")
+    @classmethod
+    def _is_not_blank(cls, value: Any) -> Any:
+        """An unset shell variable would have the working folder read, or the rows left unpaired."""
+        text = value.get("path") if isinstance(value, dict) else value
+        if isinstance(text, str) and not text.strip():
+            raise ValueError("it is empty. Is a variable not set? Give a value, or leave it out")
+        return value
+
     @field_validator("sample", mode="before")
     @classmethod
     def _read_sample(cls, value: Any) -> Any:
@@ -132,6 +149,10 @@ class Rules(RunRules):
         for what, (asked, keys) in needs.items():
             if asked and (lacking := [key for key in keys if not getattr(self, key)]):
                 raise ValueError(f"{what} needs `{'` and `'.join(lacking)}`")
+        moments = [self.date, self.period.start, self.period.end] if self.period else [self.date]
+        # Spans are added to them, and must stay within the calendar.
+        if not all(1000 <= moment.year <= 9000 for moment in moments if moment):
+            raise ValueError("check the year in `date` or `period`")
         if self.sample and not (self.key or self.entities):
             raise ValueError("sample needs `key` or `entities` to choose rows by")
         if self.sample and self.sample > 1 and not self.sample.is_integer():
@@ -166,6 +187,12 @@ class Rules(RunRules):
         """These rules with the run's date in place of every `{date}`."""
         filled: Self = _fill_date(self, self.date.isoformat())
         return filled
+
+
+def _holds_non_text(value: Any) -> bool:
+    if isinstance(value, dict | list):
+        return any(map(_holds_non_text, [*value, *value.values()] if isinstance(value, dict) else value))
+    return isinstance(value, str) and any(sign == "\0" or "\ud800" <= sign <= "\udfff" for sign in value)
 
 
 def _fill_date(value: Any, date: str) -> Any:

@@ -45,7 +45,7 @@ def read_yaml(file: Path) -> tuple[dict[str, Any], Lines]:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise SkewcheckError(
             f"{file}{line}: not valid YAML: {error.problem}. Indent with spaces, and put quotes around "
-            "text that starts with * or { or holds a colon."
+            "text that starts with * or { or holds a colon or comma."
         ) from None
     except yaml.YAMLError:
         raise SkewcheckError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
