@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from skewcheck.errors import SkewcheckError
-from skewcheck.notebook import CheckResult
+from skewcheck.notebook import CheckResult, plain_errors
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.run import checking, new_result
 
 __all__ = ["CheckResult", "SkewcheckError", "check", "load"]
 
 
+@plain_errors
 def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> CheckResult:
     """Run a check: `check("rules.yaml")`, `check(serving, offline, key=...)`, or any rules as keywords.
 
@@ -30,15 +31,7 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
         keys = dict(zip(("serving", "offline"), given, strict=False)) | keys
     else:
         raise SkewcheckError("check() takes a rules file, or serving and offline; name the other arguments.")
-    try:
-        return _check(file, keys, save=save or alert or bool(keys.get("out")), alert=alert)
-    except SkewcheckError as error:
-        # A traceback prints the engine's own complaint too, with the cell that it quotes.
-        raise error from error.__cause__ if os.environ.get("SKEWCHECK_DEBUG") else None
-
-
-def _check(file: str | os.PathLike[str] | None, keys: dict[str, Any], *, save: bool, alert: bool) -> CheckResult:
-    if save:
+    if save or alert or keys.get("out"):
         from skewcheck.job import report_failure, run_job
 
         try:
@@ -62,6 +55,7 @@ def _check(file: str | os.PathLike[str] | None, keys: dict[str, Any], *, save: b
     return CheckResult.of(result, rules)
 
 
+@plain_errors
 def load(run: str | Path) -> CheckResult:
     """Open a finished run, given its folder or its result.json."""
     return CheckResult.load(run)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -16,6 +17,7 @@ from skewcheck.compare.rows import ROW, residue_of
 from skewcheck.engine.start import start_engine
 from skewcheck.errors import SkewcheckError
 from skewcheck.files import replacing
+from skewcheck.privacy import discreet_errors, shown_location
 from skewcheck.result.base import HIDDEN
 from skewcheck.result.model import Result
 from skewcheck.rules.load import load_rules
@@ -28,16 +30,23 @@ _FORMULA = r"^(\s*[=+@\t\r-])"
 
 @dataclass(frozen=True)
 class Mismatches:
-    """A feature's mismatching rows, held in the engine."""
+    """A feature's mismatching rows, held in the engine from when they are first asked for."""
 
     comparison: Comparison
     feature: str
-    table: str
-    count: int
     # The inputs whose files are not what they were in the run.
     changed: list[str]
     # The features that the run hid, some only because they carried a sensitive column's values.
     hidden: set[str]
+
+    @cached_property
+    def table(self) -> str:
+        first_pass(self.comparison, [self.feature])
+        return self.comparison.engine.store(_query(self.comparison, self.feature), "mismatches")
+
+    @cached_property
+    def count(self) -> int:
+        return self.comparison.engine.count(self.table)
 
     def frames(self) -> Iterator[pl.DataFrame]:
         """The key, time, entities and segments, then `<feature>_offline` and `<feature>_serving`."""
@@ -60,23 +69,21 @@ class Mismatches:
 
 @contextmanager
 def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterator[Mismatches]:
-    """`rules` are needed only where the run's own cannot be read back: frames, or addresses with a password."""
+    """`rules` are needed only where the run's own cannot be read back: frames, or passwords and private values."""
     found = result.feature(feature)
     if result.join is None or not found.compared:
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
     if feature in rules.roles() and feature not in (rules.impact.money_columns() if rules.impact else []):
         raise SkewcheckError(f"{feature} has another role in the rules, so its rows are not exported.")
-    with start_engine(rules) as engine:
+    with discreet_errors(rules), start_engine(rules) as engine:
         comparison = pair(engine, rules)
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
-        first_pass(comparison, [feature])
-        table = engine.store(_query(comparison, feature), "mismatches")
         before = {found.fingerprint for found in result.run.inputs}
-        changed = [found.location for found in comparison.inputs if found.fingerprint not in before]
+        changed = [shown_location(new.location, rules) for new in comparison.inputs if new.fingerprint not in before]
         hidden = {other.name for other in result.features if other.sensitive}
-        yield Mismatches(comparison, feature, table, engine.count(table), changed, hidden)
+        yield Mismatches(comparison, feature, changed, hidden)
 
 
 def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:
@@ -84,13 +91,18 @@ def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -
         if mismatches.changed:
             import warnings
 
-            warnings.warn(f"Changed since that run: {', '.join(mismatches.changed)}", stacklevel=3)
+            warnings.warn(f"Changed since that run: {', '.join(mismatches.changed)}", stacklevel=4)
         return pl.concat(mismatches.frames())
 
 
 def _stored_rules(result: Result) -> Rules:
     if not all(result.run.rules.get(side) for side in ("serving", "offline")):
         raise SkewcheckError("That run read frames, which are not stored. Use the result that `check` returned.")
+    if HIDDEN in str([result.run.rules.get(key) for key in ("serving", "offline", "fallback")]):
+        raise SkewcheckError(
+            "That run's rules hold private values, which are not stored. Give `skewcheck explain` the file with "
+            "--rules, or use the result that `check` returned."
+        )
     return load_rules(None, result.run.rules)
 
 

@@ -1,18 +1,28 @@
 """The result as Python users hold it: it displays itself, and gives its parts as Polars frames."""
 
+import functools
+import io
+import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import polars as pl
 from pydantic import PrivateAttr
 
+from skewcheck.errors import SkewcheckError
 from skewcheck.files import write_text
 from skewcheck.render import sentences
 from skewcheck.render.console import one_line
 from skewcheck.render.formats import where
 from skewcheck.render.terminal import print_feature, summary_text
 from skewcheck.result.feature import Distribution, FeatureResult
+from skewcheck.result.gate import GateResult
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules
+
+Arguments = ParamSpec("Arguments")
+Returned = TypeVar("Returned")
 
 _COUNTS = ("compared", "mismatches", "missing_in_serving", "missing_in_offline")
 _DISTANCES = ("ks", "wasserstein", "psi", "js", "linf")
@@ -43,6 +53,31 @@ _FINDING_COLUMNS = pl.Schema(
 )
 
 
+def plain_errors(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """The message alone. A traceback buries it, and prints the engine's own complaint with the cell that it quotes."""
+
+    @functools.wraps(function)
+    def plain(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Returned:
+        try:
+            return function(*args, **kwargs)
+        except SkewcheckError as error:
+            if os.environ.get("SKEWCHECK_DEBUG"):
+                raise
+            raise error.with_traceback(None) from None
+
+    return plain
+
+
+class GateDecision(GateResult):
+    def __str__(self) -> str:
+        from skewcheck.render.gate import print_gate
+
+        print_gate(self, None, text := io.StringIO())
+        return text.getvalue().rstrip()
+
+    __repr__ = __str__
+
+
 class CheckResult(Result):
     # The rules as given, with any frames, for reading the inputs again. None for a stored result.
     _rules: Rules | None = PrivateAttr(default=None)
@@ -62,6 +97,7 @@ class CheckResult(Result):
         rows = [{name: getattr(finding, name) for name in _FINDING_COLUMNS} for finding in self.findings]
         return pl.DataFrame(rows, schema=_FINDING_COLUMNS)
 
+    @plain_errors
     def mismatching_rows(self, feature: str) -> pl.DataFrame:
         """Every row on which `feature` differs. It reads the inputs again, and warns if they have changed."""
         from skewcheck.investigate import mismatching_rows

@@ -15,10 +15,13 @@ from skewcheck.engine.start import start_engine
 from skewcheck.errors import SkewcheckError, describe_error
 from skewcheck.files import write_text
 from skewcheck.impact.gate.decision import decide, settle
+from skewcheck.impact.gate.first_release import check_first_release
 from skewcheck.impact.gate.promotion import Promotion
 from skewcheck.impact.gate.step import measure_gate
 from skewcheck.impact.gate.traffic import latest_days
 from skewcheck.job import Outcome, error_finding, withdraw_outputs
+from skewcheck.notebook import GateDecision, plain_errors
+from skewcheck.privacy import discreet_errors
 from skewcheck.render.gate import render_gate_page, render_gate_slack
 from skewcheck.result.base import Finding
 from skewcheck.result.gate import Gate, GateResult
@@ -32,6 +35,7 @@ AnyRules = TypeVar("AnyRules", bound=RunRules)
 File = str | os.PathLike[str] | None
 
 
+@plain_errors
 def gate(
     rules: File = None,
     *,
@@ -58,7 +62,7 @@ def gate(
     if result.status == "error":
         errors = (finding for finding in result.findings if finding.status == "error")
         raise SkewcheckError("\n".join(line for error in errors for line in (error.summary, error.advice) if line))
-    return result
+    return GateDecision.model_construct(**dict(result))
 
 
 def run_gate(
@@ -114,8 +118,9 @@ def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progre
     assert rules.gate and rules.gate.candidate and rules.gate.active
     candidate, active = rules.gate.candidate, rules.gate.active
     promotion = Promotion.plan(candidate, active) if promote else None
+    check_first_release(rules, candidate, active)
     if days := rules.gate.last_days:
-        with start_engine(rules) as engine:
+        with discreet_errors(rules), start_engine(rules) as engine:
             rules = rules.model_copy(update={"period": latest_days(engine, rules, days, dt.datetime.now(dt.UTC))})
     result = _new_result(rules)
     with checking(rules, result, progress, measure=lambda comparison, _: measure_gate(comparison, result)):

@@ -45,6 +45,7 @@ def test_real_models_and_a_first_release(tmp_path):
         data = lightgbm.Dataset(training.select(name).to_pandas(), training["y"].to_numpy())
         lightgbm.train({"objective": "binary", "verbose": -1, "num_threads": 1}, data, 10).save_model(f"{name}.txt")
     live = Path("live/model.txt")
+    live.parent.mkdir()
     for name, status, expected in (("weak", 0, "weak"), ("strong", 0, "strong"), ("weak", 1, "strong")):
         assert promote("--candidate", f"{name}.txt", "--active", live).status == status
         assert live.read_bytes() == Path(f"{expected}.txt").read_bytes()

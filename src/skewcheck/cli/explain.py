@@ -21,23 +21,27 @@ def explain(
     ] = None,
 ) -> None:
     """Show one feature of a finished run in depth, and export its mismatching rows."""
-    from skewcheck.investigate import reopened
     from skewcheck.render.terminal import print_feature
     from skewcheck.result.model import Result
-    from skewcheck.rules.load import load_rules
 
     if export and export.suffix.lower() not in (".parquet", ".csv"):
         raise SkewcheckError("--export takes a file that ends in .parquet or .csv.")
     result = Result.load(run)
     found = result.feature(feature)
-    if export and _is_an_input(export, [found.location for found in result.run.inputs]):
-        raise SkewcheckError(f"{export} is one of the run's inputs, or would be read as one. Export somewhere else.")
     print_feature(result, feature)
     if not (export or found.mismatches):
         return
+    from skewcheck.investigate import reopened
+    from skewcheck.rules.load import load_rules
+
     try:
         with reopened(result, feature, load_rules(rules, {}) if rules else None) as mismatches:
-            if mismatches.changed or mismatches.count != found.mismatches:
+            inputs = mismatches.comparison.inputs
+            if export and _is_an_input(export, [read.location for read in (*result.run.inputs, *inputs)]):
+                raise SkewcheckError(f"{export} is one of the run's inputs, or would be read as one. Export elsewhere.")
+            # The same files under the same rules give the same count, so the join is spared.
+            is_same = not rules and all(read.fingerprint for read in inputs)
+            if mismatches.changed or (not is_same and mismatches.count != found.mismatches):
                 _tell(
                     f"Changed since that run: {', '.join(mismatches.changed) or 'the inputs'}. {feature} now differs "
                     f"on {plural(mismatches.count, 'row')}; it was {found.mismatches:,}."

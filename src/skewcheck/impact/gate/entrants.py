@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -12,6 +11,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact import plan
 from skewcheck.impact.arrays import Flags, Floats, Ints, run_starts
+from skewcheck.impact.gate.first_release import is_absent
 from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.selection import unscored
@@ -50,8 +50,7 @@ def load_entrant(
 ) -> tuple[Entrant, Model | None]:
     """With no model where there is nothing that could score. A file that is there and does not load is an error."""
     entrant = Entrant(name=source.describe())
-    # A link that points nowhere is a fault, and not a first release.
-    if may_be_absent and source.path and not (Path(source.path).exists() or Path(source.path).is_symlink()):
+    if may_be_absent and is_absent(source):
         entrant.problem = "It does not exist yet."
         return entrant, None
     model, names = plan.load_for(comparison, source, task), plan.column_names(comparison)
