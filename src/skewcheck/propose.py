@@ -83,16 +83,21 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     found.fallback = _fallback(engine, logged.drop(offline.columns, strict=False))
     found.entities = rules.entities or _entities(aligned, logged)
     found.segments = rules.segments or _segments(aligned, found, logged)
-    roles = {*found.key, *found.entities, found.time, found.variant, *incidental}
+    roles = {*found.key, found.time, found.variant, *incidental}
     for name in aligned.offline.names:
-        if name not in roles:
+        if name not in roles and (name in aligned.serving.types or name not in found.entities):
             (found.features if name in aligned.serving.types else found.only_offline).append(name)
+    found.label = found.label or next((name for name in found.only_offline if _is_binary(offline, name)), None)
     return found
 
 
 def _head(engine: Engine, rows: Rows) -> pl.DataFrame:
     flat = [name for name in rows.names if not rows.types[name].nested]
     return engine.fetch(f"select * from {rows.select(flat)} t limit {HEAD_ROWS}")
+
+
+def _is_binary(rows: pl.DataFrame, name: str) -> bool:
+    return name in rows and set(rows[name].drop_nulls().unique()) == {0, 1}
 
 
 def _entities(aligned: Aligned, logged: pl.DataFrame) -> list[str]:

@@ -39,6 +39,11 @@ def test_with_no_request_id_the_time_pairs_rows(drift, key, nearest):
     assert cli("check", "rules.yaml", "--json").json["join"]["serving"]["matched"] == 2000
 
 
+def test_a_binary_column_that_only_offline_has_is_offered_as_the_label():
+    init("select i id, i x from range(200) t(i)", "select i id, i x, i z, i % 2 returned from range(200) t(i)")
+    assert "#   label: returned" in Path("rules.yaml").read_text()
+
+
 def test_variants_are_recognised():
     serving = "select i // 2 id, 'm' || i % 2 model, i // 2 + i % 2 x from range(400) t(i)"
     assert init(serving, "select i id, i x from range(200) t(i)").variant == "model"
@@ -66,7 +71,7 @@ def test_a_fallback_flag_is_offered_as_one(flag, offered):
     rules = init(RANKING.format(f", {flag}"), RANKING.format(""))
     text = Path("rules.yaml").read_text()
     assert (rules.segments, rules.fallback) == ([], None)
-    assert text.startswith("# Both sides have 1 feature: x.")
+    assert text.startswith("# Both sides have 2 features: x and userId.")
     assert f"# fallback: {offered}\n" in text
 
 
