@@ -183,3 +183,13 @@ def test_the_order_of_runs_does_not_change_the_incidents(seed):
             return dict(store.incidents())
 
     assert incidents("shuffled") == incidents("in_order") and any(incidents("in_order").values())
+
+
+@pytest.mark.parametrize(("told", "peak", "now", "rows"), [(0.21, 0.39, 0.17, 10_000), (0.034, 0.2, 0.052, 116)])
+def test_a_peak_that_passed_unheard_is_not_told_as_worse(receiver, told, peak, now, rows):
+    play(1, {"x": told}, rows=rows)
+    assert states(play(2, {"x": peak}, rows=rows, alert=False)) == {"x": "worsened"}
+    play(3, {"x": now}, rows=rows)
+    assert len(receiver.take()) == 1
+    play(4, {"x": peak}, rows=rows)
+    assert "(1 worse)" in receiver.take()[0]["text"]

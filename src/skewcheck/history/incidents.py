@@ -39,7 +39,7 @@ def advance(incident: Incident, record: Record) -> Incident:
     if reading and _is_broken(reading, record):
         size, reference = reading.size, incident.reference_size
         beyond_chance = reading.least_size is None or reading.least_size > (reference or 0)
-        worse = is_worse(incident.status, reference, reading.status, size if beyond_chance else None)
+        worse = _is_worse(incident.status, reference, reading.status, size if beyond_chance else None)
         seen = {"state": "worsened" if worse else "ongoing", "status": reading.status, "checked": True}
         reference = reading.full_size if worse or not reference else reference
         sizes = {"size": size, "rows": reading.rows, "reference_size": reference}
@@ -52,7 +52,7 @@ def advance(incident: Incident, record: Record) -> Incident:
     return incident.model_copy(update={"state": "retired" if gone else "resolved", "checked": not gone})
 
 
-def is_worse(status: Status, size: float | None, new_status: Status, new_size: float | None) -> bool:
+def _is_worse(status: Status, size: float | None, new_status: Status, new_size: float | None) -> bool:
     if SEVERITY[new_status] > SEVERITY[status]:
         return True
     if size is None or new_size is None:

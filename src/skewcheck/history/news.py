@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from skewcheck.history.incidents import advance, is_worse
+from skewcheck.history.incidents import advance
 from skewcheck.history.record import FEATURE, Record, feature_of
 from skewcheck.result.base import Finding, Part
 from skewcheck.result.history import Incident, Muted
@@ -77,8 +77,9 @@ def ids_of(finding: Finding) -> list[str]:
 def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[Incident], rules: RunRules) -> News:
     date, is_old = rules.date, heard.open_later is not None
     known = {told.incident.id: told for told in heard.told}
-    current = {id_: advance(told.incident, record) for id_, told in known.items()}
-    current |= {incident.id: incident for incident in incidents if incident.is_open}
+    # Against what this receiver was told, and not against a peak that came and went without its hearing of it.
+    since_told = {id_: advance(told.incident, record) for id_, told in known.items()}
+    current = since_told | {incident.id: incident for incident in incidents if incident.is_open}
     days = rules.alerts.remind_after_days if rules.alerts else None
     told: dict[str, Told] = {}
     kinds: dict[str, ChangeKind] = {}
@@ -94,9 +95,10 @@ def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[I
             if incident.is_open:
                 told[id_] = before.model_copy(update={"muted": True})
         else:
-            told[id_], last = before, before.incident
-            if is_worse(last.status, last.reference_size, incident.status, incident.reference_size):
-                kinds[id_], told[id_] = "worsened", Told(incident=incident, on=date, out_of_order=before.out_of_order)
+            told[id_] = before
+            if since_told[id_].state == "worsened":
+                kinds[id_] = "worsened"
+                told[id_] = Told(incident=since_told[id_], on=date, out_of_order=before.out_of_order)
             elif not is_old and ((before.muted and incident.checked) or (days and (date - before.on).days >= days)):
                 kinds[id_] = "reminder"
 
