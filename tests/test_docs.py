@@ -88,14 +88,6 @@ def commands_of(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("skewcheck ")]
 
 
-@pytest.fixture(scope="module")
-def demo_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("docs") / "skewcheck-demo"
-    assert cli("demo", folder).status == 0
-    return folder
-
-
-@pytest.mark.xdist_group("docs")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
 def test_commands_shown_run_in_the_demos_folder(page, demo_folder):
     shutil.copytree(demo_folder, ".", dirs_exist_ok=True)

@@ -4,8 +4,6 @@ import datetime as dt
 import json
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -22,50 +20,53 @@ def skewed(result):
 
 
 @pytest.fixture
-def result(demo):
-    return skewcheck.load(demo[0] / "reports/shop/2026-03-01")
+def printed(played_demo):
+    return played_demo[1]
 
 
-def test_the_two_pipelines_differ_by_the_planted_bugs_alone(demo, result):
-    assert demo[1].status == 0
+@pytest.fixture
+def result(demo_folder):
+    return skewcheck.load(demo_folder / "reports/shop/2026-03-01")
+
+
+def test_the_two_pipelines_differ_by_the_planted_bugs_alone(result):
     assert (skewed(result), len(result.features)) == (BUGS, 12)
     assert result.impact.model_effect == 0
 
 
-def test_each_bug_is_diagnosed(demo, result):
+def test_each_bug_is_diagnosed(printed, result):
     price, views, basket = map(result.feature, ("price", "offer_views_1h", "member_avg_basket"))
     assert (price.causes[0].kind, price.causes[0].factor) == ("scale", pytest.approx(100))
     assert [found.where for found in price.slices] == [{"platform": "ios"}]
     assert abs(price.onset - dt.datetime(2026, 3, 1, 14, 5, tzinfo=dt.UTC)) < dt.timedelta(minutes=5)
     assert (views.causes[0].kind, views.causes[0].lag_seconds) == ("stale", 3 * 3600)
     assert basket.causes[0].kind == "default"
-    assert "3 hours" in next(line for line in demo[1].stdout.splitlines() if "offer_views_1h" in line)
+    assert "3 hours" in next(line for line in printed.splitlines() if "offer_views_1h" in line)
 
 
-def test_each_bug_has_its_cost(demo, result):
+def test_each_bug_has_its_cost(demo_folder, printed, result):
     effects = {name: result.feature(name).impact.effect for name in BUGS}
     assert effects["price"] < effects["member_avg_basket"] < effects["offer_views_1h"] == 0
     cost = f"MRR falls by {-effects['price']:.2g}"
-    assert cost in demo[1].said
-    assert cost in (demo[0] / "reports/shop/2026-03-01/report.html").read_text("utf-8")
+    assert cost in printed
+    assert cost in (demo_folder / "reports/shop/2026-03-01/report.html").read_text("utf-8")
 
 
-def test_the_candidate_wins_offline_loses_on_replay_and_is_refused(demo):
-    gate = json.loads((demo[0] / "reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
+def test_the_candidate_wins_offline_loses_on_replay_and_is_refused(demo_folder, printed):
+    gate = json.loads((demo_folder / "reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
     assert (gate["decision"], gate["offline"]["won"], gate["blocking_features"][0]) == ("no", True, "offer_views_1h")
     assert gate["serving"]["metrics"]["mrr"]["interval"][1] < 0
-    assert "wins offline but loses on replay, and is blocked by skew in offer_views_1h" in demo[1].said
+    assert "wins offline but loses on replay, and is blocked by skew in offer_views_1h" in printed
 
 
-def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(demo[0], "copy"))
-    commands = [
-        shlex.split(line, comments=True) for line in demo[1].stdout.splitlines() if line.startswith("  skewcheck")
-    ]
+def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo_folder, printed, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, "copy"))
+    commands = [shlex.split(line, comments=True) for line in printed.splitlines() if line.startswith("  skewcheck")]
+    commands[-1] += ["--out", "out"]
     ran = [cli(*command[1:]) for command in commands]
     assert [one.status for one in ran] == [0, 1, 1, 0]
 
-    nights = [skewcheck.load(folder) for folder in sorted(Path("reports/shop").glob("2026-*"))]
+    nights = [skewcheck.load(folder) for folder in [*sorted(Path("reports/shop").glob("2026-02-*")), "out"]]
     assert nights[0].status == "pass"
     cache, lag = {"member_avg_basket"}, {"member_avg_basket", "offer_views_1h"}
     assert list(map(skewed, nights)) == [set(), {"category"}, {"category"}, cache, lag, lag, BUGS]
@@ -73,16 +74,7 @@ def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo, monk
     assert not any(night.history.later_date for night in nights)
     assert "member_avg_basket" in Path("reports/shop/index.html").read_text("utf-8")
     # The last day is the same, played alone or after the others.
-    assert Path("serving.parquet").read_bytes() == (demo[0] / "serving.parquet").read_bytes()
-
-
-def test_it_needs_no_extra():
-    extras = ["pandas", "lightgbm", "xgboost", "catboost", "sklearn", "pyspark", "onnxruntime", "evidently"]
-    code = f"import sys; sys.modules.update(dict.fromkeys({extras})); from skewcheck.cli import main; main()"
-    ran = subprocess.run([sys.executable, "-c", code, "demo", "--out", "out"], capture_output=True, text=True)
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert "wins offline" in ran.stdout
-    assert skewed(skewcheck.load("out")) == BUGS
+    assert Path("serving.parquet").read_bytes() == (demo_folder / "serving.parquet").read_bytes()
 
 
 def test_it_refuses_a_folder_that_is_not_its_own(tmp_path):

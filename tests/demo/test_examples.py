@@ -13,8 +13,9 @@ from tests.support import ROOT, cli
 
 
 @pytest.mark.parametrize("name", ["minimal", "keyless", "recompute", "ranker", "gate"])
-def test_the_command_in_each_example_finds_the_demos_bugs(demo, monkeypatch, name):
-    monkeypatch.chdir(demo[0].parent)
+def test_the_command_in_each_example_finds_the_demos_bugs(demo_folder, name):
+    shutil.copytree(demo_folder, demo_folder.name)
+    shutil.copytree(ROOT / "rules", "rules")
     command = re.search(r"skewcheck demo && skewcheck (.*)", (ROOT / f"rules/{name}.yaml").read_text("utf-8"))[1]
     ran = cli(*shlex.split(command), "--json")
     assert ran.status == 1

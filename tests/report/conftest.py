@@ -6,7 +6,7 @@ from playwright.sync_api import sync_playwright
 
 import skewcheck
 from tests.report.results import MARKUP
-from tests.support import cli, need_program
+from tests.support import need_program
 
 NO_NETWORK = [
     "--disable-gpu",
@@ -16,13 +16,6 @@ NO_NETWORK = [
     "--disable-component-update",
     "--disable-sync",
 ]
-
-
-@pytest.fixture(scope="session")
-def demo_folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("report") / "skewcheck-demo"
-    assert cli("demo", folder).status == 0
-    return folder
 
 
 @pytest.fixture

@@ -233,6 +233,7 @@ def test_a_gate_is_rendered_again_as_a_gate(demo_folder, tmp_path):
     ("arguments", "message"),
     [
         (["nowhere"], "Could not read"),
+        (["."], "Give one run's folder"),
         (["run/slack.json"], "is not a result.json"),
         (["run", "--out", "run/result.json"], "ends in .html or .md"),
         (["run", "--markdown", "--out", "run/report.html"], "ends in .md"),

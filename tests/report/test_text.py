@@ -135,6 +135,12 @@ def test_one_feature_in_depth(capsys):
         assert part in said
 
 
+def test_a_long_sql_set_up_is_left_to_the_report(demo, capsys):
+    demo.explain("price")
+    said = capsys.readouterr().out
+    assert demo.feature("price").sql in said and "run.sql" in said and "temporary view" not in said
+
+
 def test_sql_copied_from_a_narrow_terminal_runs(monkeypatch):
     result = check_sql("from x([1.5, 9, 9])", "from x([1.5, 2, 3])")
     monkeypatch.setenv("COLUMNS", "40")

@@ -11,6 +11,8 @@ from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result
 from skewcheck.wording import duration, percent
 
+# A longer one, as a list of many files makes, would scroll the cause off the screen.
+LONGEST_SET_UP = 2000
 _BLOCKS = "▁▂▃▄▅▆▇█"
 
 
@@ -37,8 +39,12 @@ def explain(console: Console, result: Result, feature: FeatureResult) -> None:
     _tables(console, feature)
     if feature.sql:
         console.gap()
-        console.say("SQL", "This counts the mismatches:")
-        console.verbatim("\n".join(filter(None, [result.run.sql, feature.sql])))
+        if len(result.run.sql or "") <= LONGEST_SET_UP:
+            console.say("SQL", "This counts the mismatches:")
+            console.verbatim("\n".join(filter(None, [result.run.sql, feature.sql])))
+        else:
+            console.say("SQL", "This counts the mismatches, after the set-up in the report (`run.sql` in result.json):")
+            console.verbatim(feature.sql)
 
 
 def _timeline(console: Console, timeline: Timeline) -> None:

@@ -119,7 +119,7 @@ def _outcome(difference: Difference) -> str:
 def _notes(result: GateResult) -> Iterator[str]:
     gate = result.gate
     if gate.candidate and gate.other_skewed_features:
-        yield f"Skew in {listed(gate.other_skewed_features)} does not block the candidate, which does not read that."
+        yield f"The candidate does not read {listed(gate.other_skewed_features)}, so skew there does not block it."
     if met := [constraint.title for constraint in gate.constraints if constraint.met]:
         yield f"The candidate is within the limits on {listed(list(dict.fromkeys(met)))}."
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from skewcheck.result.base import Interval, Part, Status, Value
 from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline
 from skewcheck.result.impact import FeatureImpact
@@ -87,21 +89,21 @@ class FeatureResult(Part):
     interval: Interval | None = None
     budget: float = 0.01
     errors: Errors | None = None
-    wrong_values: list[ValueCount] = []
-    wrong_pairs: list[PairCount] = []
+    wrong_values: list[ValueCount] = Field(default=[], repr=False)
+    wrong_pairs: list[PairCount] = Field(default=[], repr=False)
     examples: list[Example] = []
     distribution: Distribution | None = None
     drift: Drift | None = None
-    histogram: Histogram | None = None
-    scatter: Scatter | None = None
+    histogram: Histogram | None = Field(default=None, repr=False)
+    scatter: Scatter | None = Field(default=None, repr=False)
     causes: list[Cause] = []
     shares_cause_with: list[str] = []
     slices: list[Slice] = []
     onset: datetime | None = None
     ended: datetime | None = None
     daily_pattern: str | None = None
-    timeline: Timeline | None = None
-    lag_curve: list[LagPoint] = []
+    timeline: Timeline | None = Field(default=None, repr=False)
+    lag_curve: list[LagPoint] = Field(default=[], repr=False)
     impact: FeatureImpact | None = None
-    sql: str | None = None
+    sql: str | None = Field(default=None, repr=False)
     """Counts the mismatches, after `run.sql`."""

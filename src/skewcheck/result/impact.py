@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from pydantic import Field
+
 from skewcheck.result.base import Interval, Part, Value
 from skewcheck.stats import excludes_zero
 from skewcheck.wording import listed
@@ -140,7 +142,7 @@ class Impact(Part):
     steps: list[Step] = []
     """They sum to the gap: features by damage, then candidates, then the model."""
 
-    segments: list[SegmentGap] = []
+    segments: list[SegmentGap] = Field(default=[], repr=False)
     ranks: list[RankShare] = []
     confusion: dict[Literal["offline", "replay"], Confusion] = {}
 

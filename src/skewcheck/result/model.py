@@ -127,6 +127,7 @@ class Result(Part):
                 raise SkewcheckError(f"{file} was written by a newer skewcheck. Upgrade to read it.")
             return cls.model_validate(stored)
         except OSError as error:
-            raise SkewcheckError(f"Could not read {file}: {error.strerror}.") from error
+            advice = " Give one run's folder, such as reports/<name>/<date>." if Path(path).is_dir() else ""
+            raise SkewcheckError(f"Could not read {file}: {error.strerror}.{advice}") from error
         except (ValueError, LookupError, TypeError) as error:
             raise SkewcheckError(f"{file} is not a result.json written by `skewcheck check`.") from error
