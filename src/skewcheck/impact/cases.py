@@ -1,5 +1,6 @@
 """The rows that metrics are measured on: what is true of them, and one side's scores."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -52,11 +53,13 @@ class Cases:
     def interval(self, figure: Figure, confidence: float = 0.95) -> Interval | None:
         return resampling.interval(figure, self._independent, confidence)
 
-    def mean_of_rows(self, values: Floats) -> Figure:
-        return resampling.mean(self.blocks, values)
+    @cached_property
+    def mean_of_rows(self) -> Callable[[Floats], Figure]:
+        return resampling.averager(self.blocks)
 
-    def mean_of_requests(self, values: Floats) -> Figure:
-        return resampling.mean(self._request_blocks, values)
+    @cached_property
+    def mean_of_requests(self) -> Callable[[Floats], Figure]:
+        return resampling.averager(self.blocks[run_starts(self.request)])
 
     @property
     def requests(self) -> int:
@@ -87,10 +90,6 @@ class Cases:
     def by_reference(self) -> "Scored":
         assert self.reference is not None
         return self.scored(self.reference)
-
-    @cached_property
-    def _request_blocks(self) -> Ints:
-        return self.blocks[run_starts(self.request)]
 
     @cached_property
     def _independent(self) -> int:

@@ -39,10 +39,16 @@ def total(blocks: Ints, values: Floats | Flags) -> Figure:
     return figure
 
 
-def mean(blocks: Ints, values: Floats) -> Figure:
-    """Of the values that are not NaN."""
-    known = ~np.isnan(values)
-    return ratio(total(blocks, np.where(known, values, 0)), total(blocks, known))
+def averager(blocks: Ints) -> Callable[[Floats], Figure]:
+    """A function for the mean of the values that are not NaN. Most often that is all, whose count it keeps."""
+    count = total(blocks, np.ones(len(blocks)))
+
+    def mean(values: Floats) -> Figure:
+        if (known := ~np.isnan(values)).all():
+            return ratio(total(blocks, values), count)
+        return ratio(total(blocks, np.where(known, values, 0)), total(blocks, known))
+
+    return mean
 
 
 def largest(blocks: Ints, values: Floats) -> Figure:
