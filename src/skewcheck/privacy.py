@@ -123,7 +123,7 @@ def _private_sql(rules: Rules) -> list[str]:
 
 def _is_private(sql: str, rules: RunRules) -> bool:
     """Whether it holds a credential, or a sensitive column and any literal: SQL can link the two in endless ways."""
-    pieces = re.split(r"""['"`]""", sql)
+    pieces = re.split(r"""['"`\n]""", sql)
     if any(without_credentials(piece) != piece for piece in pieces):
         return True
     has_literal = _LITERAL.search(sql.replace("'{date}'", ""))

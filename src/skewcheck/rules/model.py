@@ -71,7 +71,9 @@ class RunRules(Section):
     def _can_be_written_down(cls, given: Any) -> Any:
         for key, value in given.items() if isinstance(given, dict) else ():
             if _holds_non_text(value):
-                raise ValueError(f"`{key}` holds a character that is not text. Put a backslash in single quotes")
+                raise ValueError(
+                    f"`{key}` holds a character that is not text. Write text with a backslash in single quotes"
+                )
         return given
 
     @field_serializer("features", when_used="json")
