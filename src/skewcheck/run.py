@@ -15,7 +15,7 @@ from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.findings import conclude
 from skewcheck.health.step import check_health
 from skewcheck.health.usual import EarlierTraffic
-from skewcheck.privacy import conceal
+from skewcheck.privacy import conceal, discreet_errors, shown_rules
 from skewcheck.result.model import Result, Run
 from skewcheck.rules.model import Rules, RunRules
 
@@ -33,7 +33,7 @@ def new_result(rules: RunRules) -> Result:
         started=dt.datetime.now(dt.UTC).replace(microsecond=0),
         version=__version__,
         engine=engine_name(rules),
-        rules=rules.model_dump(mode="json", exclude_defaults=True, by_alias=True),
+        rules=shown_rules(rules),
     )
     return Result(name=rules.name, status="error", run=run)
 
@@ -52,7 +52,7 @@ def checking(
     `measure` takes the place of the cost, health and variants steps: the gate scores its own models there.
     """
     started = time.monotonic()
-    with start_engine(rules) as engine:
+    with discreet_errors(rules), start_engine(rules) as engine:
         progress("Pairing rows")
         comparison = pair(engine, rules, previous_features)
         result.run.inputs = comparison.inputs
@@ -82,9 +82,9 @@ def checking(
             from skewcheck.health.experiment import compare_variants
 
             compare_variants(comparison, result)
-        conceal(result, rules)
-        conclude(result, rules)
         if queries := [feature.sql for feature in result.features if feature.sql]:
             result.run.sql = engine.script(queries)
+        conceal(result, rules)
+        conclude(result, rules)
         result.run.seconds = round(time.monotonic() - started, 2)
         yield comparison
