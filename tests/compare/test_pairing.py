@@ -47,6 +47,13 @@ def test_a_key_that_became_a_float_still_joins():
     assert counts(result.join.serving) == {"rows": 2, "matched": 1, "null_key": 1}
 
 
+def test_a_day_of_log_against_many_offline_is_told_of_period():
+    side = "select i id, timestamp '2026-03-01' + to_hours(i) ts, i x from range({}) t(i)"
+    sides, rules = (side.format(24), side.format(240)), {"time": "ts", "date": "2026-03-01"}
+    assert join_finding(check_sql(*sides, **rules)).advice.startswith("If offline covers more days")
+    assert check_sql(*sides, period="day", **rules).status == "pass"
+
+
 def test_a_lost_log_fails_until_it_is_declared_a_sample():
     result = check_sql(PLAIN.format(50), PLAIN.format(1000))
     assert (result.status, result.join.status, result.feature("x").status) == ("fail", "fail", "pass")

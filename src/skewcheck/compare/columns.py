@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from skewcheck.compare.align import Aligned
 from skewcheck.engine.types import DataType
@@ -62,10 +63,15 @@ def _check_sensitive_names(rules: Rules, aligned: Aligned, either: list[str]) ->
                 raise SkewcheckError(f"{field} is sensitive, but {name} is shown whole. Mark {name} as sensitive.")
     for pattern, entry in rules.features.items():
         # A misspelt name here would print the values that it was meant to hide.
-        if entry.sensitive and not is_glob(pattern) and not any(matches(name, pattern) for name in either):
-            raise SkewcheckError(
-                f"`features` marks {pattern} as sensitive, but neither side has it. {suggestion(pattern, either)}"
-            )
+        if entry.sensitive and not any(matches(name, pattern) for name in either):
+            problem = f"`features` marks {pattern} as sensitive, but neither side has it."
+            if not is_glob(pattern):
+                raise SkewcheckError(f"{problem} {suggestion(pattern, either)}")
+            # A glob may be there for columns to come, so only a near miss counts. Short words are all near.
+            stem = pattern.strip("*?_.").casefold()
+            unmarked = {n.casefold(): n for n in either if "sensitive" not in rules.for_column(n).model_fields_set}
+            if near := get_close_matches(stem, unmarked, n=1, cutoff=0.8 if len(stem) > 4 else 1):
+                raise SkewcheckError(f"{problem} Is {unmarked[near[0]]} meant? Give it `sensitive: true` or `false`.")
 
 
 def _fields_in(name: str, type_: DataType) -> Iterator[str]:

@@ -68,6 +68,9 @@ def _coverage(comparison: Comparison) -> list[Finding]:
         )
         part = "the log is a sample" if other == "serving" else "offline holds only some requests"
         advice = f"If {part}, say so with --expect {other} (`expect: {other}` in the rules). If not, rows were lost."
+        if side == "offline" and not rules.period and rules.time in comparison.aligned.offline.types:
+            # First, since `expect` would also let a lost log pass.
+            advice = f"If offline covers more days than the log, set `period: day` and pass --date. {advice}"
         findings.append(
             Finding(
                 id=f"join/coverage/{side}",
