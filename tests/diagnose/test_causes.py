@@ -48,6 +48,9 @@ CASES = {
     "cents_float32": (price * 1.1, (price * 110).cast(pl.Float32), "scale", {"factor": 100}),
     "whole_seconds": (price * 1000, price.floor(), "scale", {"factor": 0.001}),
     "doubled_count": (views, views * 2, "scale", {"factor": 2}),
+    "taxed": (price, (price * 1.2).round(2), "scale", {"factor": 1.2}),
+    "whole_euros": (price * 30, (price * 30 * 1.1734).round(), "scale", {"factor": pytest.approx(1.1734, rel=1e-3)}),
+    "taxed_and_shipped": (price, (price * 1.2 + 5).round(2), "transform", {}),
     "sign": (score, -score, "scale", {"factor": -1}),
     "by_one": (views, views + 1, "offset", {"offset": 1}),
     "kelvin": (score, score + 273.15, "offset", {"offset": 273.15}),
@@ -87,6 +90,8 @@ CASES = {
     "long_vector": (vectors(VECTORS), vectors(VECTORS * 3), "scale", {"factor": 3}),
     # These have no cause, and each resembles one by chance.
     "jitter": (price, price * (1 + noise(0.001)), "unexplained", {}),
+    "discounted": (price, price * pl.Series(RANDOM.uniform(0.7, 0.98, ROWS)), "unexplained", {}),
+    "other_buckets": ((price // 10).clip(0, 4), (price // 11).clip(0, 4), "unexplained", {}),
     "jittered_count": (views, views + noise().round().cast(pl.Int64), "unexplained", {}),
     "jittered_whole": (views * 1.0, views + noise(0.1), "unexplained", {}),
     "shuffled_count": (views, views.shuffle(1), "unexplained", {}),
@@ -189,6 +194,24 @@ def test_a_value_that_stops_changing_is_frozen():
     assert (feature.causes[0].since.hour, feature.onset.hour) == (14, 14)
 
 
+def test_a_groups_mean_in_place_of_a_value_is_not_frozen():
+    served = on(some(), price.mean().over(col("user") % 12), price)
+    assert "frozen" not in kinds(check(FRAME, {"price": served}).feature("price"))
+
+
+@pytest.mark.parametrize(("offline", "serving"), [(2, 1), (1, 0), (7, 0)])
+def test_one_days_weekday_from_another_origin_is_no_default(offline, serving):
+    (cause,) = check(FRAME.with_columns(weekday=offline), {"weekday": serving}).feature("weekday").causes
+    assert (cause.kind, "One offline value is always served as one other" in cause.summary) == ("unexplained", True)
+
+
+@pytest.mark.parametrize("name", ["spend_7d", "x"])
+def test_a_busy_sum_over_a_shorter_window_is_known_by_its_name_or_its_course(name):
+    values = price if name != "x" else (col("user") + 1) * (50 + score)
+    served = col(name) * pl.Series(np.random.default_rng(2).uniform(0.4, 0.6, ROWS))
+    assert kinds(check(FRAME.with_columns(**{name: values}), {name: served}).feature(name)) == ["window"]
+
+
 def test_an_earlier_value_is_stale_even_without_a_history():
     late = col("balance").shift().over("user").fill_null(col("balance"))
     (cause,) = check(BALANCE, {"balance": late}).feature("balance").causes
@@ -232,6 +255,32 @@ def test_a_history_gives_the_lag():
     assert max(feature.lag_curve, key=lambda point: point.match_rate).lag_seconds == 3 * 3600
 
 
+def late_by_three_hours(frame, name, rows):
+    history = frame.select("user", name, valid_from=ts).unique(["user", "valid_from"], keep="last").sort("valid_from")
+
+    def as_of(time):
+        asked = frame.select("user", at=time)
+        return asked.join_asof(history, left_on="at", right_on="valid_from", by="user", check_sortedness=False)[name]
+
+    served = on(rows, as_of(ts - pl.duration(hours=3)), as_of(ts)).alias(name)
+    serving = frame.select("request", "user", "ts", "platform", served).filter(after(8))
+    offline = {"frame": history, "as_of": {"time": "valid_from", "by": ["user"]}}
+    return skewcheck.check(serving, offline, key="request", time="ts", entities="user").feature(name)
+
+
+def test_a_stale_segment_is_found_among_the_rows_whose_value_moved():
+    # Most traffic, so the rest is small, and is right no more often than a quiet user is.
+    frame = BALANCE.with_columns(platform=on(col("user") < 280, lit("web"), lit("tv")))
+    feature = late_by_three_hours(frame, "balance", col("platform") == "web")
+    assert (kinds(feature), [found.where for found in feature.slices]) == (["stale"], [{"platform": "web"}])
+
+
+def test_a_flag_that_is_set_late_is_stale_and_no_default():
+    frame = day(6000, 1).with_columns(has_bought=(col("luck") < 0.08).cum_max().over("user"))
+    feature = late_by_three_hours(frame, "has_bought", lit(True))
+    assert (kinds(feature), feature.causes[0].lag_seconds) == (["stale"], 3 * 3600)
+
+
 def labelled(frame, served):
     frame = frame.with_columns(score=0.5)
     return check(frame, served, impact={"label": "bought", "score": "score"}).feature("views")
@@ -240,6 +289,14 @@ def labelled(frame, served):
 def test_a_count_that_takes_in_the_label_is_a_leak():
     frame = FRAME.with_columns(bought=flag.cast(pl.Int64), views=views + flag).drop("flag")
     assert kinds(labelled(frame, {"views": views - col("bought")})) == ["leak"]
+
+
+@pytest.mark.parametrize(("of_buyers", "of_others"), [(0.2, 0.06), (0.4, 0.12), (0.012, 0)])
+def test_a_leak_too_weak_to_confirm_is_suspected_and_not_given_another_name(of_buyers, of_others):
+    later = pl.Series(np.random.default_rng(3).random(ROWS)) < on(flag, of_buyers, of_others)
+    frame = FRAME.with_columns(bought=flag.cast(pl.Int64), later=later, views=views + later).drop("flag")
+    (cause,) = labelled(frame.drop("later"), {"views": frame["views"] - frame["later"]}).causes
+    assert (cause.kind, "may leak the label" in cause.advice) == ("unexplained", True)
 
 
 @pytest.mark.parametrize("served", [lit(0), views + noise(3).round(), pl.Series(RANDOM.binomial(FRAME["views"], 0.8))])

@@ -102,9 +102,28 @@ def test_a_sensitive_feature_shows_no_parameter():
     assert "4321" not in result.model_dump_json().replace(",", "")
 
 
-def test_a_sensitive_column_is_never_a_slice():
-    result = check(FRAME, IN_CENTS, segments=["platform"], features={"platform": {"sensitive": True}})
-    assert result.feature("price").slices == []
+def test_a_sensitive_segment_that_is_wholly_broken_fails_with_its_value_hidden():
+    frame = FRAME.with_columns(platform=on(some(0.009), pl.lit("secret"), col("platform")))
+    served = {"price": on(some(0.009), price * 100, price)}
+    result = check(frame, served, segments=["platform"], features={"platform": {"sensitive": True}})
+    feature = result.feature("price")
+    assert (feature.status, feature.rate < 0.01) == ("fail", True)
+    assert [found.where for found in feature.slices] == [{"platform": "(hidden)"}]
+    assert "secret" not in result.model_dump_json()
+
+
+def test_a_sensitive_time_decides_the_verdict_and_dates_nothing():
+    frame = day(6000, 1, days=3).with_columns(balance=col("score_a").cum_sum().over("user"), nightly=col("score_a"))
+    served = {
+        "price": on(after(71, 30), price * 100, price),
+        "balance": on(after(40), None, col("balance")).forward_fill().over("user").fill_null(col("balance")),
+        "nightly": on(col("ts").dt.hour() == 3, None, col("nightly")),
+    }
+    result = check(frame, served, features={"ts": {"sensitive": True}})
+    late, frozen, nightly = map(result.feature, served)
+    assert (late.status, late.rate < 0.01, kinds(frozen)) == ("fail", True, ["frozen"])
+    assert [found.where for found in nightly.slices] == [{"hour of day (UTC)": "(hidden)"}]
+    assert not re.search(r"2026-03|\d\d:\d\d", result.model_dump_json(include={"features", "findings"}))
 
 
 def test_a_feature_that_holds_a_sensitive_ones_values_is_hidden_too():
@@ -119,3 +138,11 @@ def test_a_constant_from_the_data_is_in_no_sentence():
     result = check(FRAME, {"category": on(some(), pl.lit("Jo Bloggs"), col("category"))}, examples=0)
     assert kinds(result.feature("category")) == ["default"]
     assert "Bloggs" not in result.model_dump_json()
+
+
+def test_the_log_column_that_holds_an_absent_sensitive_feature_names_no_slice():
+    offline = FRAME.select("request", "item", "price", faith="secret " + col("country"))
+    serving = offline.with_columns(price=on(col("faith") == "secret JP", None, price)).rename({"faith": "logged"})
+    result = skewcheck.check(serving, offline, key=["request", "item"], features={"faith": {"sensitive": True}})
+    assert [found.where for found in result.feature("price").slices] == [{"logged": "(hidden)"}]
+    assert "secret" not in result.model_dump_json()

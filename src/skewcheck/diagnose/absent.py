@@ -16,6 +16,8 @@ _PROBES = 200
 def name_twins(context: Context, absent: Sequence[FeatureResult]) -> None:
     for feature in absent if context.comparison.columns.context else []:
         if twin := _twin(context, feature.name):
+            if feature.sensitive:
+                context.sensitive_twins.add(twin)
             cause = feature.causes[0]
             cause.column = twin
             cause.summary += f", but the log's {twin} holds the same values"

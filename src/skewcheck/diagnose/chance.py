@@ -1,12 +1,15 @@
 """Whether a pattern is more than chance would give."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 # A log-likelihood ratio that chance reaches about once in ten thousand tries.
 UNLIKELY = 9.0
+# The share of some rows that stands for all of them.
+WHOLLY = 0.95
+_FEW_LEVELS, _FEW_TO_COMPARE = 256, 24
 
 
 def surprise(hits: float, trials: float, chance: float) -> float:
@@ -23,25 +26,65 @@ def beats(hits: float, control: float, trials: float, times: float = 3) -> bool:
     return hits >= times * control and surprise(hits, trials, (control + 0.5) / (trials + 1)) >= UNLIKELY
 
 
-def distinct(values: np.ndarray) -> int:
+def marked(marks: np.ndarray) -> int:
+    return int(np.count_nonzero(marks))
+
+
+def _starts_a_run(ordered: np.ndarray) -> np.ndarray:
+    starts = np.ones(len(ordered), bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    return starts
+
+
+def unique(values: np.ndarray) -> np.ndarray:
+    """NumPy's own is several times slower, and like its median it imports all of `numpy.ma`."""
     ordered = np.sort(values)
-    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
+    return np.asarray(ordered[_starts_a_run(ordered)])
 
 
-def commonest(values: np.ndarray, slack: float | np.ndarray = 0) -> np.ndarray:
-    """Which of some values are, to within `slack`, the one that is held most often."""
+def distinct(values: np.ndarray) -> int:
+    return marked(_starts_a_run(np.sort(values)))
+
+
+def is_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = unique(others)
+    if len(others) <= _FEW_TO_COMPARE:
+        return np.asarray((others[:, None] == values).any(axis=0))
+    return np.asarray(others.take(others.searchsorted(values), mode="clip") == values)
+
+
+def median(values: np.ndarray) -> float:
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2) if len(ordered) else math.nan
+
+
+def commonest(values: np.ndarray, slack: np.ndarray | None = None) -> np.ndarray:
+    """Which of some values are, to within the `slack` of each, the one that is held most often."""
     if not len(values):
         return np.zeros(0, bool)
-    order = np.argsort(values)
-    ordered, reach = values[order], np.broadcast_to(slack, values.shape)[order]
-    low, high = (ordered - reach, ordered + reach) if reach.any() else (ordered, ordered)
-    best = int(np.argmax(np.searchsorted(ordered, high, "right") - np.searchsorted(ordered, low)))
+    if slack is None:
+        ordered = np.sort(values)
+        edges = np.append(_starts_a_run(ordered), True).nonzero()[0]
+        return np.asarray(values == ordered[edges[(edges[1:] - edges[:-1]).argmax()]])
+    order = values.argsort()
+    ordered, reach = values[order], slack[order]
+    low, high = ordered - reach, ordered + reach
+    best = (ordered.searchsorted(high, "right") - ordered.searchsorted(low)).argmax()
     return np.asarray((values >= low[best]) & (values <= high[best]))
 
 
 def numbered(values: np.ndarray) -> np.ndarray:
-    """Each value's place among the distinct values."""
-    return np.searchsorted(np.unique(values), values)
+    """Each whole number's place among the distinct ones."""
+    if len(values) and int(values.max()) - int(low := values.min()) < len(values):
+        steps = (values - low).astype(np.intp, copy=False)
+        return np.asarray((np.cumsum(np.bincount(steps) > 0) - 1)[steps])
+    levels = unique(values)
+    if len(levels) > _FEW_LEVELS or distinct(slots := levels.astype(np.uint16)) < len(levels):
+        return np.unique(values, return_inverse=True)[1]
+    # A few hashes are told apart by their last bits, and looking those up is far quicker than a search.
+    table = np.empty(2**16, np.uint8)
+    table[slots] = np.arange(len(levels))
+    return table.take(values.astype(np.uint16)).astype(np.intp)
 
 
 def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
@@ -53,19 +96,19 @@ def rank_correlation(first: np.ndarray, second: np.ndarray) -> float:
     return float((ranks[0] * ranks[1]).sum()) / spread if spread else 0.0
 
 
-def separation(hits: np.ndarray, rows: np.ndarray, all_hits: float, all_rows: float) -> np.ndarray:
+def separation(hits: np.ndarray | float, rows: np.ndarray | float, all_hits: float, all_rows: float) -> np.ndarray:
     """The G statistic of groups against the rest; 0 for a group with no more than its share of hits."""
 
     def entropy(part: np.ndarray | float, whole: np.ndarray | float) -> np.ndarray:
-        terms = [count * np.log(np.maximum(count, 1e-9)) for count in (part, whole - part, whole)]
+        counts = np.array([part, whole - part, whole], float)
+        terms = counts * np.log(np.maximum(counts, 1e-9))
         return np.asarray(terms[0] + terms[1] - terms[2])
 
     gain = entropy(hits, rows) + entropy(all_hits - hits, all_rows - rows) - entropy(all_hits, all_rows)
     return np.where(hits * all_rows > all_hits * rows, 2 * gain, 0.0)
 
 
-@dataclass(frozen=True)
-class Association:
+class Association(NamedTuple):
     # A chi-square on one degree of freedom, less what clustering and the strata account for.
     strength: float
     odds_ratio: float
@@ -75,7 +118,7 @@ def association(
     inside: np.ndarray, hit: np.ndarray, clusters: list[np.ndarray], strata: np.ndarray | None = None
 ) -> Association:
     """How much likelier `hit` is `inside`, within strata. Rows of one cluster are not independent."""
-    crude = float(separation(np.array((inside & hit).sum()), np.array(inside.sum()), hit.sum(), len(hit)))
+    crude = float(separation(marked(inside & hit), marked(inside), marked(hit), len(hit)))
     if not crude:
         return Association(0.0, 1.0)
     strata = np.zeros(len(hit), int) if strata is None else strata

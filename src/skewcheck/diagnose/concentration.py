@@ -1,8 +1,8 @@
 """Failing a feature that is within its budget overall, but dense in a slice or since an onset."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.joined import FEATURES_PER_JOIN
@@ -17,8 +17,7 @@ from skewcheck.result.feature import FeatureResult
 LEEWAY = 5
 
 
-@dataclass
-class _Part:
+class _Part(NamedTuple):
     feature: FeatureResult
     among: str
     # The sample's estimate of its mismatches and rows.
@@ -37,9 +36,7 @@ def judge_concentration(comparison: Comparison, scopes: Sequence[tuple[FeatureRe
             for part in _parts(comparison, feature, scope)
             if LEEWAY * part.counts[0] >= CONCENTRATED_TIMES_BUDGET * feature.budget * part.counts[1]
         ]
-        if parts and comparison.sample.share < 1:
-            _count_exactly(comparison, parts)
-        for part in parts:
+        for part in _counted_exactly(comparison, parts) if parts and comparison.sample.share < 1 else parts:
             fail_if_concentrated(part.feature, part.among, *part.counts)
 
 
@@ -51,17 +48,17 @@ def _parts(comparison: Comparison, feature: FeatureResult, scope: Scope) -> list
 
     parts = [*map(of_region, scope.cells(), feature.slices), *map(of_region, scope.regions)]
     times, period, time = scope.segments.context.times, scope.period, str(comparison.rules.time)
-    if feature.onset and period and times is not None:
+    if period and math.isfinite(period.start) and times is not None:
         column = f"s.{comparison.engine.dialect.quote(time)}"
         # A microsecond's room, for times that have been through floats.
         bounds = [f"{column} >= {round(period.start * 1e6) - 1}"]
         bounds += [f"{column} <= {round(period.end * 1e6) + 1}"] if math.isfinite(period.end) else []
-        among = "the rows in that period" if feature.ended else "the rows since its onset"
+        among = "the rows in that period" if math.isfinite(period.end) else "the rows since its onset"
         parts.append(_Part(feature, among, scope.contrast.counts(period.rows(times)), " and ".join(bounds), [time]))
     return parts
 
 
-def _count_exactly(comparison: Comparison, parts: Sequence[_Part]) -> None:
+def _counted_exactly(comparison: Comparison, parts: Sequence[_Part]) -> Iterator[_Part]:
     sums = (
         f"count_if({part.condition} and {comparison.mismatch(part.feature.name)}) as wrong_{index}, "
         f"count_if({part.condition}) as rows_{index}"
@@ -70,10 +67,11 @@ def _count_exactly(comparison: Comparison, parts: Sequence[_Part]) -> None:
     names = [ROW, *(name for part in parts for name in (part.feature.name, *part.reads))]
     found = comparison.engine.row(f"select {', '.join(sums)} from {comparison.pairs(names)}")
     for index, part in enumerate(parts):
-        mismatches, rows = part.counts = found[f"wrong_{index}"] or 0, found[f"rows_{index}"] or 0
+        mismatches, rows = found[f"wrong_{index}"] or 0, found[f"rows_{index}"] or 0
         if (reported := part.reported) and rows:
             feature = part.feature
             reported.rate, reported.share_of_rows = mismatches / rows, rows / feature.compared
             reported.share_of_mismatches = mismatches / feature.mismatches
             if len(feature.slices) == 1:
                 reported.rate_elsewhere = (feature.mismatches - mismatches) / max(feature.compared - rows, 1)
+        yield part._replace(counts=(mismatches, rows))

@@ -9,7 +9,8 @@ import polars as pl
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import distinct, numbered
+from skewcheck.diagnose.chance import distinct, median, numbered
+from skewcheck.result.base import SideName
 
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
@@ -25,13 +26,23 @@ class Context:
         self.comparison, self.sample, self.rules = comparison, comparison.sample, comparison.rules
         self.size = self.sample.serving.height
         self.types = {**comparison.serving.unique.types, **comparison.offline.unique.types}
+        # The log's columns that hold a sensitive feature's values under another name.
+        self.sensitive_twins: set[str] = set()
         self._matrices: dict[tuple[str, str], tuple[list[str], np.ndarray]] = {}
 
     def is_sensitive(self, name: str) -> bool:
-        return self.rules.for_column(name).sensitive
+        return name in self.sensitive_twins or self.rules.for_column(name).sensitive
+
+    @cached_property
+    def hides_time(self) -> bool:
+        """An onset is the time of one row, so a sensitive time column decides verdicts but dates nothing."""
+        return bool(self.rules.time and self.is_sensitive(self.rules.time))
 
     def holds(self, name: str | None) -> bool:
         return name in self.types
+
+    def column(self, side: SideName, name: str) -> pl.Series:
+        return (self.sample.serving if side == "serving" else self.sample.offline).get_column(name)
 
     @cached_property
     def row_hashes(self) -> np.ndarray:
@@ -64,7 +75,7 @@ class Context:
         """Those declared, else the parts of the key that recur across requests. Unknown ones are -1."""
         recurring = [name for name in self.rules.key if name not in (*self.comparison.request, self.rules.time)]
         columns = (self.sample.column(name) for name in self.rules.entities or recurring if self.holds(name))
-        return {c.name: np.where(c.is_null().to_numpy(), -1, numbered(c.hash().to_numpy())) for c in columns}
+        return {c.name: np.where(nulls(c), -1, numbered(hashes(c))) for c in columns}
 
     @cached_property
     def histories(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -101,13 +112,13 @@ class Context:
         labels = column.cast(pl.Float64, strict=False).to_numpy()
         if not (known := np.isfinite(labels)).any():
             return None
-        return np.where(known, labels > (np.median(labels[known]) if impact.task == "regression" else 0), np.nan)
+        return np.where(known, labels > (median(labels[known]) if impact.task == "regression" else 0), np.nan)
 
-    def alike(self, side: str, name: str) -> tuple[list[str], np.ndarray]:
+    def alike(self, side: SideName, name: str) -> tuple[list[str], np.ndarray]:
         """The columns of a side that could hold a feature's values, and a row of `digests` for each."""
         family = self._family(name)
         if (side, family) not in self._matrices:
-            frame, columns = getattr(self.sample, side), self.comparison.columns
+            columns = self.comparison.columns
             wanted = set(columns.context if side == "serving" else [*columns.features, *columns.absent])
             names = [
                 other
@@ -116,7 +127,7 @@ class Context:
             ]
             matrix = np.empty((len(names), self.size), np.uint32)
             for place, other in enumerate(names):
-                matrix[place] = digests(frame.get_column(other))
+                matrix[place] = digests(self.column(side, other))
             self._matrices[side, family] = names, matrix
         return self._matrices[side, family]
 
@@ -125,12 +136,20 @@ class Context:
         return "number" if kind in ("integer", "boolean") else kind
 
 
+def nulls(values: pl.Series) -> np.ndarray:
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), bool)
+
+
+def hashes(values: pl.Series) -> np.ndarray:
+    return values.to_frame().hash_rows().to_numpy()
+
+
 def digests(values: pl.Series) -> np.ndarray:
     """32 bits that are equal where values are, whatever type of number holds them."""
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         # Adding zero turns -0.0 into 0.0.
         return np.asarray(values.cast(pl.Float32).to_numpy() + np.float32(0)).view(np.uint32)
-    return narrowed(values).hash().to_numpy().astype(np.uint32)
+    return hashes(narrowed(values)).astype(np.uint32)
 
 
 def narrowed(values: pl.Series) -> pl.Series:

@@ -1,19 +1,17 @@
 """Mismatching rows against matching ones: the ground that slices and periods are found on."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.diagnose.chance import association, separation
+from skewcheck.diagnose.chance import WHOLLY, association, marked, separation
 from skewcheck.diagnose.pairs import Case
 
 # To stand out, some rows must be wrong this many times as often as the others, and have these odds against them.
 TIMES, ODDS = 2.0, 4.0
-WHOLLY = 0.95
 
 
-@dataclass(frozen=True)
-class Contrast:
+class Contrast(NamedTuple):
     """Both sets of rows are fair shares, though not the same share. Masks are over the sample."""
 
     case: Case
@@ -28,16 +26,16 @@ class Contrast:
     @classmethod
     def of(cls, case: Case, mismatches: int) -> "Contrast":
         matches = case.context.comparison.matched_rows - mismatches
-        weights = mismatches / len(case.evidence.wrong), matches / max(int(case.is_right.sum()), 1)
+        weights = mismatches / len(case.evidence.wrong), matches / max(marked(case.is_right), 1)
         return cls(case, case.is_wrong, case.is_right, *weights)
 
     def within(self, rows: np.ndarray) -> "Contrast":
-        return replace(self, wrong=self.wrong & rows, right=self.right & rows)
+        return self._replace(wrong=self.wrong & rows, right=self.right & rows)
 
     def counts(self, rows: np.ndarray) -> tuple[float, float]:
         """The mismatches and the rows that these stand for."""
-        mismatches = np.count_nonzero(self.wrong & rows) * self.wrong_weight
-        return mismatches, mismatches + np.count_nonzero(self.right & rows) * self.right_weight
+        mismatches = marked(self.wrong & rows) * self.wrong_weight
+        return mismatches, mismatches + marked(self.right & rows) * self.right_weight
 
     def rate(self, rows: np.ndarray) -> float:
         mismatches, total = self.counts(rows)
@@ -45,12 +43,12 @@ class Contrast:
 
     def share(self, rows: np.ndarray) -> float:
         """Of the mismatches."""
-        return int(np.count_nonzero(self.wrong & rows)) / max(int(np.count_nonzero(self.wrong)), 1)
+        return marked(self.wrong & rows) / max(marked(self.wrong), 1)
 
     def fit(self, rows: np.ndarray) -> float:
         """How well these rows part the wrong from the right, to compare with other rows'."""
         both = self.wrong | self.right
-        return float(separation(np.array((self.wrong & rows).sum()), (both & rows).sum(), self.wrong.sum(), both.sum()))
+        return float(separation(*map(marked, (self.wrong & rows, both & rows, self.wrong, both))))
 
     def strength(self, inside: np.ndarray) -> float:
         """A chi-square for mismatches being much denser inside, or 0 where they are not."""

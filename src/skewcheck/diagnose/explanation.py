@@ -1,15 +1,16 @@
 """Sharing a feature's mismatches out among the causes that fit them."""
 
-from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from skewcheck.compare.charts import spread_over
 from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
-from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
 from skewcheck.diagnose.causes.labels import inverted
-from skewcheck.diagnose.causes.leak import DISGUISES, leak
+from skewcheck.diagnose.causes.leak import DISGUISES, THIN_DISGUISES, leak, leak_fit, leans_on_the_label
+from skewcheck.diagnose.causes.unexplained import unexplained
 from skewcheck.diagnose.chance import distinct
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.result.diagnosis import Cause
@@ -21,36 +22,35 @@ LEAST_SHARE, FEWEST_ROWS, FEWEST_CLUSTERS = 0.05, 6, 4
 SAME_ROWS = 0.97
 
 
-@dataclass
-class Claim:
+class Claim(NamedTuple):
     detector: Detector
     fit: Fit
     pairs: Pairs
 
+    @property
+    def could_be_late(self) -> bool:
+        """A count that is late is mostly off by one, and a flag that is late is mostly not set yet."""
+        kind = self.detector.kind
+        return (
+            kind == "stale"
+            or self.fit.fitted.get("offset") in (1, -1)
+            or (kind == "default" and self.pairs.case.is_flag)
+        )
 
-@dataclass
+
 class Explanation:
-    case: Case
-    claims: list[Claim]
-    rest: Pairs
-
-    @classmethod
-    def of(cls, case: Case) -> "Explanation":
-        explanation = cls(case, [], case.pairs())
-        while len(explanation.rest) and len(explanation.claims) < MOST_CAUSES:
-            if not (found := _best_rule(explanation.rest) or _first_pattern(explanation.rest)):
+    def __init__(self, case: Case) -> None:
+        self.case, self.claims, self.rest = case, list[Claim](), case.pairs()
+        self._may_leak = False
+        while len(self.rest) and len(self.claims) < MOST_CAUSES:
+            if not (found := _best_rule(self.rest) or _first_pattern(self.rest)):
                 break
-            explanation._claim(*found)
-        return explanation
+            self._claim(*found)
 
     @property
     def settled_share(self) -> float:
         """The share of the mismatches that obey a rule row by row."""
-        # A count that is late is mostly off by one.
-        late = [claim.detector.kind == "stale" or claim.fit.fitted.get("offset") in (1, -1) for claim in self.claims]
-        ruled = [
-            claim for claim, is_late in zip(self.claims, late, strict=True) if not (is_late or claim.detector.loose)
-        ]
+        ruled = (claim for claim in self.claims if not (claim.detector.loose or claim.could_be_late))
         return sum(len(claim.pairs) for claim in ruled) / self.rest.total
 
     @property
@@ -63,16 +63,24 @@ class Explanation:
         labels = self.case.context.labels if self.is_leak else None
         if labels is not None:
             return np.asarray(np.nan_to_num(labels, nan=2), int)
+        if self._is_only_late and self.case.lag and not self.case.lag.varies:
+            return None
         vague = sum(len(claim.pairs) for claim in self.claims if claim.detector.loose or claim.detector.kind == "stale")
         return self.case.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
 
     @property
     def exposed(self) -> np.ndarray:
         """The rows of the sample on which any of its faults would show."""
-        masks = [claim.fit.exposed for claim in self.claims]
-        if len(self.rest) > LEAST_SHARE * self.rest.total or any(mask is None for mask in masks):
+        masks = [claim.fit.exposed for claim in self.claims if claim.fit.exposed is not None]
+        # What a lag leaves over is mostly rows that are late by a little more or less.
+        is_partial = len(self.rest) > LEAST_SHARE * self.rest.total and not self._is_only_late
+        if is_partial or len(masks) < len(self.claims):
             return np.ones(self.case.context.size, bool)
-        return np.asarray(np.any([self.case.is_wrong, *(mask for mask in masks if mask is not None)], axis=0))
+        return reduce(np.logical_or, masks, self.case.is_wrong)
+
+    @property
+    def _is_only_late(self) -> bool:
+        return len(self.claims) == 1 and "lag_seconds" in self.claims[0].fit.fitted
 
     @property
     def other_columns(self) -> list[str]:
@@ -84,11 +92,26 @@ class Explanation:
         self.case.scope = scope
         if len(self.rest) and (fit := inverted.find(self.rest)):
             self._claim(inverted, fit)
-        for claim in self.claims:
+        for place, claim in enumerate(self.claims):
             if claim.detector.kind in DISGUISES and (fit := leak.find(claim.pairs)):
-                claim.detector, claim.fit = leak, fit
+                self.claims[place] = Claim(leak, fit, claim.pairs)
         if len(self.rest) and (fit := leak.find(self.rest)):
             self._claim(leak, fit)
+        self._doubt_thin_disguises()
+
+    def _doubt_thin_disguises(self) -> None:
+        """A leak too small or too mixed to confirm still rules out the causes that are blind to the label."""
+        thin = [claim for claim in self.claims if claim.detector.kind in THIN_DISGUISES]
+        if self.case.context.labels is None or not (thin or len(self.rest)):
+            return
+        pool = Pairs(
+            self.case, np.sort(np.concatenate([self.rest.rows, *(c.pairs.rows for c in thin)])), self.rest.total
+        )
+        if leans_on_the_label(pool):
+            self.claims = [claim for claim in self.claims if claim.detector.kind not in THIN_DISGUISES]
+            self.rest, self._may_leak = pool, True
+            if self.is_leak or leak.find(pool):
+                self._claim(leak, leak_fit(pool))
 
     def causes(self, sensitive: bool) -> list[Cause]:
         """The largest share first, except that a leak leads."""
@@ -100,10 +123,10 @@ class Explanation:
             detector, fit = claim.detector, claim.fit
             headline, summary = (detector.plain, f"It {detector.plain}") if sensitive else (fit.headline, fit.summary)
             advice = fit.advice or detector.advice
-            cause = Cause(kind=detector.kind, share=0, summary=summary, headline=headline, advice=advice)
-            causes.append(self._with_rows(cause.model_copy(update=fit.fitted), np.concatenate(parts)))
+            cause = Cause(kind=detector.kind, share=0, summary=summary, headline=headline, advice=advice, **fit.fitted)
+            causes.append(self._with_rows(cause, np.concatenate(parts)))
         if len(self.rest):
-            causes.append(self._with_rows(self._unexplained(), self.rest.rows))
+            causes.append(self._with_rows(unexplained(self.rest, self._may_leak), self.rest.rows))
         return sorted(causes, key=lambda cause: (cause.kind != "leak", -cause.share))
 
     def _claim(self, detector: Detector, fit: Fit) -> None:
@@ -116,23 +139,6 @@ class Explanation:
         shown = spread_over(rows, min(context.rules.examples, 3))
         cause.examples = context.sample.examples(self.case.name, shown, context.comparison.shown_key)
         return cause
-
-    def _unexplained(self) -> Cause:
-        summary = "No known cause fits"
-        advice = "Export the rows with `skewcheck explain`, and trace one of them through both pipelines."
-        if self.case.lag:
-            summary += "" if self.case.lag.seconds is not None else ", nor any lag up to a week"
-        elif not self.case.context.comparison.recompute and self._could_be_stale():
-            summary += ". The served values are plausible ones, which is consistent with staleness"
-            advice = f"It may be stale. {NEEDS_HISTORY} {advice}"
-        return Cause(kind="unexplained", share=0, summary=summary, advice=advice)
-
-    def _could_be_stale(self) -> bool:
-        truth, served = self.case.offline, self.rest.serving
-        if not self.case.type.ordered:
-            return self.case.type.nested or bool(np.isin(served.codes, truth.codes).mean() >= 0.5)
-        low, high = np.fmin.reduce(truth.numbers), np.fmax.reduce(truth.numbers)
-        return bool(((served.numbers >= low - (high - low)) & (served.numbers <= high + (high - low))).mean() >= 0.8)
 
 
 def _tried(detector: Detector, pairs: Pairs) -> Fit | None:

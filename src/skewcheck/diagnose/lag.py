@@ -1,7 +1,7 @@
 """The lag sweep: recomputing offline at other moments, to find the one that serving agrees with."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,7 @@ FINE_ROUNDS, MOST_RECOMPUTATIONS = 6, 80
 FEWEST_ROWS = 5
 
 
-@dataclass(frozen=True)
-class Lag:
+class Lag(NamedTuple):
     # None where no lag fits.
     seconds: float | None
     # For each of the evidence's `wrong` rows: whether it was swept, and whether the lag accounts for it.
@@ -31,12 +30,13 @@ class Lag:
     curve: list[LagPoint]
     # Whether rows are behind by different amounts, up to about `seconds`, as after a periodic refresh.
     varies: bool = False
-    # Whether all traffic is behind. A lag shows only where values move, which can look like a slice or an onset.
+    # Whether all traffic is behind.
     everywhere: bool = False
+    # The rows of the sample on which the lag would show.
+    exposed: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
-class _Look:
+class _Look(NamedTuple):
     """One feature at one lag, for each swept row."""
 
     same: np.ndarray
@@ -47,27 +47,32 @@ class _Look:
 
 def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
     names = [name for name in names if len(comparison.evidence[name].wrong) >= FEWEST_ROWS]
-    if comparison.recompute is None or not names:
+    if not names:
         return {}
-    sweep = _Sweep(comparison, names)
+    # The sample is in order of request, so its first rows are a fair few requests.
+    each = max(FEWEST_ROWS, min(WRONG_ROWS, MOST_ROWS // len(names)))
+    control = np.arange(min(CONTROL_ROWS, comparison.sample.uniform))
+    sweep = _Sweep(comparison, names, np.concatenate([control, *(comparison.evidence[n].wrong[:each] for n in names)]))
     sweep.look([0, *BEHIND, *AHEAD])
     for _ in range(FINE_ROUNDS):
         sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
-    return {name: sweep.fit(name) for name in names}
+    lags = {name: sweep.fit(name) for name in names}
+    # A lag shows only where values move, which can look like a slice or an onset, and can hide a true one.
+    if fitted := {name: lag.seconds for name, lag in lags.items() if lag.seconds is not None}:
+        whole = _Sweep(comparison, list(fitted), np.arange(comparison.sample.serving.height))
+        whole.look(sorted(set(fitted.values())))
+        lags |= {name: lags[name]._replace(exposed=whole.exposed(name, lag)) for name, lag in fitted.items()}
+    return lags
 
 
 class _Sweep:
-    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+    def __init__(self, comparison: Comparison, names: Sequence[str], wanted: np.ndarray) -> None:
         self._comparison, self._names = comparison, names
         sample, engine = comparison.sample, comparison.engine
-        # The sample is in order of request, so its first rows are a fair few requests.
-        each = max(FEWEST_ROWS, min(WRONG_ROWS, MOST_ROWS // len(names)))
-        control = np.arange(min(CONTROL_ROWS, sample.uniform))
-        wanted = np.concatenate([control, *(comparison.evidence[name].wrong[:each] for name in names)])
         requests = sample.serving[REQUEST].gather(wanted).unique().sort()
         self._swept = sample.serving[REQUEST].is_in(requests.implode()).to_numpy()
         self._rows = sample.serving.select(ROW).filter(self._swept)
-        self._is_control = np.flatnonzero(self._swept) < len(control)
+        self._is_control = np.flatnonzero(self._swept) < min(CONTROL_ROWS, sample.uniform)
         # Whole requests, since the user's SQL may compare a request's rows with each other.
         rows = comparison.serving.matched.having_key_in(engine.register(requests.to_frame(), "swept"), [REQUEST])
         stored = engine.store(f"select * from {rows.select(rows.types)} t", "swept")
@@ -80,6 +85,10 @@ class _Sweep:
     def look(self, lags: Sequence[float]) -> None:
         new = [lag for lag in lags if lag not in self._looks][: MOST_RECOMPUTATIONS - len(self._looks)]
         self._looks |= zip(new, self._comparison.engine.each(self._look, new), strict=True)
+
+    def exposed(self, name: str, lag: float) -> np.ndarray:
+        """The rows that are wrong, or would be at that lag."""
+        return np.asarray(self._wrong[name] | ~self._looks[lag][name].same)
 
     def finer_lags(self, name: str) -> list[float]:
         """Round lags on both sides of the one with the least error. The match rate is too narrow a peak to follow."""

@@ -1,7 +1,7 @@
 """A feature's mismatching values, in the forms that causes are fitted to."""
 
-from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -9,28 +9,30 @@ import polars as pl
 from skewcheck.compare.rows import residue_of
 from skewcheck.compare.same import DEFAULT_RELATIVE
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import numbered
-from skewcheck.diagnose.context import Context, narrowed
-from skewcheck.diagnose.lag import Lag
+from skewcheck.diagnose.chance import commonest, distinct, marked, numbered, unique
+from skewcheck.diagnose.context import Context, hashes, narrowed, nulls
 from skewcheck.result.base import SideName
+
+if TYPE_CHECKING:
+    from skewcheck.diagnose.lag import Lag
 
 MOST_ROWS, MOST_NESTED_ROWS = 2000, 300
 VALUE_BANDS = 8
 
 
 class Cells:
-    """One side's values."""
+    """One side's values, over the whole sample."""
 
     def __init__(self, values: pl.Series, residues: pl.Series | None, rough: bool) -> None:
-        self.values, self.residues, self._rough = values, residues, rough
+        self._values, self._residues, self._rough = values, residues, rough
 
-    def take(self, rows: np.ndarray) -> "Cells":
-        return Cells(self.values[rows], None if self.residues is None else self.residues[rows], self._rough)
+    @cached_property
+    def values(self) -> pl.Series:
+        return self._values
 
     @cached_property
     def missing(self) -> np.ndarray:
-        missing = self.values.is_null().to_numpy()
-        return missing if self.residues is None else missing & self.residues.is_null().to_numpy()
+        return nulls(self.values) if self._residues is None else nulls(self.values) & nulls(self._residues)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -40,10 +42,31 @@ class Cells:
     @cached_property
     def codes(self) -> np.ndarray:
         """Equal where the values are, on either side."""
-        codes = (narrowed(self.values) if self._rough else self.values).hash().to_numpy()
-        if self.residues is None:
-            return codes
-        return np.where(self.residues.is_null().to_numpy(), codes, self.residues.hash().to_numpy())
+        codes = hashes(narrowed(self.values) if self._rough else self.values)
+        return codes if self._residues is None else np.where(nulls(self._residues), codes, hashes(self._residues))
+
+
+class SomeCells(Cells):
+    """Some rows of them. These index the whole's arrays, since each call to Polars has a fixed cost."""
+
+    def __init__(self, whole: Cells, rows: np.ndarray) -> None:
+        self._whole, self._rows = whole, rows
+
+    @cached_property
+    def values(self) -> pl.Series:
+        return self._whole.values[self._rows]
+
+    @cached_property
+    def missing(self) -> np.ndarray:
+        return np.asarray(self._whole.missing[self._rows])
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        return np.asarray(self._whole.numbers[self._rows])
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        return np.asarray(self._whole.codes[self._rows])
 
 
 class Case:
@@ -68,7 +91,14 @@ class Case:
     @cached_property
     def is_right(self) -> np.ndarray:
         """A fair share of the rows that match."""
-        return self.marking(np.flatnonzero(~self.evidence.differs))
+        marks = np.zeros(self.context.size, bool)
+        marks[: len(self.evidence.differs)] = ~self.evidence.differs
+        return marks
+
+    @cached_property
+    def is_flag(self) -> bool:
+        """Whether offline has at most two values, and missing."""
+        return distinct(self.offline.codes) <= 3
 
     def marking(self, rows: np.ndarray) -> np.ndarray:
         marks = np.zeros(self.context.size, bool)
@@ -92,27 +122,23 @@ class Case:
         numbers = self.offline.numbers
         ordered = np.sort(numbers[self.evidence.wrong])
         # A value that is common enough to be an edge gets a band to itself.
-        edges = np.unique(ordered[np.linspace(0, len(ordered) - 1, VALUE_BANDS + 1).astype(int)])
+        edges = unique(ordered[np.linspace(0, len(ordered) - 1, VALUE_BANDS + 1).astype(int)])
         return np.searchsorted(edges, numbers) + np.searchsorted(edges, numbers, "right")
 
 
-@dataclass
 class Numbers:
     """The pairs that are finite numbers on both sides."""
 
-    offline: np.ndarray
-    serving: np.ndarray
-    # How far a fitted value may be from the true one, as a share of its size.
-    precision: float
-    # Which of the pairs these are.
-    among: np.ndarray
+    def __init__(self, offline: np.ndarray, serving: np.ndarray, precision: float) -> None:
+        # Which of the pairs these are.
+        self.among = np.isfinite(serving - offline)
+        self.offline, self.serving = offline[self.among], serving[self.among]
+        self.gaps = self.serving - self.offline
+        # How far a fitted value may be from the true one, as a share of its size.
+        self.precision = precision
 
     def __len__(self) -> int:
         return len(self.offline)
-
-    @cached_property
-    def gaps(self) -> np.ndarray:
-        return np.asarray(self.serving - self.offline)
 
     @cached_property
     def slack(self) -> np.ndarray:
@@ -126,7 +152,7 @@ class Numbers:
         order = np.lexsort((self.serving, self.offline))
         is_new = np.ones(len(order), bool)
         is_new[1:] = (np.diff(self.offline[order]) != 0) | (np.diff(self.serving[order]) != 0)
-        return order[is_new]
+        return np.asarray(order[is_new])
 
     def marks(self, hits: np.ndarray) -> np.ndarray:
         """`hits` over all the pairs."""
@@ -142,7 +168,7 @@ class Pairs:
         self.case, self.context, self.kind = case, case.context, case.type.kind
         # Their places in the sample, and how many there were before any was taken.
         self.rows, self.total = rows, total
-        self.offline, self.serving = case.offline.take(rows), case.serving.take(rows)
+        self.offline, self.serving = SomeCells(case.offline, rows), SomeCells(case.serving, rows)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -159,14 +185,27 @@ class Pairs:
         return np.asarray(~self.offline.missing & ~self.serving.missing)
 
     @cached_property
+    def common_values(self) -> list[tuple[SideName, np.ndarray]]:
+        """The rows of each side's two commonest values, the commoner first, where they are common enough to matter."""
+        found: list[tuple[SideName, np.ndarray]] = []
+        for side, own, _ in self.sides():
+            left = ~own.missing
+            for _ in range(2):
+                hits = left.copy()
+                hits[left] = commonest(own.codes[left])
+                if marked(hits) < 0.05 * len(self):
+                    break
+                found.append((side, hits))
+                left = left & ~hits
+        return sorted(found, key=lambda value: -marked(value[1]))
+
+    @cached_property
     def requests(self) -> np.ndarray:
         return np.asarray(self.context.requests[self.rows])
 
     @cached_property
     def numbers(self) -> Numbers:
-        offline, serving = self.offline.numbers, self.serving.numbers
-        among = np.isfinite(serving - offline)
-        return Numbers(offline[among], serving[among], DEFAULT_RELATIVE if self.kind == "number" else 1e-15, among)
+        return Numbers(self.offline.numbers, self.serving.numbers, DEFAULT_RELATIVE if self.kind == "number" else 1e-15)
 
     @cached_property
     def levels(self) -> tuple[np.ndarray, np.ndarray]:

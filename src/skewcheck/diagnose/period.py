@@ -1,12 +1,12 @@
 """When mismatches began and ended."""
 
 import math
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import separation
+from skewcheck.diagnose.chance import separation, unique
 from skewcheck.diagnose.contrast import Contrast
 
 FEWEST_MISMATCHES = 10
@@ -15,8 +15,7 @@ STRENGTH, EDGE_STRENGTH = 32, 16
 MOST_EPISODES = 4
 
 
-@dataclass(frozen=True)
-class Period:
+class Period(NamedTuple):
     """Epoch seconds of the first and last mismatch; infinite where the data shows no such edge."""
 
     start: float
@@ -78,7 +77,7 @@ def _densest(contrast: Contrast) -> Period | None:
         return None
     # A start from coarse stretches, each bounded by mismatches.
     places = np.flatnonzero(is_wrong)
-    ranks = np.unique(np.linspace(0, len(places) - 1, 33).astype(int))
+    ranks = unique(np.linspace(0, len(places) - 1, 33).astype(int))
     low, high = (ranks[side] for side in np.triu_indices(len(ranks), 1))
     fits = separation(high - low + 1, places[high] - places[low] + 1, len(places), len(order))
     if fits.max() < STRENGTH / 2:

@@ -3,7 +3,7 @@
 import datetime as dt
 import itertools
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.period import Period, find_period, sharpened, widened
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.slices import Region, find_regions
-from skewcheck.result.base import Value
+from skewcheck.result.base import HIDDEN, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
 from skewcheck.wording import listed
@@ -20,8 +20,7 @@ from skewcheck.wording import listed
 MOST_SLICES = 8
 
 
-@dataclass
-class Scope:
+class Scope(NamedTuple):
     # Over all rows, for the rates that are reported.
     contrast: Contrast
     segments: Segments
@@ -31,10 +30,8 @@ class Scope:
     @classmethod
     def of(cls, explanation: Explanation, feature: FeatureResult, segments: Segments) -> "Scope":
         whole = Contrast.of(explanation.case, feature.mismatches)
-        if explanation.case.lag and explanation.case.lag.everywhere and len(explanation.claims) == 1:
-            return cls(whole, segments, [], None)
         # Rows on which the fault could not show say nothing of where it is.
-        exposed = replace(whole.within(explanation.exposed), strata=explanation.strata)
+        exposed = whole.within(explanation.exposed)._replace(strata=explanation.strata)
         regions, period = _locate(exposed, segments)
         period = period or _since_frozen(explanation)
         is_capped = any(claim.detector.kind == "clipped" for claim in explanation.claims)
@@ -79,6 +76,8 @@ class Scope:
                     share_of_mismatches=self.contrast.share(cell.rows),
                 )
             )
+        if self.segments.context.hides_time:
+            return
         if hours := list(dict.fromkeys(str(s.where[HOUR_OF_DAY]) for s in feature.slices if HOUR_OF_DAY in s.where)):
             feature.daily_pattern = f"every day {listed([f'from {span}'.replace('-', ' to ') for span in hours])} UTC"
         if self.period:
@@ -98,7 +97,10 @@ class Scope:
         return runs
 
     def _value(self, levels: np.ndarray) -> Value:
-        if self.segments.segment(levels[0]).name != HOUR_OF_DAY:
+        name, context = self.segments.segment(levels[0]).name, self.segments.context
+        if context.hides_time if name == HOUR_OF_DAY else context.is_sensitive(name):
+            return HIDDEN
+        if name != HOUR_OF_DAY:
             return self.segments.value(levels[0])
         first = self.segments.hour(levels[0]) or 0
         return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"

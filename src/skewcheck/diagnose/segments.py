@@ -1,11 +1,13 @@
 """The columns that mismatches may concentrate in, coded once for all features."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from skewcheck.diagnose.context import Context
+from skewcheck.diagnose.chance import distinct, marked, numbered
+from skewcheck.diagnose.context import Context, hashes
 from skewcheck.engine.dialect import double
 from skewcheck.result.base import SideName, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY
@@ -14,59 +16,56 @@ HOUR = 3600
 # How many values an undeclared column may have. Numbers with more are amounts, not codes.
 MOST_LABELS, MOST_NUMBERS = 300, 32
 # Most columns with too many values show it within this many times as many rows.
-_HEAD_TIMES = 20
+_HEAD_TIMES = 4
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     name: str
     side: SideName
     # Of two columns that split the rows alike, the one with more is named.
     preference: float
+    # Each row's value, numbered from zero.
+    codes: np.ndarray
 
 
 class Segments:
     """Each value of each column is a level, with a number of its own."""
 
     def __init__(self, context: Context) -> None:
-        self.context, self.columns = context, list[Segment]()
-        codes, rows = list[np.ndarray](), list[np.ndarray]()
-        for segment, values in self._candidates():
-            hashes = values.hash().to_numpy()
-            levels = np.unique(hashes)
-            if len(levels) < 2 or len(levels) > self._most_values(segment):
-                continue
-            places, example = np.searchsorted(levels, hashes), np.zeros(len(levels), int)
-            example[places] = np.arange(len(places))
-            codes.append(places + sum(map(len, rows)))
-            rows.append(example)
-            self.columns.append(segment)
-        # For each row of the sample, its level in each column.
-        self.levels = np.array(codes, np.intp).T.reshape(context.size, len(codes)).copy()
-        self.column_of = np.repeat(np.arange(len(rows)), [len(example) for example in rows]).astype(int)
-        self._example = np.concatenate([np.zeros(0, int), *rows])
+        self.context, self.columns = context, list(_candidates(context))
+        sizes = [int(segment.codes.max()) + 1 for segment in self.columns]
+        # Each column's first level, and each level's column.
+        self.starts, self.column_of = np.cumsum([0, *sizes])[:-1], np.repeat(np.arange(len(sizes)), sizes)
+        self._suggesting = np.flatnonzero(~context.held_out)
+        self._levels = np.empty((len(sizes), len(self._suggesting)), np.intp)
+        for levels, segment, start in zip(self._levels, self.columns, self.starts, strict=True):
+            np.add(segment.codes[self._suggesting], start, out=levels)
+        self._totals = self._count(self._levels)
 
     def tally(self, rows: np.ndarray) -> np.ndarray:
-        """How many of the marked rows each level has."""
-        return np.bincount(self.levels[rows].ravel(), minlength=len(self.column_of))
+        """How many of the marked rows each level has, in the requests that are not held out."""
+        marks = rows[self._suggesting]
+        if 2 * marked(marks) > len(marks):
+            return np.asarray(self._totals - self._count(self._levels.compress(~marks, axis=1)))
+        return self._count(self._levels.compress(marks, axis=1))
 
     def rows_in(self, levels: np.ndarray) -> np.ndarray:
         """The levels are of one column."""
-        is_chosen = np.zeros(len(self.column_of), bool)
+        is_chosen, column = np.zeros(len(self.column_of), bool), self.column_of[levels[0]]
         is_chosen[levels] = True
-        return np.asarray(is_chosen[self.levels[:, self.column_of[levels[0]]]])
+        return np.asarray(is_chosen[self.starts[column] :].take(self.columns[column].codes))
 
     def segment(self, level: int) -> Segment:
         return self.columns[int(self.column_of[level])]
 
     def hour(self, level: int) -> int | None:
         assert self.context.times is not None
-        moment = self.context.times[self._example[level]]
+        moment = self.context.times[self._examples([level])[0]]
         return int(moment // HOUR % 24) if np.isfinite(moment) else None
 
     def value(self, level: int) -> Value:
         segment = self.segment(level)
-        return self.context.sample.shown(segment.side, segment.name, self._example[[level]])[0]
+        return self.context.sample.shown(segment.side, segment.name, self._examples([level]))[0]
 
     def condition(self, levels: np.ndarray) -> tuple[str, str]:
         """SQL over the comparison's `pairs` for being in one of these levels, and the column that it reads."""
@@ -76,7 +75,7 @@ class Segments:
             name, cells = str(self.context.rules.time), [self.hour(level) for level in levels]
             column = f"(cast(floor(s.{dialect.quote(name)} / {double(HOUR * 1e6)}) as bigint) % 24 + 24) % 24"
         else:
-            name, values = segment.name, self._values(segment)[self._example[levels]]
+            name, values = segment.name, self.context.column(segment.side, segment.name)[self._examples(levels)]
             column = f"{segment.side[0]}.{dialect.quote(name)}"
             cells = (values.to_physical() if values.dtype.is_temporal() else values).to_list()
 
@@ -87,35 +86,46 @@ class Segments:
 
         return f"({' or '.join(f'({column} is not distinct from {literal(cell)})' for cell in cells)})", name
 
-    def _values(self, segment: Segment) -> pl.Series:
-        frame: pl.DataFrame = getattr(self.context.sample, segment.side)
-        return frame.get_column(segment.name)
+    def _examples(self, levels: Iterable[int]) -> np.ndarray:
+        """A row in each level."""
+        return np.array([self.rows_in(np.array([level])).argmax() for level in levels])
 
-    def _most_values(self, segment: Segment) -> int:
-        context = self.context
-        if segment.name in (HOUR_OF_DAY, *context.rules.segments):
-            return context.size
-        kind, is_logged_only = context.types[segment.name].kind, segment.side == "serving"
-        most = MOST_LABELS if kind == "text" or (kind == "integer" and is_logged_only) else MOST_NUMBERS
-        return min(most, context.size // 10) if kind in ("text", "integer", "boolean") or is_logged_only else 0
+    def _count(self, levels: np.ndarray) -> np.ndarray:
+        return np.bincount(levels.ravel(), minlength=len(self.column_of))
 
-    def _candidates(self) -> list[tuple[Segment, pl.Series]]:
-        context, columns = self.context, self.context.comparison.columns
-        declared = [*context.rules.segments, *filter(None, [context.rules.variant])]
-        # A feature store's notes on each value describe the fault, not the traffic.
-        logged = [name for name in columns.context if not name.endswith(("__status", "__timestamp"))]
-        found = []
-        for name in dict.fromkeys([*declared, *logged, *columns.features, *context.rules.key]):
-            if not context.holds(name) or context.types[name].nested:
-                continue
-            # Offline where there is a choice: a skewed column's served values would make a slice of its own fault.
-            side: SideName = "offline" if name in context.comparison.offline.unique.types else "serving"
-            segment = Segment(name, side, 1.04 if name in declared else 1.02 if side == "serving" else 1.0)
-            if not (most := self._most_values(segment)):
-                continue
-            values = self._values(segment)
-            if values.head(_HEAD_TIMES * most).n_unique() <= most and not context.is_sensitive(name):
-                found.append((segment, values))
-        if context.times is not None:
-            found.append((Segment(HOUR_OF_DAY, "serving", 1.03), pl.Series(context.times // HOUR % 24)))
-        return found
+
+def _candidates(context: Context) -> Iterator[Segment]:
+    columns = context.comparison.columns
+    declared = [*context.rules.segments, *filter(None, [context.rules.variant])]
+    # A feature store's notes on each value describe the fault, not the traffic.
+    logged = [name for name in columns.context if not name.endswith(("__status", "__timestamp"))]
+    for name in dict.fromkeys([*declared, *logged, *columns.features, *context.rules.key]):
+        if not context.holds(name) or context.types[name].nested:
+            continue
+        # Offline where there is a choice: a skewed column's served values would make a slice of its own fault.
+        side: SideName = "offline" if name in context.comparison.offline.unique.types else "serving"
+        most = _most_values(context, name, side)
+        if most and (codes := _coded(context.column(side, name), most)) is not None:
+            yield Segment(name, side, 1.04 if name in declared else 1.02 if side == "serving" else 1.0, codes)
+    if context.times is not None and (codes := _coded(pl.Series(context.times // HOUR % 24), 25)) is not None:
+        yield Segment(HOUR_OF_DAY, "serving", 1.03, codes)
+
+
+def _most_values(context: Context, name: str, side: SideName) -> int:
+    if name in context.rules.segments:
+        return context.size
+    kind, is_logged_only = context.types[name].kind, side == "serving"
+    most = MOST_LABELS if kind == "text" or (kind == "integer" and is_logged_only) else MOST_NUMBERS
+    return min(most, context.size // 10) if kind in ("text", "integer", "boolean") or is_logged_only else 0
+
+
+def _coded(values: pl.Series, most: int) -> np.ndarray | None:
+    """The rows' values as numbers from zero, if there are from two to `most` of them."""
+    if values.dtype in (pl.Int64, pl.Boolean) and not values.has_nulls():
+        keys = values.to_numpy().astype(np.int64, copy=False)
+    else:
+        keys = hashes(values)
+    if distinct(keys[: _HEAD_TIMES * most]) > most:
+        return None
+    codes = numbered(keys)
+    return codes.astype(np.min_scalar_type(last)) if 0 < (last := codes.max()) < most else None

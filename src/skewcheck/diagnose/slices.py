@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.diagnose.chance import distinct, separation
+from skewcheck.diagnose.chance import distinct, marked, separation
 from skewcheck.diagnose.contrast import TIMES, Contrast
 from skewcheck.diagnose.segments import HOUR, Segments
 from skewcheck.result.diagnosis import HOUR_OF_DAY
@@ -19,8 +19,7 @@ CANDIDATES, MOST_REGIONS = 3, 2
 SHORTEST_DAILY_SPAN = 36 * HOUR
 
 
-@dataclass(frozen=True)
-class Region:
+class Region(NamedTuple):
     """The rows in any of the levels of each of one or two columns."""
 
     parts: tuple[np.ndarray, ...]
@@ -53,11 +52,13 @@ def _narrowed(contrast: Contrast, segments: Segments, levels: np.ndarray) -> Reg
 
 def _confirmed(contrast: Contrast, segments: Segments, taken: Collection[str]) -> np.ndarray | None:
     case = contrast.case
-    if contrast.wrong.sum() < FEWEST_MISMATCHES or not contrast.right.any() or not segments.columns:
+    if marked(contrast.wrong) < FEWEST_MISMATCHES or not contrast.right.any() or not segments.columns:
         return None
-    barred = {case.name, *taken, *([] if _spans_days(contrast) else [HOUR_OF_DAY])}
     held_out = contrast.within(case.context.held_out)
     ranked = _ranked(contrast.within(~case.context.held_out), segments)
+    barred = {case.name, *taken}
+    if any(segments.segment(levels[0]).name == HOUR_OF_DAY for levels in ranked) and not _spans_days(contrast):
+        barred.add(HOUR_OF_DAY)
     best, best_fit = None, 0.0
     for levels in [levels for levels in ranked if segments.segment(levels[0]).name not in barred][:CANDIDATES]:
         if held_out.strength(segments.rows_in(levels)) < HELD_OUT_STRENGTH:
@@ -79,11 +80,11 @@ def _is_a_place(contrast: Contrast, segments: Segments, levels: np.ndarray) -> b
 
 def _spans_days(contrast: Contrast) -> bool:
     times = contrast.case.context.times
-    if times is None or not len(moments := times[contrast.wrong & np.isfinite(times)]):
+    if times is None or not len(moments := np.sort(times[contrast.wrong & np.isfinite(times)])):
         return False
     # A daily fault has struck at least twice.
     wide = np.ptp(times[(contrast.wrong | contrast.right) & np.isfinite(times)]) >= SHORTEST_DAILY_SPAN
-    return bool(wide and np.ptp(np.quantile(moments, [0.1, 0.9])) >= 20 * HOUR)
+    return bool(wide and moments[-1 - len(moments) // 10] - moments[len(moments) // 10] >= 20 * HOUR)
 
 
 def _cost(contrast: Contrast, segments: Segments) -> float:
@@ -96,11 +97,10 @@ def _ranked(contrast: Contrast, segments: Segments) -> list[np.ndarray]:
     """For each column that shows anything, its worst levels; the most telling column first."""
     wrong = segments.tally(contrast.wrong)
     rows = wrong + segments.tally(contrast.right)
-    all_wrong, all_rows = int(contrast.wrong.sum()), int((contrast.wrong | contrast.right).sum())
+    all_wrong, all_rows = marked(contrast.wrong), marked(contrast.wrong | contrast.right)
     # Pulled towards the overall rate, so that a level of one row does not come first.
     order = np.lexsort((-(wrong + all_wrong / max(all_rows, 1)) / (rows + 1), segments.column_of))
-    column = segments.column_of
-    starts = np.searchsorted(column, np.arange(len(segments.columns)))
+    column, starts = segments.column_of, segments.starts
     gains = separation(
         np.cumsum(wrong[order]) - column * all_wrong, np.cumsum(rows[order]) - column * all_rows, all_wrong, all_rows
     )
@@ -119,8 +119,8 @@ def _chosen(contrast: Contrast, segments: Segments, column: int, suggested: np.n
     inside, outside = contrast.rate(rows), contrast.rate(~rows)
     levels = np.flatnonzero(segments.column_of == column)
     wrong, right = (
-        np.bincount(segments.levels[marked, column] - levels[0], minlength=len(levels))
-        for marked in (contrast.wrong, contrast.right)
+        np.bincount(segments.columns[column].codes[rows], minlength=len(levels))
+        for rows in (contrast.wrong, contrast.right)
     )
     mismatches = wrong * contrast.wrong_weight
     rates = mismatches / np.maximum(mismatches + right * contrast.right_weight, 1e-9)

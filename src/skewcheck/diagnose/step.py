@@ -9,7 +9,6 @@ from skewcheck.diagnose.absent import name_twins
 from skewcheck.diagnose.concentration import judge_concentration
 from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.explanation import Explanation
-from skewcheck.diagnose.lag import sweep_lag
 from skewcheck.diagnose.pairs import Case
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.segments import Segments
@@ -56,10 +55,13 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult], result
 
 
 def _explain(context: Context, features: Sequence[FeatureResult]) -> list[Explanation]:
-    explanations = {feature.name: Explanation.of(Case(context, feature.name)) for feature in features}
-    unsettled = [name for name, found in explanations.items() if found.settled_share < 1 - WORTH_A_SWEEP]
-    for name, lag in sweep_lag(context.comparison, unsettled).items():
-        case = explanations[name].case
-        case.lag = lag
-        explanations[name] = Explanation.of(case)
+    explanations = {feature.name: Explanation(Case(context, feature.name)) for feature in features}
+    if context.comparison.recompute:
+        from skewcheck.diagnose.lag import sweep_lag
+
+        unsettled = [name for name, found in explanations.items() if found.settled_share < 1 - WORTH_A_SWEEP]
+        for name, lag in sweep_lag(context.comparison, unsettled).items():
+            case = explanations[name].case
+            case.lag = lag
+            explanations[name] = Explanation(case)
     return list(explanations.values())

@@ -1,7 +1,7 @@
 """The mismatch rate over time."""
 
 import datetime as dt
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,7 @@ _MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, *(1440 * days for days 
 _STEPS = [1, 5, 15, 30, *(60 * minutes for minutes in _MINUTES)]
 
 
-@dataclass(frozen=True)
-class Traffic:
+class Traffic(NamedTuple):
     """The matched rows in equal steps of time. The outer steps take whatever lies beyond them."""
 
     start: float
@@ -26,7 +25,7 @@ class Traffic:
 
     @classmethod
     def of(cls, context: Context) -> "Traffic | None":
-        if context.times is None:
+        if context.times is None or context.hides_time:
             return None
         times = np.sort(context.times[(context.times >= 0) & (context.times < 2**37)])
         if not len(times) or times[0] == times[-1]:

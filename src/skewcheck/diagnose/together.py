@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skewcheck.diagnose.chance import UNLIKELY
+from skewcheck.diagnose.chance import UNLIKELY, is_among
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
@@ -55,25 +55,30 @@ def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[
     if len(marked) < 2:
         return []
     marks, known = (_packed(masks) for masks in (marked, judged))
-    left, groups = np.argsort(-np.bitwise_count(marks).sum(axis=1, dtype=int), kind="stable"), []
+    sizes = _count(marks)
+    left, groups = np.argsort(-sizes, kind="stable"), []
     while len(left) > 1:
         first, rest = left[0], left[1:]
-        common = known[first] & known[rest]
-        rows, ours, theirs, both = (
-            np.bitwise_count(bits).sum(axis=1, dtype=int)
-            for bits in (common, common & marks[first], common & marks[rest], common & marks[first] & marks[rest])
+        # Two faults that could show together on only a few of their rows may have nothing in common.
+        fewest = max(FEWEST_ROWS, 0.1 * sizes[first])
+        near = rest[_count(marks[first] & marks[rest]) >= fewest]
+        common = known[first] & known[near]
+        rows, ours, theirs, both = map(
+            _count, (common, common & marks[first], common & marks[near], common & marks[first] & marks[near])
         )
         by_chance = ours * theirs / rows
         overlap, expected = both / (ours + theirs - both), by_chance / (ours + theirs - by_chance)
-        # Two faults that could show together on only a few of their rows may have nothing in common.
-        enough = both >= np.maximum(FEWEST_ROWS, 0.1 * np.bitwise_count(marks[first]).sum())
         # A few rows fall inside a large set by chance, unless both sets are everything.
-        enough &= (both == rows) | (both * np.log(rows / np.maximum(ours, theirs)) >= UNLIKELY / 2)
-        joins = enough & (overlap >= expected + OVERLAP * (1 - expected))
-        if joins.any():
-            groups.append([int(first), *rest[joins].tolist()])
-        left = rest[~joins]
+        is_unlikely = (both == rows) | (both * np.log(rows / np.maximum(ours, theirs)) >= UNLIKELY / 2)
+        joined = near[(both >= fewest) & is_unlikely & (overlap >= expected + OVERLAP * (1 - expected))]
+        if len(joined):
+            groups.append([int(first), *joined.tolist()])
+        left = rest[~is_among(rest, joined)]
     return groups
+
+
+def _count(bits: np.ndarray) -> np.ndarray:
+    return np.asarray(np.bitwise_count(bits).sum(axis=1, dtype=int))
 
 
 def _packed(masks: Sequence[np.ndarray]) -> np.ndarray:

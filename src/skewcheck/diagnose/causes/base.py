@@ -1,8 +1,7 @@
 """What a cause is made of."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,23 +12,21 @@ NUMERIC = ("integer", "number")
 ORDERED = (*NUMERIC, "time")
 
 
-@dataclass
-class Fit:
+class Fit(NamedTuple):
     # Which of the pairs it explains.
     hits: np.ndarray
     # What follows the feature's name in a finding, and a sentence of its own. Neither quotes a cell.
     headline: str
     summary: str
     # Fields of the result's `Cause`.
-    fitted: dict[str, Any] = field(default_factory=dict)
+    fitted: Mapping[str, Any] = {}
     # The rows of the sample on which this fault would show: multiplying a zero leaves it right. None is all.
     exposed: np.ndarray | None = None
     # In place of the detector's.
     advice: str | None = None
 
 
-@dataclass(frozen=True)
-class Detector:
+class Detector(NamedTuple):
     kind: CauseKind
     find: Callable[[Pairs], Fit | None]
     # A headline with no parameter in it, for a sensitive feature.
@@ -52,6 +49,13 @@ def detector(
 def figure(value: float) -> str:
     """A fitted parameter, with the digits that someone would search code for."""
     return f"{value:,.0f}" if abs(value) < 1e15 and float(value).is_integer() else f"{value:.5g}"
+
+
+def decimal_step(values: np.ndarray) -> float | None:
+    """The last decimal place that nearly all the values keep, such as 0.01 for money."""
+    units = values * 10.0 ** np.arange(5)[:, None]
+    whole = (np.abs(units - np.round(units)) <= np.minimum(2e-7 * np.abs(units), 0.01)).mean(axis=1) >= 0.95
+    return 10.0 ** -int(whole.argmax()) if whole.any() else None
 
 
 def tidy(value: float) -> float:

@@ -1,12 +1,11 @@
 """Serving holds what was true at another time: stale, or frozen."""
 
 import datetime as dt
-from dataclasses import replace
 
 import numpy as np
 
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import beats, distinct
+from skewcheck.diagnose.chance import beats, distinct, is_among
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.wording import duration
 
@@ -36,12 +35,17 @@ def frozen(pairs: Pairs) -> Fit | None:
         held = follows & ~moved & (offline[1:] != offline[:-1])
         if held.sum() < FEWEST_CHANGES or moved.sum() > 0.02 * held.sum() or distinct(serving[1:][held]) < 2:
             continue
-        if _catches_up(case, entities, order, is_open, times):
+        # Frozen values are about as varied as the true ones. A few shared ones are a fallback, such as a group's mean.
+        firsts = np.append(True, ~follows)
+        if 3 * distinct(serving[firsts]) < distinct(offline[firsts]) or _catches_up(
+            case, entities, order, is_open, times
+        ):
             continue
-        hits = pairs.present & (entities[pairs.rows] >= 0) & ~np.isin(entities[pairs.rows], entities[rows[1:][moved]])
+        ours = entities[pairs.rows]
+        hits = pairs.present & (ours >= 0) & ~is_among(ours, entities[rows[1:][moved]])
         since = dt.datetime.fromtimestamp(int(times[rows].min()), dt.UTC)
         summary = f"Serving keeps one value for each {name} while offline goes on changing"
-        return Fit(hits, frozen.plain, summary, {"since": since})
+        return Fit(hits, frozen.plain, summary, {} if pairs.context.hides_time else {"since": since})
     return None
 
 
@@ -76,9 +80,8 @@ def lagging(pairs: Pairs) -> Fit | None:
         headline, summary = f"is {span} stale", f"Serving equals what offline was {span} earlier"
     else:
         headline, summary = f"is {span} stale offline", f"Offline is behind: serving equals what it is {span} later"
-    return Fit(
-        hits, headline, summary, {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
-    )
+    fitted = {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
+    return Fit(hits, headline, summary, fitted, lag.exposed)
 
 
 def _wholly_lagging(pairs: Pairs) -> Fit | None:
@@ -87,7 +90,7 @@ def _wholly_lagging(pairs: Pairs) -> Fit | None:
 
 
 # A lag that explains nearly everything outranks the few zeros and gaps that late values bring with them.
-wholly_lagging = replace(lagging, find=_wholly_lagging, loose=False)
+wholly_lagging = lagging._replace(find=_wholly_lagging, loose=False)
 
 
 @detector("stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", loose=True)

@@ -1,12 +1,11 @@
 """One side holds a constant: a default, a floor or a cap."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, surprise
+from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, is_among, marked, median, surprise
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName, Value
 
@@ -16,21 +15,15 @@ PLACEHOLDERS |= {"n/a", "na", "other", "default", "missing", "undefined", "1970-
 # How many times commoner the constant must be than the value next to it.
 SPIKE = 8
 _FILL_ADVICE = "Only one pipeline fills in missing values. Look for a fillna or coalesce, and do the same in both."
+_FLAG_ADVICE = "Look for a fallback on a cache miss. Another threshold, or a flag that is set late, looks the same."
 
 
-@dataclass(frozen=True)
 class _Constant:
-    pairs: Pairs
-    side: SideName
-    own: Cells
-    other: Cells
-    hits: np.ndarray
+    def __init__(self, pairs: Pairs, side: SideName, hits: np.ndarray) -> None:
+        self.pairs, self.side, self.hits, self.first = pairs, side, hits, int(hits.argmax())
+        self.own, self.other = (pairs.serving, pairs.offline) if side == "serving" else (pairs.offline, pairs.serving)
 
-    @property
-    def first(self) -> int:
-        return int(np.argmax(self.hits))
-
-    @property
+    @cached_property
     def value(self) -> Value:
         return self.pairs.context.sample.shown(self.side, self.pairs.case.name, self.pairs.rows[[self.first]])[0]
 
@@ -51,23 +44,24 @@ class _Constant:
     def usual_share(self) -> float:
         """How often the other side holds this value."""
         codes = self.truth.codes[: self.pairs.context.sample.uniform]
-        known = np.count_nonzero(~self.truth.missing[: len(codes)])
-        return float((np.count_nonzero(codes == self.own.codes[self.first]) + 0.01) / (known + 0.02))
+        known = marked(~self.truth.missing[: len(codes)])
+        return float((marked(codes == self.own.codes[self.first]) + 0.01) / (known + 0.02))
 
     def is_one_way(self) -> bool:
         """Values that are shuffled or stale leave a common value as often as they land on it."""
-        return bool(SPIKE * np.count_nonzero(self.other.codes == self.own.codes[self.first]) <= self.hits.sum())
+        return bool(SPIKE * marked(self.other.codes == self.own.codes[self.first]) <= self.hits.sum())
 
     def stands_out(self) -> bool:
         """Counts that shrink reach zero too, but those that come from afar also stop just short of it."""
         own, other, level = self.own.numbers, self.other.numbers, self.own.numbers[self.first]
-        if not np.isfinite(distances := np.abs(other - level))[self.hits].any():
+        distances = np.abs(other - level)
+        if not len(travelled := distances[self.hits & np.isfinite(distances)]):
             return True
-        far = distances >= np.nanmedian(distances[self.hits])
-        if (further := far & (distances > np.nanmin(distances[self.hits])))[self.hits].any():
+        far = distances >= median(travelled)
+        if (further := far & (distances > travelled.min()))[self.hits].any():
             far = further
         truth = self.truth.numbers
-        above, below = np.min(truth[truth > level], initial=np.inf), np.max(truth[truth < level], initial=-np.inf)
+        above, below = np.where(truth > level, truth, np.inf).min(), np.where(truth < level, truth, -np.inf).max()
         # A marker outside the feature's range, such as -999, has no values beside it.
         if level and np.isinf([above, below]).any() and level not in truth:
             return True
@@ -81,22 +75,11 @@ class _Constant:
         hits = self.hits & np.isfinite(distances)
         if level != 0 or shrunk.sum() < max(5, 0.1 * hits.sum()) or not hits.any():
             return False
-        return bool((distances[hits] >= np.median(distances[shrunk])).mean() < 0.35)
+        return bool((distances[hits] >= median(distances[shrunk])).mean() < 0.35)
 
 
-def _constants(pairs: Pairs) -> Iterator[_Constant]:
-    """Each side's two commonest values, the commoner first, where they are common enough to matter."""
-    found = []
-    for side, own, other in pairs.sides():
-        left = ~own.missing
-        for _ in range(2):
-            hits = left.copy()
-            hits[left] = commonest(own.codes[left])
-            if hits.sum() < 0.05 * len(pairs):
-                break
-            found.append(_Constant(pairs, side, own, other, hits))
-            left = left & ~hits
-    yield from sorted(found, key=lambda constant: -constant.hits.sum())
+def _constants(pairs: Pairs) -> list[_Constant]:
+    return [_Constant(pairs, side, hits) for side, hits in pairs.common_values]
 
 
 @detector(
@@ -119,11 +102,13 @@ def clipped(pairs: Pairs) -> Fit | None:
             if not is_the_rule and hits.mean() < 10 * constant.usual_share():
                 continue
             # A default would have hit values on the near side of the limit too.
-            spared = within(truth, level).sum() / (beyond(truth, level) | within(truth, level)).sum()
+            inside, outside = (marked(side(truth, level)) for side in (within, beyond))
+            if (spared := inside / max(inside + outside, 1)) < 0.1:
+                continue
             sources, trials = distinct(constant.other.numbers[hits]), distinct(pairs.requests[hits])
             # A count that goes only one past its cap has but one value to lose.
             is_varied = sources >= 3 or (hits.all() and distinct(truth[beyond(truth, level)]) <= 2 * sources)
-            if spared >= 0.1 and surprise(trials, trials, 1 - spared) >= 5 and is_varied and constant.stands_out():
+            if surprise(trials, trials, 1 - spared) >= 5 and is_varied and constant.stands_out():
                 at = f"a {limit}" + (f" of {constant.placeholder}" if constant.placeholder else "")
                 return Fit(
                     hits,
@@ -153,7 +138,11 @@ def default(pairs: Pairs) -> Fit | None:
             headline = f"is {name} {here} where {there} is missing"
             return Fit(filled, headline, f"{holds} where {there} has no value", fitted, advice=_FILL_ADVICE)
         exposed = constant.truth.codes != constant.own.codes[constant.first]
-        return Fit(constant.hits, f"falls back to {name} {here}", f"{holds} where {there} does not", fitted, exposed)
+        summary = f"{holds} where {there} does not"
+        if pairs.case.is_flag and distinct(pairs.case.serving.codes[pairs.case.is_right]) > 1:
+            # Serving does set the flag on other rows, and all that two values can show is which way it errs.
+            return Fit(constant.hits, f"is wrongly {name} {here}", summary, fitted, exposed, _FLAG_ADVICE)
+        return Fit(constant.hits, f"falls back to {name} {here}", summary, fitted, exposed)
     return None
 
 
@@ -184,20 +173,28 @@ def _replaces_values(constant: _Constant) -> bool:
     if constant.side == "offline" and not (is_all and (constant.placeholder or _is_mean(constant))):
         return False
     if sources == 1:
-        # One value in place of one other is a default only if it looks like one, as with a flag that is never set.
-        is_flag = distinct(constant.truth.codes) <= 3 and count >= 8
-        return bool(
-            constant.side == "serving"
-            and constant.placeholder
-            and is_all
-            and (is_flag or (usual < 0.01 and count >= 3))
-        )
+        return is_all and _is_a_lone_default(constant, count)
     if is_all:
         return bool(constant.placeholder) or (sources >= 3 and count >= 4) or count >= 12
     # Among other mismatches, a value that is merely popular or many values rounded to one must not pass.
     rivals = _rivals(constant, hits)
     is_odd = count >= 5 * usual * pairs.present.sum() and (constant.placeholder or count >= 3 * rivals)
     return bool(sources >= 3 and (is_odd or count >= max(SPIKE * rivals, 2 * usual * pairs.present.sum())))
+
+
+def _is_a_lone_default(constant: _Constant, count: int) -> bool:
+    """One value in place of one other is a default only if it looks like one, as with a flag that is never set."""
+    case = constant.pairs.case
+    if constant.side != "serving" or not constant.placeholder:
+        return False
+    if case.type.ordered and distinct(case.offline.codes) == 1:
+        # Within one day, a weekday that is counted from another origin is one constant in place of another.
+        is_neighbour = abs(constant.own.numbers - constant.other.numbers)[constant.first] == 1
+        if is_neighbour or not case.is_right.any():
+            return False
+    if case.lag and case.lag.everywhere and distinct(case.serving.codes[~case.serving.missing]) > 1:
+        return False
+    return (case.is_flag and count >= 8) or (constant.usual_share() < 0.01 and count >= 3)
 
 
 def _could_be_a_limit(constant: _Constant) -> bool:
@@ -218,7 +215,7 @@ def _rivals(constant: _Constant, hits: np.ndarray) -> int:
         spans = [(other.numbers[rows].min(), other.numbers[rows].max()) for rows in (hits, rival)]
         overlap = max(low for low, _ in spans) < min(high for _, high in spans)
     else:
-        overlap = np.isin(other.codes[rival], other.codes[hits]).any()
+        overlap = is_among(other.codes[rival], other.codes[hits]).any()
     return int(commonest(own.codes[left & ~rival]).sum() if overlap else rival.sum())
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, distinct, numbered, surprise
+from skewcheck.diagnose.chance import UNLIKELY, distinct, is_among, numbered, surprise
 from skewcheck.diagnose.pairs import Pairs
 
 # Each is applied on top of those before it.
@@ -54,7 +54,7 @@ def text_format(pairs: Pairs) -> Fit | None:
 def _same_values(pairs: Pairs, hits: np.ndarray) -> np.ndarray | None:
     """The rows with an offline value that the fault is seen to change, if those values are few."""
     codes = pairs.offline.codes[hits]
-    return np.isin(pairs.case.offline.codes, codes) if 4 * distinct(codes) <= len(codes) else None
+    return is_among(pairs.case.offline.codes, codes) if 4 * distinct(codes) <= len(codes) else None
 
 
 @detector("recoded", "is relabelled", _RECODED_ADVICE, ["text", "integer", "number"], loose=True)
@@ -69,13 +69,13 @@ def recoded(pairs: Pairs) -> Fit | None:
     labels, vocabulary = distinct(offline[hits]), distinct(pairs.case.offline.codes[~pairs.case.offline.missing])
     sources = [pairs.requests, *(codes[pairs.rows] for codes in pairs.context.clusters[1:])]
     repeats = min(distinct(source[hits] * len(pairs) + offline[hits]) for source in sources) - labels
-    is_new = not np.isin(pairs.serving.codes[hits], pairs.case.offline.codes).any()
+    is_new = not is_among(pairs.serving.codes[hits], pairs.case.offline.codes).any()
     # Where there are only two labels, whatever is wrong with one makes it the other.
     chance = 0.1 if is_new else 1 / max(vocabulary - 1, 1)
     if surprise(repeats, repeats, max(chance, 0.3)) < UNLIKELY or repeats < labels / 2:
         return None
     summary = "Each offline label is served as one other label, always the same"
-    return Fit(hits, recoded.plain, summary, exposed=np.isin(pairs.case.offline.codes, pairs.offline.codes[hits]))
+    return Fit(hits, recoded.plain, summary, exposed=is_among(pairs.case.offline.codes, pairs.offline.codes[hits]))
 
 
 def _are_codes(pairs: Pairs, hits: np.ndarray) -> bool:
@@ -94,7 +94,7 @@ def inverted(pairs: Pairs) -> Fit | None:
     case = pairs.case
     if distinct(pairs.offline.codes[pairs.present]) != 2 or distinct(case.offline.codes[~case.offline.missing]) != 2:
         return None
-    hits = pairs.present & np.isin(pairs.serving.codes, pairs.offline.codes)
+    hits = pairs.present & is_among(pairs.serving.codes, pairs.offline.codes)
     uniform = slice(pairs.context.sample.uniform)
     within = (case.scope & ~case.offline.missing & ~case.serving.missing)[uniform]
     if hits.sum() < 12 or not within.any() or case.evidence.differs[within].mean() < 0.95:

@@ -1,17 +1,28 @@
 """A difference that tracks the label: training saw the future."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from skewcheck.diagnose.causes.base import Fit, detector
 from skewcheck.diagnose.chance import association, distinct, numbered
 from skewcheck.diagnose.pairs import Case, Cells, Pairs
 
-# Recent activity both makes a value stale and foretells the label, so only a far stronger tie is a leak.
-ODDS, ODDS_GIVEN_A_LAG = 8, 30
-STRENGTH = 30
 BLOCK_ROWS = 40
 # The causes that a leak can pass for. The others make serving a function of offline, which the label is no part of.
 DISGUISES = ("offset", "default", "missing", "expired", "stale", "frozen", "window", "embedding", "list_truncated")
+# Those that say no more than that one side is a little larger, as any leak into a count or a sum does.
+THIN_DISGUISES = ("offset", "window")
+
+
+class _Bar(NamedTuple):
+    strength: float
+    odds: float
+    requests: int
+
+
+# Recent activity both makes a value stale and foretells the label, so only a far stronger tie is a leak.
+_SURE, _SURE_GIVEN_A_LAG, _SUSPECT = _Bar(30, 8, 8), _Bar(30, 30, 8), _Bar(12, 2, 3)
 
 
 @detector(
@@ -20,9 +31,23 @@ DISGUISES = ("offset", "default", "missing", "expired", "stale", "frozen", "wind
     "Make the offline feature use only events from before the request. Until then offline metrics are too good.",
 )
 def leak(pairs: Pairs) -> Fit | None:
+    is_late = pairs.case.lag and pairs.case.lag.seconds is not None
+    return leak_fit(pairs) if _is_tied(pairs, _SURE_GIVEN_A_LAG if is_late else _SURE) else None
+
+
+def leak_fit(pairs: Pairs) -> Fit:
+    summary = "The difference tracks the label, beyond what the value and the entity's activity explain"
+    return Fit(np.ones(len(pairs), bool), leak.plain, summary)
+
+
+def leans_on_the_label(pairs: Pairs) -> bool:
+    return _is_tied(pairs, _SUSPECT)
+
+
+def _is_tied(pairs: Pairs, bar: _Bar) -> bool:
     case, labels = pairs.case, pairs.context.labels
     if labels is None:
-        return None
+        return False
     # The matching rows stand beside as fair a share of these mismatches as can be had.
     ours = case.marking(pairs.rows)
     rows = np.flatnonzero((ours | case.is_right) & case.scope & np.isfinite(labels))
@@ -31,19 +56,14 @@ def leak(pairs: Pairs) -> Fit | None:
         gaps = np.where(ours, case.offline.numbers - case.serving.numbers, 0)[rows]
         signs += [gaps > 0, gaps < 0]
     positive = labels[rows] == 1
-    for sign in signs:
-        for outcome in (positive, ~positive):
-            if _tracks(case, rows, sign, outcome):
-                summary = "The difference tracks the label, beyond what the value and the entity's activity explain"
-                return Fit(np.ones(len(pairs), bool), leak.plain, summary)
-    return None
+    return any(_tracks(case, rows, sign, outcome, bar) for sign in signs for outcome in (positive, ~positive))
 
 
-def _tracks(case: Case, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray) -> bool:
-    context = case.context
-    odds = ODDS_GIVEN_A_LAG if case.lag and case.lag.seconds is not None else ODDS
-    crude = association(sign, outcome, [])
-    if crude.strength < STRENGTH or crude.odds_ratio < odds or distinct(context.requests[rows][sign & outcome]) < 8:
+def _tracks(case: Case, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray, bar: _Bar) -> bool:
+    context, crude = case.context, association(sign, outcome, [])
+    if crude.strength < bar.strength or crude.odds_ratio < bar.odds:
+        return False
+    if distinct(context.requests[rows][sign & outcome]) < bar.requests:
         return False
     activity = np.zeros(len(rows), int)
     for codes in context.clusters[1:]:
@@ -54,7 +74,7 @@ def _tracks(case: Case, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray)
         blocks = _blocks(case, side, rows)
         given = association(sign, outcome, clusters, numbered(activity * len(rows) + blocks))
         is_telling = side is case.offline or distinct(blocks[sign]) > 1 or distinct(blocks) == 1
-        if is_telling and (given.strength < STRENGTH or given.odds_ratio < odds):
+        if is_telling and (given.strength < bar.strength or given.odds_ratio < bar.odds):
             return False
     return True
 

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from skewcheck.diagnose.causes.base import ORDERED, Fit, detector, figure, tidy
-from skewcheck.diagnose.chance import commonest, distinct
-from skewcheck.diagnose.pairs import Numbers, Pairs
+from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
+from skewcheck.diagnose.chance import UNLIKELY, WHOLLY, commonest, distinct, median
+from skewcheck.diagnose.pairs import Case, Numbers, Pairs
 from skewcheck.wording import duration
 
 # A factor, with the unit that it turns into and the one that it turns from.
@@ -26,9 +26,10 @@ UNITS = {
 }
 # How many times commoner the fitted constant must be than the likeliest other one near it.
 SPIKE = 20
+_PARTLY_BY_ONE = "As only some rows differ, it may also be a late event, other bucket edges or another way of rounding."
 
 
-def is_spike(numbers: Numbers, hits: np.ndarray, measure: np.ndarray, near: np.ndarray, fewest: int) -> bool:
+def _is_spike(numbers: Numbers, hits: np.ndarray, measure: np.ndarray, near: np.ndarray, fewest: int) -> bool:
     """Whether `measure` is one constant on `hits`, and not the peak of a spread.
 
     Small counts that differ at all mostly differ by one, or by half. That is no rule unless it holds for the
@@ -44,7 +45,7 @@ def is_spike(numbers: Numbers, hits: np.ndarray, measure: np.ndarray, near: np.n
     rival_sources = int(commonest(measure[varied][~hits[varied]]).sum())
     if sources < max(4, 2 * commonest(measure[varied][(near & ~hits)[varied]]).sum(), rival_sources / 3):
         return False
-    large = sizes >= np.median(sizes[hits])
+    large = sizes >= median(sizes[hits])
     return bool(SPIKE * commonest(measure[large & near & ~hits]).sum() <= (large & hits).sum())
 
 
@@ -61,18 +62,17 @@ def scale(pairs: Pairs) -> Fit | None:
     if not len(usable):
         return None
     peak = commonest(ratios[usable], np.abs(ratios[usable]) * (numbers.slack / np.abs(numbers.serving))[usable])
-    factor = float(np.median(ratios[usable][peak]))
-    hits = np.abs(numbers.serving - factor * numbers.offline) <= numbers.slack * min(1, abs(factor)) + 1e-15 * np.abs(
-        numbers.serving
-    )
-    if not hits.all() and (rounded := _rounded_conversion(numbers, ratios[usable])) and rounded[1].sum() > hits.sum():
-        factor, hits = rounded
-        near = np.zeros(len(numbers), bool)
+    factor = median(ratios[usable][peak])
+    slack = numbers.slack * min(1, abs(factor)) + 1e-15 * np.abs(numbers.serving)
+    hits = np.abs(numbers.serving - factor * numbers.offline) <= slack
+    rounded = None if hits.all() else _rounded_conversion(numbers, ratios[usable]) or _rounded_product(numbers)
+    if rounded and rounded[1].sum() > hits.sum():
+        (factor, hits), near = rounded, np.zeros(len(numbers), bool)
     else:
         near = (ratios / factor > 0.5) & (ratios / factor < 2)
     factor = tidy(factor)
     units = _units(factor)
-    if factor == 1 or not hits.any() or not is_spike(numbers, hits, ratios, near, 1 if units else 3):
+    if factor == 1 or not hits.any() or not _is_spike(numbers, hits, ratios, near, 1 if units else 3):
         return None
     # Far from zero and close together, as times are, a constant difference is a constant ratio too.
     if abs(factor - 1) < 0.01 and (pairs.kind == "time" or np.ptp(numbers.gaps[hits]) <= 2 * numbers.slack[hits].max()):
@@ -97,7 +97,7 @@ def _units(factor: float) -> str | None:
 
 def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np.ndarray] | None:
     """A familiar change of unit, after which one side was cut to whole numbers."""
-    typical = float(np.median(ratios))
+    typical = median(ratios)
     factors = [factor for size in UNITS for factor in (size, 1 / size) if 0.7 < typical / factor < 1.3]
     fits = [
         (factor, (side == np.round(side)) & (np.abs(side - exact) < 1))
@@ -113,6 +113,22 @@ def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np
     return (factor, hits) if wide and hits.mean() >= (0.6 if size >= 24 else 0.95) else None
 
 
+def _rounded_product(numbers: Numbers) -> tuple[float, np.ndarray] | None:
+    """Any factor, such as a tax or an exchange rate, after which serving was rounded."""
+    offline, serving = numbers.offline, numbers.serving
+    if not (step := decimal_step(serving[numbers.varied])) or (steps_apart := median(np.abs(numbers.gaps)) / step) < 3:
+        return None
+    # Rounding disturbs the ratio least where values are largest.
+    largest = numbers.varied[np.argsort(-np.abs(offline[numbers.varied]))[: 3 + len(numbers.varied) // 10]]
+    ratio = median(serving[largest] / offline[largest])
+    factors = np.array([float(f"{ratio:.{digits}g}") for digits in range(1, 8)])
+    fits = np.abs(serving - factors[:, None] * offline) < step
+    hits = fits[best := fits.sum(axis=1).argmax()]
+    # A window's counts also come within one of a fixed ratio, but less often the larger they are.
+    is_rule = hits.mean() >= (0.6 if steps_apart >= 10 else 0.97) and hits[largest].mean() >= 0.5
+    return (float(factors[best]), hits) if is_rule and distinct(serving[hits]) >= 20 else None
+
+
 @detector(
     "offset",
     "is off by a constant amount",
@@ -124,33 +140,46 @@ def offset(pairs: Pairs) -> Fit | None:
     gaps, varied = numbers.gaps, numbers.varied
     if not len(numbers):
         return None
-    gap = float(np.median(gaps[varied][commonest(gaps[varied], numbers.slack[varied])]))
+    gap = median(gaps[varied][commonest(gaps[varied], numbers.slack[varied])])
     hits = np.abs(gaps - gap) <= numbers.slack
     # Beside a whole difference, only other whole ones suggest a spread of counts.
     near = (np.abs(gaps) <= 2.01 * abs(gap)) & ((gaps == np.round(gaps)) | (not gap.is_integer()))
-    if not gap or not hits.any() or not is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
+    if not gap or not hits.any() or not _is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
         return None
     # Lost events are mostly lost one at a time, but unlike a fixed offset they favour the larger counts.
     truth = pairs.case.offline.numbers
     if (np.abs(gaps - 2 * gap) <= numbers.slack).any() and _favours_large(numbers.offline[hits], truth):
         return None
-    if abs(gap) == 1 and hits.mean() < 0.9 and (gaps[~hits] * gap > 0).mean() >= 0.95 and np.median(np.abs(gaps)) <= 2:
+    if abs(gap) == 1 and hits.mean() < 0.9 and (gaps[~hits] * gap > 0).mean() >= 0.95 and median(np.abs(gaps)) <= 2:
         return None
-    gap = _roundest(gap, float(np.median(numbers.slack[hits])))
+    if abs(gap) == 1 and _stays_in_range(pairs.case, gap):
+        return None
+    gap = _roundest(gap, median(numbers.slack[hits]))
     if pairs.kind == "time":
         amount, way = duration(gap), "later" if gap > 0 else "earlier"
         headline = f"is {amount} too {'late' if gap > 0 else 'early'}"
     else:
         amount, way = figure(abs(gap)), "more" if gap > 0 else "less"
         headline = f"is {amount} too {'high' if gap > 0 else 'low'}"
-    familiar = ": off by one" if abs(gap) == 1 and pairs.kind != "time" else ""
-    summary = f"Serving is {amount} {way} than offline{familiar}"
-    return Fit(numbers.marks(hits), headline, summary, {"offset": gap}, np.isfinite(truth))
+    is_by_one = abs(gap) == 1 and pairs.kind != "time"
+    summary = f"Serving is {amount} {way} than offline{': off by one' if is_by_one else ''}"
+    advice = f"{offset.advice} {_PARTLY_BY_ONE}" if is_by_one and pairs.case.is_right.any() else None
+    return Fit(numbers.marks(hits), headline, summary, {"offset": gap}, np.isfinite(truth), advice)
 
 
 def _favours_large(wrong: np.ndarray, truth: np.ndarray) -> bool:
     positive = truth[truth > 0]
     return len(positive) > 0 and bool(wrong.mean() > 1.2 * positive.mean())
+
+
+def _stays_in_range(case: Case, gap: float) -> bool:
+    """Other bucket edges or a late event never take a value past the end of its range, as a fixed offset does."""
+    truth = case.offline.numbers[: len(case.evidence.differs)]
+    end = np.fmin.reduce(truth) if gap < 0 else np.fmax.reduce(truth)
+    at_end, beside = case.evidence.differs[truth == end], case.evidence.differs[truth == end - gap]
+    if at_end.any() or not len(beside) or beside.mean() >= WHOLLY:
+        return False
+    return bool(min(beside.sum(), beside.mean() * len(at_end)) >= 2 * UNLIKELY)
 
 
 def _roundest(value: float, slack: float) -> float:

@@ -10,7 +10,7 @@ from skewcheck.diagnose.causes.base import Fit, detector, figure, tidy
 from skewcheck.diagnose.causes.linear import scale
 from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.transform import formula
-from skewcheck.diagnose.chance import commonest
+from skewcheck.diagnose.chance import commonest, median
 from skewcheck.diagnose.context import narrowed
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.wording import plural
@@ -71,7 +71,7 @@ def list_truncated(pairs: Pairs) -> Fit | None:
         # Among lists that are merely shorter, a few begin alike.
         if not hits.any() or hits.sum() < 0.7 * len(rows) or hits.mean() < 0.25:
             continue
-        length = int(np.median(lengths[hits])) if commonest(lengths[hits]).mean() >= 0.95 else None
+        length = int(median(lengths[hits])) if commonest(lengths[hits]).mean() >= 0.95 else None
         kept = f"its {end} {plural(length, 'item') if length else 'items'}"
         headline = f"is cut to {kept} {'in serving' if side == 'serving' else 'offline'}"
         truth = _lengths((pairs.case.offline if side == "serving" else pairs.case.serving).values)
@@ -111,7 +111,7 @@ def scaled_vector(pairs: Pairs) -> Fit | None:
     hits[hits] = commonest(ratios[hits], ratios[hits] * 1e-5)
     if not hits.any() or 2 * hits.sum() <= (vectors.cosines > PARALLEL).sum():
         return None
-    if (factor := tidy(float(np.median(ratios[hits])))) == 1:
+    if (factor := tidy(median(ratios[hits]))) == 1:
         return None
     summary = f"Serving is {figure(factor)} times offline"
     return Fit(vectors.marks(hits), f"is {figure(factor)} times what it should be", summary, {"factor": factor})
@@ -159,7 +159,7 @@ def embedding(pairs: Pairs) -> Fit | None:
     vectors = _Vectors(pairs)
     if not (hits := vectors.cosines <= PARALLEL).any():
         return None
-    cosine = float(np.median(vectors.cosines[hits]))
+    cosine = median(vectors.cosines[hits])
     shown = f"{cosine:.2f}" if cosine < 0.995 else f"{min(cosine, 0.9999):.4f}"
     summary = f"The vectors have the same length and another direction: their median cosine is {shown}"
     return Fit(vectors.marks(hits), f"{embedding.plain} (cosine {shown})", summary, {"cosine": round(cosine, 6)})

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, beats, commonest, distinct, numbered, surprise
-from skewcheck.diagnose.context import digests
+from skewcheck.diagnose.chance import UNLIKELY, beats, commonest, distinct, marked, numbered, surprise
+from skewcheck.diagnose.context import digests, nulls
 from skewcheck.diagnose.pairs import Pairs
 
 _PROBES = 48
@@ -19,7 +19,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
     "Check the order of columns where the feature vector is built, and the names that they are logged under.",
 )
 def swapped(pairs: Pairs) -> Fit | None:
-    known = np.flatnonzero(pairs.serving.values.is_not_null().to_numpy())
+    known = np.flatnonzero(~nulls(pairs.serving.values))
     if len(known) < 3:
         return None
     names, matrix = pairs.context.alike("offline", pairs.case.name)
@@ -57,7 +57,7 @@ def _is_no_coincidence(
     rare = ~commonest(served)
     hits, served, rows, offline = hits[rare], served[rare], rows[rare], pairs.case.offline
     order = np.argsort((offline.numbers if pairs.case.type.ordered else offline.codes)[rows], kind="stable")
-    control = np.count_nonzero(other[rows[np.roll(order, max(1, len(order) // 20))]] == served[order])
+    control = marked(other[rows[np.roll(order, max(1, len(order) // 20))]] == served[order])
     return values >= 5 and beats(int(hits.sum()), int(control), len(hits), times=5)
 
 
@@ -71,10 +71,10 @@ def misaligned(pairs: Pairs) -> Fit | None:
     if pairs.context.requests.max() + 1 == pairs.context.size or len(wrong) < 4:
         return None
     requests = numbered(pairs.context.requests[wrong])
-    offline, serving = case.offline.take(wrong).codes, case.serving.take(wrong).codes
+    offline, serving = case.offline.codes[wrong], case.serving.codes[wrong]
     ours = np.searchsorted(wrong, pairs.rows)
     # The control deals the same pairs out to other requests.
-    dealt = np.random.default_rng(0).permutation(requests)
+    dealt = requests[np.argsort(pairs.context.row_hashes[wrong] * _MIXER)]
     whole, whole_control = (_balanced(groups, offline, serving)[ours] for groups in (requests, dealt))
     single, single_control = (_found_within(groups, offline, serving)[ours] for groups in (requests, dealt))
     if (single & ~whole).any() and beats(int(single.sum()), int(single_control.sum()), len(ours), times=8):

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector, figure
-from skewcheck.diagnose.chance import commonest, distinct
+from skewcheck.diagnose.chance import commonest, distinct, marked
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName
 from skewcheck.wording import duration, plural
@@ -52,7 +52,7 @@ def coarsening(
     """Which of `coarse` are `fine` made coarser in one way, the words for it, and the step where it has one."""
     probe = slice(None, None, max(1, len(coarse) // _PROBES))
     rules = list(_rules(coarse[probe], fine[probe], slack[probe], is_time))
-    scores = [np.count_nonzero(test(coarse[probe], fine[probe], slack[probe])) for _, _, test in rules]
+    scores = [marked(test(coarse[probe], fine[probe], slack[probe])) for _, _, test in rules]
     if not max(scores):
         return None
     words, step, test = rules[int(np.argmax(scores))]
@@ -110,9 +110,9 @@ def _rules(
         yield words, None, equals
 
 
-def _fit(side: SideName, hits: np.ndarray, words: str, **fitted: Any) -> Fit:
+def _fit(side: SideName, hits: np.ndarray, words: str, exposed: np.ndarray | None = None, **fitted: Any) -> Fit:
     where = "in serving" if side == "serving" else "offline"
-    return Fit(hits, f"is {words} {where}", f"{side.capitalize()} is {words}", {"side": side, **fitted})
+    return Fit(hits, f"is {words} {where}", f"{side.capitalize()} is {words}", {"side": side, **fitted}, exposed)
 
 
 @detector("precision", _PLAIN, _ADVICE, ORDERED)
@@ -130,10 +130,9 @@ def rounded(pairs: Pairs) -> Fit | None:
                 "significant" in words or (step and not _fills_the_step(numbers.gaps, hits, step))
             ):
                 continue
-            fits.append(fit := _fit(side, numbers.marks(hits), words, step=step))
             truth = (pairs.case.offline if side == "serving" else pairs.case.serving).numbers
-            if step:
-                fit.exposed = np.isfinite(truth) & ~_on_grid(truth, step, numbers.precision * np.abs(truth))
+            exposed = np.isfinite(truth) & ~_on_grid(truth, step, numbers.precision * np.abs(truth)) if step else None
+            fits.append(_fit(side, numbers.marks(hits), words, exposed, step=step))
     return max(fits, key=lambda fit: fit.hits.sum(), default=None)
 
 
@@ -163,9 +162,8 @@ def cut_text(pairs: Pairs) -> Fit | None:
             continue
         length = int(lengths[hits][0])
         # Names that begin alike are cut nowhere in particular.
-        if hits.sum() >= 8 * np.count_nonzero(~hits & (lengths > length)) or hits.mean() > 0.3:
-            fit = _fit(side, hits, f"cut to {plural(length, 'character')}", length=length)
+        if hits.sum() >= 8 * marked(~hits & (lengths > length)) or hits.mean() > 0.3:
             truth = pairs.case.offline if side == "serving" else pairs.case.serving
-            fit.exposed = truth.values.str.len_chars().fill_null(0).to_numpy() > length
-            return fit
+            exposed = truth.values.str.len_chars().fill_null(0).to_numpy() > length
+            return _fit(side, hits, f"cut to {plural(length, 'character')}", exposed, length=length)
     return None

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, surprise
+from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, is_among, marked, median, surprise, unique
 from skewcheck.diagnose.pairs import Pairs
 
 HOUR, DAY = 3600, 86400
@@ -56,18 +56,18 @@ def _is_hour_of_day(pairs: Pairs) -> bool:
     fits = (np.minimum(numbers.offline, numbers.serving) >= 0) & (np.maximum(numbers.offline, numbers.serving) <= 24)
     if fits.mean() < 0.3 or np.nanmax(pairs.case.offline.numbers) > 24:
         return False
-    usual = np.median(numbers.gaps)
+    usual = median(numbers.gaps)
     wraps = (np.abs(np.abs(numbers.gaps - usual) - 24) < 1e-3).sum() >= max(2, 0.02 * len(numbers))
     return bool(wraps or _NAMES_AN_HOUR.search(pairs.case.name))
 
 
 def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit | None:
     gaps = np.round(gaps, 1)
-    plausible = np.isin(np.abs(gaps), OFFSETS)
+    plausible = is_among(np.abs(gaps), OFFSETS)
     if not plausible.any():
         return None
     main = float(gaps[plausible][commonest(gaps[plausible])][0])
-    beside = sorted((main - HOUR, main + HOUR), key=lambda gap: -np.count_nonzero(gaps == gap))
+    beside = sorted((main - HOUR, main + HOUR), key=lambda gap: -marked(gaps == gap))
     hits = (gaps == main) | (gaps == beside[0])
     # Values that are stale or random miss by other whole hours too.
     strays = commonest(gaps[~hits & (np.abs(gaps) <= 2 * abs(main) + HOUR)]).sum()
@@ -93,7 +93,7 @@ def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit 
 def _zone(gaps: np.ndarray, moments: np.ndarray) -> str | None:
     """The zone whose offset from UTC is the size of the gap at each moment, in both of its seasons."""
     usable = (moments > 0) & (moments < 4e9)
-    seasons = [np.flatnonzero(usable & (gaps == gap)) for gap in np.unique(gaps)]
+    seasons = [np.flatnonzero(usable & (gaps == gap)) for gap in unique(gaps)]
     probes = [rows[:: max(1, len(rows) // _PROBES)] for rows in seasons]
     if not all(map(len, probes)):
         return None
@@ -120,7 +120,7 @@ def _next_day(pairs: Pairs) -> Fit | None:
         days = numbers.gaps / DAY
     else:
         # The last day of a week or month is followed by the first.
-        wraps = np.isin(np.abs(numbers.gaps), (6, 27, 28, 29, 30, 364, 365))
+        wraps = is_among(np.abs(numbers.gaps), np.array([6, 27, 28, 29, 30, 364, 365]))
         days = np.where(wraps, -np.sign(numbers.gaps), numbers.gaps)
     way = 1 if (days == 1).sum() > (days == -1).sum() else -1
     hits = days == way

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector, figure, tidy
-from skewcheck.diagnose.chance import distinct
+from skewcheck.diagnose.causes.base import NUMERIC, Fit, decimal_step, detector, figure, tidy
+from skewcheck.diagnose.chance import distinct, marked, median, unique
 from skewcheck.diagnose.pairs import Numbers, Pairs
 
 _PLAIN = "is transformed on one side"
@@ -66,11 +66,11 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
     if len(probes) < 4:
         return None
     # Ends that lie far apart, so that rounding does not tilt the line.
-    starts = np.unique(np.linspace(0, len(probes) // 2 - 1, _LINES).astype(int))
+    starts = unique(np.linspace(0, len(probes) // 2 - 1, _LINES).astype(int))
     first, second = probes[starts], probes[starts + len(probes) // 2]
     slopes = (y[second] - y[first]) / (x[second] - x[first])
     intercepts = y[first] - slopes * x[first]
-    slack = np.minimum(3e-6 * (np.abs(y) + np.median(np.abs(y[probes]))), 0.01 * np.abs(numbers.gaps))
+    slack = np.minimum(3e-6 * (np.abs(y) + median(np.abs(y[probes]))), 0.01 * np.abs(numbers.gaps))
     met = np.abs(slopes[:, None] * x[probes] + intercepts[:, None] - y[probes]) <= slack[probes]
     best = int(np.argmax(np.where(slopes == 0, 0, met.sum(axis=1))))
     on_line = probes[met[best]]
@@ -79,11 +79,12 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
     slope, intercept = np.polyfit(x[on_line] - x[on_line].mean(), y[on_line], 1)
     intercept -= slope * x[on_line].mean()
     hits = np.abs(slope * x + intercept - y) <= slack
-    # On a grid of whole numbers, the lines beside this one are as well attended.
-    beside = ~hits & (np.abs(slope * x + intercept - y) <= 1.01) & (y == np.round(y))
+    # On a grid, as of whole numbers or cents, the lines beside this one are as well attended.
+    step = np.where(y == np.round(y), 1, decimal_step(y[probes]) or 0)
+    beside = ~hits & (np.abs(slope * x + intercept - y) <= 1.01 * step)
     if hits[numbers.varied].mean() < 0.2 or beside[numbers.varied].sum() > hits[numbers.varied].sum() / 4:
         return None
-    return hits, tidy(slope), 0.0 if abs(intercept) <= np.median(slack[hits]) else tidy(intercept)
+    return hits, tidy(slope), 0.0 if abs(intercept) <= median(slack[hits]) else tidy(intercept)
 
 
 @detector("transform", _PLAIN, _ADVICE, NUMERIC, loose=True)
@@ -105,7 +106,7 @@ def monotone(pairs: Pairs) -> Fit | None:
         return None
     # Noise that is smaller than the gaps between values keeps their order too, but it does not bend smoothly.
     turns = np.diff(np.sign(changes[changes != 0])) if len(changes := np.diff(serving - offline)) else changes
-    if len(turns) < 4 or np.count_nonzero(turns) > 0.2 * len(turns):
+    if len(turns) < 4 or marked(turns) > 0.2 * len(turns):
         return None
     summary = f"Serving {'rises' if rising else 'falls'} with offline, as a function of it"
     return Fit(numbers.among, monotone.plain, summary)
