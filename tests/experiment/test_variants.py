@@ -199,3 +199,11 @@ def test_outcomes_with_only_a_date_or_with_no_time_still_count(time):
     outcomes = log.select("user", "entered", "amount", ts=time)
     result = check(log.drop("entered", "amount"), experiment={"outcomes": outcomes})
     assert {variant.name: figures(variant) for variant in result.experiment.variants} == by_hand(log)
+
+
+def test_a_segment_that_carries_a_sensitive_columns_values_is_left_out():
+    log = shop(visits=2000).with_columns(illness=pl.when(pl.col("id") % 2 == 0).then(pl.lit("mumps")).otherwise("os"))
+    rules = {"key": "id", "variant": "model", "entities": "user", "features": {"illness": {"sensitive": True}}}
+    offline = log.select("id", "os", "illness")
+    result = skewcheck.check(log.with_columns(os="illness"), offline, segments="os", experiment=EXPERIMENT, **rules)
+    assert result.experiment.visitors and "mumps" not in result.model_dump_json()

@@ -1,10 +1,12 @@
 """Intervals against a plain bootstrap, and their coverage on data with a known gap."""
 
 import numpy as np
+import polars as pl
 import pytest
 from scipy import stats
 from sklearn import metrics as sk
 
+import skewcheck
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER, metrics_for
 from skewcheck.impact.resampling import student_quantile
@@ -67,3 +69,14 @@ def test_one_request_has_no_interval():
 @pytest.mark.parametrize("freedom", [1, 2, 3, 5, 30, 500])
 def test_student_quantile_agrees_with_scipy(freedom):
     assert student_quantile(0.975, freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=2e-3)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_huge_sentinel_score_is_a_sure_loss_in_a_result_that_opens_again():
+    offline = pl.DataFrame({"id": range(400), "x": 1, "y": 1.0, "score": 1.5})
+    serving = offline.with_columns(score=pl.when(pl.col("id") % 4 == 0).then(-1e200).otherwise("score"))
+    impact = {"task": "regression", "label": "y", "score": "score", "metric": "mae"}
+    skewcheck.check(serving, offline, key="id", impact=impact, out="run")
+    result = skewcheck.load("run")
+    assert result.status == "fail"
+    assert result.impact.main.interval == pytest.approx((2.07e199, 2.93e199), rel=0.03)

@@ -5,7 +5,8 @@ from typing import Self
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+
+from skewcheck.impact.arrays import Floats
 
 _TERMS = {
     "price": pl.col("price").log1p(),
@@ -26,7 +27,7 @@ class Ranker:
         # scikit-learn's name for a model's inputs, which is where skewcheck looks for them.
         self.feature_names_in_ = sorted({column for name in weights for column in _TERMS[name].meta.root_names()})
 
-    def predict(self, rows: pl.DataFrame) -> NDArray[np.float64]:
+    def predict(self, rows: pl.DataFrame) -> Floats:
         total = pl.sum_horizontal((_TERMS[name] * weight for name, weight in self.weights.items()), ignore_nulls=False)
         return rows.select(total).to_series().to_numpy()
 

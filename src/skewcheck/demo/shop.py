@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+
+from skewcheck.impact.arrays import Floats, Ints
 
 LAST_DAY = dt.date(2026, 3, 1)
 WEEK = [LAST_DAY - dt.timedelta(days=back) for back in range(6, -1, -1)]
@@ -17,9 +18,6 @@ _DAYS = [*TRAINING_DAYS, *WEEK]
 _OFFERS_A_DAY, _REQUESTS_A_DAY, _LIST_LENGTH = 40, 3000, 8
 _CATEGORIES = ["Fashion", "Home", "Beauty", "Sport", "Kids", "Wine"]
 _RUSH_SECONDS = 2400
-
-Ints = NDArray[np.int64]
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ from skewcheck.errors import SkewcheckError
 from skewcheck.health.experiment_findings import TITLES, experiment_findings
 from skewcheck.health.experiment_skew import skew_by_variant
 from skewcheck.health.experiment_stats import ERROR, Sequential, Sums, split_is_off
-from skewcheck.health.experiment_visitors import Tables, Visitors
+from skewcheck.health.experiment_visitors import Visitors, VisitTables
+from skewcheck.impact.plan import hide_carriers
 from skewcheck.result.base import Finding
 from skewcheck.result.experiment import Arm, Experiment, ExperimentSegment, Outcome, Variant
 from skewcheck.result.model import Result
@@ -22,9 +23,10 @@ MOST_CROSSED = 0.01
 def compare_variants(comparison: Comparison, result: Result) -> None:
     rules = comparison.rules.experiment
     assert rules is not None
+    hide_carriers(comparison, result)
     _check_rules(comparison.rules, rules)
     try:
-        tables = Tables.load(comparison, rules)
+        tables = VisitTables.load(comparison, rules)
     except SkewcheckError as error:
         # Outcomes that are late must not cost the night its verdict on skew.
         result.findings.append(_not_compared(str(error)))

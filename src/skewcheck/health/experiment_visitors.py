@@ -10,7 +10,7 @@ from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.health.experiment_stats import Sums
 from skewcheck.health.minutes import MOST_VARIANTS
-from skewcheck.impact.labels import is_unreadable, number_of
+from skewcheck.impact.numbers import is_unreadable, number_of
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
@@ -33,12 +33,12 @@ _SUMS_SQL = ", ".join(f"sum(cast({sql} as double)) as sum_{name}" for name, sql 
 
 
 @dataclass(frozen=True)
-class Tables:
+class VisitTables:
     visits: Table
     outcomes: Table
 
     @classmethod
-    def load(cls, comparison: Comparison, experiment: ExperimentRules) -> "Tables":
+    def load(cls, comparison: Comparison, experiment: ExperimentRules) -> "VisitTables":
         engine = comparison.engine
         visits = load_source(engine, experiment.visits or _whole_log(comparison.rules), "experiment.visits")
         if not experiment.outcomes:
@@ -57,7 +57,7 @@ def _whole_log(rules: Rules) -> Source:
 class Visitors:
     """A visitor belongs to the segment of their first visit, which no model has influenced yet."""
 
-    def __init__(self, comparison: Comparison, experiment: ExperimentRules, tables: Tables) -> None:
+    def __init__(self, comparison: Comparison, experiment: ExperimentRules, tables: VisitTables) -> None:
         self._engine, self._rules = comparison.engine, comparison.rules
         self._experiment, self._tables = experiment, tables
         self._visitor = str(experiment.visitor or self._rules.entities[0])

@@ -142,4 +142,6 @@ class Assessor:
 
 def _spread(scores: Floats) -> float:
     known = scores[np.isfinite(scores)]
-    return float(np.abs(known - np.median(known)).mean()) if len(known) else 0.0
+    # Divided first, so that the largest floats do not overflow.
+    parts = known / len(known)
+    return float(np.abs(parts - np.median(parts)).sum()) if len(parts) else 0.0

@@ -13,7 +13,8 @@ from skewcheck.compare.request import FEW_VALUES
 from skewcheck.compare.same import Tolerance
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.arrays import Flags, Floats
-from skewcheck.impact.labels import LabelTable, is_unreadable, is_young, number_of, unreadable_error
+from skewcheck.impact.labels import LabelTable, is_young
+from skewcheck.impact.numbers import is_unreadable, number_of, unreadable_error
 from skewcheck.impact.query import PairedQuery
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of
@@ -23,7 +24,7 @@ MOST_CELLS = 50_000_000
 
 
 @dataclass(frozen=True)
-class Reading:
+class RequestReader:
     """What to read of each row, beside its label and scores."""
 
     comparison: Comparison
@@ -54,24 +55,24 @@ class Reading:
 
 
 class _Fetch:
-    def __init__(self, reading: Reading, sides: Sides) -> None:
-        self.reading, self.sides, self.rules = reading, sides, reading.rules
-        self.comparison = reading.comparison
+    def __init__(self, wanted: RequestReader, sides: Sides) -> None:
+        self.wanted, self.sides, self.rules = wanted, sides, wanted.rules
+        self.comparison = wanted.comparison
         self.query = PairedQuery(self.comparison, sides)
         self.reader = Reader(self.comparison.engine.dialect, "UTC")
         # Columns of the result that flag text which is no number, with the user's name for it.
         self.unreadable: dict[str, str] = {}
 
     def run(self) -> Requests:
-        query, rules, reading, labels = self.query, self.rules, self.reading, self.reading.labels
+        query, rules, wanted, labels = self.query, self.rules, self.wanted, self.wanted.labels
         present = {side: query.add(query.present(side)) for side in "os"}
         scores = {side: self._number(rules.score, side) for side in "os"}
         # With a table of labels, a side's column of the same name is an early and partial copy.
         from_table = [rules.label, *(labels.outcomes if labels else [])] if rules.labels else []
         outcomes = {n: self._number(n, "os") for n in rules.roles() if n not in (rules.score, *from_table)}
         time = query.add_all([self.comparison.rules.time] if self.comparison.rules.time else [], "so")
-        segments = query.add_all(reading.segments, "so")
-        inputs = {name: self._input(name) for name in reading.inputs}
+        segments = query.add_all(wanted.segments, "so")
+        inputs = {name: self._input(name) for name in wanted.inputs}
         differs = self._differences()
         mismatches = {name: query.add(query.mismatch(name)) for name in self.comparison.evidence if self.sides.serving}
         label_key = self._label_key(labels) if labels else {}
@@ -160,7 +161,7 @@ class _Fetch:
         if self.sides.serving is None:
             return {}
         found = {}
-        for name in self.reading.inputs:
+        for name in self.wanted.inputs:
             if query.type_of(name, "o") and not self._is_served(name):
                 found[name] = f"({query.present('s')} and {query.column('o', name)} is not null)"
             elif query.type_of(name, "o") and self._may_differ(name):
@@ -192,7 +193,7 @@ class _Fetch:
         key = list(query.add_all(self.comparison.key, "so").values())
         variant = pl.lit(0, pl.Int64)
         if rules.variant:
-            numbers = {name: number for number, name in enumerate(self.reading.variants)}
+            numbers = {name: number for number, name in enumerate(self.wanted.variants)}
             named = pl.col(query.add(query.either(rules.variant, "so")))
             variant = named.replace_strict(numbers, default=-1, return_dtype=pl.Int64)
 
@@ -230,11 +231,11 @@ class _Fetch:
         return np.nan_to_num(labels) if self.rules.labels and self.rules.labels.absent == "negative" else labels
 
     def _pending(self, frame: pl.DataFrame, time: str | None = None) -> Flags:
-        labels, now = self.rules.labels, self.reading.now
+        labels, now = self.rules.labels, self.wanted.now
         if labels is None or not labels.delay:
             return np.zeros(len(frame), dtype=bool)
         young = is_young(self.comparison.rules.date, labels.delay, now)
-        if time is None or self.reading.labels is None:
+        if time is None or self.wanted.labels is None:
             return np.full(len(frame), young)
         latest = frame.select(pl.col(time).max().over("request")).to_series()
         return (latest > (now - labels.delay).timestamp() * 1e6).fill_null(young).to_numpy()

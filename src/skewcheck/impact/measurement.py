@@ -9,7 +9,7 @@ import numpy as np
 from skewcheck.compare.comparison import Comparison
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment, Assessor
-from skewcheck.impact.fetch import Reading
+from skewcheck.impact.fetch import RequestReader
 from skewcheck.impact.labels import LabelTable
 from skewcheck.impact.metrics import REGISTER, Metric
 from skewcheck.impact.models import Model, ScoringError
@@ -51,12 +51,12 @@ class Measurement:
         inputs = inputs if self._replay.models else []
         files = {file.location: file for model in self.models for file in model.files}
         self.inputs_read = [*(labels.table.inputs if labels else []), *files.values()]
-        self._reading = Reading(comparison, rules, now, labels, inputs, segments, self.variants)
+        self._reader = RequestReader(comparison, rules, now, labels, inputs, segments, self.variants)
 
     @cached_property
     def sample(self) -> _Sampled:
-        sides = shared_requests(self.comparison, self.rules).sampled(self.comparison, self._reading.room())
-        rows = self._reading.fetch(sides)
+        sides = shared_requests(self.comparison, self.rules).sampled(self.comparison, self._reader.room())
+        rows = self._reader.fetch(sides)
         rows = rows.where(rows.variant >= 0)
         if not self._replay.models:
             return _Sampled(rows, sides.share)
@@ -156,13 +156,13 @@ class Measurement:
         sides = all_offline_requests(comparison, rules)
         if sides is None or not (rules.labels or rules.label in sides.offline.types):
             return None
-        reading = replace(self._reading, segments=())
-        label_key = reading.labels.key if reading.labels else {}
+        reader = replace(self._reader, segments=())
+        label_key = reader.labels.key if reader.labels else {}
         if rules.score in sides.offline.types:
-            reading = replace(reading, inputs=())
-        if not all(name in sides.offline.types for name in [*reading.inputs, *label_key]):
+            reader = replace(reader, inputs=())
+        if not all(name in sides.offline.types for name in [*reader.inputs, *label_key]):
             return None
-        return reading.fetch(sides.sampled(comparison, reading.room(), at_most=self.sample.share))
+        return reader.fetch(sides.sampled(comparison, reader.room(), at_most=self.sample.share))
 
     def _population_figure(self, variant: int, main: Metric, scores: Scores) -> Figure | None:
         rows: Requests | None = self.sample.rows

@@ -86,8 +86,10 @@ def interval(figure: Figure, independent: int, confidence: float = 0.95) -> Inte
     freedom = min(independent - 1, len(resampled))
     if estimate is None or freedom < 1:
         return None
-    reach = student_quantile((1 + confidence) / 2, freedom) * math.sqrt(np.mean((resampled - estimate) ** 2))
-    return estimate - reach, estimate + reach
+    # Not a sum of squares, which scores such as a sentinel of -1e300 would overflow.
+    spread = math.dist(resampled.tolist(), [estimate] * len(resampled)) / math.sqrt(len(resampled))
+    reach = student_quantile((1 + confidence) / 2, freedom) * spread
+    return (estimate - reach, estimate + reach) if math.isfinite(abs(estimate) + reach) else None
 
 
 def student_quantile(level: float, freedom: int) -> float:

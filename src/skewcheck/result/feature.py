@@ -1,4 +1,4 @@
-"""What was found for one feature."""
+"""What was found for one feature. Lists default by factory, since copying `[]` would triple the cost of making one."""
 
 from datetime import datetime
 
@@ -21,15 +21,15 @@ class Distribution(Part):
     missing_rate_offline: float | None = None
     unseen_rate: float | None = None
     """The share of served values that are categories which offline never holds."""
-    unseen_values: list[Value] = []
+    unseen_values: list[Value] = Field(default_factory=list)
     exact: bool = True
 
 
 class Histogram(Part):
     """Shares of each side's rows, between `edges` (the outer bins take the tails) or by `labels`."""
 
-    edges: list[float] = []
-    labels: list[Value] = []
+    edges: list[float] = Field(default_factory=list)
+    labels: list[Value] = Field(default_factory=list)
     offline: list[float]
     serving: list[float]
 
@@ -89,21 +89,21 @@ class FeatureResult(Part):
     interval: Interval | None = None
     budget: float = 0.01
     errors: Errors | None = None
-    wrong_values: list[ValueCount] = Field(default=[], repr=False)
-    wrong_pairs: list[PairCount] = Field(default=[], repr=False)
-    examples: list[Example] = []
+    wrong_values: list[ValueCount] = Field(default_factory=list, repr=False)
+    wrong_pairs: list[PairCount] = Field(default_factory=list, repr=False)
+    examples: list[Example] = Field(default_factory=list)
     distribution: Distribution | None = None
     drift: Drift | None = None
     histogram: Histogram | None = Field(default=None, repr=False)
     scatter: Scatter | None = Field(default=None, repr=False)
-    causes: list[Cause] = []
-    shares_cause_with: list[str] = []
-    slices: list[Slice] = []
+    causes: list[Cause] = Field(default_factory=list)
+    shares_cause_with: list[str] = Field(default_factory=list)
+    slices: list[Slice] = Field(default_factory=list)
     onset: datetime | None = None
     ended: datetime | None = None
     daily_pattern: str | None = None
     timeline: Timeline | None = Field(default=None, repr=False)
-    lag_curve: list[LagPoint] = Field(default=[], repr=False)
+    lag_curve: list[LagPoint] = Field(default_factory=list, repr=False)
     impact: FeatureImpact | None = None
     sql: str | None = Field(default=None, repr=False)
     """Counts the mismatches, after `run.sql`."""

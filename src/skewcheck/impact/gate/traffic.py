@@ -13,7 +13,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.period import Window
 from skewcheck.engine.base import Engine
 from skewcheck.errors import SkewcheckError
-from skewcheck.impact.fetch import Reading
+from skewcheck.impact.fetch import RequestReader
 from skewcheck.impact.labels import LabelTable
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of, shared_requests
@@ -53,7 +53,7 @@ def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Pe
 @dataclass(frozen=True)
 class Traffic:
     comparison: Comparison
-    reading: Reading
+    reading: RequestReader
     sides: Sides
     rows_before_cutoff: int
     sample: Requests
@@ -65,7 +65,7 @@ class Traffic:
     ) -> "Traffic":
         """`others` are read as segments, beside the time."""
         columns = list(dict.fromkeys([*others, *filter(None, [comparison.rules.time])]))
-        reading = Reading(comparison, rules, now, LabelTable.load(comparison, rules, now), inputs, columns)
+        reading = RequestReader(comparison, rules, now, LabelTable.load(comparison, rules, now), inputs, columns)
         sides = shared_requests(comparison, rules)
         key = [name for name in comparison.key if name != comparison.rules.variant]
         request = sides.request if rules.task == "ranking" else key
@@ -84,7 +84,7 @@ class Traffic:
             yield _fetch(self.reading, replace(self.sides, offline=offline, serving=serving))
 
 
-def _fetch(reading: Reading, sides: Sides) -> Requests:
+def _fetch(reading: RequestReader, sides: Sides) -> Requests:
     rows = reading.fetch(sides)
     # One model scores them all, whichever variant served them.
     return replace(rows, variant=np.zeros_like(rows.variant))
