@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import duckdb
@@ -16,12 +17,18 @@ from skewcheck.cli.app import app
 ROOT = Path(__file__).parent.parent
 
 
+@cache
+def _writer():
+    """Kept, since starting DuckDB takes longer than most tests' queries."""
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False, "enable_external_file_cache": False})
+    connection.execute("set timezone = 'UTC'")
+    connection.execute("create macro x(v) as table select generate_subscripts(v, 1) id, unnest(v) x")
+    return connection
+
+
 def write(query, path):
     """Write a query's rows to a file; `x([...])` makes rows of `id` and `x`."""
-    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
-        connection.execute("set timezone = 'UTC'")
-        connection.execute("create macro x(v) as table select generate_subscripts(v, 1) id, unnest(v) x")
-        connection.execute(f"copy ({query}) to '{path}'")
+    _writer().execute(f"copy ({query}) to '{path}'")
     return str(path)
 
 
