@@ -83,8 +83,8 @@ def test_rules_shown_are_valid(page):
             assert load_rules("rules.yaml", {key: value for key, value in needed.items() if key not in settings}).name
 
 
-def commands_of(page):
-    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
+def commands_of(page, language="sh"):
+    lines = (line for block in blocks(page, language) for line in block.replace("\\\n", " ").splitlines())
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("skewcheck ")]
 
 
@@ -94,3 +94,11 @@ def test_commands_shown_run_in_the_demos_folder(page, demo_folder):
     for command in commands_of(page):
         ran = cli(*command)
         assert ran.status in (0, 1), f"{command}: {ran.said}"
+
+
+def test_commands_that_need_a_service_at_least_parse():
+    commands = typer.main.get_command(app).commands
+    shown = [command for page in PAGES for command in commands_of(page, "console")]
+    assert shown
+    for name, *arguments in shown:
+        commands[name].make_context(name, arguments)
