@@ -134,6 +134,13 @@ def test_served_values_that_the_model_refuses_are_a_finding():
     assert result.impact.metrics["mrr"].offline == pytest.approx(mrr(OFFLINE, OFFLINE))
 
 
+def test_a_model_that_refuses_every_offline_row_is_not_blamed_on_serving():
+    model = LogisticRegression().fit(OFFLINE[["quality", "price"]].to_pandas(), OFFLINE["bought"])
+    offline = OFFLINE.with_columns(price=pl.lit(None, pl.Float64))
+    with pytest.raises(SkewcheckError, match=r"contains NaN.*It refuses every offline row"):
+        check(offline.drop("bought"), offline, {"model": model})
+
+
 def test_a_model_that_gives_classes_is_pointed_out():
     result = check(CLEAN, OFFLINE, {"model": lambda frame: ranker(frame) > 0})
     assert statuses(result) == {"impact/class-labels": "warn"}

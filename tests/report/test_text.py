@@ -48,6 +48,7 @@ def test_verdict_then_join_then_features_then_cost_then_report(demo, capsys):
         (["pass", "pass"], ["join/coverage/serving"], "fail", "The join fails; no skew in 2 features"),
         (["warn"], ["health/volume", "impact/gap"], "fail", "Serving health and the metric gap fail; 1 of 1 feature"),
         (["pass"], ["join/ambiguous"], "warn", "The join needs a look; no skew in 1 feature"),
+        (["pass"], ["evidently/export"], "warn", "The Evidently export needs a look"),
         (["pass"], ["run/error"], "error", "The check could not decide"),
     ],
 )

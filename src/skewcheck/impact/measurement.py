@@ -20,6 +20,7 @@ from skewcheck.impact.selection import has_labels, select, unscored
 from skewcheck.impact.sentences import notes, summarise
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.impact.swaps import scorings_per_row
+from skewcheck.impact.user_code import UserCodeError
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import Impact, LeftOut
 from skewcheck.rules.impact import ImpactRules, Task
@@ -79,9 +80,8 @@ class Measurement:
             self.findings.append(
                 Finding(id="impact/refused", status="fail", summary=summary, alert_summary=error.for_alerts(summary))
             )
-        for assessment, variant in zip(
-            found, [None, *plan.shown_variants(self.comparison, self.variants)], strict=True
-        ):
+        names = plan.shown_variants(self.comparison, self.variants)
+        for assessment, variant in zip(found, [None, *names], strict=True):
             assessment.impact.variant = variant
         return found
 
@@ -145,7 +145,8 @@ class Measurement:
         for variant, model in enumerate(self.models):
             own = modelled[self.sample.rows.matched & (self.sample.rows.variant == variant)]
             if model.refusal and len(own) and np.isnan(own).all():
-                raise model.refusal
+                # No ScoringError, which `run` would blame on serving.
+                raise UserCodeError(f"{model.refusal} It refuses every offline row.", model.refusal.quote)
             if self.rules.task != "regression" and _are_class_labels(own):
                 self.findings.append(_class_labels(model))
 

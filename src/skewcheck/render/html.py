@@ -77,4 +77,5 @@ def _fitted(names: list[str], section: Callable[[str], str], most_packed: int) -
         else:
             break
         shown.add(name)
-    return _Sections(plain, base64.b64encode(packed + packer.flush()).decode() if packed else "", shown)
+    encoded = base64.b64encode(packed + packer.flush()).decode()
+    return _Sections(plain, encoded if len(shown) > len(plain) else "", shown)

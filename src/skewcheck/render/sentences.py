@@ -7,7 +7,7 @@ from skewcheck.result.base import SEVERITY, Finding
 from skewcheck.result.history import History, Incident
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
-from skewcheck.wording import listed, percent, plural
+from skewcheck.wording import listed, percent, plural, upper_first
 
 _FATES = {
     "matched": "matched",
@@ -62,7 +62,7 @@ def headline(result: Result) -> str:
         return features
     verb = ("fail" if result.status == "fail" else "need") + "s" * (len(subjects) == 1)
     problem = f"{listed(subjects)} {verb}{'' if result.status == 'fail' else ' a look'}"
-    return f"{problem.capitalize()}; {features[0].lower()}{features[1:]}"
+    return f"{upper_first(problem)}; {features[0].lower()}{features[1:]}"
 
 
 def pairing(result: Result) -> str | None:
