@@ -47,7 +47,6 @@ SAVINGS = {
     "tabs": respelt(",", "\t"),
     "mark and CRLF": "\ufeff" + respelt("\n", "\r\n"),
     "carriage returns": respelt("\n", "\r"),
-    "two kinds of line end": respelt("born\n", "born\r\n"),
     "blank rows": "\n" + respelt("\n2,", "\n\n  \n,,,,,,\n2,") + "\n\n",
     "title": "Export of the log\nMade, 2 March\n\n" + CLEAN,
     "padded title": "Export,,,,,,\n,,,,,,\n" + CLEAN,

@@ -1,24 +1,21 @@
 """CSV files, parsed as text. Types come later, with the other side's in view."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NoReturn
+
+import polars as pl
 
 from skewcheck.engine.base import EngineError
-from skewcheck.engine.types import TEXT
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.csv_header import Header, read_header
+from skewcheck.sources.csv_plain import is_plain, scan_plain
 from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, Untyped, folded
+from skewcheck.sources.holding import hold, room, with_partitions
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partitions_from_paths, with_columns
-from skewcheck.sources.text_files import (
-    NOT_UTF8,
-    TOO_LONG,
-    as_utf8,
-    compression_option,
-    explain_failure,
-    open_text,
-    scratch_copy,
-)
+from skewcheck.sources.text_files import NOT_UTF8, TOO_LONG, as_utf8, compression_option, explain_failure
 
 _PROBLEMS = {
     "MISSING COLUMNS": "has fewer cells than the header",
@@ -28,6 +25,7 @@ _PROBLEMS = {
     "LINE SIZE OVER MAXIMUM": TOO_LONG,
 }
 _MIXED_LINE_ENDS = "invalid state"
+_SQL_TYPES = {TEXT: "varchar", NUMBER: "double", INTEGER: "bigint", BOOLEAN: "boolean"}
 
 
 class CsvFiles:
@@ -48,36 +46,54 @@ class CsvFiles:
             groups.setdefault((header, compression_option(file)), []).append(file)
         self._rejects = [self.load.engine.new_name("rejects") for _ in groups]
 
-        def rows(doubles: Collection[str]) -> str:
+        def rows(types: Mapping[str, DataType]) -> str:
             scans = (
-                self._scan(header, files, rejects, set(map(folded, doubles)))
+                self._scan(header, files, rejects, {folded(name): type_ for name, type_ in types.items()})
                 for ((header, _), files), rejects in zip(groups.items(), self._rejects, strict=True)
             )
             return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
+
+        def held(types: Mapping[str, DataType]) -> Draft | None:
+            return self._held(types, f"select * from {rows(types)}") if len(groups) == 1 else None
 
         spellings: dict[str, str] = {}
         for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(rows([]), untyped).with_partitions(self.partitions)
-        return replace(draft, types=draft.types | {FILE: TEXT}, with_doubles=rows, after_reading=self._check_rejects)
+        draft = Draft.of_text(rows({}), untyped).with_partitions(self.partitions)
+        return replace(
+            draft,
+            types=draft.types | {FILE: TEXT},
+            with_doubles=lambda names: rows(dict.fromkeys(names, NUMBER)),
+            held=None if self.load.source.layout else held,
+            after_reading=self._check_rejects,
+        )
 
-    def _scan(self, header: Header, files: list[File], rejects: str, doubles: set[str]) -> str:
-        """With `doubles` it sets no line aside, but fails."""
+    def _held(self, types: Mapping[str, DataType], same_as: str) -> Draft | None:
+        load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))
+        if sum(file.size for file in files) > room(load) or not all(is_plain(file, header) for file in files):
+            return None
+        frame = scan_plain(files, header, types)
+        if not load.keeps_empty_rows:
+            frame = frame.filter(pl.any_horizontal(pl.exclude(FILE).is_not_null()))
+        return hold(load, with_partitions(load, frame, files, self.partitions), same_as)
+
+    def _scan(self, header: Header, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
+        """With `types`, which are by folded name, it sets no line aside, but fails."""
         dialect = self.load.engine.dialect
         named = [name for name in header.names if not name.startswith(UNNAMED)]
-        types = (f"{dialect.string(n)}: {'double' if folded(n) in doubles else 'varchar'}" for n in header.names)
+        columns = (f"{dialect.string(name)}: {_SQL_TYPES[types.get(folded(name), TEXT)]}" for name in header.names)
         # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
         options = [
             "auto_detect = false, quote = '\"', comment = '', strict_mode = true",
             f"escape = {dialect.string(self.load.source.escape)}",
-            f"columns = {{{', '.join(types)}}}",
+            f"columns = {{{', '.join(columns)}}}",
             f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
             f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
             f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}",
             f"hive_partitioning = false, filename = '{FILE}'",
         ]
-        if not doubles:
+        if not types:
             options.append(f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'")
         # Files that were joined end to end repeat their header.
         is_header = " and ".join(
@@ -107,17 +123,12 @@ class CsvFiles:
                 raise self.load.error(f"{first}.")
             self.load.meet_bad_rows(total, first.__str__)
 
-    def recover(self, error: EngineError) -> None:
-        """DuckDB refuses a file with two kinds of line end, so that one is copied with one kind. Else raises."""
+    def recover(self, error: EngineError) -> NoReturn:
         message = str(error.__cause__)
         file = next((file for file in self.headers if f"file = {file.path}\n" in message), None)
-        if file and _MIXED_LINE_ENDS in message and file.path.endswith(".lf"):
-            raise self.load.error(f"{file.name} has a stray quote or carriage return.") from error
-        if file is None or _MIXED_LINE_ENDS not in message:
-            raise explain_failure(self.load, list(self.headers), error) from error
-        copy, quoted = scratch_copy(self.load, file, ".lf"), False
-        with open_text(self.load, file) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
-            for line in text:
-                quoted ^= line.count('"') % 2 == 1
-                out.write(line if quoted else line.rstrip("\r\n") + "\n")
-        self.headers[copy] = self.headers.pop(file)
+        if file and _MIXED_LINE_ENDS in message:
+            raise self.load.error(
+                f"{file.name} mixes line ends, or has a stray quote or carriage return. Save it with one kind of line "
+                "end, as `dos2unix` does."
+            ) from error
+        raise explain_failure(self.load, list(self.headers), error) from error

@@ -13,6 +13,7 @@ from skewcheck.engine.types import TEXT, DataType
 from skewcheck.errors import SkewcheckError
 from skewcheck.result.base import HIDDEN
 from skewcheck.rules.source import Source
+from skewcheck.sources.direct import Direct
 from skewcheck.wording import listed, plural
 
 if TYPE_CHECKING:
@@ -54,6 +55,8 @@ class Draft:
     costly: bool = False
     # The same rows with the given columns as DOUBLEs, where a reader is faster so. It fails on any other value.
     with_doubles: Callable[[Collection[str]], str] | None = None
+    # The same rows in memory with the given columns typed, or None if they are too many or a value does not fit.
+    held: Callable[[Mapping[str, DataType]], "Draft | None"] | None = None
     # Run when the rows have first been read in full, to raise for those that could not be.
     after_reading: Callable[[], None] | None = None
     # Stored tables that are of no use once the rows are.
@@ -66,6 +69,7 @@ class Draft:
     doubts: dict[str, str] = field(default_factory=dict)
     # What the file's writer puts for a missing value, where that is a word.
     missing_word: str | None = None
+    direct: Direct | None = None
 
     @classmethod
     def of_text(cls, rows: str, untyped: Mapping[str, Untyped]) -> Self:
@@ -75,6 +79,11 @@ class Draft:
     def file(self) -> str:
         """SQL for the file that a row is from."""
         return FILE if FILE in self.types else "null::varchar"
+
+    @property
+    def unchanged(self) -> Direct | None:
+        """`direct`, unless the rows have been made into others since."""
+        return self.direct if self.direct and self.direct.rows == self.rows else None
 
     def with_incidental(self, names: Iterable[str]) -> Self:
         return replace(self, incidental=self.incidental.union(names))
@@ -92,13 +101,15 @@ class Draft:
             return self
         quote = engine.dialect.quote
         columns = ", ".join(f"{quote(old)} as {quote(new)}" for old, new in names.items())
+        rows = f"(select {columns} from {self.rows} t)"
 
         def each(olds: Iterable[str]) -> frozenset[str]:
             return frozenset(names.get(old, old) for old in olds)
 
         return replace(
             self,
-            rows=f"(select {columns} from {self.rows} t)",
+            rows=rows,
+            direct=self.unchanged and self.unchanged.renamed(rows, names),
             types={new: self.types[old] for old, new in names.items()},
             untyped={names[old]: kind for old, kind in self.untyped.items()},
             incidental=each(self.incidental),

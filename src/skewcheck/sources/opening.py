@@ -74,11 +74,10 @@ class Found:
         from skewcheck.sources.json_files import JsonFiles
 
         reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
-        while True:
-            try:
-                return finish(self.load, reader.draft())
-            except EngineError as error:
-                reader.recover(error)
+        try:
+            return finish(self.load, reader.draft())
+        except EngineError as error:
+            reader.recover(error)
 
 
 def find(load: Load) -> Found:

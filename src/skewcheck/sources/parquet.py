@@ -2,35 +2,37 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from skewcheck.engine.base import EngineError
+from skewcheck.sources.direct import UNREADABLE, Direct
 from skewcheck.sources.draft import FILE, Draft, Load
+from skewcheck.sources.holding import hold, room, with_partitions
 from skewcheck.sources.listing import File, path_list
-from skewcheck.sources.partitions import partition_columns, partitions_from_paths, with_columns
+from skewcheck.sources.partitions import as_read, partition_table, partitions_from_paths
 
 _SMALL_BYTES = 4_000_000
 _MANY_FILES = 100
-# How much larger rows may be in the engine's memory than in Parquet.
-_UNPACKED = 4
+# How much larger rows usually are in memory than in Parquet.
+_UNPACKED = 2
 
 
 def read_parquet(load: Load, files: Sequence[File]) -> Draft:
+    size, partitions = sum(file.size for file in files), partition_table(load, files)
+    read_once = len(files) >= _MANY_FILES and size < min(len(files) * _SMALL_BYTES, room(load) // _UNPACKED)
     try:
-        files = _with_rows(load, files)
-        names = partition_columns(load, files)
-        added = partitions_from_paths(load, files, load.draft(_scan(files[:1])).types) if names else {}
-        if len(added) == len(names):
-            rows = _scan(files, with_partitions=bool(names), with_path=bool(load.source.layout))
-        else:
-            # DuckDB would put the folder's value in place of the stored one.
-            rows = with_columns(load, _scan(files, with_path=True), added)
-        if _are_slow_to_reopen(load, files):
+        if read_once and (held := _held(load, files, partitions)):
+            return held
+        draft = _in_place(load, files, partitions)
+        if read_once:
             # A fault may be in a column that no query needs.
             with suppress(EngineError):
-                rows = load.engine.store(f"select * from {rows} t", "source")
-        draft = load.draft(rows)
+                return replace(draft, rows=load.engine.store(f"select * from {draft.rows} t", "source"))
+        return draft
     except EngineError as error:
         culprit = next((file for file in files if not _opens(load, file)), None)
         if culprit is None:
@@ -38,37 +40,79 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
-    return draft.with_partitions(added)
 
 
-def _with_rows(load: Load, files: Sequence[File]) -> Sequence[File]:
-    """An empty shard's types are arbitrary. pandas gives it floats, which would round the other shards' integers."""
+def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft | None:
+    """None unless the files are alike, and Polars gives their columns the types that the engine does."""
+    first, quote = load.draft(_scan([files[0].path])), load.engine.dialect.quote
+    with suppress(EngineError, *UNREADABLE):
+        no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
+        if load.draft(load.engine.register(no_rows, "no_rows")).types != first.types:
+            return None
+        added = partitions_from_paths(load, files, first.types)
+        frame = with_partitions(load, _scan_in_polars([file.path for file in files], FILE), files, added)
+        if held := hold(load, frame, _query(load, files, added)):
+            typed = (f"{as_read(quote(name), partitions[name])} as {quote(name)}" for name in added)
+            rows = f"(select * replace ({', '.join(typed)}) from {held.rows})" if added else held.rows
+            return replace(load.draft(rows), direct=held.direct and replace(held.direct, rows=rows)).with_partitions(
+                added
+            )
+    return None
+
+
+def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft:
+    def draft_of(alike: Sequence[File]) -> Draft:
+        texts = partitions_from_paths(load, alike, load.draft(_scan([alike[0].path])).types) if partitions.width else {}
+        added = {name: as_read(text, partitions[name]) for name, text in texts.items()}
+        draft = load.draft(f"({_query(load, alike, added)})").with_partitions(added)
+        return replace(draft, direct=Direct(draft.rows, _scan_in_polars([file.path for file in alike])))
+
+    shards = {alike[0].name: draft_of(alike) for alike in _by_schema(load, files)}
+    if len(shards) > 1:
+        # An empty shard's columns and types are arbitrary.
+        shards = {name: draft for name, draft in shards.items() if load.engine.count(draft.rows)} or shards
+    if len(shards) == 1:
+        return shards.popitem()[1]
+    from skewcheck.sources.shards import united
+
+    return load.draft(united(load, shards)).with_partitions({n for draft in shards.values() for n in draft.partitions})
+
+
+def _by_schema(load: Load, files: Sequence[File]) -> list[list[File]]:
     if len(files) == 1:
-        return files
-    small, empty = sorted((file for file in files if file.size < _SMALL_BYTES), key=lambda file: file.size), set[str]()
-    for start in range(0, len(small), _MANY_FILES):
-        footers = f"parquet_file_metadata({path_list([file.path for file in small[start : start + _MANY_FILES]])})"
-        found = load.engine.fetch(f"select file_name from {footers} where num_rows = 0")["file_name"]
-        if found.is_empty():
-            break
-        empty.update(found)
-    return [file for file in files if file.path not in empty] or files
+        return [list(files)]
+    footers = f"parquet_schema({path_list([file.path for file in files])})"
+    column = "column_id, name, type, repetition_type, num_children, converted_type, logical_type, scale, precision"
+    query = f"select file_name, bit_xor(hash(concat_ws(',', {column}))) from {footers} where column_id > 0 group by 1"
+    schemas = dict(load.engine.fetch(query).iter_rows())
+    groups: dict[int | None, list[File]] = {}
+    for file in files:
+        groups.setdefault(schemas.get(file.path), []).append(file)
+    return list(groups.values())
 
 
-def _are_slow_to_reopen(load: Load, files: Sequence[File]) -> bool:
-    """Whether they are many and small, and both sides together would fit in memory."""
-    room = min(len(files) * _SMALL_BYTES, (load.engine.join_memory or 0) // _UNPACKED)
-    return len(files) >= _MANY_FILES and sum(file.size for file in files) < room
+def _query(load: Load, files: Sequence[File], added: dict[str, str]) -> str:
+    """Not with DuckDB's own partitioning, which would put a folder's value in place of a stored one."""
+    paths = [file.path for file in files]
+    if not (added or load.source.layout):
+        return f"select * from {_scan(paths)}"
+    stored = "*" if load.source.layout else f"* exclude ({FILE})"
+    columns = (f"{sql} as {load.engine.dialect.quote(name)}" for name, sql in added.items())
+    return f"select {', '.join([stored, *columns])} from {_scan(paths, with_path=True)}"
 
 
-def _scan(files: Sequence[File], with_partitions: bool = False, with_path: bool = False) -> str:
-    options = f"union_by_name = true, hive_partitioning = {with_partitions}" + f", filename = '{FILE}'" * with_path
-    return f"read_parquet({path_list([file.path for file in files])}, {options})"
+def _scan(paths: list[str], with_path: bool = False) -> str:
+    options = "hive_partitioning = false" + f", filename = '{FILE}'" * with_path
+    return f"read_parquet({path_list(paths)}, {options})"
+
+
+def _scan_in_polars(paths: list[str], path_column: str | None = None) -> pl.LazyFrame:
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=False, include_file_paths=path_column)
 
 
 def _opens(load: Load, file: File) -> bool:
     try:
-        load.draft(_scan([file]))
+        load.draft(_scan([file.path]))
     except EngineError:
         return False
     return True
@@ -84,4 +128,5 @@ def write_batches(schema: Any, batches: Any, path: Path) -> None:
 
 
 def read_scratch(load: Load, path: Path) -> Draft:
-    return load.draft(f"read_parquet({path_list([str(path)])}, hive_partitioning = false)")
+    rows = _scan([str(path)])
+    return replace(load.draft(rows), direct=Direct(rows, _scan_in_polars([str(path)])))

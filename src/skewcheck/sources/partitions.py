@@ -41,6 +41,12 @@ def partition_columns(load: Load, files: Sequence[File]) -> list[str]:
     return list(next(iter(by_names)))
 
 
+def partition_table(load: Load, files: Sequence[File]) -> pl.DataFrame:
+    """The text of each partition, in a row for each file."""
+    schema = dict.fromkeys(partition_columns(load, files), pl.String)
+    return pl.DataFrame([partition_values(file.path) for file in files] if schema else [], schema=schema)
+
+
 def partitions_from_paths(load: Load, files: Sequence[File], stored: Iterable[str]) -> dict[str, str]:
     """SQL for the text of each partition, given `FILE`. A column that the files store keeps its own values."""
     string, stored = load.engine.dialect.string, set(map(folded, stored))
@@ -78,10 +84,9 @@ def _may_be_in(days: tuple[dt.date, dt.date], path: str) -> bool:
 
 def _passing(load: Load, files: list[File], where: str) -> list[File]:
     """Applies each part of `where` that needs no column but the partitions'."""
-    if not (names := partition_columns(load, files)):
+    engine, quote, values = load.engine, load.engine.dialect.quote, partition_table(load, files)
+    if not (names := values.columns):
         return files
-    engine, quote = load.engine, load.engine.dialect.quote
-    values = pl.DataFrame([partition_values(file.path) for file in files], schema=dict.fromkeys(names, pl.String))
     columns = [f"{as_read(quote(name), values[name])} as {quote(load.final_name(name))}" for name in names]
     listed = engine.register(values.with_row_index("_sc_n"), "partitions")
     kept = set(range(len(files)))

@@ -1,15 +1,19 @@
 """Parsing a draft once, into a stored table with a type for every column."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
+from skewcheck.engine.types import NUMBER
 from skewcheck.sources import spellings as spelt
+from skewcheck.sources.direct import Direct
 from skewcheck.sources.draft import FILE, SAMPLE_ROWS, Draft, Load
 from skewcheck.sources.json_objects import typed_json
 from skewcheck.sources.survey import Choice, Survey, is_missing
 
 _MISFITS = "_sc_misfits"
+_MOST_RESPELT = 0.5
 
 
 def settle(load: Load, draft: Draft) -> Draft:
@@ -20,7 +24,8 @@ def settle(load: Load, draft: Draft) -> Draft:
         head = engine.store(f"select * from {draft.rows} t limit {SAMPLE_ROWS}", "head")
         survey.add(head, list(survey.kinds))
         engine.drop(head)
-    whole: set[str] = set()
+    held = _held(draft, survey.choices())
+    draft, whole = held or draft, set[str]()
     while True:
         choices = survey.choices()
         doubts = {name: f"in {load.source.location}, {c.doubt}." for name, c in choices.items() if c.doubt}
@@ -29,10 +34,11 @@ def settle(load: Load, draft: Draft) -> Draft:
                 if load.expected(name):
                     raise load.error(doubt)
                 choices[name] = Choice()
-            stored, unsure = _store(load, draft, choices, whole)
+            stored, unsure = _store(load, draft, choices, whole, engine.view if held else engine.store)
             if not unsure:
                 break
-            engine.drop(stored)
+            if not held:
+                engine.drop(stored)
         survey.add(draft.rows, unsure)
         whole.update(unsure)
     if draft.after_reading:
@@ -42,8 +48,10 @@ def settle(load: Load, draft: Draft) -> Draft:
     as_json = [name for name, kind in draft.untyped.items() if kind == "json"]
     as_json += [name for name, choice in choices.items() if choice.spelling == spelt.JSON and choice.fits]
     typed = load.draft(_with_json_typed(load, stored, [name for name in draft.types if name != FILE], as_json))
+    respelt = [name for name in draft.untyped if name in choices and choices[name].spelling]
     return replace(
         typed,
+        direct=Direct(typed.rows, held.direct.frame.drop(respelt)) if held and held.direct else None,
         incidental=draft.incidental,
         partitions=draft.partitions,
         guessed=frozenset(n for n, kind in survey.kinds.items() if kind in ("cell", "quoted") and not load.expected(n)),
@@ -53,14 +61,29 @@ def settle(load: Load, draft: Draft) -> Draft:
     )
 
 
-def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]) -> tuple[str, list[str]]:
-    """The table, and the columns that have a cell which their choice does not fit."""
-    doubles = [name for name, choice in choices.items() if choice.is_double]
+def _held(draft: Draft, choices: dict[str, Choice]) -> Draft | None:
+    """The rows in memory, if their reader can type most columns. The others are typed again by each query."""
+    types = {name: choice.bare for name, choice in choices.items() if choice.bare and draft.untyped[name] == "cell"}
+    others = [choice.spelling for name, choice in choices.items() if choice.spelling and name not in types]
+    if not (draft.held and len(others) < len(types) * _MOST_RESPELT and spelt.JSON not in others):
+        return None
+    if not (held := draft.held(types)):
+        return None
+    untyped = {name: kind for name, kind in draft.untyped.items() if name not in types}
+    return replace(draft, rows=held.rows, types=held.types, direct=held.direct, untyped=untyped, with_doubles=None)
+
+
+def _store(
+    load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str], keep: Callable[[str, str], str]
+) -> tuple[str, list[str]]:
+    """The typed rows, named by `keep`, and the columns that have a cell which their choice does not fit."""
+    choices = {name: choice for name, choice in choices.items() if name in draft.untyped}
+    doubles = [name for name, choice in choices.items() if choice.bare == NUMBER]
     if draft.with_doubles and doubles and not whole:
         rest = {name: choice for name, choice in choices.items() if name not in doubles}
         # Should a value be no number, it is read as text below.
         with suppress(EngineError):
-            return _store(load, replace(draft, rows=draft.with_doubles(doubles), with_doubles=None), rest, whole)
+            return _store(load, replace(draft, rows=draft.with_doubles(doubles), with_doubles=None), rest, whole, keep)
     quote, names = load.engine.dialect.quote, [name for name in draft.types if name != FILE]
     inner, outer, misfits = [], [], ["''"]
     for n, name in enumerate(names):
@@ -81,9 +104,7 @@ def _store(load: Load, draft: Draft, choices: dict[str, Choice], whole: set[str]
             value = _as_text(load, draft, name) if choice else text
         outer.append(f"{value} as {text}")
     typed = f"select {', '.join(['*', *inner])} from {draft.rows} t"
-    stored = load.engine.store(
-        f"select {', '.join(outer)}, concat({', '.join(misfits)}) as {_MISFITS} from ({typed}) t", "source"
-    )
+    stored = keep(f"select {', '.join(outer)}, concat({', '.join(misfits)}) as {_MISFITS} from ({typed}) t", "source")
     if len(misfits) == 1:
         return stored, []
     found = f"select distinct unnest(string_split({_MISFITS}, ',')) as n from {stored} where {_MISFITS} <> ''"

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
 from skewcheck.sources import spellings as spelt
 from skewcheck.sources.draft import Load, Untyped, folded
 from skewcheck.sources.spellings import MISSING_WORDS, Spelling
@@ -11,6 +12,12 @@ from skewcheck.sources.spellings import MISSING_WORDS, Spelling
 _NUMERIC = ("integer", "number", "decimal", "duration")
 _TIMES = ("date", "local_time", "instant", "time")
 _DAY_ORDERS = (spelt.DAY_FIRST, spelt.MONTH_FIRST)
+_BARE: dict[Spelling | None, DataType] = {
+    spelt.INTEGER: INTEGER,
+    spelt.NUMBER: NUMBER,
+    spelt.TRUE_OR_FALSE: BOOLEAN,
+    spelt.BOOLEAN: BOOLEAN,
+}
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,8 @@ class Choice:
     is_code: bool = False
     # Why it takes more cells to decide, if it does.
     doubt: str | None = None
-    # Whether a reader may parse it as DOUBLE itself, which is faster.
-    is_double: bool = False
+    # The type that a reader may parse it as by itself, which is faster.
+    bare: DataType | None = None
 
 
 @dataclass(frozen=True)
@@ -141,10 +148,11 @@ class Survey:
             )
         elif best.decimal and not decimal and counts["either"] and not (expected and expected.kind == "integer"):
             doubt = f"the comma in {name} may mark decimals or thousands. Set `decimal` to ',' or '.'"
-        is_bare = fits and not (best.decimal or counts["words"] or self.load.source.missing)
+        is_bare = fits and counts["cells"] and not (best.decimal or counts["words"] or self.load.source.missing)
         has_fractions = self.kinds[name] == "number" or (self.kinds[name] == "cell" and bool(counts["points"]))
-        is_double = is_bare and has_fractions and best.spelling in (spelt.NUMBER, spelt.PLAIN_NUMBER)
-        return Choice(best.spelling, best.decimal, fits, bool(counts["codes"]), doubt, is_double)
+        # Without fractions it may yet turn out to hold codes or long ids.
+        bare = NUMBER if has_fractions and best.spelling == spelt.PLAIN_NUMBER else _BARE.get(best.spelling)
+        return Choice(best.spelling, best.decimal, fits, bool(counts["codes"]), doubt, bare if is_bare else None)
 
     def _decimal(self) -> str | None:
         if self.load.source.decimal:

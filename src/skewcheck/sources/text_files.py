@@ -46,19 +46,13 @@ def lines_of(load: Load, file: File, text: TextIO) -> Iterator[str]:
         yield line
 
 
-def scratch_copy(load: Load, file: File, suffix: str) -> File:
-    """Where a copy of the file may go, under the same partitions."""
-    folder = load.scratch().joinpath(*partition_folders(file.path))
-    folder.mkdir(parents=True)
-    copy = file._replace(path=str(folder / f"copy{suffix}"))
-    load.originals[copy.path] = file.name
-    return copy
-
-
 def as_utf8(load: Load, file: File) -> File:
     if not load.source.encoding:
         return file
-    copy = scratch_copy(load, file, "")
+    folder = load.scratch().joinpath(*partition_folders(file.path))
+    folder.mkdir(parents=True)
+    copy = file._replace(path=str(folder / "copy"))
+    load.originals[copy.path] = file.name
     with open_text(load, file, load.source.encoding) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
         shutil.copyfileobj(text, out)
     return copy
