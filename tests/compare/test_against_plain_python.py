@@ -145,9 +145,9 @@ def test_an_infinity_has_no_wasserstein_distance():
     assert (found.ks, found.wasserstein) == (0.5, None)
 
 
-def test_past_the_bound_distances_are_marked_as_estimates(monkeypatch):
+def test_past_the_bound_of_a_join_distances_are_marked_as_estimates(monkeypatch, way):
     monkeypatch.setattr(tally, "MOST_VALUES", 25_000)
     offline = np.random.default_rng(0).normal(size=60_000)
     found = check_column(offline + 1, offline)
-    assert not found.exact
+    assert found.exact == (way != "joined")
     assert (found.ks, found.wasserstein) == pytest.approx((0.383, 1), abs=0.01)

@@ -18,7 +18,7 @@ def gate(active, *flags):
     [
         ("activ.py", "Did you mean active.py?"),
         ("actvie.py", "Did you mean active.py?"),
-        ("models/active.py", "for a first release, create the folder"),
+        ("modles/active.py", "Did you mean models?"),
         ("ranker.py", "Did you mean ranker.previous.py?"),
         ("trees.py", "Did you mean trees.txt?"),
     ],
@@ -27,6 +27,7 @@ def test_a_mistyped_or_lost_model_is_not_beaten(tmp_path, active, says):
     write_release(tmp_path, candidate="noise")
     for name in ("ranker.previous.py", "trees.txt"):
         Path(name).touch()
+    Path("models").mkdir()
     ran = gate(active, "--promote")
     assert (ran.status, says in ran.said, Path(active).exists()) == (2, True, False)
 

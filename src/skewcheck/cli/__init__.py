@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import os
 import signal
 
 
@@ -11,6 +12,10 @@ def main() -> None:
     atexit.register(gc.freeze)
     # As an exception, a polite kill still removes spill folders and half-written files.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # NumPy's idle threads would otherwise spin through the whole start.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Looking for pydantic's plugins takes a while, and they are for sending what it validates elsewhere.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")
     from skewcheck.cli.app import app
 
     app()

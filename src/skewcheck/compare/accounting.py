@@ -1,8 +1,9 @@
 """Where every row goes in the join."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from skewcheck.compare.lineup import Keys, Lineup, list_keys
 from skewcheck.compare.rows import OWN, Rows
 from skewcheck.engine.base import Engine
 from skewcheck.result.model import RowCounts
@@ -31,10 +32,17 @@ class Accounts:
     offline: Side
     # Whether the hash of the key was shown to be as good as the key for joining.
     hash_is_key: bool
+    # None where the rows are too many to hold, or in another process.
+    lineup: Lineup | None = None
 
 
 def account(
-    engine: Engine, logged: Sequence[Rows], scored: Sequence[Rows], key: Sequence[str], content: Sequence[str]
+    engine: Engine,
+    logged: Sequence[Rows],
+    scored: Sequence[Rows],
+    key: Sequence[str],
+    request: Sequence[str],
+    content: Sequence[str],
 ) -> Accounts:
     """Rows come as (serving, offline). Copies of a key are repeats when they agree in `content`."""
     if not key:
@@ -43,16 +51,46 @@ def account(
             for everything, rows in zip(logged, scored, strict=True)
         ]
         return Accounts(sides[0], sides[1], hash_is_key=False)
+    keys = list_keys(engine, scored, key, request)
+    if keys and all(side.are_unique for side in keys) and COUNTED not in scored[1].types:
+        return _from_unique_keys(logged, scored, key, keys)
     totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
-    sides = []
-    for everything, rows, found in zip(logged, scored, totals, strict=True):
-        keyed = rows.where(rows.all_present(key), key) if found.null_key else rows
-        counts = RowCounts(rows=found.counted, matched=found.counted - found.null_key, null_key=found.null_key)
-        sides.append(Side(everything, keyed, keyed, None, counts))
-    if _is_one_to_one(*totals):
-        return Accounts(sides[0], sides[1], hash_is_key=True)
-    settled = _settle_odd_keys(engine, dict(zip(_SIDES, sides, strict=True)), key, content)
-    return Accounts(settled["serving"], settled["offline"], hash_is_key=False)
+    serving, offline = (
+        _all_matched(everything, rows, key, found.counted, found.null_key)
+        for everything, rows, found in zip(logged, scored, totals, strict=True)
+    )
+    if not (one_to_one := _is_one_to_one(*totals)):
+        serving, offline = _settle_odd_keys(engine, {"serving": serving, "offline": offline}, key, content).values()
+    return Accounts(serving, offline, one_to_one, _line_up(engine, keys, serving, key) if keys else None)
+
+
+def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null_key: int) -> Side:
+    keyed = scored.where(scored.all_present(key), key) if null_key else scored
+    return Side(logged, keyed, keyed, None, RowCounts(rows=rows, matched=rows - null_key, null_key=null_key))
+
+
+def _from_unique_keys(logged: Sequence[Rows], scored: Sequence[Rows], key: Sequence[str], keys: list[Keys]) -> Accounts:
+    lineup = Lineup(keys[0], keys[1])
+    sides = [
+        _all_matched(everything, rows, key, found.frame.height + found.null_key, found.null_key)
+        for everything, rows, found in zip(logged, scored, keys, strict=True)
+    ]
+    for index, (side, other) in enumerate(zip(list(sides), sides[::-1], strict=True)):
+        if unmatched := side.counts.matched - lineup.size:
+            counts = side.counts.model_copy(update={"matched": lineup.size, "unmatched": unmatched})
+            sides[index] = replace(
+                side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts
+            )
+    return Accounts(sides[0], sides[1], hash_is_key=True, lineup=lineup)
+
+
+def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> Lineup | None:
+    rows, left_out = serving.ambiguous, None
+    if rows:
+        left_out = engine.fetch(f"select {rows.hash_of(key)} as h from {rows.select(key)} t")["h"].to_numpy()
+    lineup = Lineup(keys[0], keys[1], left_out)
+    # They differ only if two keys have one hash.
+    return lineup if lineup.size == serving.counts.matched else None
 
 
 def _settle_odd_keys(

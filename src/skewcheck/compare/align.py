@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from skewcheck.compare.common_type import Reader, common_type, key_type
-from skewcheck.compare.rows import FALLBACK, OWN, Rows, residue_of
+from skewcheck.compare.rows import FALLBACK, OWN, Rows, Stored, residue_of
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, TEXT, TIME, DataType
 from skewcheck.errors import SkewcheckError
@@ -47,8 +47,15 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
                 columns[residue_of(name)] = (residue, TEXT)
         if side == "serving" and rules.fallback:
             columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
-        rows[side] = Rows.reading(dialect, tables[side].relation, columns)
+        rows[side] = Rows.reading(dialect, tables[side].relation, columns, _unconverted(tables[side], columns))
     return Aligned(rows["serving"], rows["offline"], incomparable, stored_types)
+
+
+def _unconverted(table: Table, columns: Columns) -> Stored | None:
+    if table.direct is None:
+        return None
+    kept = {name: own for name, own in table.types.items() if name in columns and columns[name][1] == own}
+    return Stored(table.direct, table.numbered, table.direct.agrees_on(kept))
 
 
 def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:

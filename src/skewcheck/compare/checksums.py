@@ -45,12 +45,12 @@ class Checksums:
         return {
             name: comparison.matched_rows - offline[f"present_{number}"]
             for name, number in self._numbers.items()
-            if serving[f"sum_{number}"] == offline[f"sum_{number}"]
+            if f"sum_{number}" in serving
+            and serving[f"sum_{number}"] == offline[f"sum_{number}"]
             and not any(side.get(f"unseen_{number}") for side in (serving, offline))
             # The sample may have shown that the feature needs a tighter tolerance than float32's.
             and (name not in self._narrowed or self._covers_float32(name, comparison.tolerances[name]))
         }
 
     def _covers_float32(self, name: str, tolerance: Tolerance) -> bool:
-        type_ = self._comparison.offline.matched.types[name]
-        return tolerance.covers_float32(type_.item if type_.kind == "list" else type_)
+        return tolerance.covers_float32(self._comparison.offline.matched.types[name])

@@ -1,6 +1,6 @@
 """The two sides, paired: what every later step works from."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
 
@@ -9,17 +9,19 @@ import polars as pl
 from skewcheck.compare.accounting import Side
 from skewcheck.compare.align import Aligned
 from skewcheck.compare.columns import Columns
+from skewcheck.compare.direct import DirectSide
+from skewcheck.compare.lineup import Lineup
 from skewcheck.compare.nearest import PAIRED_AT
 from skewcheck.compare.rows import ROW, Rows, residue_of
 from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.compare.sample import Evidence, Sample
 from skewcheck.engine.base import Engine
+from skewcheck.engine.types import TIME
 from skewcheck.result.model import Fallback, Input
 from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
 UNSERVED = "(not served)"
-INPUT_CHANGED = "An input changed while it was being read. Run the check when it is complete."
 
 
 @dataclass
@@ -43,6 +45,10 @@ class Comparison:
     for_date: Callable[[date], "Comparison"]
     fallback: Fallback | None = None
     hash_is_key: bool = False
+    # The matched rows in memory, where they fit.
+    lineup: Lineup | None = None
+    # Serving and offline, where they are lined up and some of their columns need no engine.
+    direct: Sequence[DirectSide | None] = (None, None)
     # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
     recompute: Callable[[Rows, float], Rows] | None = None
 
@@ -104,12 +110,10 @@ class Comparison:
 
     def typed(self, frame: pl.DataFrame, names: Mapping[str, str] | None = None) -> pl.DataFrame:
         """A fetched frame with its times as UTC datetimes. `names` says which column an alias stands for."""
-        types = {**self.offline.unique.types, **self.serving.unique.types}
-        return frame.with_columns(
-            column.cast(pl.Datetime("us", "UTC"))
-            for column in frame
-            if (type_ := types.get((names or {}).get(column.name, column.name))) and type_.kind == "time"
-        )
+        served, computed = self.serving.unique.types, self.offline.unique.types
+        stands_for = ((alias, (names or {}).get(alias, alias)) for alias in frame.columns)
+        times = [alias for alias, name in stands_for if served.get(name, computed.get(name)) == TIME]
+        return frame.cast(dict.fromkeys(times, pl.Datetime("us", "UTC"))) if times else frame
 
     def _residue(self, side: str, rows: Rows, name: str) -> str:
         return f"{side}.{rows.dialect.quote(residue_of(name))}" if residue_of(name) in rows.types else "null"

@@ -4,11 +4,13 @@ Each side is `shared` plus its own cells. On pairs, `shared` holds the matching 
 where the sides have equally many values, so that little needs sorting.
 """
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.sample import as_value, as_values
-from skewcheck.compare.tally import Tally
+from skewcheck.compare.sample import as_value, as_values, distinct
+from skewcheck.compare.tally import Tally, weigh_the_same
 from skewcheck.engine.types import DataType
 from skewcheck.result.feature import Distribution
 
@@ -16,6 +18,9 @@ PSI_BINS = 10
 # PSI is infinite for a bin that one side lacks; such a bin counts as this share.
 PSI_EMPTY_BIN = 1e-4
 UNSEEN_SHOWN = 5
+# A search tries this many places at once, since each call of NumPy costs more than its work.
+_BITS = 5
+_BRANCHES = 2**_BITS
 
 
 def distances(type_: DataType, offline: Tally, serving: Tally, shared: Tally | None = None) -> Distribution:
@@ -29,7 +34,7 @@ def distances(type_: DataType, offline: Tally, serving: Tally, shared: Tally | N
         exact=shared.exact and offline.exact and serving.exact,
     )
     if type_.ordered:
-        parts = [tally.in_order() for tally in (shared, offline, serving)]
+        parts = [Ordered(tally) for tally in (shared, offline, serving)]
         if present.all():
             found.ks, found.wasserstein = _ks_and_wasserstein(parts, *present)
         bins = _decile_bins(parts)
@@ -52,26 +57,77 @@ def no_distance(type_: DataType, missing_rate: float) -> Distribution:
     return found
 
 
-Ordered = tuple[np.ndarray, np.ndarray]
+class Ordered:
+    """A tally's values in ascending order."""
+
+    def __init__(self, tally: Tally) -> None:
+        self.values, self.weights = tally.in_order()
+        self.total = tally.present
+        self._totals = None if weigh_the_same(self.weights) else np.concatenate([[0], np.cumsum(self.weights)])
+
+    def rows_in_first(self, number: np.ndarray) -> np.ndarray:
+        return np.asarray(number * self.weights[0] if self._totals is None else self._totals[number])
+
+    def rows_below(self, points: np.ndarray, or_at: bool) -> np.ndarray:
+        return self.rows_in_first(self.values.searchsorted(points, "right" if or_at else "left"))
+
+    def reaching(self, rows: np.ndarray) -> np.ndarray:
+        """The lowest values with that many rows at or below them."""
+        number = (
+            np.ceil(rows / self.weights[0]).astype(int) if self._totals is None else self._totals.searchsorted(rows)
+        )
+        return self.values.take(number - 1, mode="clip")
+
+    def area_below(self, points: np.ndarray) -> np.ndarray:
+        """The integral of `rows_below`, up to each point."""
+        number = self.values.searchsorted(points, "right")
+        last = np.maximum(number - 1, 0)
+        return np.asarray(self._areas[last] + self.rows_in_first(number) * (points - self.values[last]))
+
+    @cached_property
+    def _areas(self) -> np.ndarray:
+        areas = np.zeros(len(self.values))
+        np.subtract(self.values[1:], self.values[:-1], out=areas[1:])
+        areas *= self._totals[:-1] if self._totals is not None else np.arange(0, len(areas)) * self.weights[0]
+        return np.cumsum(areas, out=areas)
 
 
 def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) -> tuple[float, float | None]:
     # In units of 1 / (offline * serving) the steps are whole numbers, so equal distributions give exactly 0.
-    (shared, shared_rows), (in_offline, offline_rows), (in_serving, serving_rows) = parts
-    values = np.concatenate([in_offline, in_serving])
+    shared, in_offline, in_serving = parts
+    # What a shared row adds to the gap between the two CDFs.
+    tilt = offline - serving if len(shared.values) else 0
+    ends = shared.values[[0, -1] if tilt else []]
+    values = np.concatenate([in_offline.values, in_serving.values, ends])
+    steps = np.concatenate([in_offline.weights * -serving, in_serving.weights * offline, np.zeros(len(ends))])
     # A stable sort merges runs that are already in order.
     order = np.argsort(values, kind="stable")
-    values, steps = values[order], np.concatenate([offline_rows * -serving, serving_rows * offline])[order]
-    if offline != serving:
-        places = np.searchsorted(shared, values)
-        values, steps = np.insert(shared, places, values), np.insert(shared_rows * (offline - serving), places, steps)
-    gap = np.abs(np.cumsum(steps, out=steps), out=steps)[:-1]
-    ks = min(float(gap.max(where=values[1:] != values[:-1], initial=0) / (offline * serving)), 1.0)
-    if not all(np.isfinite(part[[0, -1]]).all() for part, _ in parts if len(part)):
-        return ks, None
+    values = values.take(order)
+    # From each of `values` to the next, the gap is `own` plus `tilt` for each shared row so far.
+    changes = np.flatnonzero(values[1:] != values[:-1])
+    own, values = np.cumsum(steps.take(order)).take(changes), np.append(values.take(changes), values[-1:])
     with np.errstate(over="ignore", invalid="ignore"):
-        area = float(np.einsum("i,i", gap, np.diff(values)) / (offline * serving))
-    return ks, area if np.isfinite(area) else None
+        largest, area = _tilted(values, own, shared, tilt) if tilt else (np.abs(own), np.abs(own) * np.diff(values))
+        ks, distance = (
+            min(float(largest.max(initial=0) / (offline * serving)), 1.0),
+            float(area.sum() / (offline * serving)),
+        )
+    if not all(np.isfinite(part.values[[0, -1]]).all() for part in parts if len(part.values)):
+        return ks, None
+    return ks, 0.0 if not ks else distance if np.isfinite(distance) else None
+
+
+def _tilted(values: np.ndarray, own: np.ndarray, shared: Ordered, tilt: float) -> tuple[np.ndarray, np.ndarray]:
+    """The largest gap and the area between each two of `values`, without merging the many shared values into them."""
+    starts, ends, below = values[:-1], values[1:], shared.area_below(values)
+    first, last = own + tilt * shared.rows_below(starts, True), own + tilt * shared.rows_below(ends, False)
+    areas = own * (ends - starts) + tilt * np.diff(below)
+    # The gap moves one way in between, so it changes sign once at most.
+    turns = np.flatnonzero(first * last < 0)
+    zeros = shared.reaching(-own[turns] / tilt)
+    before = own[turns] * (zeros - starts[turns]) + tilt * (shared.area_below(zeros) - below[turns])
+    areas[turns] = np.abs(before) + np.abs(areas[turns] - before)
+    return np.maximum(np.abs(first), np.abs(last)), np.abs(areas)
 
 
 def _decile_bins(parts: list[Ordered]) -> np.ndarray:
@@ -79,28 +135,26 @@ def _decile_bins(parts: list[Ordered]) -> np.ndarray:
 
     A value that is a decile has a bin to itself, so that a feature of few values is not lumped into one.
     """
-    totals = [np.concatenate([[0], np.cumsum(weights)]) for _, weights in parts]
-
-    def rows_below(part: int, points: np.ndarray, or_at: bool) -> np.ndarray:
-        return np.asarray(totals[part][np.searchsorted(parts[part][0], points, "right" if or_at else "left")])
-
-    targets = (totals[0][-1] + totals[1][-1]) * np.arange(1, PSI_BINS) / PSI_BINS
-    # Each decile is the lowest value of either offline part with enough rows at or below it.
-    edges = np.full(len(targets), np.inf)
-    for values, _ in parts[:2]:
-        low, high = np.zeros(len(targets), int), np.full(len(targets), len(values))
-        while (low < high).any():
-            middle = np.minimum((low + high) // 2, len(values) - 1)
-            enough = rows_below(0, values[middle], True) + rows_below(1, values[middle], True) >= targets
-            low, high = np.where(enough, low, np.maximum(low, middle + 1)), np.where(enough, middle, high)
-        if len(values):
-            edges = np.minimum(edges, np.where(low < len(values), values[np.minimum(low, len(values) - 1)], np.inf))
-    edges = np.unique(edges)
-    below, up_to = ([rows_below(part, edges, or_at) for part in range(3)] for or_at in (False, True))
+    targets = (parts[0].total + parts[1].total) * np.arange(1, PSI_BINS) / PSI_BINS
+    edges = distinct(np.minimum(*(_lowest_reaching(targets, part.values, parts[:2]) for part in parts[:2])))[0]
+    below, up_to = ([part.rows_below(edges, or_at) for part in parts] for or_at in (False, True))
     # Only a value that holds a twentieth of offline is set apart; others close their bin.
     heavy = up_to[0] + up_to[1] - below[0] - below[1] >= targets[0] / 2
-    cuts = [np.sort(np.concatenate([[0], below[p][heavy], up_to[p], totals[p][-1:]])) for p in range(3)]
+    cuts = [
+        np.sort(np.concatenate([[0], below[p][heavy], up_to[p], [max(parts[p].total, up_to[p][-1])]])) for p in range(3)
+    ]
     return np.array([np.diff(cuts[0] + cuts[1]), np.diff(cuts[0] + cuts[2])])
+
+
+def _lowest_reaching(targets: np.ndarray, values: np.ndarray, parts: list[Ordered]) -> np.ndarray:
+    """For each target, the lowest of these ascending values with that many rows at or below it; else infinity."""
+    short, stride = np.zeros(len(targets), int), 2 ** (_BITS * (len(values).bit_length() // _BITS + 1))
+    while len(values) and (stride := stride // _BRANCHES):
+        tried = short[:, None] + stride * np.arange(1, _BRANCHES)
+        points = values.take(tried - 1, mode="clip")
+        rows = sum(part.rows_below(points, True) for part in parts)
+        short += stride * ((rows < targets[:, None]) & (tried <= len(values))).sum(axis=1)
+    return np.where(short < len(values), values.take(short, mode="clip") if len(values) else 0, np.inf)
 
 
 def _categories(found: Distribution, shared: Tally, offline: Tally, serving: Tally, rows: np.ndarray) -> np.ndarray:

@@ -1,14 +1,17 @@
 """Fetching the sample of matched rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from skewcheck.compare.comparison import INPUT_CHANGED, Comparison
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.direct import Columns, DirectSide
+from skewcheck.compare.lineup import INPUT_CHANGED
 from skewcheck.compare.rows import REQUEST, ROW, UNIT, Rows
 from skewcheck.compare.sample import Sample
-from skewcheck.engine.dialect import in_share
+from skewcheck.engine.dialect import in_share, last_in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.errors import SkewcheckError
 
@@ -37,58 +40,106 @@ def _room(comparison: Comparison) -> int:
     return max(FEWEST_ROWS if cells < 5000 else FEWEST_ROWS // 8, min(MOST_ROWS, MOST_CELLS // cells))
 
 
-def draw_sample(comparison: Comparison, totals: Totals) -> tuple[Sample, dict[str, Any], dict[str, Any]]:
-    """The uniform sample, and the serving and offline values of `totals`, from one pass over each side."""
-    engine, wanted = comparison.engine, _room(comparison)
+def draw_sample(
+    comparison: Comparison,
+    features: Collection[str],
+    read_directly: Callable[[np.ndarray], list[Columns]],
+    totals: Totals,
+) -> list[dict[str, Any]]:
+    """Fill in `comparison.sample` with its uniform rows, in one pass over each side.
+
+    The `features` that `read_directly` leaves out are read by the engine. Returns each side's `totals` of those.
+    """
+    lineup, wanted = comparison.lineup, _room(comparison)
     share, unit = min(1.0, wanted / comparison.matched_rows), REQUEST
     if share < 1 and comparison.request != comparison.key:
-        held = engine.count(comparison.serving.matched.where(in_share(REQUEST, share), [REQUEST]).select([REQUEST]))
+        if lineup:
+            held = int((lineup.request <= last_in_share(share)).sum())
+        else:
+            requests = comparison.serving.matched.where(in_share(REQUEST, share), [REQUEST])
+            held = comparison.engine.count(requests.select([REQUEST]))
         unit = REQUEST if wanted / _LEEWAY < held < wanted * _LEEWAY else ROW
-    sides = _with_unit(comparison, unit)
-    width = max(COLUMNS_PER_SCAN, len(sides[1].names) // MOST_SCANS + 1)
-    scans = [
-        (side, rows.names[start : start + width], start)
-        for side, rows in enumerate(sides)
-        for start in range(0, len(rows.names), width)
-    ]
+    sample = comparison.sample = Sample(share=share, unit=unit, room=wanted)
+    sides = _with_unit(comparison)
+    places, columns = _lined_up(comparison, lambda units: units <= last_in_share(share))
+    if lineup:
+        columns = [hashes | found for hashes, found in zip(columns, read_directly(places), strict=True)]
+        _add_directly(comparison, columns, places, but=set(features))
+    scans = []
+    for side, rows in enumerate(sides):
+        names = [name for name in (*rows.names, *rows.own_names) if name not in columns[side]]
+        width = max(COLUMNS_PER_SCAN, len(names) // MOST_SCANS + 1)
+        scans += [(side, names[start : start + width]) for start in range(0, len(names), width)]
 
-    def scan(side: int, names: list[str], start: int) -> tuple[pl.DataFrame, dict[str, Any]]:
-        rows, dialect = sides[side], engine.dialect
-        columns = [UNIT, ROW, *rows.with_residues(names)]
-        if not start:
-            columns += [name for name in rows.own_names if name not in columns]
-        row = dialect.make_struct({name: dialect.quote(name) for name in columns})
+    def scan(side: int, names: list[str]) -> tuple[pl.DataFrame, dict[str, Any]]:
+        rows, engine = sides[side], comparison.engine
+        read = list(dict.fromkeys([UNIT, ROW, *rows.with_residues(names)]))
+        row = engine.dialect.make_struct({name: engine.dialect.quote(name) for name in read})
         sampled = f"array_agg({row}) filter (where {in_share(UNIT, share)}) as sampled"
-        found = engine.fetch(f"select {', '.join([sampled, *totals(rows, names)])} from {rows.select(columns)} t")
+        found = engine.fetch(f"select {', '.join([sampled, *totals(rows, names)])} from {rows.select(read)} t")
         frame = found["sampled"].explode().struct.unnest().sort(UNIT, ROW)
-        return frame.drop(UNIT, ROW) if start else frame, {total.name: total[0] for total in found.get_columns()[1:]}
+        return frame, {total.name: total[0] for total in found.get_columns()[1:]}
 
-    frames, sums = ([list[pl.DataFrame]() for _ in sides], [dict[str, Any]() for _ in sides])
-    for (side, _, _), (frame, found) in zip(scans, engine.each(lambda job: scan(*job), scans), strict=True):
-        frames[side].append(frame)
+    sums = [dict[str, Any]() for _ in sides]
+    for (side, _), (frame, found) in zip(scans, comparison.engine.each(lambda job: scan(*job), scans), strict=True):
+        _add(columns[side], frame)
         sums[side] |= found
     # The sides have the same keys, so one order pairs them with no join.
-    serving, offline = (
-        comparison.typed(pl.DataFrame([column for part in parts for column in part])) for parts in frames
-    )
-    if not serving[ROW].equals(offline[ROW]):
+    if not columns[0][ROW].equals(columns[1][ROW]):
         raise SkewcheckError(INPUT_CHANGED)
-    return Sample(serving, offline, serving.height, share, unit, wanted), sums[0], sums[1]
+    sample.serving, sample.offline = (
+        comparison.typed(pl.DataFrame([held[name] for name in rows.types]))
+        for rows, held in zip(sides, columns, strict=True)
+    )
+    sample.uniform = sample.serving.height
+    return sums
 
 
 def add_requests(comparison: Comparison, hashes: pl.Series) -> None:
     """Append these units' rows to the sample. If there are too many, those of the lowest hashes."""
-    engine, sample = comparison.engine, comparison.sample
-    chosen = engine.register(hashes.unique().sort().to_frame(UNIT), "chosen")
+    engine, sample, most = comparison.engine, comparison.sample, comparison.sample.room * _LEEWAY
+    hashes = hashes.unique().sort()
+    chosen = engine.register(hashes.to_frame(UNIT), "chosen")
+    places, columns = _lined_up(comparison, lambda units: units.is_in(hashes.implode()), most)
+    _add_directly(comparison, columns, places)
 
-    def extended(rows: Rows, held: pl.DataFrame) -> pl.DataFrame:
-        added = rows.having_key_in(chosen, [UNIT]).select(held.columns)
-        frame = engine.fetch(f"select * from {added} t order by {UNIT}, {ROW} limit {sample.room * _LEEWAY}")
-        return pl.concat([held, comparison.typed(frame.sort(UNIT, ROW))], rechunk=True)
+    def extended(rows: Rows, held: pl.DataFrame, added: Columns) -> pl.DataFrame:
+        if names := [name for name in held.columns if name not in added]:
+            query = rows.having_key_in(chosen, [UNIT]).select([UNIT, ROW, *names])
+            _add(added, engine.fetch(f"select * from {query} t order by {UNIT}, {ROW} limit {most}").sort(UNIT, ROW))
+        return pl.concat([held, comparison.typed(pl.DataFrame([added[name] for name in held.columns]))], rechunk=True)
 
-    sides = zip(_with_unit(comparison, sample.unit), (sample.serving, sample.offline), strict=True)
+    sides = zip(_with_unit(comparison), (sample.serving, sample.offline), columns, strict=True)
     sample.serving, sample.offline = engine.each(lambda side: extended(*side), sides)
 
 
-def _with_unit(comparison: Comparison, unit: str) -> list[Rows]:
+def _lined_up(
+    comparison: Comparison, is_wanted: Callable[[pl.Series], pl.Series], most: int | None = None
+) -> tuple[np.ndarray, list[Columns]]:
+    """The places of the rows whose unit is wanted, in the sample's order, and each side's hashes of them."""
+    if (lineup := comparison.lineup) is None:
+        return np.empty(0, int), [{}, {}]
+    units = (lineup.row if comparison.sample.unit == ROW else lineup.request).alias(UNIT)
+    hashes = pl.DataFrame([units, lineup.row, lineup.request]).with_row_index("place")
+    hashes = hashes.filter(is_wanted(units)).sort(UNIT, ROW).slice(0, most)
+    return hashes.drop_in_place("place").to_numpy(), [hashes.to_dict(), hashes.to_dict()]
+
+
+def _add_directly(
+    comparison: Comparison, columns: list[Columns], places: np.ndarray, but: Collection[str] = ()
+) -> None:
+    def add(side: DirectSide | None, held: Columns) -> None:
+        held |= side.at_places(side.names.difference(but), places) if side else {}
+
+    comparison.engine.each(lambda job: add(*job), zip(comparison.direct, columns, strict=True))
+
+
+def _add(columns: Columns, frame: pl.DataFrame) -> None:
+    if ROW in columns and not columns[ROW].equals(frame[ROW]):
+        raise SkewcheckError(INPUT_CHANGED)
+    columns |= frame.to_dict()
+
+
+def _with_unit(comparison: Comparison) -> list[Rows]:
+    unit = comparison.sample.unit
     return [side.matched.adding({UNIT: (unit, INTEGER)}, [unit]) for side in (comparison.serving, comparison.offline)]

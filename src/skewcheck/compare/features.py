@@ -1,6 +1,7 @@
-"""Comparing every feature of paired rows: sample, clear by checksum, then join what is left."""
+"""Comparing every feature of paired rows: read it directly, or clear it by checksum, or else fetch or join it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -8,15 +9,17 @@ import polars as pl
 from skewcheck.compare.charts import histogram, scatter, spread_over
 from skewcheck.compare.checksums import Checksums
 from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.direct import Columns, Whole, read_features
 from skewcheck.compare.distances import no_distance
 from skewcheck.compare.drawing import add_requests, draw_sample
+from skewcheck.compare.held import Held
 from skewcheck.compare.joined import Joined, batches
-from skewcheck.compare.mismatches import describe_mismatches
+from skewcheck.compare.mismatches import Mismatches, describe_mismatches
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.same import Tolerance
-from skewcheck.compare.sample import Evidence
+from skewcheck.compare.sample import Evidence, distinct
 from skewcheck.compare.verdict import judge_limits
-from skewcheck.engine.dialect import HASH_RANGE
+from skewcheck.engine.dialect import last_in_share
 from skewcheck.result.feature import FeatureResult
 from skewcheck.stats import wilson_interval
 
@@ -38,14 +41,32 @@ def new_result(comparison: Comparison, name: str) -> FeatureResult:
     )
 
 
-def first_pass(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
-    """Draw the sample and fix what counts as a mismatch. Returns the features that checksums clear."""
-    rules, checksums = comparison.rules, Checksums(comparison, names)
-    comparison.sample, serving, offline = draw_sample(comparison, checksums.aggregates)
-    for name in names:
-        comparison.tolerances[name] = Tolerance.of(rules.for_column(name), comparison.sample.offline.get_column(name))
-    clean = checksums.cleared(serving, offline)
-    if lagging := [name for name in names if name not in clean and rules.for_column(name).max_lag]:
+def first_pass(
+    comparison: Comparison, names: Sequence[str], take: Callable[[str, Whole, Whole], None] | None = None
+) -> dict[str, int]:
+    """Draw the sample and fix what counts as a mismatch. Returns the features that the engine's checksums clear.
+
+    `take` is given each feature that is read directly, which the engine is then spared.
+    """
+    rules, checksums = {name: comparison.rules.for_column(name) for name in names}, Checksums(comparison, names)
+    lagging = [name for name in names if rules[name].max_lag]
+
+    def visit(serving: Whole, offline: Whole) -> None:
+        name = offline.values.name
+        comparison.tolerances[name] = Tolerance.of(rules[name], offline.sampled)
+        if take:
+            take(name, serving, offline)
+
+    def read_directly(places: np.ndarray) -> list[Columns]:
+        if len(sides := list(filter(None, comparison.direct))) < 2:
+            return [{}, {}]
+        return read_features(comparison.engine, sides, [name for name in names if name not in lagging], places, visit)
+
+    sums = draw_sample(comparison, names, read_directly, checksums.aggregates)
+    for name in rules.keys() - comparison.tolerances.keys():
+        comparison.tolerances[name] = Tolerance.of(rules[name], comparison.sample.offline.get_column(name))
+    clean = checksums.cleared(*sums)
+    if lagging := [name for name in lagging if name not in clean]:
         from skewcheck.compare.allowed_lag import excuse_lag
 
         excuse_lag(comparison, lagging)
@@ -54,22 +75,28 @@ def first_pass(comparison: Comparison, names: Sequence[str]) -> dict[str, int]:
 
 def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> list[FeatureResult]:
     names, rules = comparison.columns.features, comparison.rules
-    progress(f"Checking {len(names):,} features")
-    clean = first_pass(comparison, names)
     results = {name: new_result(comparison, name) for name in names}
-    for name, result in results.items():
+    for result in results.values():
         result.compared = comparison.matched_rows
-        result.within_lag = comparison.engine.count(comparison.excused[name]) if name in comparison.excused else 0
+    # The rows where each clean feature is missing, and where and when each skewed one mismatches.
+    clean, moments = dict[str, int](), dict[str, pl.DataFrame]()
 
-    suspects = [name for name in names if name not in clean]
-    moments: dict[str, pl.DataFrame] = {}
-    for batch in batches(comparison, suspects):
-        progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
-        joined = Joined(comparison, batch)
-        clean |= {name: counts.both_missing for name, counts in joined.counts.items() if not counts.mismatches}
-        moments |= _measure(joined, [results[name] for name in batch if name not in clean])
-        joined.drop()
+    def note(name: str, found: Mismatches | int) -> None:
+        if isinstance(found, int):
+            clean[name] = found
+        else:
+            describe_mismatches(results[name], comparison.offline.unique.types[name], found)
+            moments[name] = _moments(comparison, found.cells)
 
+    progress(f"Checking {len(names):,} features")
+    held = Held(comparison, comparison.lineup) if comparison.lineup else None
+    take = (lambda name, *sides: note(name, held.compare_whole(name, *sides))) if held else None
+    clean.update(first_pass(comparison, names, take))
+    _compare_suspects(comparison, held, [n for n in names if n not in clean and n not in moments], note, progress)
+    for name, excused in comparison.excused.items():
+        results[name].within_lag = comparison.engine.count(excused)
+
+    moments = {name: moments[name] for name in names if name in moments}
     _gather_evidence(comparison, moments)
     _describe_clean(comparison, [results[name] for name in clean], clean)
     for name in moments:
@@ -79,39 +106,60 @@ def compare_features(comparison: Comparison, progress: Callable[[str], None]) ->
     return list(results.values())
 
 
-def _measure(joined: Joined, skewed: list[FeatureResult]) -> dict[str, pl.DataFrame]:
-    """Fill in these results, and return where and when their mismatches are."""
-    worth, sample = joined.effective_rows(), joined.comparison.sample
-    in_sample = min(int(sample.share * HASH_RANGE), HASH_RANGE - 1)
+def _compare_suspects(
+    comparison: Comparison,
+    held: Held | None,
+    suspects: list[str],
+    note: Callable[[str, Mismatches | int], None],
+    progress: Callable[[str], None],
+) -> None:
+    """The features that checksums did not clear: in memory where they can be, else by a join in the engine."""
 
-    def measure(result: FeatureResult) -> tuple[str, pl.DataFrame]:
-        cells = joined.mismatching_cells(result.name)
-        describe_mismatches(result, joined, cells)
-        result.interval = wilson_interval(result.mismatches / result.compared, worth[result.name])
-        units = cells[UNIT].to_numpy()
-        last = np.partition(units, MOST_MOMENTS)[MOST_MOMENTS] if len(units) > MOST_MOMENTS else HASH_RANGE - 1
-        return result.name, cells.drop("offline", "serving").filter(units <= max(last, in_sample)).sort(UNIT, ROW)
+    def in_memory(held: Held, names: Sequence[str]) -> None:
+        serving, offline = held.fetch(names)
+        comparison.engine.each(lambda name: note(name, held.compare(name, serving[name], offline[name])), names)
 
-    return dict(joined.engine.each(measure, skewed))
+    def in_engine(names: Sequence[str]) -> None:
+        joined = Joined(comparison, names)
+        comparison.engine.each(lambda name: note(name, joined.compare(name)), names)
+        joined.drop()
+
+    fetched = [name for name in suspects if held and held.can_fetch(name)]
+    work: list[tuple[Callable[[Sequence[str]], None], Sequence[str]]] = []
+    work += [(partial(in_memory, held), batch) for batch in batches(comparison, fetched) if held]
+    work += [(in_engine, batch) for batch in batches(comparison, [n for n in suspects if n not in fetched])]
+    done = 0
+    for compare, batch in work:
+        progress(f"Comparing {len(suspects):,} features row by row ({done:,} done)")
+        compare(batch)
+        done += len(batch)
+
+
+def _moments(comparison: Comparison, cells: pl.DataFrame) -> pl.DataFrame:
+    """Those in the sample, and as many more as there is room for."""
+    units = cells[UNIT].to_numpy()
+    last = np.partition(units, MOST_MOMENTS)[MOST_MOMENTS] if len(units) > MOST_MOMENTS else last_in_share(1)
+    kept = units <= max(last, last_in_share(comparison.sample.share))
+    return cells.drop("offline", "serving").filter(pl.Series(kept))
 
 
 def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame]) -> None:
-    sample, room = comparison.sample, comparison.sample.room
-    held = sample.serving[UNIT].unique()
-    units = {name: frame[UNIT].unique(maintain_order=True) for name, frame in moments.items()}
-    seen = {name: int(found.is_in(held.implode()).sum()) for name, found in units.items()}
-    rare = [name for name in moments if seen[name] < min(ENOUGH_REQUESTS, len(units[name]))]
-    if rare:
+    sample = comparison.sample
+    units = {name: distinct(frame[UNIT].to_numpy())[0] for name, frame in moments.items()}
+    # For each feature, the highest unit whose mismatches are all in the sample.
+    last = dict.fromkeys(moments, last_in_share(sample.share))
+    seen = {name: int(found.searchsorted(last[name], "right")) for name, found in units.items()}
+    if rare := [name for name in moments if seen[name] < min(ENOUGH_REQUESTS, len(units[name]))]:
         # As many rows again as the sample holds, shared among the features that need them.
-        each = max(1, min(2 * ENOUGH_REQUESTS, room * len(held) // sample.uniform // len(rare)))
-        units |= {name: units[name].head(max(each, seen[name])) for name in rare}
-        added = pl.concat(units[name].slice(seen[name]) for name in rare)
-        if len(added):
-            add_requests(comparison, added)
+        requests = sample.room * sample.serving[UNIT].n_unique() // sample.uniform
+        each = max(1, min(2 * ENOUGH_REQUESTS, requests // len(rare)))
+        if added := {name: units[name][seen[name] : each] for name in rare if seen[name] < each}:
+            add_requests(comparison, pl.Series(np.concatenate(list(added.values()))))
+            last |= {name: int(found[-1]) for name, found in added.items()}
     rows = sample.serving[ROW]
     for name, frame in moments.items():
-        fair = units[name] if name in rare else units[name].head(seen[name])
-        differs = rows.is_in(frame.filter(frame[UNIT].is_in(fair.implode()))[ROW].implode()).to_numpy()
+        fair = frame[ROW].to_numpy()[frame[UNIT].to_numpy() <= last[name]]
+        differs = rows.is_in(pl.Series(fair).implode()).to_numpy()
         comparison.evidence[name] = Evidence(np.flatnonzero(differs), differs[: sample.uniform], frame)
 
 

@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
 from skewcheck.compare import tally
-from skewcheck.compare.comparison import INPUT_CHANGED, Comparison
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.lineup import INPUT_CHANGED
+from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, context_of
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
+from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
@@ -20,16 +22,6 @@ FEATURES_PER_JOIN = 20
 KEY_BYTES = 80
 # What became of a cell. Positive ones are mismatches.
 BOTH_MISSING, SAME, DIFFERENT, MISSING_IN_SERVING, MISSING_IN_OFFLINE = -1, 0, 1, 2, 3
-
-
-@dataclass(frozen=True)
-class Counts:
-    mismatches: int
-    missing_in_serving: int
-    missing_in_offline: int
-    both_missing: int
-    # Mismatches among the rows with a positive label.
-    positive: int
 
 
 def batches(comparison: Comparison, names: Sequence[str]) -> list[Sequence[str]]:
@@ -45,16 +37,7 @@ def batches(comparison: Comparison, names: Sequence[str]) -> list[Sequence[str]]
 
 def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
     """Roughly what one side's values of these columns take in the engine."""
-    sample = comparison.sample.offline
-    sizes = (sample.get_column(name).estimated_size() / sample.height for name in names)
-    return comparison.matched_rows * sum(8 if size <= 8 else 16 + size for size in sizes)
-
-
-def _class_label(comparison: Comparison) -> str | None:
-    """The label column, where a side has one that tells positive rows from others."""
-    impact, types = comparison.rules.impact, {**comparison.offline.unique.types, **comparison.serving.unique.types}
-    label = impact.label if impact and impact.task != "regression" else None
-    return label if label and label in types and not types[label].nested else None
+    return comparison.matched_rows * sum(bytes_per_row(comparison.sample.offline.get_column(name)) for name in names)
 
 
 class Joined:
@@ -63,13 +46,10 @@ class Joined:
     def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
         self.comparison, self.names = comparison, names
         self.engine = comparison.engine
-        self._entities = {
-            f"_sc_entity_{index}": name
-            for index, name in enumerate(comparison.rules.entities)
-            if [name] != comparison.request
-        }
-        self._label = _class_label(comparison)
-        context, needs = self._context()
+        self._context = context_of(comparison)
+        needs = [ROW, REQUEST, *(name for name, _ in self._context.values())]
+        context = [f"s.{ROW}", f"s.{REQUEST}"]
+        context += [f"{spell(comparison.on_either_side(n))} as {alias}" for alias, (n, spell) in self._context.items()]
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
         # A join that spills is many times slower than several that each take a part of the keys.
         held = _bytes_of(comparison, names) + KEY_BYTES * comparison.matched_rows
@@ -83,24 +63,33 @@ class Joined:
         ]
         self.table = f"({' union all '.join(f'select * from {part}' for part in self._parts)}) pairs"
         self.counts, self.positive_rows = self._count()
+        self._clusters = self._count_clusters()
+
+    def compare(self, name: str) -> Mismatches | int:
+        """The feature's mismatches or, if it has none, the number of rows where it is missing."""
+        counts = self.counts[name]
+        if not counts.mismatches:
+            return counts.both_missing
+        return Mismatches(
+            counts, self.positive_rows, self._mismatching(name), self._matching(name), self._clusters[name]
+        )
 
     def drop(self) -> None:
         for part in self._parts:
             self.engine.drop(part)
 
-    def mismatching_cells(self, name: str) -> pl.DataFrame:
-        """`offline` and `serving` with `UNIT`, `ROW` and any `time`: all of them, or a bounded share."""
+    def _mismatching(self, name: str) -> pl.DataFrame:
         index, rules, unit = self.names.index(name), self.comparison.rules, self.comparison.sample.unit
         share = tally.MOST_VALUES / self.counts[name].mismatches
         serving = "cast(null as bigint)" if self._is_nested(name) else f"s_{index}"
         cells = self.engine.fetch(
-            f"select {unit} as {UNIT}, {ROW}, {'_sc_time as time, ' if rules.time else ''}"
+            f"select {unit} as {UNIT}, {ROW}, {f'{TIME} as time, ' if rules.time else ''}"
             f"o_{index} as offline, {serving} as serving from {self.table} "
             f"where f_{index} > 0 and {in_share(unit, share)}"
         )
         return self.comparison.typed(cells, {"offline": name, "serving": name, "time": rules.time or ""})
 
-    def matching_tally(self, name: str) -> Tally:
+    def _matching(self, name: str) -> Tally:
         index, comparison = self.names.index(name), self.comparison
         nested = self._is_nested(name)
         return fetch_tally(
@@ -112,12 +101,11 @@ class Joined:
             varied=nested or comparison.sample.offline.get_column(name).n_unique() >= FEW_DISTINCT,
         )
 
-    def effective_rows(self) -> dict[str, float]:
-        """What each skewed feature's rows are worth as independent trials, given that they cluster."""
-        rows = self.comparison.matched_rows
+    def _count_clusters(self) -> dict[str, list[Clusters]]:
         skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}
-        worth = dict.fromkeys(skewed.values(), float(rows))
-        clusters = [*[REQUEST] * (self.comparison.request != self.comparison.key), *self._entities]
+        counted = {name: list[Clusters]() for name in skewed.values()}
+        clusters = [REQUEST] * (self.comparison.request != self.comparison.key)
+        clusters += [alias for alias in self._context if alias not in (TIME, POSITIVE)]
         for cluster in clusters if skewed else []:
             wrong = ", ".join(f"cast(count(case when f_{i} > 0 then 1 end) as double) as m_{i}" for i in skewed)
             sums = ", ".join(f"sum(m_{i} * m_{i}) as mm_{i}, sum(m_{i} * n) as mn_{i}" for i in skewed)
@@ -126,27 +114,13 @@ class Joined:
                 f"(select cast(count(*) as double) as n, {wrong} from {self.table} group by {cluster}) t"
             )
             for index, name in skewed.items():
-                rate = self.counts[name].mismatches / rows
-                spread = found[f"mm_{index}"] - 2 * rate * found[f"mn_{index}"] + rate**2 * found["nn"]
-                if rate == 1:
-                    worth[name] = min(worth[name], found["clusters"])
-                elif spread > 0:
-                    worth[name] = min(worth[name], rate * (1 - rate) * rows**2 / spread)
-        return worth
+                counted[name].append(
+                    Clusters(found["clusters"], found["nn"], found[f"mm_{index}"], found[f"mn_{index}"])
+                )
+        return counted
 
     def _is_nested(self, name: str) -> bool:
         return self.comparison.offline.unique.types[name].nested
-
-    def _context(self) -> tuple[list[str], list[str]]:
-        """The columns stored beside the features, and the names that they read."""
-        time, either = self.comparison.rules.time, self.comparison.on_either_side
-        columns = [f"s.{ROW}", f"s.{REQUEST}"]
-        columns += [f"{self.engine.dialect.hash(either(name))} as {alias}" for alias, name in self._entities.items()]
-        if time:
-            columns.append(f"{either(time)} as _sc_time")
-        if self._label:
-            columns.append(f"try_cast({either(self._label)} as double) > 0 as _sc_positive")
-        return columns, [ROW, REQUEST, *self._entities.values(), *filter(None, [time, self._label])]
 
     def _cells(self, index: int, name: str) -> list[str]:
         comparison, column = self.comparison, self.engine.dialect.quote(name)
@@ -163,7 +137,7 @@ class Joined:
         return [fate, f"o.{column} as o_{index}", f"s.{column} as s_{index}"]
 
     def _count(self) -> tuple[dict[str, Counts], int]:
-        positive = "_sc_positive" if self._label else "false"
+        positive = POSITIVE if POSITIVE in self._context else "false"
         conditions = {
             "mismatches": "> 0",
             "missing_in_serving": f"= {MISSING_IN_SERVING}",

@@ -1,28 +1,85 @@
 """What a feature's mismatching cells show."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.joined import Joined
-from skewcheck.compare.sample import as_numbers, as_value
+from skewcheck.compare.rows import OWN
+from skewcheck.compare.sample import as_numbers, as_value, distinct
 from skewcheck.compare.tally import Tally
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentrated, judge_rate
+from skewcheck.engine.types import DataType
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, ValueCount
+from skewcheck.stats import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
+TIME, POSITIVE = f"{OWN}time", f"{OWN}positive"
 
 
-def describe_mismatches(feature: FeatureResult, joined: Joined, cells: pl.DataFrame) -> None:
+class Counts(NamedTuple):
+    mismatches: int
+    missing_in_serving: int
+    missing_in_offline: int
+    both_missing: int
+    # Mismatches among the rows with a positive label.
+    positive: int
+
+
+class Clusters(NamedTuple):
+    """Sums over requests, or over one kind of entity, of which each has n rows and m mismatches."""
+
+    number: int
+    nn: float
+    mm: float
+    mn: float
+
+
+class Mismatches(NamedTuple):
+    """What comparing one feature found, in memory or in the engine."""
+
+    counts: Counts
+    positive_rows: int
+    # `offline` and `serving` with `UNIT`, `ROW` and any `time`: all of them, or a bounded share.
+    cells: pl.DataFrame
+    # The offline values of the other rows.
+    matching: Tally
+    clusters: list[Clusters]
+
+
+def context_of(comparison: Comparison) -> dict[str, tuple[str, Callable[[str], str]]]:
+    """What else is needed of each row, as an alias with its column and the SQL to make of it.
+
+    These are `TIME`, `POSITIVE`, and a hash of each entity.
+    """
+    rules, types = comparison.rules, {**comparison.offline.unique.types, **comparison.serving.unique.types}
+    context: dict[str, tuple[str, Callable[[str], str]]] = {
+        f"{OWN}entity_{index}": (name, comparison.engine.dialect.hash)
+        for index, name in enumerate(rules.entities)
+        if [name] != comparison.request
+    }
+    if rules.time:
+        context[TIME] = (rules.time, str)
+    label = rules.impact.label if rules.impact and rules.impact.task != "regression" else None
+    if label and label in types and not types[label].nested:
+        context[POSITIVE] = (label, "try_cast({} as double) > 0".format)
+    return context
+
+
+def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatches) -> None:
     """Fill in the counts, distances and status of a feature that has mismatches."""
-    counts, type_ = joined.counts[feature.name], joined.comparison.offline.unique.types[feature.name]
+    counts, cells = found.counts, found.cells
     feature.mismatches, feature.rate = counts.mismatches, counts.mismatches / feature.compared
     feature.missing_in_serving, feature.missing_in_offline = (
         counts.missing_in_serving,
         counts.missing_in_offline,
     )
+    feature.interval = wilson_interval(feature.rate, _effective_rows(feature.rate, feature.compared, found.clusters))
     weight = counts.mismatches / max(cells.height, 1)
-    shared, offline = joined.matching_tally(feature.name), Tally.of(cells["offline"], weight)
+    shared, offline = found.matching, Tally.of(cells["offline"], weight)
     if type_.nested:
         feature.distribution = Distribution()
     else:
@@ -33,9 +90,21 @@ def describe_mismatches(feature: FeatureResult, joined: Joined, cells: pl.DataFr
     feature.distribution.missing_rate_offline = (counts.both_missing + counts.missing_in_offline) / feature.compared
 
     judge_rate(feature)
-    fail_if_concentrated(feature, "the positive-label rows", counts.positive, joined.positive_rows)
+    fail_if_concentrated(feature, "the positive-label rows", counts.positive, found.positive_rows)
     if feature.status != "fail" and counts.mismatches >= CONCENTRATED_MISMATCHES:
         _judge_informative_rows(feature, shared, offline)
+
+
+def _effective_rows(rate: float, rows: int, clusterings: list[Clusters]) -> float:
+    """What the rows are worth as independent trials, given that mismatches cluster."""
+    worth = float(rows)
+    for clusters in clusterings:
+        spread = clusters.mm - 2 * rate * clusters.mn + rate**2 * clusters.nn
+        if rate == 1:
+            worth = min(worth, clusters.number)
+        elif spread > 0:
+            worth = min(worth, rate * (1 - rate) * rows**2 / spread)
+    return worth
 
 
 def _errors(cells: pl.DataFrame) -> Errors | None:
@@ -59,19 +128,37 @@ def _errors(cells: pl.DataFrame) -> Errors | None:
 
 
 def _commonest(feature: FeatureResult, cells: pl.DataFrame, weight: float, with_pairs: bool) -> None:
-    def top(names: list[str], most: int) -> pl.DataFrame:
-        counts = cells.lazy().group_by(names).len()
-        return counts.sort(["len", *names], descending=[True, *[False] * len(names)]).head(most).collect()
+    def top(counts: pl.LazyFrame, names: list[str], most: int) -> pl.LazyFrame:
+        return counts.sort(["len", *names], descending=[True, *[False] * len(names)]).head(most)
 
-    feature.wrong_values = [
-        ValueCount(value=as_value(value), count=round(count * weight))
-        for value, count in top(["serving"], COMMONEST_VALUES).iter_rows()
-    ]
     if with_pairs:
+        counts = cells.group_by("offline", "serving").len().lazy()
+        pairs = top(counts, ["offline", "serving"], COMMONEST_PAIRS).collect(engine="in-memory")
         feature.wrong_pairs = [
             PairCount(offline=as_value(offline), serving=as_value(serving), count=round(count * weight))
-            for offline, serving, count in top(["offline", "serving"], COMMONEST_PAIRS).iter_rows()
+            for offline, serving, count in pairs.iter_rows()
         ]
+        counts = counts.group_by("serving").agg(pl.sum("len"))
+    else:
+        counts = _commonest_numbers(cells["serving"]).lazy()
+    feature.wrong_values = [
+        ValueCount(value=as_value(value), count=round(count * weight))
+        for value, count in top(counts, ["serving"], COMMONEST_VALUES).collect(engine="in-memory").iter_rows()
+    ]
+
+
+def _commonest_numbers(serving: pl.Series) -> pl.DataFrame:
+    """Nearly all are different, so sorting them is much faster than hashing."""
+    values, counts = distinct(serving.drop_nulls().to_physical().to_numpy())
+    most = np.argsort(-counts, kind="stable")[:COMMONEST_VALUES]
+    missing = [None] * serving.has_nulls()
+    return pl.DataFrame(
+        {
+            "serving": [*values[most].tolist(), *missing],
+            "len": [*counts[most].tolist(), *[serving.null_count()] * len(missing)],
+        },
+        {"serving": serving.dtype, "len": pl.Int64},
+    )
 
 
 def _judge_informative_rows(feature: FeatureResult, shared: Tally, wrong: Tally) -> None:

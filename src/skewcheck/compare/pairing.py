@@ -3,10 +3,11 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from skewcheck.compare.accounting import COUNTED, Side, account
+from skewcheck.compare.accounting import COUNTED, Accounts, Side, account
 from skewcheck.compare.align import Aligned, align
 from skewcheck.compare.columns import check_named_columns, sort_columns
 from skewcheck.compare.comparison import UNSERVED, Comparison
+from skewcheck.compare.direct import DirectSide
 from skewcheck.compare.nearest import PAIRED_AT, pair_by_time
 from skewcheck.compare.period import Window
 from skewcheck.compare.request import request_columns, sample_share, sampled
@@ -61,7 +62,7 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
         offline = _once_for_each_variant(engine, serving, offline, key, variant)
         key = [*key, variant]
     outcomes = rules.impact.roles() if rules.impact else []
-    accounts = account(engine, logged, (serving, offline), key, [*columns.features, *outcomes])
+    accounts = account(engine, logged, (serving, offline), key, request, [*columns.features, *outcomes])
     for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, share, fallback))
@@ -79,6 +80,8 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
         for_date=lambda date: pair(engine, undated.model_copy(update={"date": date})),
         fallback=fallback,
         hash_is_key=accounts.hash_is_key,
+        lineup=accounts.lineup,
+        direct=[_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline))],
         recompute=recomputed.earlier if recomputed else None,
     )
 
@@ -156,6 +159,16 @@ def _once_for_each_variant(engine: Engine, serving: Rows, offline: Rows, key: Se
         COUNTED: (f"coalesce(v.{COUNTED}, true)", BOOLEAN),
     }
     return offline.adding(added, key, f"left join {served} v on {dialect.same_key(key, 't', 'v')}")
+
+
+def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> DirectSide | None:
+    """Copies of a repeated key agree only in the columns `agreed`, and only the engine knows which copy is kept."""
+    lineup, stored = accounts.lineup, rows.stored
+    if not (lineup and stored and (height := lineup.keys[side].height)):
+        return None
+    if (accounts.serving, accounts.offline)[side].counts.repeated:
+        stored = replace(stored, names=stored.names.intersection(agreed))
+    return DirectSide(stored, lineup, side, height)
 
 
 def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:

@@ -1,10 +1,11 @@
 """A relation that writes SQL for only the columns asked of it, so that wide tables plan quickly."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
+from skewcheck.sources.direct import POSITION, Direct
 
 # Columns that skewcheck adds start with this.
 OWN = "_sc_"
@@ -19,20 +20,36 @@ def residue_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
+class Stored:
+    """The source that each row is still one row of."""
+
+    direct: Direct
+    # Its relation with `POSITION`.
+    numbered: str
+    # The columns whose values are still as it holds them.
+    names: frozenset[str]
+
+
+@dataclass(frozen=True)
 class Rows:
     dialect: Dialect
     types: Mapping[str, DataType]
     build: Callable[[list[str]], str]
+    # With this, `POSITION` can be selected too.
+    stored: Stored | None = None
 
     @classmethod
-    def reading(cls, dialect: Dialect, relation: str, columns: Mapping[str, tuple[str, DataType]]) -> "Rows":
+    def reading(
+        cls, dialect: Dialect, relation: str, columns: Mapping[str, tuple[str, DataType]], stored: Stored | None = None
+    ) -> "Rows":
         """`columns` gives each name's SQL over the relation, and its type."""
 
         def build(names: list[str]) -> str:
-            spelt = ((columns[name][0], dialect.quote(name)) for name in names)
-            return f"select {', '.join(sql if sql == to else f'{sql} as {to}' for sql, to in spelt)} from {relation}"
+            source = stored.numbered if stored and POSITION in names else relation
+            spelt = ((name if name == POSITION else columns[name][0], dialect.quote(name)) for name in names)
+            return f"select {', '.join(sql if sql == to else f'{sql} as {to}' for sql, to in spelt)} from {source}"
 
-        return cls(dialect, {name: type_ for name, (_, type_) in columns.items()}, build)
+        return cls(dialect, {name: type_ for name, (_, type_) in columns.items()}, build, stored)
 
     @property
     def names(self) -> list[str]:
@@ -74,7 +91,9 @@ class Rows:
             spelt = (f"{columns[n][0]} as {quote(n)}" if n in columns else f"t.{quote(n)}" for n in names)
             return f"select {', '.join(spelt)} from {self.select([*kept, *needs])} t {join}".rstrip()
 
-        return Rows(self.dialect, {**self.types, **{name: type_ for name, (_, type_) in columns.items()}}, build)
+        types = {**self.types, **{name: type_ for name, (_, type_) in columns.items()}}
+        stored = self.stored and replace(self.stored, names=self.stored.names.difference(columns))
+        return Rows(self.dialect, types, build, stored)
 
     def plus(self, relation: str) -> "Rows":
         """These rows and those of a relation with the same columns."""
@@ -98,4 +117,4 @@ class Rows:
         def build(names: list[str]) -> str:
             return f"select {self.dialect.names(names, 't')} from {self.select([*names, *needs])} t {clause}"
 
-        return Rows(self.dialect, self.types, build)
+        return replace(self, build=build)

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.common_type import entries_of
+from skewcheck.compare.sample import distinct
 from skewcheck.engine.dialect import Dialect, double
 from skewcheck.engine.types import DataType
 from skewcheck.rules.features import FeatureRules
@@ -39,7 +40,7 @@ class Tolerance:
             return cls()
         values = _floats_in(offline)
         # Distinct values, so that a common default neither shrinks the spread nor stretches it.
-        values = np.unique(values[np.isfinite(values)])
+        values = distinct(values[np.isfinite(values)])[0]
         if len(values) < 2:
             return cls()
         quarter = len(values) // 4
@@ -51,7 +52,8 @@ class Tolerance:
         return cls(centre=round(centre / spread) * float(spread), spread=float(spread))
 
     def covers_float32(self, type_: DataType) -> bool:
-        """Whether numbers that are equal as float32 always match."""
+        """Whether numbers that are equal as float32 always match, alone or in a list."""
+        type_ = type_.item if type_.kind == "list" else type_
         loose = self.relative >= FLOAT32_STEP and self.absolute > 1e-44 and self.centre is None
         return type_.kind == "number" and loose and (self.declared or not type_.exact)
 
@@ -67,7 +69,7 @@ def _floats_in(values: pl.Series) -> np.ndarray:
 def same_value(dialect: Dialect, serving: str, offline: str, type_: DataType, tolerance: Tolerance) -> str:
     """SQL that is never null, over two values already read into their common type."""
     equal = f"{serving} is not distinct from {offline}"
-    if not _is_tolerant(type_, tolerance):
+    if not is_tolerant(type_, tolerance):
         return f"({equal})"
     if type_.kind == "struct":
         fields = (
@@ -84,9 +86,9 @@ def same_value(dialect: Dialect, serving: str, offline: str, type_: DataType, to
     return f"(case when {equal} then true else coalesce({close}, false) end)"
 
 
-def _is_tolerant(type_: DataType, tolerance: Tolerance) -> bool:
+def is_tolerant(type_: DataType, tolerance: Tolerance) -> bool:
     if type_.nested:
-        return any(_is_tolerant(child, tolerance) for _, child in type_.children)
+        return any(is_tolerant(child, tolerance) for _, child in type_.children)
     if tolerance.declared:
         return type_.ordered and bool(tolerance.absolute or tolerance.relative)
     return type_.kind == "number" and not type_.exact

@@ -42,9 +42,9 @@ class Sample:
 
     def shown(self, side: str, name: str, rows: np.ndarray) -> list[Value]:
         frame = self.serving if side == "serving" else self.offline
-        values = frame.get_column(name).gather(rows).to_list()
+        values = _few(frame.get_column(name), rows)
         if residue_of(name) in frame:
-            residues = frame.get_column(residue_of(name)).gather(rows)
+            residues = _few(frame.get_column(residue_of(name)), rows)
             values = [value if residue is None else residue for value, residue in zip(values, residues, strict=True)]
         return as_values(values)
 
@@ -66,8 +66,12 @@ class Evidence:
     wrong: np.ndarray
     # For each of the sample's `uniform` rows, whether it mismatches.
     differs: np.ndarray
-    # A larger fair share of the mismatches, as `UNIT`, `ROW` and (given a time column) `time`, in order of `UNIT`.
+    # A larger fair share of the mismatches, as `UNIT`, `ROW` and (given a time column) `time`.
     moments: pl.DataFrame
+
+
+def _few(column: pl.Series, rows: np.ndarray) -> list[Any]:
+    return [column.slice(row, 1).to_list()[0] for row in rows.tolist()]
 
 
 def as_values(cells: Iterable[Any]) -> list[Value]:
@@ -92,4 +96,38 @@ def as_numbers(values: pl.Series) -> np.ndarray:
     """Numbers, booleans or times (in epoch seconds) as floats, with NaN for missing."""
     if values.dtype.is_temporal():
         values = values.cast(pl.Int64) / 1e6
-    return values.cast(pl.Float64).to_numpy()
+    return (values if values.dtype == pl.Float64 else values.cast(pl.Float64)).to_numpy()
+
+
+def in_common_type(frame: pl.DataFrame) -> pl.DataFrame:
+    """Stored columns as the engine would give them: 64 bits wide, and with NaN as missing."""
+    changed = []
+    for column in frame.get_columns():
+        dtype = column.dtype
+        if isinstance(dtype, pl.List):
+            item = (
+                pl.element().cast(pl.Float64).fill_nan(None) if dtype.inner.is_float() else pl.element().cast(pl.Int64)
+            )
+            changed.append(column.list.eval(item))
+        elif dtype.is_float() and (dtype != pl.Float64 or has_nan(column)):
+            changed.append(column.cast(pl.Float64).fill_nan(None))
+        elif dtype.is_integer() and dtype != pl.Int64:
+            changed.append(column.cast(pl.Int64, wrap_numerical=True))
+    return frame.with_columns(changed) if changed else frame
+
+
+def bytes_per_row(column: pl.Series) -> float:
+    """Roughly what a value takes in memory, given some of them."""
+    size = column.estimated_size() / max(len(column), 1)
+    return 8 if size <= 8 and column.dtype != pl.String else 16 + size
+
+
+def distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different numbers in order, and how often each occurs. `np.unique` is several times slower."""
+    numbers = np.sort(numbers)
+    starts = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1]])[: len(numbers)])
+    return numbers[starts], np.diff(starts, append=len(numbers))
+
+
+def has_nan(column: pl.Series) -> bool:
+    return column.dtype.is_float() and int(np.count_nonzero(np.isnan(column.to_numpy()))) > column.null_count()

@@ -1,6 +1,7 @@
 """How often each value occurs, fetched in bounded size."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -25,27 +26,73 @@ class Tally:
     weights: np.ndarray
     missing: float = 0
     exact: bool = True
+    ascending: bool = False
 
     @classmethod
     def of(cls, cells: pl.Series, weight: float = 1.0) -> "Tally":
         values = cells.drop_nulls()
         return cls(values, np.broadcast_to(weight, len(values)), cells.null_count() * weight, exact=weight == 1)
 
-    @property
+    @classmethod
+    def all_but(cls, cells: pl.Series, left_out: np.ndarray, dtype: pl.DataType) -> "Tally":
+        """A stored column but for some of its rows, with values of `dtype`."""
+        if cells.dtype.is_float():
+            numbers = cells.to_numpy().astype(float)
+            numbers[left_out] = np.nan
+            numbers.sort()
+            present = int(np.searchsorted(numbers, np.nan))
+            missing = len(numbers) - len(left_out) - present
+            return cls(pl.Series(numbers[:present]), np.broadcast_to(1.0, present), missing, ascending=True)
+        if (counts := _counts_of_small(cells, left_out)) is None:
+            kept = np.ones(len(cells), bool)
+            kept[left_out] = False
+            cells = cells.filter(pl.Series(kept))
+            if cells.head(2 * FEW_DISTINCT).n_unique() >= FEW_DISTINCT:
+                return cls.of(cells.cast(dtype))
+            counts = cells.rename("value").value_counts(name="n")
+        return cls.of_counts(counts.cast({"value": dtype}))
+
+    @classmethod
+    def of_counts(cls, counts: pl.DataFrame, weight: float = 1.0, exact: bool = True) -> "Tally":
+        """From each `value` and its `n`."""
+        present = counts.drop_nulls("value")
+        missing = int(counts["n"].sum()) - int(present["n"].sum())
+        return cls(present["value"], present["n"].to_numpy() * weight, missing * weight, exact)
+
+    @cached_property
     def present(self) -> float:
-        return float(self.weights.sum())
+        return len(self.weights) * float(self.weights[0]) if weigh_the_same(self.weights) else float(self.weights.sum())
 
     def in_order(self) -> tuple[np.ndarray, np.ndarray]:
         """The values as ascending floats, with their weights."""
         numbers = as_numbers(self.values)
-        if not len(numbers) or self.weights.strides == (0,):
-            # All weigh the same, and a plain sort is several times faster than sorting positions.
+        if self.ascending:
+            return numbers, self.weights
+        if weigh_the_same(self.weights):
+            # A plain sort is several times faster than sorting positions.
             return np.sort(numbers), self.weights
         order = np.argsort(numbers)
         return numbers[order], self.weights[order]
 
     def frame(self) -> pl.DataFrame:
         return pl.DataFrame({"value": self.values, "rows": np.ascontiguousarray(self.weights, dtype=float)})
+
+
+def weigh_the_same(weights: np.ndarray) -> bool:
+    return len(weights) > 0 and weights.strides == (0,)
+
+
+def _counts_of_small(cells: pl.Series, left_out: np.ndarray) -> pl.DataFrame | None:
+    """Flags and small counts, which are most of a model's integers, need no hashing."""
+    if cells.has_nulls() or not (cells.dtype.is_integer() or cells.dtype == pl.Boolean):
+        return None
+    numbers = cells.to_numpy()
+    if numbers.min() < 0 or numbers.max() > len(numbers):
+        return None
+    counts = np.bincount(numbers)
+    counts -= np.bincount(numbers[left_out], minlength=len(counts))
+    values = np.flatnonzero(counts)
+    return pl.DataFrame({"value": values, "n": counts[values]})
 
 
 def fetch_tally(engine: Engine, relation: str, value: str, type_: DataType, rows: int, varied: bool) -> Tally:
@@ -62,11 +109,5 @@ def fetch_tally(engine: Engine, relation: str, value: str, type_: DataType, rows
     # A long tail can hide from a sample; the commonest values then stand for it.
     limit = f" order by n desc, value limit {MOST_VALUES}" if rows > MOST_VALUES and not varied else ""
     counts = engine.fetch(f"select {value} as value, count(*) as n {cells} group by 1{limit}")
-    found, present = int(counts["n"].sum()), counts.drop_nulls("value")
-    weight = rows / found if found else 1.0
-    return Tally(
-        typed(present["value"]),
-        present["n"].to_numpy() * weight,
-        (found - int(present["n"].sum())) * weight,
-        found == rows,
-    )
+    found = int(counts["n"].sum())
+    return Tally.of_counts(counts.with_columns(typed(counts["value"])), rows / found if found else 1.0, found == rows)

@@ -74,6 +74,10 @@ class Engine(ABC):
         """Free a stored table."""
         self._drop(name)
 
+    def evaluate(self, frame: pl.DataFrame, query: str) -> pl.DataFrame:
+        """Fetch a query over a frame, which it calls `frame`."""
+        return self.fetch(f"with frame as (select * from {self.register(frame, 'frame')}) {query}")
+
     def row(self, query: str) -> dict[str, Any]:
         return self.fetch(query).row(0, named=True)
 

@@ -16,9 +16,13 @@ def double(value: float) -> str:
     return f"cast('{float(value)!r}' as double)"
 
 
+def last_in_share(share: float) -> int:
+    """The highest hash in that share of them. A smaller share is a subset of a larger one."""
+    return min(int(share * HASH_RANGE), HASH_RANGE) - 1
+
+
 def in_share(hash_sql: str, share: float) -> str:
-    """True on that share of hashes. A smaller share is a subset of a larger one."""
-    return "true" if share >= 1 else f"{hash_sql} < {int(share * HASH_RANGE)}"
+    return "true" if share >= 1 else f"{hash_sql} <= {last_in_share(share)}"
 
 
 class Dialect(ABC):

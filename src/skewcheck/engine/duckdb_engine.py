@@ -46,6 +46,16 @@ _KINDS: dict[Kind, tuple[str, ...]] = {
 _SIMPLE_TYPES = {name: DataType(kind, nanos=name.endswith("_ns")) for kind, names in _KINDS.items() for name in names}
 
 
+class _Stream:
+    """Given a Polars frame itself, DuckDB imports pyarrow and copies its text."""
+
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame = frame
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self._frame.__arrow_c_stream__(requested_schema)
+
+
 class DuckDBEngine(Engine):
     name = "duckdb"
     dialect = DuckDBDialect()
@@ -112,8 +122,18 @@ class DuckDBEngine(Engine):
 
     def register(self, frame: Any, hint: str) -> str:
         name = self.new_name(hint)
-        self._frames[name] = frame
+        self._frames[name] = _Stream(frame) if isinstance(frame, pl.DataFrame) else frame
         return name
+
+    def evaluate(self, frame: pl.DataFrame, query: str) -> pl.DataFrame:
+        def over_frame(connection: duckdb.DuckDBPyConnection) -> pl.DataFrame:
+            connection.register("frame", _Stream(frame))
+            try:
+                return pl.DataFrame(connection.sql(query))
+            finally:
+                connection.unregister("frame")
+
+        return self._run(over_frame)
 
     def session_settings(self) -> str:
         return "set TimeZone = 'UTC';"

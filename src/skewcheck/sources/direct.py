@@ -14,7 +14,7 @@ POSITION = "_sc_position"
 # What Polars cannot read is left to the engine, which unites files of unlike types and names a corrupt one.
 UNREADABLE = (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
 
-_DTYPES = {
+_DTYPES: dict[str, set[object]] = {
     "boolean": {pl.Boolean},
     "integer": {pl.Int8, pl.Int16, pl.Int32, pl.Int64, pl.UInt8, pl.UInt16, pl.UInt32},
     "number": {pl.Float32, pl.Float64},

@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from skewcheck.engine.base import EngineError
+from skewcheck.sources.direct import Direct, is_simple
 from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.parquet import read_scratch
 
@@ -45,8 +46,16 @@ def _read_arrow(load: Load, frame: Any) -> Draft:
     load.check_names(frame.schema.names, "the frame")
     if not frame.schema.names:
         raise load.error("the frame has no columns.")
+    draft = load.draft(load.engine.register(frame, "frame"))
+    if isinstance(load.source.frame, pl.DataFrame):
+        return replace(draft, direct=Direct(draft.rows, load.source.frame.lazy()))
+    if isinstance(frame, pa.Table):
+        simple = [name for name in frame.column_names if name in draft.types and is_simple(draft.types[name])]
+        return replace(
+            draft, direct=Direct(draft.rows, pl.DataFrame(pl.from_arrow(frame.select(simple), rechunk=False)).lazy())
+        )
     # A stream can be read only once.
-    return replace(load.draft(load.engine.register(frame, "frame")), costly=isinstance(frame, pa.RecordBatchReader))
+    return replace(draft, costly=isinstance(frame, pa.RecordBatchReader))
 
 
 def _from_pandas(load: Load, frame: Any) -> Any:

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 from skewcheck.engine.base import Engine
-from skewcheck.engine.types import TEXT, TIME, DataType
+from skewcheck.engine.types import INTEGER, TEXT, TIME, DataType
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
+from skewcheck.sources.direct import POSITION
 from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Draft, Load, folded
 from skewcheck.sources.naming import filtered, named
 from skewcheck.sources.opening import Found, find
@@ -30,8 +31,13 @@ class _Side:
     inputs: list[Input]
 
     def table(self) -> Table:
-        draft, source = self.draft, self.load.source
-        return Table(filtered(self.load, draft), draft.types, source.timezone, self.inputs, draft.incidental)
+        load, draft, direct = self.load, self.draft, self.draft.unchanged
+        relation = load.engine.view(filtered(load, draft), "source")
+        table = Table(relation, draft.types, load.source.timezone, self.inputs, draft.incidental)
+        if direct is None:
+            return table
+        numbered = replace(draft, rows=direct.numbered, types=draft.types | {POSITION: INTEGER})
+        return replace(table, direct=direct, numbered=f"({filtered(load, numbered)})")
 
 
 def load_sides(engine: Engine, rules: Rules) -> tuple[Table, Table | None]:

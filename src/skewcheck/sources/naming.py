@@ -28,10 +28,10 @@ def named(load: Load, draft: Draft, spellings: Mapping[str, str]) -> Draft:
 
 
 def filtered(load: Load, draft: Draft) -> str:
-    """The name of a view of the rows that pass `where`, which may use a column's old name or its new one."""
+    """A query for the rows that pass `where`, which may use a column's old name or its new one."""
     engine, quote, where = load.engine, load.engine.dialect.quote, load.source.where
     if not where:
-        return engine.view(f"select * from {draft.rows} t", "source")
+        return f"select * from {draft.rows} t"
     olds = {old: draft.find(new) for old, new in load.source.rename.items() if not draft.find(old)}
     both = ", ".join(["*", *(f"{quote(new)} as {quote(old)}" for old, new in olds.items() if new)])
     query = f"select {engine.dialect.names(draft.types)} from (select {both} from {draft.rows} t) t where ({where}\n)"
@@ -39,4 +39,4 @@ def filtered(load: Load, draft: Draft) -> str:
         engine.describe(query)
     except EngineError as error:
         raise load.error(f"its `where` does not run. {error}") from error
-    return engine.view(query, "source")
+    return query

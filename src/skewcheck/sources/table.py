@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from skewcheck.engine.types import DataType
 from skewcheck.result.model import Input
+from skewcheck.sources.direct import Direct
 
 
 @dataclass(frozen=True)
@@ -15,3 +16,6 @@ class Table:
     inputs: list[Input] = field(default_factory=list)
     # Columns that come from how the rows are stored, such as partitions, and so are never features.
     incidental: frozenset[str] = frozenset()
+    direct: Direct | None = None
+    # With `direct`: the same rows as `relation`, with `POSITION`.
+    numbered: str = ""

@@ -25,9 +25,9 @@ def check_first_release(rules: Rules, candidate: ModelRules, active: ModelRules)
     if not is_absent(active):
         return
     path = Path(str(active.path))
-    if not path.parent.is_dir():
-        doubt = "Nor does its folder. Check the path; for a first release, create the folder."
-    elif twin := _lookalike(path, candidate):
+    # Where the path leaves what exists: at the file, or at one of its folders.
+    missing = next(part for part in (path, *path.parents) if part.parent.is_dir())
+    if twin := _lookalike(missing, candidate):
         doubt = f"Did you mean {twin}? For a first release, move that out of the folder."
     elif earlier := _last_contest(rules):
         doubt = f"There was one on {earlier}. Check the path; to start afresh, give the rules another `name`."

@@ -1,0 +1,168 @@
+"""Reading the columns that need no conversion straight from their sources."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.lineup import INPUT_CHANGED, Lineup
+from skewcheck.compare.rows import ROW, Stored
+from skewcheck.compare.sample import bytes_per_row, in_common_type
+from skewcheck.engine.base import Engine
+from skewcheck.engine.dialect import last_in_share
+from skewcheck.errors import SkewcheckError
+from skewcheck.sources.direct import POSITION, UNREADABLE
+
+# Each batch takes a while to start, but memory that is used again is faster than new memory.
+BYTES_PER_BATCH, FEWEST_BATCHES = 40_000_000, 10
+# A column is held as read and as lined up, on each side, by each of two threads.
+_COPIES = 8
+_HEAD_ROWS = 200
+
+Columns = dict[str, pl.Series]
+
+
+class DirectSide:
+    """Each method leaves out the columns that it cannot read, which are then the engine's to."""
+
+    def __init__(self, stored: Stored, lineup: Lineup, side: int, height: int) -> None:
+        self._frame, self.names, self.height = stored.direct.frame, stored.names, height
+        self._lineup, self._side = lineup, side
+
+    def at_places(self, names: Iterable[str], places: np.ndarray) -> Columns:
+        return self._at(names, self._positions[places])
+
+    def in_share(self, names: Iterable[str], share: float) -> Columns:
+        """With `ROW` and in its order: the rows, matched or not, whose key is in that share."""
+        keys = self._lineup.keys[self._side]
+        rows = keys.frame[keys.order[: keys.hashes.searchsorted(last_in_share(share), "right")]]
+        return {ROW: rows[ROW]} | self._at(names, rows[POSITION].to_numpy())
+
+    def whole(self, names: Sequence[str]) -> pl.DataFrame:
+        """Every row of the source, in its own types. Raises one of `UNREADABLE`."""
+        frame = _plain(self._frame.select(names).collect())
+        if frame.height != self.height:
+            raise SkewcheckError(INPUT_CHANGED)
+        return frame
+
+    def picked(self, whole: pl.DataFrame, places: np.ndarray) -> pl.DataFrame:
+        return in_common_type(whole[pl.Series(self._positions[places].astype(np.uint32))])
+
+    def lined_up(self, whole: pl.Series) -> pl.Series:
+        """A whole column's value at every place."""
+        if self._is_in_order:
+            return whole
+        if whole.dtype.is_numeric() and not whole.has_nulls():
+            # NumPy is faster at this, and does not queue behind the other thread's reading.
+            return pl.Series(whole.name, whole.to_numpy().take(self._positions))
+        return whole.rechunk().gather(self._gathered)
+
+    def checksum(self, whole: pl.Series) -> int:
+        """Each matched value's hash times its row's. It needs no reordering, which reaches all over memory."""
+        total = start = 0
+        for chunk in whole.hash().get_chunks():
+            total += int(np.einsum("i,i", chunk.to_numpy(), self._weights[start : start + len(chunk)]))
+            start += len(chunk)
+        return total % 2**64
+
+    def sizes(self, names: Iterable[str]) -> dict[str, float]:
+        """Roughly the bytes of each whole column."""
+        schema, sizes = self._frame.collect_schema(), dict.fromkeys(self.names.intersection(names), 8.0)
+        if long := [name for name in sizes if not (schema[name].is_numeric() or schema[name] == pl.Boolean)]:
+            try:
+                head = _plain(self._frame.select(long).head(_HEAD_ROWS).collect())
+            except UNREADABLE:
+                return {}
+            sizes |= {column.name: bytes_per_row(column) for column in head.get_columns()}
+        return {name: size * max(self.height, self._lineup.size) for name, size in sizes.items()}
+
+    def _at(self, names: Iterable[str], positions: np.ndarray) -> Columns:
+        if not (names := [name for name in names if name in self.names]):
+            return {}
+        wanted = pl.Series(positions.astype(np.uint32))
+        rows = self._frame.select(names).with_row_index(POSITION).filter(pl.col(POSITION).is_in(wanted.implode()))
+        try:
+            found = rows.collect()
+        except UNREADABLE:
+            return {}
+        if found.height != wanted.n_unique():
+            raise SkewcheckError(INPUT_CHANGED)
+        order: np.ndarray = found.drop_in_place(POSITION).to_numpy().searchsorted(positions)
+        return in_common_type(_plain(found.rechunk()[order])).to_dict()
+
+    @cached_property
+    def _positions(self) -> np.ndarray:
+        return self._lineup.positions(self._side)
+
+    @cached_property
+    def _gathered(self) -> pl.Series:
+        return pl.Series(self._positions.astype(np.uint32))
+
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return len(self._positions) == self.height and bool((self._positions[1:] > self._positions[:-1]).all())
+
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        weights = np.zeros(self.height, np.uint64)
+        # An offline row that is set against several variants has several places.
+        np.add.at(weights, self._positions, self._lineup.row.to_numpy().view(np.uint64))
+        return weights
+
+
+class Whole(NamedTuple):
+    """One side of a feature, while all of it is in memory."""
+
+    side: DirectSide
+    values: pl.Series
+    sampled: pl.Series
+
+
+def read_features(
+    engine: Engine,
+    sides: Sequence[DirectSide],
+    names: Sequence[str],
+    places: np.ndarray,
+    visit: Callable[[Whole, Whole], None],
+) -> list[Columns]:
+    """Visit the features that both sides can read, a few at a time. Returns each side's values at the places."""
+
+    def read(batch: list[str]) -> list[Columns]:
+        try:
+            frames = [side.whole(batch) for side in sides]
+        except UNREADABLE:
+            return [{}, {}]
+        picked = [side.picked(frame, places).to_dict() for side, frame in zip(sides, frames, strict=True)]
+        for name in batch:
+            visit(*(Whole(sides[at], frames[at].get_column(name), picked[at][name]) for at in range(2)))
+        return picked
+
+    found = engine.each(read, _batches(engine, sides, names))
+    return [{name: column for batch in found for name, column in batch[at].items()} for at in range(2)]
+
+
+def _batches(engine: Engine, sides: Sequence[DirectSide], names: Sequence[str]) -> list[list[str]]:
+    serving, offline = engine.each(lambda side: side.sizes(names), sides)
+    sizes = {name: max(serving.get(name, math.inf), offline.get(name, math.inf)) for name in names}
+    sizes = {name: size for name, size in sizes.items() if size * _COPIES <= (engine.join_memory or 0)}
+    room = min(BYTES_PER_BATCH, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))
+    groups, held = list[list[str]](), math.inf
+    for name, size in sizes.items():
+        if (held := held + size) > room:
+            groups.append([])
+            held = size
+        groups[-1].append(name)
+    return groups
+
+
+def _plain(frame: pl.DataFrame) -> pl.DataFrame:
+    """The other side may have other categories, or lists of another length."""
+    changed = [
+        column.arr.to_list() if isinstance(column.dtype, pl.Array) else column.cast(pl.String)
+        for column in frame.get_columns()
+        if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Array)
+    ]
+    return frame.with_columns(changed) if changed else frame

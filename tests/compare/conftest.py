@@ -1,0 +1,14 @@
+import pytest
+
+from skewcheck.compare import lineup
+from skewcheck.sources.direct import Direct
+
+
+@pytest.fixture(autouse=True, params=["direct", "fetched", "joined"])
+def way(request, monkeypatch):
+    """Every comparison must come out the same, however the two sides' values are brought together."""
+    if request.param == "fetched":
+        monkeypatch.setattr(Direct, "agrees_on", lambda *_: frozenset())
+    elif request.param == "joined":
+        monkeypatch.setattr(lineup, "BYTES_PER_ROW", 10**15)
+    return request.param
