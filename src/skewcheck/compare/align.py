@@ -55,7 +55,8 @@ def _unconverted(table: Table, columns: Columns) -> Stored | None:
     if table.direct is None:
         return None
     kept = {name: own for name, own in table.types.items() if name in columns and columns[name][1] == own}
-    return Stored(table.direct, table.numbered, table.direct.agrees_on(kept))
+    names = table.direct.agrees_on(kept)
+    return Stored(table.direct, table.numbered, names) if names else None
 
 
 def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:

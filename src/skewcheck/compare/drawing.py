@@ -85,7 +85,7 @@ def draw_sample(
         _add(columns[side], frame)
         sums[side] |= found
     # The sides have the same keys, so one order pairs them with no join.
-    if not columns[0][ROW].equals(columns[1][ROW]):
+    if not all(columns[0][name].equals(columns[1][name]) for name in (ROW, *comparison.key)):
         raise SkewcheckError(INPUT_CHANGED)
     sample.serving, sample.offline = (
         comparison.typed(pl.DataFrame([held[name] for name in rows.types]))

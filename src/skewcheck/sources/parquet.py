@@ -1,6 +1,8 @@
 """Parquet files, read in place unless they are many and small."""
 
-from collections.abc import Sequence
+import base64
+import re
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from typing import Any
 import polars as pl
 
 from skewcheck.engine.base import EngineError
+from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE, Direct
 from skewcheck.sources.draft import FILE, Draft, Load
 from skewcheck.sources.holding import hold, room, with_partitions
@@ -45,6 +48,8 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
 def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft | None:
     """None unless the files are alike, and Polars gives their columns the types that the engine does."""
     first, quote = load.draft(_scan([files[0].path])), load.engine.dialect.quote
+    if not _suits_polars(first, files[0].path):
+        return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
         if load.draft(load.engine.register(no_rows, "no_rows")).types != first.types:
@@ -65,7 +70,7 @@ def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Dr
         texts = partitions_from_paths(load, alike, load.draft(_scan([alike[0].path])).types) if partitions.width else {}
         added = {name: as_read(text, partitions[name]) for name, text in texts.items()}
         draft = load.draft(f"({_query(load, alike, added)})").with_partitions(added)
-        return replace(draft, direct=Direct(draft.rows, _scan_in_polars([file.path for file in alike])))
+        return _with_direct(draft, [file.path for file in alike])
 
     shards = {alike[0].name: draft_of(alike) for alike in _by_schema(load, files)}
     if len(shards) > 1:
@@ -106,6 +111,28 @@ def _scan(paths: list[str], with_path: bool = False) -> str:
     return f"read_parquet({path_list(paths)}, {options})"
 
 
+def _with_direct(draft: Draft, paths: list[str]) -> Draft:
+    return (
+        replace(draft, direct=Direct(draft.rows, _scan_in_polars(paths))) if _suits_polars(draft, paths[0]) else draft
+    )
+
+
+def _suits_polars(draft: Draft, path: str) -> bool:
+    """It panics aloud at an interval, or at a zone such as +05:30, even in a column that it is not asked for."""
+
+    def kinds(types: Iterable[DataType]) -> set[str]:
+        return {kind for type_ in types for kind in (type_.kind, *kinds(dict(type_.children).values()))}
+
+    found = kinds(set(draft.types.values()))
+    if "instant" not in found or "duration" in found:
+        return "duration" not in found
+    with suppress(ValueError, *UNREADABLE):
+        return not re.search(
+            rb"[+-]\d\d:?[1-5]\d", base64.b64decode(pl.read_parquet_metadata(path).get("ARROW:schema", ""))
+        )
+    return False
+
+
 def _scan_in_polars(paths: list[str], path_column: str | None = None) -> pl.LazyFrame:
     return pl.scan_parquet(paths, glob=False, hive_partitioning=False, include_file_paths=path_column)
 
@@ -128,5 +155,4 @@ def write_batches(schema: Any, batches: Any, path: Path) -> None:
 
 
 def read_scratch(load: Load, path: Path) -> Draft:
-    rows = _scan([str(path)])
-    return replace(load.draft(rows), direct=Direct(rows, _scan_in_polars([str(path)])))
+    return _with_direct(load.draft(_scan([str(path)])), [str(path)])

@@ -1,0 +1,120 @@
+"""Whatever the rules do to the rows and however they are stored, the result is the one that a join gives."""
+
+import json
+import os
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import skewcheck
+from skewcheck.compare import direct, drawing, features, lineup
+from tests.support import write
+
+ROWS = """
+    select 'r' || i // 5 as request, i % 5 as item, 'u' || hash(i // 5) % 90 as "user",
+        timestamp '2026-03-01' + to_minutes(i // 5) as "at", if(i % 3 = 0, 'a', 'b') as arm, hash(i, 1) % 9 = 0 as label,
+        if(i % 11 = 0, 'nan'::double, hash(i, 2) % 1000 / 7) as real, ((hash(i, 3) % 40)::int - 5)::{whole} as whole,
+        nullif('t' || hash(i, 4) % 6, 't0') as text, hash(i, 5) % 2 = 0 as flag, [i / 3, i]::{real}[] as items,
+        (i / 9)::{real} as clean, timestamp '2020-01-01' + to_hours(i) as seen, i as rare, i
+    from range(12000) t(i)"""
+SERVING = f"""
+    select * exclude (i) replace (if(i % 13 = 0, null, if(i % 17 = 0, real * 2, real)) as real,
+        if(i > 9000, 0, whole) as whole, if(item = 1, upper(text), text) as text, flag != (i % 50 = 0) as flag,
+        if(i % 40 = 0, [], items) as items, if(i % 30 = 0, seen + interval 1 hour, seen) as seen,
+        if(i % 700 = 3, -1, rare) as rare)
+    from ({ROWS.format(whole="smallint", real="float")})"""
+OFFLINE = f"select * exclude (i) from ({ROWS.format(whole='bigint', real='double')}) order by hash(i)"
+RULES = {"key": "request,item", "time": "at", "entities": "user", "date": "2026-03-01"}
+
+
+@pytest.fixture
+def way():
+    """These tests choose for themselves."""
+
+
+def rounded(text):
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.9g}"))
+
+
+def both_ways(monkeypatch, *sides, **rules):
+    monkeypatch.setattr(drawing, "MOST_ROWS", 1500)
+    monkeypatch.setattr(drawing, "FEWEST_ROWS", 1500)
+    read, whole = [], direct.DirectSide.whole
+    monkeypatch.setattr(direct.DirectSide, "whole", lambda side, names: read.extend(names) or whole(side, names))
+    results = []
+    for per_row in (lineup.BYTES_PER_ROW, 10**15):
+        monkeypatch.setattr(lineup, "BYTES_PER_ROW", per_row)
+        result = skewcheck.check(*sides, **RULES | rules)
+        for feature in result.features:
+            feature.sql = None
+        results.append(rounded(result.model_dump_json(include={"status", "join", "features", "population"})))
+    assert results[0] == results[1]
+    assert {"real", "whole", "text", "flag", "items", "clean"} <= set(read)
+    assert [f["name"] for f in results[0]["features"] if not f["mismatches"]].count("clean") == 1
+
+
+CASES = {
+    "plain": (SERVING, OFFLINE, {}),
+    "unmatched": (f"from ({SERVING}) where item > 0", f"from ({OFFLINE}) where flag", {}),
+    "repeats": (f"{SERVING} union all (select * replace (\"at\" + interval 1 second as \"at\") from ({SERVING}) where flag)", OFFLINE, {}),
+    "ambiguous": (SERVING, f"({OFFLINE}) union all (select * replace (99 as whole) from ({OFFLINE}) where label)", {}),
+    "null keys": (f"select * replace (nullif(item, 2) as item) from ({SERVING})", OFFLINE, {}),
+    "period": (SERVING, OFFLINE, {"period": "day"}),
+    "fallback": (SERVING, OFFLINE, {"fallback": "item = 4"}),
+    "sample": (SERVING, OFFLINE, {"sample": 0.5}),
+    "variants": (f"{SERVING} union all (select * replace ('c' as arm) from ({SERVING}))", f"select * exclude (arm) from ({OFFLINE})", {"variant": "arm"}),
+    "nearest time": (SERVING, OFFLINE, {"key": "user,item", "match_within": "5s"}),
+    "tolerances": (SERVING, OFFLINE, {"features": {"whole": {"abs_tol": 3}, "real": {"rel_tol": 0}, "seen": {"abs_tol": 60}}}),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_rules_that_cut_the_rows(monkeypatch, case):
+    serving, offline, rules = CASES[case]
+    both_ways(monkeypatch, write(serving, "serving.parquet"), write(offline, "offline.parquet"), **rules)
+
+
+def test_filters_and_renames_over_partitioned_files_of_many_row_groups(monkeypatch):
+    for side, query in (("serving", SERVING), ("offline", OFFLINE)):
+        frame = pl.read_parquet(write(query, "all.parquet")).rename({"real": "Old"})
+        for (arm, item), part in frame.partition_by("arm", "item", as_dict=True).items():
+            os.makedirs(folder := f"{side}/arm={arm}/day=d%20{9 - item}")
+            part.drop("arm").write_parquet(f"{folder}/part.parquet", row_group_size=300)
+    sides = ({"path": side, "rename": {"Old": "real"}, "where": "item <> 3"} for side in ("serving", "offline"))
+    both_ways(monkeypatch, *sides)
+
+
+@pytest.mark.parametrize(
+    "convert", [pl.DataFrame.clone, pl.DataFrame.lazy, pl.DataFrame.to_arrow, pl.DataFrame.to_pandas]
+)
+def test_frames_with_categories_of_their_own(monkeypatch, convert):
+    frames = (pl.read_parquet(write(query, "all.parquet")) for query in (SERVING, OFFLINE))
+    both_ways(monkeypatch, *(convert(frame.cast({"text": pl.Categorical})) for frame in frames))
+
+
+@pytest.mark.parametrize("odd", ["zone", "interval"])
+def test_a_column_that_polars_cannot_open_makes_no_noise(capfd, odd):
+    if odd == "zone":
+        pq.write_table(pa.table({"id": [1], "x": pa.array([0], pa.timestamp("us", "+05:30"))}), "odd.parquet")
+    else:
+        write("select 1 as id, [interval 1 day] as x", "odd.parquet")
+    assert skewcheck.check("odd.parquet", "odd.parquet", key="id").status == "pass"
+    assert capfd.readouterr().err == ""
+
+
+@pytest.mark.parametrize("rewritten", ["order by i desc", "limit 99"])
+def test_a_file_that_is_rewritten_between_two_reads_is_an_error(monkeypatch, rewritten):
+    rows, draw = "select i as id, 1 as x from range(100) t(i)", features.draw_sample
+    sides = write(rows, "serving.parquet"), write(rows, "offline.parquet")
+    monkeypatch.setattr(features, "draw_sample", lambda *given: write(f"{rows} {rewritten}", sides[0]) and draw(*given))
+    with pytest.raises(skewcheck.SkewcheckError, match="changed while it was being read"):
+        skewcheck.check(*sides, key="id")
+
+
+def test_hashes_that_share_their_high_bits_are_still_put_in_order():
+    r = np.random.default_rng(0)
+    hashes = r.integers(0, 50, 5000) << 40 | r.integers(0, 20_000, 5000)
+    assert (hashes[lineup._order_of(hashes)] == np.sort(hashes)).all()
