@@ -180,6 +180,11 @@ def test_three_rows_are_enough_for_an_exact_factor():
     assert kinds(check_sql("from x([150, 275, 990])", "from x([1.5, 2.75, 9.9])").feature("x")) == ["scale"]
 
 
+def test_a_ratio_too_small_to_hold_is_no_factor():
+    result = check_sql("from x([5e-324, 5e-324, 0, 0])", "from x([1.0, 1.0, 2.0, 3.0])")
+    assert "scale" not in kinds(result.feature("x"))
+
+
 def test_one_pair_is_no_rule():
     assert kinds(check_sql("from x([7, 2, 3])", "from x([4, 2, 3])").feature("x")) == ["unexplained"]
 

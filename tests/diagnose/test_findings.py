@@ -146,3 +146,9 @@ def test_the_log_column_that_holds_an_absent_sensitive_feature_names_no_slice():
     result = skewcheck.check(serving, offline, key=["request", "item"], features={"faith": {"sensitive": True}})
     assert [found.where for found in result.feature("price").slices] == [{"logged": "(hidden)"}]
     assert "secret" not in result.model_dump_json()
+
+
+def test_sensitive_features_with_different_faults_do_not_share_a_cause():
+    served = {"price": on(some(), price.round(), price), "label": on(some(), col("label").str.head(6), col("label"))}
+    result = check(FRAME.with_columns(label=col("category") + " aisle"), served, features={"*": {"sensitive": True}})
+    assert [(kinds(f), f.shares_cause_with) for f in map(result.feature, served)] == [(["precision"], [])] * 2

@@ -214,3 +214,11 @@ def test_a_fair_sample_of_offline_does_not_warn():
     serving = f"select * from ({offline}) where hash(request, 1) % 40 = 0"
     result = check_sql(serving, offline, key=["request", "item"], expect="serving")
     assert (result.status, result.population.shifts, result.population.offline_rows) == ("pass", [], 30000)
+
+
+def test_a_log_that_is_a_biased_sample_is_found_from_the_sample_of_pairs():
+    offline = "select i // 4 request, i % 4 item, hash(i // 4) % 1000 x, epoch_ms(i) seen from range(60000) t(i)"
+    serving = f"select * from ({offline}) where x >= 130"
+    result = check_sql(serving, offline, key=["request", "item"], expect="serving")
+    (shift,) = result.population.shifts
+    assert (shift.name, shift.distribution.ks) == ("x", pytest.approx(0.13, abs=0.02))

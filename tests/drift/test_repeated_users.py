@@ -126,3 +126,38 @@ def test_an_ignored_user_column_still_groups_the_rows():
 def test_a_code_of_few_values_that_only_the_log_has_does_not_group_the_rows():
     offline = pl.DataFrame({"x": np.arange(4000) % 4 + np.random.default_rng(12).normal(size=4000)})
     assert failing(offline.with_columns(pl.col("x") + 0.6, country_id=np.arange(4000) % 4), offline) == {"x"}
+
+
+def shoppers(seed):
+    """Two coarse features of users, some of whom are very busy, and nothing else to tell the users by."""
+    random = np.random.default_rng(seed)
+    rows = np.append(random.integers(50, 250, 12), random.geometric(0.15, 2000))
+    abroad = random.random(len(rows)) < np.where(rows >= 50, 0.5, 0.2)
+    user = np.repeat(np.arange(len(rows)), rows)
+    countries, orders = abroad * random.integers(1, 20, len(rows)), random.geometric(0.04, len(rows))
+    return pl.DataFrame({"country": WORDS[countries][user], "orders": orders[user]})
+
+
+def test_busy_users_who_show_only_as_lumps_raise_no_alarm():
+    assert [failing(shoppers(seed), shoppers(seed + 1)) for seed in range(0, 12, 2)] == [set()] * 6
+
+
+FEW_ROWS = pl.int_range(pl.len()) % 30 == 0
+FAULTS = {
+    "a default": pl.when(FEW_ROWS).then(pl.lit("unknown")).otherwise("country").alias("country"),
+    "small categories renamed": pl.col("country").replace(WORDS[7:10], ["x", "y", "z"]),
+    "one category merged into another": pl.col("country").replace(WORDS[9], WORDS[10]),
+    "a shift": pl.col("orders") + pl.Series(np.random.default_rng(0).poisson(4, 15_000)),
+    "half doubled": pl.col("orders") * (1 + pl.int_range(pl.len()) % 2),
+    "some in other units": pl.col("orders") * pl.when(pl.int_range(pl.len()) % 6 == 0).then(100).otherwise(1),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_a_coarse_feature_is_not_taken_for_lumps(fault):
+    random = np.random.default_rng(13)
+    serving, offline = (
+        pl.DataFrame({"country": WORDS[random.geometric(0.25, 15_000)], "orders": random.geometric(0.04, 15_000)})
+        for _ in range(2)
+    )
+    assert failing(serving.with_columns(FAULTS[fault]), offline) == {FAULTS[fault].meta.output_name()}

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skewcheck.diagnose.chance import UNLIKELY, commonest, surprise
+from skewcheck.compare.arrays import commonest, nulls
+from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.context import Context, digests
 from skewcheck.result.feature import FeatureResult
 
@@ -31,7 +32,7 @@ def _twin(context: Context, name: str) -> str | None:
         return None
     wanted = digests(values)
     # Any two sparse columns agree on their zeros, so the other rows are the ones to ask.
-    rows = np.flatnonzero(~commonest(wanted) & values.is_not_null().to_numpy())
+    rows = np.flatnonzero(~commonest(wanted) & ~nulls(values))
     rows = rows[:: max(1, len(rows) // _PROBES)]
     if not len(rows):
         return None

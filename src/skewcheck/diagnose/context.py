@@ -6,14 +6,15 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import distinct, hashes, median, nulls, numbered
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import distinct, median, numbered
 from skewcheck.result.base import SideName
 
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
+MINUTE, HOUR, DAY = 60, 3600, 86400
 
 Labels = Callable[[], pl.Series | None]
 
@@ -134,14 +135,6 @@ class Context:
     def _family(self, name: str) -> str:
         kind = self.types[name].kind
         return "number" if kind in ("integer", "boolean") else kind
-
-
-def nulls(values: pl.Series) -> np.ndarray:
-    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), bool)
-
-
-def hashes(values: pl.Series) -> np.ndarray:
-    return values.to_frame().hash_rows().to_numpy()
 
 
 def digests(values: pl.Series) -> np.ndarray:

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.diagnose.chance import WHOLLY, association, marked, separation
+from skewcheck.compare.arrays import marked
+from skewcheck.diagnose.chance import WHOLLY, association, separation
 from skewcheck.diagnose.pairs import Case
 
 # To stand out, some rows must be wrong this many times as often as the others, and have these odds against them.

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct
 from skewcheck.compare.charts import spread_over
 from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.labels import inverted
 from skewcheck.diagnose.causes.leak import DISGUISES, THIN_DISGUISES, leak, leak_fit, leans_on_the_label
 from skewcheck.diagnose.causes.unexplained import unexplained
-from skewcheck.diagnose.chance import distinct
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.result.diagnosis import Cause
 

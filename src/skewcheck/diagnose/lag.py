@@ -8,9 +8,9 @@ import polars as pl
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.rows import REQUEST, ROW, Rows
+from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.result.diagnosis import LagPoint
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
 BEHIND = [2, 10, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR, DAY, 3 * DAY, 7 * DAY]
 # Serving ahead of offline: offline is then the stale side.
 AHEAD = [-10, -5 * MINUTE, -HOUR, -8 * HOUR, -DAY, -7 * DAY]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import commonest, distinct, hashes, marked, nulls, numbered, unique
 from skewcheck.compare.rows import residue_of
 from skewcheck.compare.same import DEFAULT_RELATIVE
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import commonest, distinct, marked, numbered, unique
-from skewcheck.diagnose.context import Context, hashes, narrowed, nulls
+from skewcheck.diagnose.context import Context, narrowed
 from skewcheck.result.base import SideName
 
 if TYPE_CHECKING:
@@ -158,7 +158,7 @@ class Numbers:
         """`hits` over all the pairs."""
         marks = self.among.copy()
         marks[self.among] = hits
-        return marks
+        return np.asarray(marks)
 
 
 class Pairs:

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skewcheck.compare.arrays import unique
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import separation, unique
+from skewcheck.diagnose.chance import separation
 from skewcheck.diagnose.contrast import Contrast
 
 FEWEST_MISMATCHES = 10

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from skewcheck.diagnose.chance import distinct, marked, numbered
-from skewcheck.diagnose.context import Context, hashes
+from skewcheck.compare.arrays import distinct, hashes, marked, numbered
+from skewcheck.diagnose.context import HOUR, Context
 from skewcheck.engine.dialect import double
 from skewcheck.result.base import SideName, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY
 
-HOUR = 3600
 # How many values an undeclared column may have. Numbers with more are amounts, not codes.
 MOST_LABELS, MOST_NUMBERS = 300, 32
 # Most columns with too many values show it within this many times as many rows.

@@ -6,9 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.diagnose.chance import distinct, marked, separation
+from skewcheck.compare.arrays import distinct, marked
+from skewcheck.diagnose.chance import separation
+from skewcheck.diagnose.context import HOUR
 from skewcheck.diagnose.contrast import TIMES, Contrast
-from skewcheck.diagnose.segments import HOUR, Segments
+from skewcheck.diagnose.segments import Segments
 from skewcheck.result.diagnosis import HOUR_OF_DAY
 
 FEWEST_MISMATCHES, FEWEST_IN_A_LEVEL = 10, 5

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skewcheck.diagnose.chance import UNLIKELY, is_among
+from skewcheck.compare.arrays import is_among
+from skewcheck.diagnose.chance import UNLIKELY
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
@@ -29,7 +30,7 @@ def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[Fa
         marks = np.array([wrong[member] & judged for member in group])
         overlap = float(marks.all(axis=0).sum() / max(marks.any(axis=0).sum(), 1))
         together.append(FailingTogether(features=sorted(features[member].name for member in group), overlap=overlap))
-        _share_causes([features[member] for member in group])
+        _share_causes([found[member] for member in group])
 
     gone = [place for place, feature in enumerate(features) if any(c.kind == "missing" for c in feature.causes)]
     lacking = [wrong[place] & cases[place].serving.missing for place in gone]
@@ -86,16 +87,19 @@ def _packed(masks: Sequence[np.ndarray]) -> np.ndarray:
     return np.pad(bits, ((0, 0), (0, -bits.shape[1] % 8))).view(np.uint64)
 
 
-def _share_causes(features: Sequence[FeatureResult]) -> None:
+def _share_causes(found: Sequence[tuple[FeatureResult, Explanation]]) -> None:
     by_cause: dict[tuple[str, str], list[FeatureResult]] = {}
-    for feature in features:
+    for feature, explanation in found:
         cause = feature.causes[0]
         if cause.kind == "unexplained":
             continue
         # One failed lookup gives each feature its own default, and one shift of columns its own neighbour.
         # But on every row, being wrong together says nothing, so the causes must agree in full.
         is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and (feature.rate or 0) < 0.9)
-        by_cause.setdefault((cause.kind, "" if is_one_fault else cause.headline), []).append(feature)
+        # The fit's own headline, since a sensitive feature's cause has a plain one.
+        claims = (claim for claim in explanation.claims if claim.detector.kind == cause.kind)
+        headline = max(claims, key=lambda claim: len(claim.pairs)).fit.headline
+        by_cause.setdefault((cause.kind, "" if is_one_fault else headline), []).append(feature)
     for members in by_cause.values():
         for feature in members:
             feature.shares_cause_with = sorted(other.name for other in members if other is not feature)

@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import hashes, is_among, nulls, numbered
+
 MISSING = -1
 # One array for each side: offline, then serving.
 Both = tuple[np.ndarray, np.ndarray]
@@ -15,6 +17,18 @@ Both = tuple[np.ndarray, np.ndarray]
 def both(arrays: Iterable[np.ndarray]) -> Both:
     offline, serving = arrays
     return offline, serving
+
+
+def _ranks(cells: pl.Series) -> np.ndarray:
+    if cells.dtype.is_float():
+        return np.unique(cells.to_numpy(), return_inverse=True)[1]
+    if cells.dtype in (pl.Int64, pl.Boolean):
+        return numbered(cells.to_numpy().astype(np.int64, copy=False))
+    # Sorting is slow, so only one cell with each value is sorted.
+    codes = numbered(hashes(cells))
+    rows = np.zeros(codes.max(initial=-1) + 1, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return np.asarray(cells[rows].rank("dense").to_numpy()[codes] - 1)
 
 
 @dataclass(frozen=True)
@@ -26,10 +40,11 @@ class Column:
     @classmethod
     def of(cls, offline: pl.Series, serving: pl.Series) -> "Column":
         cells = pl.concat([offline, serving], how="vertical")
-        codes = cells.rank("dense").fill_null(0).to_numpy().astype(np.intp) - 1
+        codes = np.full(len(cells), MISSING)
+        codes[~nulls(cells)] = _ranks(cells.drop_nulls())
         rows = np.zeros(codes.max() + 2, np.intp)
         rows[codes] = np.arange(len(codes))
-        return cls(cells.gather(rows[:-1]), (codes[: len(offline)], codes[len(offline) :]))
+        return cls(cells[rows[:-1]], (codes[: len(offline)], codes[len(offline) :]))
 
     @property
     def ordered(self) -> bool:
@@ -69,7 +84,7 @@ class Column:
 
     def without(self, codes: np.ndarray) -> "Column":
         """With those values as missing."""
-        return Column(self.values, both(np.where(np.isin(side, codes), MISSING, side) for side in self.codes))
+        return Column(self.values, both(np.where(is_among(side, codes), MISSING, side) for side in self.codes))
 
     def ranks(self) -> Both:
         """Each row's place in its own side, from 0 to 1, which no shift or rescaling changes. NaN where missing."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from skewcheck.compare.drift.column import MISSING, Both, Column, both
 from skewcheck.compare.drift.design import Design
+from skewcheck.compare.drift.lumps import sizes_for_a_value, sizes_for_ks
 from skewcheck.compare.drift.p_values import Sizes, ks_p_value, mix_p_value, share_p_value
 from skewcheck.wording import number, percent
 
@@ -59,24 +60,32 @@ def value_differences(column: Column, noun: str, design: Design) -> list[Differe
         sizes = _sizes_over_categories(column, design, steadiness, sizes)
         return [*common, _mix(column, sizes), _unseen(column, sizes)]
     found = [_ks("ks", column, noun, sizes), *common]
-    # A feature that is mostly 0 keeps a small KS distance whatever happens to its other values.
-    usual = np.flatnonzero(column.shares.min(axis=0) > 0.5)
-    if len(usual) and len(column.values) > 2 and (rest := column.without(usual)).present.all():
-        found.append(
-            _ks("ks_of_rest", rest, f"{noun} other than the commonest", design.sizes(rest.ranks(), steadiness))
-        )
+    if rest := _less_usual(column):
+        sizes = design.sizes(rest.ranks(), steadiness)
+        found.append(_ks("ks_of_rest", rest, f"{noun} other than the commonest", sizes))
     return found
 
 
 def may_be_large(column: Column) -> bool:
-    """A quick look, to spare a continuous column the tests."""
-    if not column.ordered or column.shares.max(initial=0) >= COMMON_VALUE:
+    """Whether its values or missing rate could differ by much, which is far quicker to tell than to test."""
+    missing = 1 - column.present / [len(codes) for codes in column.codes]
+    common = column.shares[:, column.shares.max(axis=0) >= COMMON_VALUE]
+    if _is_large(missing, LARGE_GAP_IN_MISSING) or _is_large(common, LARGE_GAP):
         return True
-    return bool(np.abs(np.cumsum(column.shares[0] - column.shares[1])).max(initial=0) >= LARGE_GAP)
+    if not column.ordered:
+        return bool(np.abs(column.shares[0] - column.shares[1]).sum() / 2 >= LARGE_GAP)
+    parts = filter(None, [column, _less_usual(column)])
+    return any(np.abs(np.cumsum(part.shares[0] - part.shares[1])).max(initial=0) >= LARGE_GAP for part in parts)
+
+
+def _less_usual(column: Column) -> Column | None:
+    """A feature that is mostly 0 keeps a small KS distance whatever happens to its other values."""
+    usual = np.flatnonzero(column.shares.min(axis=0) > 0.5)
+    return rest if len(usual) and len(column.values) > 2 and (rest := column.without(usual)).present.all() else None
 
 
 def _ks(statistic: str, column: Column, noun: str, sizes: Sizes) -> Difference:
-    gaps = np.cumsum(column.shares[0] - column.shares[1])
+    gaps, sizes = np.cumsum(column.shares[0] - column.shares[1]), sizes_for_ks(column, sizes)
     higher, lower = max(float(gaps.max()), 0), max(-float(gaps.min()), 0)
     ks = min(max(higher, lower), 1.0)
     way = "spread differently" if min(higher, lower) > ks / 2 else "higher" if higher > lower else "lower"
@@ -87,12 +96,13 @@ def _ks(statistic: str, column: Column, noun: str, sizes: Sizes) -> Difference:
 def _share_difference(
     statistic: str, shares: tuple[float, float], sizes: Sizes, large_gap: float, reason: str
 ) -> Difference:
-    gap = abs(shares[1] - shares[0])
-    large = gap >= large_gap or _cohens_h(np.array(shares)) >= LARGE_H
+    gap, large = abs(shares[1] - shares[0]), _is_large(np.array(shares), large_gap)
     least = share_p_value((0, 1), sizes)
-    return Difference(
-        statistic, gap, bool(large), share_p_value(shares, sizes), least, sizes, reason, 0 < sum(shares) < 2
-    )
+    return Difference(statistic, gap, large, share_p_value(shares, sizes), least, sizes, reason, 0 < sum(shares) < 2)
+
+
+def _is_large(shares: np.ndarray, large_gap: float) -> bool:
+    return bool(((np.abs(shares[1] - shares[0]) >= large_gap) | (_cohens_h(shares) >= LARGE_H)).any())
 
 
 def _cohens_h(shares: np.ndarray) -> np.ndarray:
@@ -112,6 +122,8 @@ def _common_values(column: Column, noun: str, design: Design, steadiness: list[f
             break
         shares = float(column.shares[0, codes[place]]), float(column.shares[1, codes[place]])
         own = design.sizes(column.holds(codes[place]), steadiness)
+        if abs(shares[1] - shares[0]) < LARGE_GAP and moved[place] >= LARGE_H:
+            own = sizes_for_a_value(column, int(codes[place]), own)
         reason = (
             f"one of its {noun} is on {percent(shares[1])} of serving rows and {percent(shares[0])} of offline rows"
         )

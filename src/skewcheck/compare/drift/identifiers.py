@@ -8,7 +8,6 @@ import polars as pl
 
 from skewcheck.compare.columns import looks_like_id, words_of
 from skewcheck.compare.drift.column import Column
-from skewcheck.compare.drift.groupings import same_groups
 
 MANY_VALUES = 50
 FEWEST_TO_JUDGE = 20
@@ -52,12 +51,11 @@ def is_identifier(name: str, column: Column, rows: Sequence[int]) -> bool:
     return bool(mostly_distinct or (many and _are_new_codes(column))) and not _is_respelt(column)
 
 
-def names_groups(column: Column, groupings: Sequence[Column]) -> bool:
-    """Whether the column has one value for each of some groups that other columns show, and is no quantity."""
-    if not _could_identify(column) or column.ties_within.max() < 2 * column.ties_across:
+def could_name_groups(column: Column) -> bool:
+    """Whether its values repeat within each side, as a user's do, and are no quantity."""
+    if not column.ties_within.any() or column.ties_within.max() < 2 * column.ties_across or not _could_identify(column):
         return False
-    labels = _fills_its_range(column, column.distinct) if column.ordered else not _is_respelt(column)
-    return labels and any(same_groups(column, grouping) for grouping in groupings)
+    return _fills_its_range(column, column.distinct) if column.ordered else not _is_respelt(column)
 
 
 def _words(name: str) -> str:
@@ -67,7 +65,7 @@ def _words(name: str) -> str:
 def _could_identify(column: Column) -> bool:
     values = column.values
     if values.dtype.is_float():
-        return ((values == values.floor()) & values.is_finite()).all()
+        return bool((np.isfinite(numbers := values.to_numpy()) & (numbers == np.floor(numbers))).all())
     return values.dtype != pl.Boolean and not values.is_empty()
 
 

@@ -9,8 +9,8 @@ import polars as pl
 from skewcheck.compare.drift.column import MISSING, Column, both
 from skewcheck.compare.drift.design import Design
 from skewcheck.compare.drift.differences import Difference, flag_difference, may_be_large, value_differences
-from skewcheck.compare.drift.groupings import MANY_GROUPS, distinct_groupings, evident_groupings
-from skewcheck.compare.drift.identifiers import is_identifier, is_time, names_groups
+from skewcheck.compare.drift.groupings import MANY_GROUPS, distinct_groupings, evident_groupings, same_groups
+from skewcheck.compare.drift.identifiers import could_name_groups, is_identifier, is_time
 from skewcheck.compare.drift.sample import LENGTHS, NORMS, UNREADABLE, Samples, differ_in_precision, summary_of
 from skewcheck.result.feature import Drift
 
@@ -39,12 +39,19 @@ class Judge:
             for name in judged.keys() - times
             if name in samples.entities or is_identifier(name, judged[name], samples.rows)
         }
-        evident = evident_groupings({name: judged[name] for name in judged if name not in ids | times})
-        self._evident = distinct_groupings(evident)
-        ids |= {name for name in judged.keys() - ids - times if names_groups(judged[name], self._evident)}
+        self._measured = {name: judged[name] for name in judged if name not in ids | times}
+        ids |= {
+            name
+            for name, column in self._measured.items()
+            if could_name_groups(column) and any(same_groups(column, grouping) for grouping in self._evident)
+        }
         self._identifying = [name for name in judged if name in ids and name not in samples.entities]
         self._times = [*samples.time, *(name for name in judged if name in times)]
         self.set_aside = [name for name in judged if name in ids | times and name not in always]
+
+    @cached_property
+    def _evident(self) -> list[Column]:
+        return distinct_groupings(evident_groupings(self._measured))
 
     @cached_property
     def _design(self) -> Design:
@@ -60,9 +67,8 @@ class Judge:
 
     def may_differ(self, name: str) -> bool:
         """False only where `verdict` would find no large difference."""
-        column = self._columns[name]
-        complete = (column.present == [len(codes) for codes in column.codes]).all()
-        return not complete or self.samples.types[name].nested or may_be_large(column)
+        is_summarised = self.samples.types[name].nested or any(side.any() for side in self.unreadable(name))
+        return is_summarised or may_be_large(self._columns[name])
 
     def verdict(self, name: str) -> Verdict:
         """Of identifiers and times, only whether they are there is tested."""

@@ -6,14 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import is_among
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.drift.identifiers import names_an_identifier
-from skewcheck.compare.rows import OWN, ROW, Rows, residue_of
+from skewcheck.compare.rows import OWN, ROW, UNIT, Rows, residue_of
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
 
 # Chance moves a distance by far less than the smallest large effect at these sizes, so more rows would add little.
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 6_000, 2_500_000
+# Too few rows to make any difference large, and enough requests for a large one to be significant.
+FEW_UNMATCHED, FEWEST_REQUESTS = 0.002, 800
 LENGTHS, NORMS, UNREADABLE = "lengths", "norms", "unreadable"
 
 
@@ -37,7 +40,7 @@ class Samples:
     others: Sequence[str] = ()
 
     def cells(self, name: str) -> list[pl.Series]:
-        dtype = next(frame.schema[name] for frame in self.frames if name in frame)
+        dtype = next(frame[name].dtype for frame in self.frames if name in frame)
         return [
             frame.get_column(name) if name in frame else pl.repeat(None, frame.height, dtype=dtype, eager=True)
             for frame in self.frames
@@ -62,11 +65,27 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
 
     def draw(side: int) -> pl.DataFrame:
         rows = sides[side]
-        held = rows.select([ROW, *(name for name in names if name in rows.types)])
-        return comparison.engine.fetch(f"select * from {held} t where {in_share(ROW, wanted / sizes[side])}").sort(ROW)
+        columns = list(dict.fromkeys([ROW, *(name for name in names if name in rows.types)]))
+        if (held := _held_already(comparison, side, columns, wanted)) is not None:
+            return held
+        query = f"select * from {rows.select(columns)} t where {in_share(ROW, wanted / sizes[side])}"
+        return comparison.engine.fetch(query).sort(ROW)
 
     frames = comparison.engine.each(draw, range(2))
     return Samples(frames, sizes, {name: types[name] for name in features}, entities, time, others)
+
+
+def _held_already(comparison: Comparison, side: int, columns: list[str], wanted: int) -> pl.DataFrame | None:
+    """Where next to all of a side is matched, as a sampled log is, the sample of pairs saves reading it again."""
+    sample, counts = comparison.sample, (comparison.offline, comparison.serving)[side].counts
+    frame = (sample.offline, sample.serving)[side].head(sample.uniform)
+    if not comparison.key or counts.unmatched > FEW_UNMATCHED * counts.matched or not {*columns} <= {*frame.columns}:
+        return None
+    is_nested = any(frame[name].dtype.is_nested() for name in columns)
+    if is_nested or (sample.share < 1 and frame[UNIT].n_unique() < FEWEST_REQUESTS):
+        return None
+    frame = frame.select(columns)[frame[ROW].arg_sort()[:wanted]]
+    return frame.cast({pl.Datetime("us", "UTC"): pl.Int64})
 
 
 def summarised_sides(comparison: Comparison) -> list[Rows]:
@@ -126,5 +145,5 @@ def differ_in_precision(offline: pl.Series, serving: pl.Series) -> bool:
         # Such as epoch seconds, which float32 would blur.
         return False
     with np.errstate(over="ignore"):
-        known = [np.isin(sides[1][:2000].astype(t), sides[0][:2000].astype(t)).mean() for t in (np.float64, np.float32)]
+        known = [is_among(*(np.sort(s[:2000].astype(t)) for s in sides[::-1])).mean() for t in (np.float64, np.float32)]
     return bool(known[1] > known[0] + 0.005)

@@ -4,8 +4,9 @@ import datetime as dt
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct, is_among
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import beats, distinct, is_among
+from skewcheck.diagnose.chance import beats
 from skewcheck.diagnose.pairs import Case, Pairs
 from skewcheck.wording import duration
 

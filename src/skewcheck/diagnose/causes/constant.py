@@ -4,8 +4,9 @@ from functools import cached_property
 
 import numpy as np
 
+from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, is_among, marked, median, surprise
+from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName, Value
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import distinct, is_among, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, distinct, is_among, numbered, surprise
+from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.pairs import Pairs
 
 # Each is applied on top of those before it.

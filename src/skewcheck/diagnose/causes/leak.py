@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import association, distinct, numbered
+from skewcheck.diagnose.chance import association
 from skewcheck.diagnose.pairs import Case, Cells, Pairs
 
 BLOCK_ROWS = 40

@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
+from skewcheck.compare.arrays import commonest, distinct, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
-from skewcheck.diagnose.chance import UNLIKELY, WHOLLY, commonest, distinct, median
+from skewcheck.diagnose.chance import UNLIKELY, WHOLLY
 from skewcheck.diagnose.pairs import Case, Numbers, Pairs
 from skewcheck.wording import duration
 
@@ -72,7 +73,7 @@ def scale(pairs: Pairs) -> Fit | None:
         near = (ratios / factor > 0.5) & (ratios / factor < 2)
     factor = tidy(factor)
     units = _units(factor)
-    if factor == 1 or not hits.any() or not _is_spike(numbers, hits, ratios, near, 1 if units else 3):
+    if factor in (0, 1) or not hits.any() or not _is_spike(numbers, hits, ratios, near, 1 if units else 3):
         return None
     # Far from zero and close together, as times are, a constant difference is a constant ratio too.
     if abs(factor - 1) < 0.01 and (pairs.kind == "time" or np.ptp(numbers.gaps[hits]) <= 2 * numbers.slack[hits].max()):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import commonest, median
 from skewcheck.diagnose.causes.base import Fit, detector, figure, tidy
 from skewcheck.diagnose.causes.linear import scale
 from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.transform import formula
-from skewcheck.diagnose.chance import commonest, median
 from skewcheck.diagnose.context import narrowed
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.wording import plural

@@ -4,9 +4,10 @@ import math
 
 import numpy as np
 
+from skewcheck.compare.arrays import commonest, distinct, marked, nulls, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, beats, commonest, distinct, marked, numbered, surprise
-from skewcheck.diagnose.context import digests, nulls
+from skewcheck.diagnose.chance import UNLIKELY, beats, surprise
+from skewcheck.diagnose.context import digests
 from skewcheck.diagnose.pairs import Pairs
 
 _PROBES = 48
@@ -46,10 +47,10 @@ def _is_no_coincidence(
     values = distinct(served[hits])
     if values < 2:
         return False
-    anywhere = np.sort(other[: pairs.context.sample.uniform])
-    chance = float((np.searchsorted(anywhere, served, "right") - np.searchsorted(anywhere, served)).mean())
+    anywhere = other[: pairs.context.sample.uniform]
+    chance = float(_copies(anywhere, served).mean()) / len(anywhere)
     trials = distinct(pairs.context.requests[rows])
-    if surprise(hits.mean() * trials, trials, chance / len(anywhere)) < UNLIKELY / 2 + math.log(columns):
+    if surprise(hits.mean() * trials, trials, chance) < UNLIKELY / 2 + math.log(columns):
         return False
     if hits.mean() >= 0.98:
         return True

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import commonest, distinct, marked
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector, figure
-from skewcheck.diagnose.chance import commonest, distinct, marked
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName
 from skewcheck.wording import duration, plural

@@ -6,11 +6,12 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
+from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median, unique
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, commonest, distinct, is_among, marked, median, surprise, unique
+from skewcheck.diagnose.chance import UNLIKELY, surprise
+from skewcheck.diagnose.context import DAY, HOUR
 from skewcheck.diagnose.pairs import Pairs
 
-HOUR, DAY = 3600, 86400
 OFFSETS = np.array([*range(1, 15), 2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5]) * HOUR
 # Zones with daylight saving, one for each common set of rules.
 ZONES = [

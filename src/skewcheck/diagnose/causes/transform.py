@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct, marked, median, unique
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, decimal_step, detector, figure, tidy
-from skewcheck.diagnose.chance import distinct, marked, median, unique
 from skewcheck.diagnose.pairs import Numbers, Pairs
 
 _PLAIN = "is transformed on one side"

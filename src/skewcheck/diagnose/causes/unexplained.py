@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct, is_among
 from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
-from skewcheck.diagnose.chance import distinct, is_among
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.result.diagnosis import Cause
 

@@ -5,10 +5,11 @@ import re
 
 import numpy as np
 
+from skewcheck.compare.arrays import distinct, marked, median
 from skewcheck.compare.columns import words_of
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
 from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
-from skewcheck.diagnose.chance import distinct, marked, median, rank_correlation
+from skewcheck.diagnose.chance import rank_correlation
 from skewcheck.diagnose.pairs import Pairs
 
 FEWEST_PAIRS = 12

@@ -1,0 +1,77 @@
+"""Counting and numbering the values of a sample's column, at less fixed cost than NumPy's general functions."""
+
+import math
+
+import numpy as np
+import polars as pl
+
+_FEW_LEVELS, _FEW_TO_COMPARE = 256, 24
+
+
+def nulls(values: pl.Series) -> np.ndarray:
+    return values.is_null().to_numpy() if values.has_nulls() else np.zeros(len(values), bool)
+
+
+def hashes(values: pl.Series) -> np.ndarray:
+    return values.to_frame().hash_rows().to_numpy()
+
+
+def marked(marks: np.ndarray) -> int:
+    return int(np.count_nonzero(marks))
+
+
+def _starts_a_run(ordered: np.ndarray) -> np.ndarray:
+    starts = np.ones(len(ordered), bool)
+    starts[1:] = ordered[1:] != ordered[:-1]
+    return starts
+
+
+def unique(values: np.ndarray) -> np.ndarray:
+    """NumPy's own is several times slower, and like its median it imports all of `numpy.ma`."""
+    ordered = np.sort(values)
+    return np.asarray(ordered[_starts_a_run(ordered)])
+
+
+def distinct(values: np.ndarray) -> int:
+    return marked(_starts_a_run(np.sort(values)))
+
+
+def is_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    others = unique(others)
+    if len(others) <= _FEW_TO_COMPARE:
+        return np.asarray((others[:, None] == values).any(axis=0))
+    return np.asarray(others.take(others.searchsorted(values), mode="clip") == values)
+
+
+def median(values: np.ndarray) -> float:
+    ordered = np.sort(values)
+    return float(ordered[(len(ordered) - 1) // 2] / 2 + ordered[len(ordered) // 2] / 2) if len(ordered) else math.nan
+
+
+def commonest(values: np.ndarray, slack: np.ndarray | None = None) -> np.ndarray:
+    """Which of some values are, to within the `slack` of each, the one that is held most often."""
+    if not len(values):
+        return np.zeros(0, bool)
+    if slack is None:
+        ordered = np.sort(values)
+        edges = np.append(_starts_a_run(ordered), True).nonzero()[0]
+        return np.asarray(values == ordered[edges[(edges[1:] - edges[:-1]).argmax()]])
+    order = values.argsort()
+    ordered, reach = values[order], slack[order]
+    low, high = ordered - reach, ordered + reach
+    best = (ordered.searchsorted(high, "right") - ordered.searchsorted(low)).argmax()
+    return np.asarray((values >= low[best]) & (values <= high[best]))
+
+
+def numbered(values: np.ndarray) -> np.ndarray:
+    """Each whole number's place among the distinct ones."""
+    if len(values) and int(values.max()) - int(low := values.min()) < len(values):
+        steps = (values - low).astype(np.intp, copy=False)
+        return np.asarray((np.cumsum(np.bincount(steps) > 0) - 1)[steps])
+    levels = unique(values)
+    if len(levels) > _FEW_LEVELS or distinct(slots := levels.astype(np.uint16)) < len(levels):
+        return np.unique(values, return_inverse=True)[1]
+    # A few hashes are told apart by their last bits, and looking those up is far quicker than a search.
+    table = np.empty(2**16, np.uint8)
+    table[slots] = np.arange(len(levels))
+    return table.take(values.astype(np.uint16)).astype(np.intp)
