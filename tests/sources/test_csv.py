@@ -67,6 +67,8 @@ SAVINGS = {
     ),
     "dots": respelt("2026-03-01", "01.03.2026", "2026-03-02 ", "02.03.2026 "),
     "month names": respelt("2026-03-14", "14-Mar-2026", ",2026-03-02\n", ',"March 2, 2026"\n'),
+    "serials with a time of day": respelt("2026-03-01 10:00:00", "46082.416666667", "2026-03-02 22:30:00", "46083.9375"),
+    "totals": CLEAN + "Total,1235.25,2003,,,,\n",
     "compact dates": respelt("2026-03-14", "20260314", ",2026-03-02\n", ",20260302\n"),
     "offsets": respelt(" 10:00:00", "T12:00:00+02:00", "22:30:00", "22:30:00 UTC"),
     **{
@@ -111,6 +113,41 @@ def test_compressed(suffix, codec):
 )
 def test_skew_is_not_normalised_away(old, new, feature):
     assert mismatches(save("log.csv", respelt(old, new)), OFFLINE) == NO_SKEW | {feature: 1}
+
+
+@pytest.mark.parametrize("minus", ["\u2212{}", "\u2013{}", "({})", "{}-"])
+@pytest.mark.parametrize("sizes", [("1234.5", "3"), ("1.234,5", "3"), ("1,234.5", "3")])
+def test_other_ways_to_write_a_minus(minus, sizes):
+    log = save("log.csv", f"id;x;n\n1;{minus.format(sizes[0])};{minus.format(sizes[1])}\n2;5;5\n")
+    assert rows_of(log) == [{"id": 1, "x": -1234.5, "n": -3}, {"id": 2, "x": 5, "n": 5}]
+    assert mismatches(log, "from (values (1, -1234.5::double, 3), (2, 5, 5)) t(id, x, n)") == {"x": 0, "n": 1}
+
+
+@pytest.mark.parametrize("unit", ["${}", "-${}", "{} €", "{}%", "{} km/h", "{}ms"])
+def test_a_unit_on_every_number_is_named_and_on_some_is_skew(unit):
+    plain, log = (
+        save(n, f"id,x,y\n1,{u.format(1.5)},1\n2,{u.format(2)},1\n") for n, u in (("a.csv", "{}"), ("b.csv", unit))
+    )
+    assert "x carry a unit" in refusal(log, plain)
+    assert "x carry a unit" in refusal(plain, log)
+    assert mismatches(log, plain, ignore=["x"]) == {"y": 0}
+    assert mismatches(log, log) == {"x": 0, "y": 0}
+    assert mismatches(save("c.csv", f"id,x,y\n1,{unit.format(1.5)},1\n2,2,1\n"), plain) == {"x": 1, "y": 0}
+
+
+@pytest.mark.parametrize("last", ["Total,4,", "Total,3,x", "Total,1,\nTotal,2,"])
+def test_total_is_a_value_unless_the_row_adds_the_others_up(last):
+    assert "Total" in [row["id"] for row in rows_of(save("log.csv", f"id,n,note\na,1,x\nb,2,x\n{last}\n"))]
+
+
+def test_two_kinds_of_line_end_are_named():
+    assert "log.csv mixes line ends" in refusal(save("log.csv", respelt("born\n", "born\r\n")), OFFLINE)
+
+
+def test_a_spreadsheets_serial_may_be_the_time():
+    log = save("log.csv", SAVINGS["serials with a time of day"])
+    assert run(log, OFFLINE, time="seen", period="day", date="2026-03-02").status == 0
+    assert result()["join"]["serving"]["matched"] >= 1
 
 
 def test_codes_and_namibia_stay_what_they_are():

@@ -9,7 +9,7 @@ import pytest
 
 import skewcheck
 from skewcheck.sources.draft import SAMPLE_ROWS
-from tests.sources.helpers import everything_written, mismatches, refusal, result, run, save
+from tests.sources.helpers import everything_written, mismatches, parquet, refusal, result, run, save
 
 
 def column_csv(path, cells):
@@ -25,6 +25,16 @@ def column_csv(path, cells):
         ("1.0 2.50 3.0 -", "1 2.5 3 -", 0),
         (" 1 2 3+", "None 1 2 3+", 1),
         ("7030.0 10001.0 ", "07030 10001 ", 1),
+        ("NA NA", "NA NA", 0),
+        ("NA NA", " ", 2),
+        ("NA NA", "None NA", 1),
+        ("NA NA", "NA NO", 1),
+        ("NA NA NA", " NA NO", 2),
+        ("NA NA NA", " NA 1.5", 1),
+        (" ", "NA NO", 2),
+        pytest.param(" " * SAMPLE_ROWS * 5 + "NA", " " * SAMPLE_ROWS * 5, 1, id="late NA"),
+        pytest.param("NA " * SAMPLE_ROWS * 5 + "1.50", " " * SAMPLE_ROWS * 5 + "1.5", 0, id="late number"),
+        pytest.param(" " * SAMPLE_ROWS * 5 + "1", "NA " * SAMPLE_ROWS * 5 + "NA", 1, id="late integer"),
     ],
 )
 def test_two_csv_sides_differ_in_the_same_cells_whichever_is_serving(one, other, wrong):
@@ -105,6 +115,15 @@ def test_errors_quote_no_first_row_or_sensitive_partition(path, text, layout):
     ran = run({"path": "log", "layout": layout}, "from x(['a'])", features={"x": {"sensitive": True}})
     assert ran.status == 2
     assert "a.csv" in ran.said
+    assert "SECRET" not in everything_written(ran)
+
+
+def test_errors_quote_no_sensitive_partition_of_the_labels():
+    save("labels/x=SECRET/a.csv", "id,y\n1,2,3\n")
+    sides = ["select 1 id, 'a' x, 0.5 score"] * 2
+    impact = {"task": "classification", "label": "y", "score": "score", "labels": {"path": "labels"}}
+    ran = run(parquet(sides[0], "log.parquet"), sides[1], impact=impact, features={"x": {"sensitive": True}})
+    assert "a.csv, line 2" in ran.said
     assert "SECRET" not in everything_written(ran)
 
 

@@ -1,4 +1,4 @@
-"""CSV that can be read in only one way, which Polars parses in about half of the engine's time.
+"""CSV that can be read in only one way, which Polars parses faster than the engine does.
 
 Polars pads a short line and forgives a stray quote, so any other file is left to the engine, which names the line.
 """
@@ -48,7 +48,7 @@ def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataTy
         schema={name: _DTYPES.get(types.get(name), pl.String()) for name in header.names},
         include_file_paths=FILE,
     )
-    integers = [pl.col(name) for name in header.names if types.get(name) == INTEGER]
+    integers = [pl.nth(n) for n, name in enumerate(header.names) if types.get(name) == INTEGER]
     # Polars alone would read the codes 007 and +33 as numbers. Ranges of text cost far less than a pattern.
     has_code = pl.any_horizontal(
         False, *((text < "-1") | text.is_between(pl.lit("00"), pl.lit("0:")) for text in integers)
@@ -56,5 +56,5 @@ def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataTy
     fails_on_a_code = has_code.fill_null(False).replace_strict({False: True})
     return frame.filter(fails_on_a_code).with_columns(
         *(text.cast(pl.Int64) for text in integers),
-        *(pl.col(name).replace("\\N", None) for name in header.names if name not in types),
+        *(pl.nth(n).replace("\\N", None) for n, name in enumerate(header.names) if name not in types),
     )

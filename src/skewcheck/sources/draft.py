@@ -1,7 +1,6 @@
 """A source on its way to being a `Table`."""
 
 import datetime as dt
-import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Literal, Self, cast
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.errors import SkewcheckError
-from skewcheck.result.base import HIDDEN
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import Direct
 from skewcheck.wording import listed, plural
@@ -27,7 +25,6 @@ SAMPLE_ROWS = 500
 # The column that says which file a row is from, while a layout may still have to name it.
 FILE = "_sc_file"
 UNNAMED = "_unnamed_"
-PARTITION_FOLDER = r"(?<=/)[^/=?]+=[^/=?]*(?=/)"
 
 # What is known of a column that is still text:
 # - cell: from CSV, so it may spell anything, a missing value too;
@@ -65,6 +62,8 @@ class Draft:
     guessed: frozenset[str] = frozenset()
     # Columns left as text because a number would lose something of them, as of 007.
     codes: frozenset[str] = frozenset()
+    # Columns whose cells suggest no type, since each is empty or a word such as NA.
+    blank: frozenset[str] = frozenset()
     # Columns left as text because they can be read in two ways, each with the setting that would decide.
     doubts: dict[str, str] = field(default_factory=dict)
     # What the file's writer puts for a missing value, where that is a word.
@@ -116,6 +115,7 @@ class Draft:
             partitions=each(self.partitions),
             guessed=each(self.guessed),
             codes=each(self.codes),
+            blank=each(self.blank),
             doubts={names[old]: doubt for old, doubt in self.doubts.items()},
             with_doubles=None,
         )
@@ -141,7 +141,6 @@ class Load:
     # The first and last day whose partitions may hold rows that are wanted.
     days: tuple[dt.date, dt.date] | None = None
     is_unused: Callable[[str], bool] | None = None
-    is_sensitive: Callable[[str], bool] | None = None
     # The names to show for files that are read from a copy, by its path.
     originals: dict[str, str] = field(default_factory=dict)
     bad_rows: int = 0
@@ -176,11 +175,7 @@ class Load:
 
     def error(self, problem: str) -> SkewcheckError:
         what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role
-        return SkewcheckError(f"Cannot read {what}: {re.sub(PARTITION_FOLDER, self._shown_folder, problem)}")
-
-    def _shown_folder(self, folder: re.Match[str]) -> str:
-        name = folder[0].partition("=")[0]
-        return f"{name}={HIDDEN}" if self.is_sensitive and self.is_sensitive(self.final_name(name)) else folder[0]
+        return SkewcheckError(f"Cannot read {what}: {problem}")
 
     def meet_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
         self.bad_rows += count

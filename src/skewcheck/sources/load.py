@@ -78,7 +78,6 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
             keeps_empty_rows=not rules.key,
             days=days,
             is_unused=_unused(rules),
-            is_sensitive=lambda name: rules.for_column(name).sensitive,
         )
         for role, source in sources.items()
     ]
@@ -86,13 +85,16 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
     known, like, sides = dict(spellings), dict[str, DataType](), dict[str, _Side]()
     # The side that has types goes first, to lend them to the other.
     for load, place in sorted(found, key=lambda pair: (not pair[1].is_typed, pair[0].role == "serving")):
-        load.known, load.like = known, like | ({folded(rules.time): TIME} if rules.time else {})
+        load.known, load.like = known, like
+        if rules.time and like.get(folded(rules.time), TEXT).kind not in ("date", "local_time", "instant"):
+            load.like = like | {folded(rules.time): TIME}
         load.has_known_column = bool(rules.key or sides)
         load.guessed = frozenset(folded(name) for other in sides.values() for name in other.draft.guessed)
         side = sides[load.role] = _read(load, place, spellings)
         types, guessed = side.draft.types, side.draft.guessed
         known = _by_folded(types) | spellings
-        like = {folded(name): type_ for name, type_ in types.items() if not (name in guessed and type_ == TEXT)}
+        unsure = side.draft.blank | {name for name in guessed if types[name] == TEXT}
+        like = {folded(name): type_ for name, type_ in types.items() if name not in unsure}
     return sides
 
 
@@ -144,16 +146,23 @@ def _in_view_of(side: _Side, other: Draft) -> Draft:
     """What can only be settled once both sides are read."""
     draft, engine, dialect = side.draft, side.load.engine, side.load.engine.dialect
     for name, doubt in draft.doubts.items():
-        if other.types.get(name, TEXT) != TEXT:
+        if other.types.get(name, TEXT) != TEXT and name not in other.blank:
             raise side.load.error(doubt)
     # A postcode that lost its leading zeros in one of two untyped files is skew.
     as_text = [n for n in draft.guessed if draft.types[n].kind in ("integer", "number") and n in other.codes]
     values = {name: number_as_text(dialect.quote(name)) for name in as_text}
-    texts = [name for name, type_ in draft.types.items() if type_ == TEXT and other.types.get(name) == TEXT]
+    # NA alone is missing beside numbers, and a country beside text.
+    their_texts = other.blank | {name for name, type_ in other.types.items() if type_ == TEXT}
+    for name in draft.blank & other.types.keys():
+        if name not in their_texts if draft.types[name] == TEXT else other.types[name] == TEXT:
+            values[name] = "cast(null as string)"
+    texts = [name for name, type_ in draft.types.items() if type_ == TEXT and name in their_texts]
     if draft.missing_word and texts and draft.missing_word != other.missing_word:
         # The writer's word for missing is that among text too, unless the other side has it as a value, as NA may be.
         word = dialect.string(draft.missing_word)
-        uses = ", ".join(f"count_if({dialect.quote(name)} = {word}) as {dialect.quote(name)}" for name in texts)
+        uses = ", ".join(
+            f"count_if(cast({dialect.quote(name)} as string) = {word}) as {dialect.quote(name)}" for name in texts
+        )
         used = engine.row(f"select {uses} from {other.rows} t")
         values |= {name: f"nullif({dialect.quote(name)}, {word})" for name in texts if not used[name]}
     if values:

@@ -71,13 +71,15 @@ class Found:
 
     def _read_text(self, files: Sequence[File], finish: Callable[[Load, Draft], Draft]) -> Draft:
         from skewcheck.sources.csv_files import CsvFiles
+        from skewcheck.sources.csv_totals import without_totals
         from skewcheck.sources.json_files import JsonFiles
 
         reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
         try:
-            return finish(self.load, reader.draft())
+            draft = finish(self.load, reader.draft())
         except EngineError as error:
             reader.recover(error)
+        return without_totals(self.load, draft) if self.format == "csv" else draft
 
 
 def find(load: Load) -> Found:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.draft import FILE, PARTITION_FOLDER, Load, folded
+from skewcheck.sources.draft import FILE, Load, folded
 from skewcheck.sources.listing import File
 
 DAY_COLUMN = r"_*(?:dt|ds|date|day|(?:event|log|request|partition)_date)"
@@ -24,7 +24,7 @@ def is_calendar(name: str) -> bool:
 
 
 def partition_folders(path: str) -> list[str]:
-    return re.findall(PARTITION_FOLDER, path)
+    return re.findall(r"(?<=/)[^/=?]+=[^/=?]*(?=/)", path)
 
 
 def partition_values(path: str) -> dict[str, str | None]:

@@ -31,7 +31,7 @@ def settle(load: Load, draft: Draft) -> Draft:
         doubts = {name: f"in {load.source.location}, {c.doubt}." for name, c in choices.items() if c.doubt}
         if not (unsure := sorted(doubts.keys() - whole)):
             for name, doubt in doubts.items():
-                if load.expected(name):
+                if load.expected(name) and load.wants(name):
                     raise load.error(doubt)
                 choices[name] = Choice()
             stored, unsure = _store(load, draft, choices, whole, engine.view if held else engine.store)
@@ -56,9 +56,19 @@ def settle(load: Load, draft: Draft) -> Draft:
         partitions=draft.partitions,
         guessed=frozenset(n for n, kind in survey.kinds.items() if kind in ("cell", "quoted") and not load.expected(n)),
         codes=frozenset(name for name, choice in choices.items() if choice.is_code),
-        doubts=doubts,
+        blank=_blank(load, typed, choices),
+        doubts={name: doubt for name, doubt in doubts.items() if load.wants(name)},
         missing_word=survey.missing_word(choices),
     )
+
+
+def _blank(load: Load, typed: Draft, choices: dict[str, Choice]) -> frozenset[str]:
+    """One that began with empty cells took later integers with no second survey."""
+    blank = frozenset(name for name, choice in choices.items() if choice.is_blank)
+    if not (numeric := [load.engine.dialect.quote(name) for name in blank if choices[name].spelling]):
+        return blank
+    counts = load.engine.row(f"select {', '.join(f'count({name}) as {name}' for name in numeric)} from {typed.rows}")
+    return blank - {name for name, count in counts.items() if count}
 
 
 def _held(draft: Draft, choices: dict[str, Choice]) -> Draft | None:
@@ -89,7 +99,7 @@ def _store(
     for n, name in enumerate(names):
         choice, text, value = choices.get(name), quote(name), f"_sc_{n}"
         if choice and choice.spelling:
-            rewritten = spelt.with_decimal_point(load, text, choice.decimal) if choice.decimal else text
+            rewritten = spelt.as_bare_number(load, text, choice.decimal) if choice.decimal else text
             missing = is_missing(load, text, draft.untyped[name])
             read = choice.spelling.read(rewritten)
             inner.append(
@@ -99,9 +109,13 @@ def _store(
                 # The cells that do fit are still spelt as the comparison expects them.
                 value = f"coalesce({spelt.number_as_text(value)}, case when not ({missing}) then {text} end)"
             elif name not in whole:
-                misfits.append(f"case when {value} is null then case when not ({missing}) then '{n},' end end")
+                # After empty cells alone, a word for missing may be text.
+                is_value = f"{text} <> ''" if choice.is_blank else f"not ({missing})"
+                misfits.append(f"case when {value} is null then case when {is_value} then '{n},' end end")
         else:
             value = _as_text(load, draft, name) if choice else text
+            if choice and choice.is_blank and name not in whole:
+                misfits.append(f"case when not ({is_missing(load, text, 'cell')}) then '{n},' end")
         outer.append(f"{value} as {text}")
     typed = f"select {', '.join(['*', *inner])} from {draft.rows} t"
     stored = keep(f"select {', '.join(outer)}, concat({', '.join(misfits)}) as {_MISFITS} from ({typed}) t", "source")

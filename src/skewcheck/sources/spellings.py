@@ -9,6 +9,9 @@ MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nil
 _TRUE, _FALSE = ("t yes y 1 1.0 on wahr vrai verdadero", "f no n 0 0.0 off falsch faux falso")
 _CLOCKS = ["", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"]
 _GROUPING = "[{} \u00a0\u202f'\u2019]"
+# The minus sign of typography, and the dash that stands in for it.
+_DASHES = "\u2212\u2013"
+WITH_UNIT = r"^[\s(\pP\pS]*(\p{Sc}\s?\pP?\d[\d.,\s]*|\d[\d.,\s\pZ]*(\p{Sc}|%|°?\pL{1,4}(/\pL+)?))[\s)]*$"
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,15 @@ def formatted_time(load: Load, date_format: str) -> Spelling:
 
 
 def number_pattern(decimal: str) -> str:
-    """A number written with that decimal sign, and maybe with its thousands set apart."""
+    """A number written with that decimal sign, and maybe with its thousands set apart or an accountant's minus."""
     grouping = _GROUPING.format("." if decimal == "," else ",")
-    return rf"^\s*-?([1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+)([{decimal}]\d+)?([eE][+-]?\d+)?\s*$"
+    size = rf"([1-9]\d{{0,2}}({grouping}\d{{3}})+|\d+)([{decimal}]\d+)?([eE][+{_DASHES}-]?\d+)?"
+    return rf"^\s*([{_DASHES}-]?{size}|{size}-|\({size}\))\s*$"
 
 
-def with_decimal_point(load: Load, text: str, decimal: str) -> str:
+def as_bare_number(load: Load, text: str, decimal: str) -> str:
+    """Text that `number_pattern` matches, in the form that a cast reads. Any other stays as it is."""
     string = load.engine.dialect.string
     bare = f"regexp_replace({text}, {string(_GROUPING.format('.' if decimal == ',' else ','))}, '', 'g')"
-    is_number = f"regexp_matches({text}, {string(number_pattern(decimal))})"
-    return f"case when {is_number} then replace({bare}, ',', '.') else {text} end"
+    bare = rf"regexp_replace(translate({bare}, ',{_DASHES})', '.--'), '^\((.*)|(.*)-$', '-\1\2')"
+    return f"case when regexp_matches({text}, {string(number_pattern(decimal))}) then {bare} else {text} end"

@@ -29,6 +29,8 @@ class Choice:
     # False where some cells fit no type. The column stays text, so that they can be told from missing values.
     fits: bool = True
     is_code: bool = False
+    # Whether no cell suggests a type: each is empty, or a word such as NA.
+    is_blank: bool = False
     # Why it takes more cells to decide, if it does.
     doubt: str | None = None
     # The type that a reader may parse it as by itself, which is faster.
@@ -58,9 +60,9 @@ class Survey:
         cells = f"from (select {columns} from {rows} t) unpivot include nulls (cell for n in (columns(*)))"
         # Long decimals all read alike, so ten of them stand for the rest.
         alike = r"case when regexp_matches(cell, '^-?(0|[1-9]\d*)\.\d{4,}$') then '0.062' || cell[-1] else cell end"
-        cells = f"select distinct n, {alike} as x {cells}"
+        cells = f"select distinct n, {'cell' if spelt.SERIAL_DATE in candidates else alike} as x {cells}"
         missing = is_missing(load, "x", kind)
-        forms = {"v": "v"} | {f"v{n}": spelt.with_decimal_point(load, "v", sign) for n, sign in enumerate(".,")}
+        forms = {"v": "v"} | {f"v{n}": spelt.as_bare_number(load, "v", sign) for n, sign in enumerate(".,")}
         point, comma = (f"regexp_matches(v, {string(spelt.number_pattern(sign))})" for sign in ".,")
         measures = {
             "cells": "count(v)",
@@ -68,6 +70,7 @@ class Survey:
             "words": f"list(x) filter (where {missing} and trim(x) <> '')",
             "numerals": r"count_if(regexp_matches(v, '\d'))",
             "codes": r"count_if(regexp_matches(v, '^(0|\+)\d+$'))",
+            "units": f"count_if(regexp_matches(v, {string(spelt.WITH_UNIT)}))",
             "points": f"count_if({point} and not {comma})",
             "commas": f"count_if({comma} and not {point})",
             "either": f"count_if({comma} and {point} and contains(v, ','))",
@@ -123,6 +126,10 @@ class Survey:
         candidates = self._candidates(name)
         if not candidates or not counts:
             return Choice(candidates[0] if candidates else None)
+        is_cell = self.kinds[name] == "cell"
+        if is_cell and not (expected or counts["cells"]):
+            has_words = any(word != "\\N" for word in counts["words"] or []) and self.load.source.missing is None
+            return Choice(None if has_words else candidates[0], is_blank=True)
         options = [
             (fitting, Choice(spelling, sign))
             for n, spelling in enumerate(candidates)
@@ -133,10 +140,13 @@ class Survey:
         ]
         fitting, best = max(options, key=lambda option: option[0])
         fits = fitting == counts["cells"]
+        may_be_numeric = not expected or expected.kind in _NUMERIC
+        if is_cell and may_be_numeric and not fitting and (counts["units"] or 0) > counts["cells"] / 2:
+            return Choice(
+                doubt=f"the numbers in {name} carry a unit, which may change their scale. Save them without it"
+            )
         # A dash among numbers stands for one; 2.0.1 among them shows that 1.10 is text too.
-        has_placeholders = (
-            self.kinds[name] == "cell" and fitting > counts["cells"] / 2 and fitting >= counts["numerals"]
-        )
+        has_placeholders = is_cell and fitting > counts["cells"] / 2 and fitting >= counts["numerals"]
         if not (fits or expected or has_placeholders):
             return Choice(is_code=bool(counts["codes"]))
         if not expected and counts["codes"]:
@@ -149,10 +159,12 @@ class Survey:
         elif best.decimal and not decimal and counts["either"] and not (expected and expected.kind == "integer"):
             doubt = f"the comma in {name} may mark decimals or thousands. Set `decimal` to ',' or '.'"
         is_bare = fits and counts["cells"] and not (best.decimal or counts["words"] or self.load.source.missing)
-        has_fractions = self.kinds[name] == "number" or (self.kinds[name] == "cell" and bool(counts["points"]))
+        has_fractions = self.kinds[name] == "number" or (is_cell and bool(counts["points"]))
         # Without fractions it may yet turn out to hold codes or long ids.
         bare = NUMBER if has_fractions and best.spelling == spelt.PLAIN_NUMBER else _BARE.get(best.spelling)
-        return Choice(best.spelling, best.decimal, fits, bool(counts["codes"]), doubt, bare if is_bare else None)
+        return Choice(
+            best.spelling, best.decimal, fits, bool(counts["codes"]), doubt=doubt, bare=bare if is_bare else None
+        )
 
     def _decimal(self) -> str | None:
         if self.load.source.decimal:
