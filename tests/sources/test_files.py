@@ -45,6 +45,14 @@ def test_a_folder_does_not_overwrite_a_stored_column(suffix):
     assert mismatches("log", "select 1 id, 1 x, 'a+b' city") == {"x": 1, "city": 0}
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_a_partition_is_a_number_to_where(suffix):
+    for n in (9, 10):
+        parquet(f"select {n} id, 0.5::double x", f"log/size={n}/a.{suffix}")
+    log, offline = {"path": "log", "where": "size + x > 10"}, "select 10 id, 0.5::double x, 10::double size"
+    assert mismatches(log, offline) == {"x": 0, "size": 0}
+
+
 def test_a_pipe_is_refused():
     os.mkfifo("log.csv")
     assert "Save it to a file" in refusal("log.csv", ONE)

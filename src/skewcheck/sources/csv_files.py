@@ -12,7 +12,7 @@ from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.csv_header import Header, read_header
 from skewcheck.sources.csv_plain import is_plain, scan_plain
 from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, Untyped, folded
-from skewcheck.sources.holding import hold, room, with_partitions
+from skewcheck.sources.holding import hold, room
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.text_files import NOT_UTF8, TOO_LONG, as_utf8, compression_option, explain_failure
@@ -38,49 +38,45 @@ class CsvFiles:
             raise load.error(f"{load.source.location} is empty.")
         stored = {name for header in set(self.headers.values()) for name in header.names}
         self.partitions = partitions_from_paths(load, files, stored)
-        self._rejects: list[str] = []
+        alike: dict[tuple[Header, str], list[File]] = {}
+        for file, header in self.headers.items():
+            alike.setdefault((header, compression_option(file)), []).append(file)
+        # The files of each scan, by the name of the table for its bad lines.
+        self._scans = {load.engine.new_name("rejects"): files for files in alike.values()}
 
     def draft(self) -> Draft:
-        groups: dict[tuple[Header, str], list[File]] = {}
-        for file, header in self.headers.items():
-            groups.setdefault((header, compression_option(file)), []).append(file)
-        self._rejects = [self.load.engine.new_name("rejects") for _ in groups]
-
-        def rows(types: Mapping[str, DataType]) -> str:
-            scans = (
-                self._scan(header, files, rejects, {folded(name): type_ for name, type_ in types.items()})
-                for ((header, _), files), rejects in zip(groups.items(), self._rejects, strict=True)
-            )
-            return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
-
-        def held(types: Mapping[str, DataType]) -> Draft | None:
-            return self._held(types, f"select * from {rows(types)}") if len(groups) == 1 else None
-
         spellings: dict[str, str] = {}
-        for name in itertools.chain(*(header.names for header, _ in groups), self.partitions):
+        for name in itertools.chain(
+            *(header.names for header in dict.fromkeys(self.headers.values())), self.partitions
+        ):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(rows({}), untyped).with_partitions(self.partitions)
+        draft = Draft.of_text(self._rows({}), untyped).with_partitions(self.partitions)
         return replace(
             draft,
             types=draft.types | {FILE: TEXT},
-            with_doubles=lambda names: rows(dict.fromkeys(names, NUMBER)),
-            held=None if self.load.source.layout else held,
+            with_doubles=lambda names: self._rows(dict.fromkeys(names, NUMBER)),
+            held=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
         )
 
-    def _held(self, types: Mapping[str, DataType], same_as: str) -> Draft | None:
+    def _rows(self, types: Mapping[str, DataType]) -> str:
+        types = {folded(name): type_ for name, type_ in types.items()}
+        scans = (self._scan(files, rejects, types) for rejects, files in self._scans.items())
+        return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
+
+    def _held(self, types: Mapping[str, DataType]) -> Draft | None:
         load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))
         if sum(file.size for file in files) > room(load) or not all(is_plain(file, header) for file in files):
             return None
         frame = scan_plain(files, header, types)
         if not load.keeps_empty_rows:
             frame = frame.filter(pl.any_horizontal(pl.exclude(FILE).is_not_null()))
-        return hold(load, with_partitions(load, frame, files, self.partitions), same_as)
+        return hold(load, frame, files, self.partitions, f"select * from {self._rows(types)}")
 
-    def _scan(self, header: Header, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
+    def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
         """With `types`, which are by folded name, it sets no line aside, but fails."""
-        dialect = self.load.engine.dialect
+        dialect, header = self.load.engine.dialect, self.headers[files[0]]
         named = [name for name in header.names if not name.startswith(UNNAMED)]
         columns = (f"{dialect.string(name)}: {_SQL_TYPES[types.get(folded(name), TEXT)]}" for name in header.names)
         # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
@@ -109,7 +105,7 @@ class CsvFiles:
             f"select file_path, line, min(error_type::varchar) as problem, "
             f"bool_or(contains(csv_line, '\\\"')) as escapes from {name} join {name}_files "
             r"using (scan_id, file_id) where regexp_matches(csv_line, '[^\s,;|]') group by all"
-            for name in self._rejects
+            for name in self._scans
         )
         found = self.load.engine.fetch(
             f"select *, count(*) over () as total from ({bad}) order by problem <> 'INVALID ENCODING', 1, 2 limit 1"

@@ -170,7 +170,7 @@ class Load:
         return folded(name) in self.known or folded(name) in self.renames
 
     def wants(self, name: str) -> bool:
-        """Whether a stored column is worth fetching from afar."""
+        """Whether the check may use a stored column."""
         return bool(self.source.layout) or not (self.is_unused and self.is_unused(self.final_name(name)))
 
     def error(self, problem: str) -> SkewcheckError:

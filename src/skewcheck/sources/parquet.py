@@ -14,7 +14,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE, Direct
 from skewcheck.sources.draft import FILE, Draft, Load
-from skewcheck.sources.holding import hold, room, with_partitions
+from skewcheck.sources.holding import hold, room
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import as_read, partition_table, partitions_from_paths
 
@@ -55,13 +55,12 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft 
         if load.draft(load.engine.register(no_rows, "no_rows")).types != first.types:
             return None
         added = partitions_from_paths(load, files, first.types)
-        frame = with_partitions(load, _scan_in_polars([file.path for file in files], FILE), files, added)
-        if held := hold(load, frame, _query(load, files, added)):
+        scan = _scan_in_polars([file.path for file in files], FILE)
+        if held := hold(load, scan, files, added, _query(load, files, added)):
             typed = (f"{as_read(quote(name), partitions[name])} as {quote(name)}" for name in added)
             rows = f"(select * replace ({', '.join(typed)}) from {held.rows})" if added else held.rows
-            return replace(load.draft(rows), direct=held.direct and replace(held.direct, rows=rows)).with_partitions(
-                added
-            )
+            direct = held.direct and replace(held.direct, rows=rows)
+            return replace(load.draft(rows), direct=direct).with_partitions(added)
     return None
 
 

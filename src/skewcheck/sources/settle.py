@@ -13,6 +13,7 @@ from skewcheck.sources.json_objects import typed_json
 from skewcheck.sources.survey import Choice, Survey, is_missing
 
 _MISFITS = "_sc_misfits"
+# How many columns may be left for each query to type, for each that the reader types.
 _MOST_RESPELT = 0.5
 
 
@@ -63,7 +64,7 @@ def settle(load: Load, draft: Draft) -> Draft:
 
 
 def _blank(load: Load, typed: Draft, choices: dict[str, Choice]) -> frozenset[str]:
-    """One that began with empty cells took later integers with no second survey."""
+    """A column that starts empty takes later integers with no second survey, so its values are counted."""
     blank = frozenset(name for name, choice in choices.items() if choice.is_blank)
     if not (numeric := [load.engine.dialect.quote(name) for name in blank if choices[name].spelling]):
         return blank
@@ -72,8 +73,8 @@ def _blank(load: Load, typed: Draft, choices: dict[str, Choice]) -> frozenset[st
 
 
 def _held(draft: Draft, choices: dict[str, Choice]) -> Draft | None:
-    """The rows in memory, if their reader can type most columns. The others are typed again by each query."""
-    types = {name: choice.bare for name, choice in choices.items() if choice.bare and draft.untyped[name] == "cell"}
+    """The rows in memory, if their reader can type most columns."""
+    types = {name: choice.bare for name, choice in choices.items() if choice.bare}
     others = [choice.spelling for name, choice in choices.items() if choice.spelling and name not in types]
     if not (draft.held and len(others) < len(types) * _MOST_RESPELT and spelt.JSON not in others):
         return None

@@ -158,7 +158,8 @@ class Survey:
             )
         elif best.decimal and not decimal and counts["either"] and not (expected and expected.kind == "integer"):
             doubt = f"the comma in {name} may mark decimals or thousands. Set `decimal` to ',' or '.'"
-        is_bare = fits and counts["cells"] and not (best.decimal or counts["words"] or self.load.source.missing)
+        is_respelt = best.decimal or counts["words"] or self.load.source.missing
+        is_bare = self.kinds[name] in ("cell", "number") and fits and counts["cells"] and not is_respelt
         has_fractions = self.kinds[name] == "number" or (is_cell and bool(counts["points"]))
         # Without fractions it may yet turn out to hold codes or long ids.
         bare = NUMBER if has_fractions and best.spelling == spelt.PLAIN_NUMBER else _BARE.get(best.spelling)
