@@ -67,6 +67,8 @@ CASES = {
     "sample": (SERVING, OFFLINE, {"sample": 0.5}),
     "variants": (f"{SERVING} union all (select * replace ('c' as arm) from ({SERVING}))", f"select * exclude (arm) from ({OFFLINE})", {"variant": "arm"}),
     "nearest time": (SERVING, OFFLINE, {"key": "user,item", "match_within": "5s"}),
+    "integers as floats": (SERVING, f"select * replace (whole::double as whole, rare::float as rare) from ({OFFLINE})", {}),
+    "integers that no float holds": (f"select * replace (rare + (1::bigint << 53) - 6000 as rare) from ({SERVING})", f"select * replace ((rare + (1::bigint << 53) - 6000)::double as rare) from ({OFFLINE})", {}),
     "tolerances": (SERVING, OFFLINE, {"features": {"whole": {"abs_tol": 3}, "real": {"rel_tol": 0}, "seen": {"abs_tol": 60}}}),
 }  # fmt: skip
 

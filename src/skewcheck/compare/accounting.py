@@ -11,6 +11,7 @@ from skewcheck.result.model import RowCounts
 # False on the further copies of an offline row that is set against several variants.
 COUNTED = f"{OWN}counted"
 _SIDES = ("serving", "offline")
+_MOST_STORED_CELLS = 5_000_000
 
 
 @dataclass(frozen=True)
@@ -98,12 +99,13 @@ def _settle_odd_keys(
 ) -> dict[str, Side]:
     keyed = {name: side.unique for name, side in sides.items()}
     odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
-    most = engine.row(f"select {', '.join(f'coalesce(max(_sc_{n}), 0) as {n}' for n in _SIDES)} from {odd_keys}")
-    copies = {
-        name: _copies(engine, keyed[name], key, content, f"(select * from {odd_keys} where _sc_{name} > 1)")
-        for name in _SIDES
-        if most[name] > 1
+    further = ", ".join(f"coalesce(sum(greatest(_sc_{name} - 1, 0)), 0) as {name}" for name in _SIDES)
+    repeated = {
+        name: _repeated_rows(engine, keyed[name], key, f"(select * from {odd_keys} where _sc_{name} > 1)", count)
+        for name, count in engine.row(f"select {further} from {odd_keys}").items()
+        if count
     }
+    copies = {name: _copies(engine, rows, key, content) for name, rows in repeated.items()}
     fates = _fates(engine, odd_keys, list(copies.values()), key)
 
     def keys_where(condition: str) -> str:
@@ -118,7 +120,7 @@ def _settle_odd_keys(
         if name in copies or in_conflict:
             unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
         if name in copies:
-            agreeing = keyed[name].lacking_key_in(keys_where("_sc_conflict"), key)
+            agreeing = repeated[name].lacking_key_in(keys_where("_sc_conflict"), key)
             unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
         # Whichever list of keys is shorter.
         if 2 * counts.unmatched > counts.rows:
@@ -183,12 +185,21 @@ def _compared(rows: Rows, key: Sequence[str], content: Sequence[str]) -> tuple[l
     return compared, sorted(rows.types.keys() - {*compared, *key})
 
 
-def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], repeated: str) -> str:
+def _repeated_rows(engine: Engine, rows: Rows, key: Sequence[str], keys: str, count: int) -> Rows:
+    """They are needed twice, so unless they are many the side is read for them once."""
+    rows = rows.having_key_in(keys, key)
+    if count * len(rows.types) > _MOST_STORED_CELLS:
+        return rows
+    stored = engine.store(f"select * from {rows.select(rows.types)} t", "repeated")
+    return Rows.reading(rows.dialect, stored, {n: (rows.dialect.quote(n), type_) for n, type_ in rows.types.items()})
+
+
+def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> str:
     """For each repeated key: whether its rows differ, and which one to keep whatever their order."""
     keys, (compared, rest) = rows.dialect.names(key), _compared(rows, key, content)
     hashes = (
         f"select {keys}, {rows.hash_of(compared)} as _sc_content, {rows.hash_of(rest)} as _sc_rest "
-        f"from {rows.having_key_in(repeated, key).select(rows.types)} t"
+        f"from {rows.select(rows.types)} t"
     )
     return engine.store(
         f"select {keys}, min(_sc_content) <> max(_sc_content) as _sc_conflict, min(_sc_rest) as _sc_keep "

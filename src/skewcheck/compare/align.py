@@ -1,17 +1,18 @@
 """Both sides under the same names and types."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skewcheck.compare.common_type import Reader, common_type, key_type
 from skewcheck.compare.rows import FALLBACK, OWN, Rows, Stored, residue_of
 from skewcheck.engine.dialect import Dialect
-from skewcheck.engine.types import BOOLEAN, TEXT, TIME, DataType
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType
 from skewcheck.errors import SkewcheckError
 from skewcheck.rules.model import Rules
 from skewcheck.sources.table import Table
 
 Columns = dict[str, tuple[str, DataType]]
+_EXACT = replace(NUMBER, exact=True)
 
 
 @dataclass(frozen=True)
@@ -54,9 +55,16 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
 def _unconverted(table: Table, columns: Columns) -> Stored | None:
     if table.direct is None:
         return None
-    kept = {name: own for name, own in table.types.items() if name in columns and columns[name][1] == own}
+    common = {name: columns[name][1] for name in table.types if name in columns}
+    # As wherever pandas has met a missing one.
+    counts = {name for name, type_ in common.items() if type_ == _EXACT and table.types[name] == INTEGER}
+    kept = {
+        n: own
+        for n, own in table.types.items()
+        if n in counts or common.get(n) in (own, _EXACT if own == NUMBER else own)
+    }
     names = table.direct.agrees_on(kept)
-    return Stored(table.direct, table.numbered, names) if names else None
+    return Stored(table.direct, table.numbered, names, names & counts) if names else None
 
 
 def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:

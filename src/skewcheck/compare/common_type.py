@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 
 from skewcheck.engine.dialect import Dialect
-from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType, list_of
+from skewcheck.engine.types import BOOLEAN, DOUBLE_HOLDS_INTEGERS_TO, INTEGER, NUMBER, TEXT, TIME, DataType, list_of
 
 _TIMES = {"date", "local_time", "instant", "time"}
 _TEXTUAL = {"text", "binary", "other"}
-_DOUBLE_HOLDS_INTEGERS_TO = 2**53
 # Epoch numbers below each size are in that unit, as microseconds: any time from 1973 to 5138 is clear.
 _EPOCH_UNITS = [("1e11", 1_000_000), ("1e14", 1000), ("1e17", 1)]
 _NUMERAL = r"^\s*[+-]?[0-9]+(\.[0-9]*)?\s*$"
@@ -118,7 +117,7 @@ class Reader:
         if common.exact and own.kind in ("integer", "decimal", "text"):
             number = f"try_cast({sql} as double)"
             reasons.append(
-                f"abs({number}) >= {_DOUBLE_HOLDS_INTEGERS_TO} and abs({number}) < 1e38 and "
+                f"abs({number}) >= {DOUBLE_HOLDS_INTEGERS_TO} and abs({number}) < 1e38 and "
                 f"{dialect.whole(number)} is distinct from try_cast({sql} as {dialect.wide_integer})"
             )
         if common.nested and own.nested:

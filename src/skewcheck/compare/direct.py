@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.lineup import INPUT_CHANGED, Lineup
-from skewcheck.compare.rows import ROW, Stored
+from skewcheck.compare.rows import ROW, Stored, residue_of
 from skewcheck.compare.sample import bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
+from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
 from skewcheck.errors import SkewcheckError
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
@@ -30,7 +31,7 @@ class DirectSide:
 
     def __init__(self, stored: Stored, lineup: Lineup, side: int, height: int) -> None:
         self._frame, self.names, self.height = stored.direct.frame, stored.names, height
-        self._lineup, self._side = lineup, side
+        self._lineup, self._side, self._as_floats = lineup, side, stored.as_floats
 
     def at_places(self, names: Iterable[str], places: np.ndarray) -> Columns:
         return self._at(names, self._positions[places])
@@ -43,13 +44,13 @@ class DirectSide:
 
     def whole(self, names: Sequence[str]) -> pl.DataFrame:
         """Every row of the source, in its own types. Raises one of `UNREADABLE`."""
-        frame = _plain(self._frame.select(names).collect())
+        frame = self._plain(self._frame.select(names).collect())
         if frame.height != self.height:
             raise SkewcheckError(INPUT_CHANGED)
         return frame
 
-    def picked(self, whole: pl.DataFrame, places: np.ndarray) -> pl.DataFrame:
-        return in_common_type(whole[pl.Series(self._positions[places].astype(np.uint32))])
+    def picked(self, whole: pl.DataFrame, places: np.ndarray) -> Columns:
+        return self._sampled(whole[pl.Series(self._positions[places].astype(np.uint32))])
 
     def lined_up(self, whole: pl.Series) -> pl.Series:
         """A whole column's value at every place."""
@@ -73,7 +74,7 @@ class DirectSide:
         schema, sizes = self._frame.collect_schema(), dict.fromkeys(self.names.intersection(names), 8.0)
         if long := [name for name in sizes if not (schema[name].is_numeric() or schema[name] == pl.Boolean)]:
             try:
-                head = _plain(self._frame.select(long).head(_HEAD_ROWS).collect())
+                head = self._plain(self._frame.select(long).head(_HEAD_ROWS).collect())
             except UNREADABLE:
                 return {}
             sizes |= {column.name: bytes_per_row(column) for column in head.get_columns()}
@@ -85,13 +86,32 @@ class DirectSide:
         wanted = pl.Series(positions.astype(np.uint32))
         rows = self._frame.select(names).with_row_index(POSITION).filter(pl.col(POSITION).is_in(wanted.implode()))
         try:
-            found = rows.collect()
+            found = self._plain(rows.collect())
         except UNREADABLE:
             return {}
         if found.height != wanted.n_unique():
             raise SkewcheckError(INPUT_CHANGED)
         order: np.ndarray = found.drop_in_place(POSITION).to_numpy().searchsorted(positions)
-        return in_common_type(_plain(found.rechunk()[order])).to_dict()
+        return self._sampled(found.rechunk()[order])
+
+    def _plain(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """The other side may have other categories, lists of another length, or floats for integers."""
+        changed = []
+        for column in frame.get_columns():
+            if isinstance(column.dtype, pl.Categorical | pl.Enum):
+                changed.append(column.cast(pl.String))
+            elif isinstance(column.dtype, pl.Array):
+                changed.append(column.arr.to_list())
+            elif column.name in self._as_floats:
+                changed.append(floats := column.cast(pl.Float64))
+                if (floats.abs() >= DOUBLE_HOLDS_INTEGERS_TO).any():
+                    raise pl.exceptions.ComputeError("A float would round it.")
+        return frame.with_columns(changed) if changed else frame
+
+    def _sampled(self, frame: pl.DataFrame) -> Columns:
+        residues = map(residue_of, self._as_floats.intersection(frame.columns))
+        nothing = {name: pl.Series(name, dtype=pl.String).clear(frame.height) for name in residues}
+        return in_common_type(frame).to_dict() | nothing
 
     @cached_property
     def _positions(self) -> np.ndarray:
@@ -135,7 +155,7 @@ def read_features(
             frames = [side.whole(batch) for side in sides]
         except UNREADABLE:
             return [{}, {}]
-        picked = [side.picked(frame, places).to_dict() for side, frame in zip(sides, frames, strict=True)]
+        picked = [side.picked(frame, places) for side, frame in zip(sides, frames, strict=True)]
         for name in batch:
             visit(*(Whole(sides[at], frames[at].get_column(name), picked[at][name]) for at in range(2)))
         return picked
@@ -156,13 +176,3 @@ def _batches(engine: Engine, sides: Sequence[DirectSide], names: Sequence[str]) 
             held = size
         groups[-1].append(name)
     return groups
-
-
-def _plain(frame: pl.DataFrame) -> pl.DataFrame:
-    """The other side may have other categories, or lists of another length."""
-    changed = [
-        column.arr.to_list() if isinstance(column.dtype, pl.Array) else column.cast(pl.String)
-        for column in frame.get_columns()
-        if isinstance(column.dtype, pl.Categorical | pl.Enum | pl.Array)
-    ]
-    return frame.with_columns(changed) if changed else frame

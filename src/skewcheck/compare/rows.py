@@ -28,6 +28,8 @@ class Stored:
     numbered: str
     # The columns whose values are still as it holds them.
     names: frozenset[str]
+    # Those of them that are integers, and are compared as floats.
+    as_floats: frozenset[str]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ Kind = Literal[
     "time",
 ]  # fmt: skip
 
+DOUBLE_HOLDS_INTEGERS_TO = 2**53
+
 
 @dataclass(frozen=True)
 class DataType:

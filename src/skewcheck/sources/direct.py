@@ -49,7 +49,7 @@ def is_simple(type_: DataType) -> bool:
     """A number, a flag, text, or a list of numbers."""
     if type_.kind == "list":
         return type_.item.kind in ("integer", "number") and is_simple(type_.item)
-    return type_.kind in _DTYPES and not (type_.wide or type_.exact)
+    return type_.kind in _DTYPES and not type_.wide
 
 
 def _is_type(dtype: pl.DataType | None, type_: DataType) -> bool:
