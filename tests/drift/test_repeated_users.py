@@ -161,3 +161,11 @@ def test_a_fault_in_a_coarse_feature_is_not_taken_for_lumps(fault):
         for _ in range(2)
     )
     assert failing(serving.with_columns(FAULTS[fault]), offline) == {FAULTS[fault].meta.output_name()}
+
+
+def test_a_fault_that_looks_like_lumps_does_not_pass():
+    random = np.random.default_rng(5)
+    serving, offline = (pl.DataFrame({"orders": random.geometric(0.04, 15_000)}) for _ in range(2))
+    rounded = pl.when(pl.int_range(pl.len()) % 3 == 0).then(pl.col("orders") // 5 * 5 + 5).otherwise("orders")
+    found = skewcheck.check(serving.select(orders=rounded), offline).feature("orders")
+    assert (found.status, found.reason.endswith("a few busy users could explain that")) == ("warn", True)

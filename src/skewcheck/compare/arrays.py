@@ -1,4 +1,4 @@
-"""Counting and numbering the values of a sample's column, at less fixed cost than NumPy's general functions."""
+"""Counting and numbering a column's values, at less fixed cost than NumPy's general functions."""
 
 import math
 
@@ -32,6 +32,13 @@ def unique(values: np.ndarray) -> np.ndarray:
     return np.asarray(ordered[_starts_a_run(ordered)])
 
 
+def counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and how often each occurs."""
+    ordered = np.sort(values)
+    starts = np.flatnonzero(_starts_a_run(ordered))
+    return ordered[starts], np.diff(starts, append=len(ordered))
+
+
 def distinct(values: np.ndarray) -> int:
     return marked(_starts_a_run(np.sort(values)))
 
@@ -53,9 +60,8 @@ def commonest(values: np.ndarray, slack: np.ndarray | None = None) -> np.ndarray
     if not len(values):
         return np.zeros(0, bool)
     if slack is None:
-        ordered = np.sort(values)
-        edges = np.append(_starts_a_run(ordered), True).nonzero()[0]
-        return np.asarray(values == ordered[edges[(edges[1:] - edges[:-1]).argmax()]])
+        levels, counts = counted(values)
+        return np.asarray(values == levels[counts.argmax()])
     order = values.argsort()
     ordered, reach = values[order], slack[order]
     low, high = ordered - reach, ordered + reach

@@ -145,8 +145,8 @@ def read_features(
     engine: Engine,
     sides: Sequence[DirectSide],
     names: Sequence[str],
-    places: np.ndarray,
     visit: Callable[[Whole, Whole], None],
+    places: np.ndarray,
 ) -> list[Columns]:
     """Visit the features that both sides can read, a few at a time. Returns each side's values at the places."""
 

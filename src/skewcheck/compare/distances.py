@@ -9,7 +9,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.sample import as_value, as_values, distinct
+from skewcheck.compare.arrays import unique
+from skewcheck.compare.sample import as_value, as_values
 from skewcheck.compare.tally import Tally, weigh_the_same
 from skewcheck.engine.types import DataType
 from skewcheck.result.feature import Distribution
@@ -136,7 +137,7 @@ def _decile_bins(parts: list[Ordered]) -> np.ndarray:
     A value that is a decile has a bin to itself, so that a feature of few values is not lumped into one.
     """
     targets = (parts[0].total + parts[1].total) * np.arange(1, PSI_BINS) / PSI_BINS
-    edges = distinct(np.minimum(*(_lowest_reaching(targets, part.values, parts[:2]) for part in parts[:2])))[0]
+    edges = unique(np.minimum(*(_lowest_reaching(targets, part.values, parts[:2]) for part in parts[:2])))
     below, up_to = ([part.rows_below(edges, or_at) for part in parts] for or_at in (False, True))
     # Only a value that holds a twentieth of offline is set apart; others close their bin.
     heavy = up_to[0] + up_to[1] - below[0] - below[1] >= targets[0] / 2

@@ -43,7 +43,7 @@ def _room(comparison: Comparison) -> int:
 def draw_sample(
     comparison: Comparison,
     features: Collection[str],
-    read_directly: Callable[[np.ndarray], list[Columns]],
+    read_directly: Callable[[np.ndarray], list[Columns]] | None,
     totals: Totals,
 ) -> list[dict[str, Any]]:
     """Fill in `comparison.sample` with its uniform rows, in one pass over each side.
@@ -62,9 +62,9 @@ def draw_sample(
     sample = comparison.sample = Sample(share=share, unit=unit, room=wanted)
     sides = _with_unit(comparison)
     places, columns = _lined_up(comparison, lambda units: units <= last_in_share(share))
-    if lineup:
+    if read_directly:
         columns = [hashes | found for hashes, found in zip(columns, read_directly(places), strict=True)]
-        _add_directly(comparison, columns, places, but=set(features))
+    _add_directly(comparison, columns, places, but=set(features))
     scans = []
     for side, rows in enumerate(sides):
         names = [name for name in (*rows.names, *rows.own_names) if name not in columns[side]]

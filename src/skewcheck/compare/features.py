@@ -6,10 +6,11 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import unique
 from skewcheck.compare.charts import histogram, scatter, spread_over
 from skewcheck.compare.checksums import Checksums
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.direct import Columns, Whole, read_features
+from skewcheck.compare.direct import Whole, read_features
 from skewcheck.compare.distances import no_distance
 from skewcheck.compare.drawing import add_requests, draw_sample
 from skewcheck.compare.held import Held
@@ -17,7 +18,7 @@ from skewcheck.compare.joined import Joined, batches
 from skewcheck.compare.mismatches import Mismatches, describe_mismatches
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.same import Tolerance
-from skewcheck.compare.sample import Evidence, distinct
+from skewcheck.compare.sample import Evidence
 from skewcheck.compare.verdict import judge_limits
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.result.feature import FeatureResult
@@ -42,29 +43,28 @@ def new_result(comparison: Comparison, name: str) -> FeatureResult:
 
 
 def first_pass(
-    comparison: Comparison, names: Sequence[str], take: Callable[[str, Whole, Whole], None] | None = None
+    comparison: Comparison, names: Sequence[str], take: Callable[[Whole, Whole], None] | None = None
 ) -> dict[str, int]:
     """Draw the sample and fix what counts as a mismatch. Returns the features that the engine's checksums clear.
 
-    `take` is given each feature that is read directly, which the engine is then spared.
+    `take` is given each feature that can be read directly, which the engine is then spared.
     """
     rules, checksums = {name: comparison.rules.for_column(name) for name in names}, Checksums(comparison, names)
-    lagging = [name for name in names if rules[name].max_lag]
+    lagging, sides = [name for name in names if rules[name].max_lag], list(filter(None, comparison.direct))
+
+    def set_tolerance(offline: pl.Series) -> None:
+        comparison.tolerances[offline.name] = Tolerance.of(rules[offline.name], offline)
 
     def visit(serving: Whole, offline: Whole) -> None:
-        name = offline.values.name
-        comparison.tolerances[name] = Tolerance.of(rules[name], offline.sampled)
+        set_tolerance(offline.sampled)
         if take:
-            take(name, serving, offline)
+            take(serving, offline)
 
-    def read_directly(places: np.ndarray) -> list[Columns]:
-        if len(sides := list(filter(None, comparison.direct))) < 2:
-            return [{}, {}]
-        return read_features(comparison.engine, sides, [name for name in names if name not in lagging], places, visit)
-
-    sums = draw_sample(comparison, names, read_directly, checksums.aggregates)
+    directly = [name for name in names if name not in lagging]
+    read = partial(read_features, comparison.engine, sides, directly, visit) if len(sides) == 2 else None
+    sums = draw_sample(comparison, names, read, checksums.aggregates)
     for name in rules.keys() - comparison.tolerances.keys():
-        comparison.tolerances[name] = Tolerance.of(rules[name], comparison.sample.offline.get_column(name))
+        set_tolerance(comparison.sample.offline.get_column(name))
     clean = checksums.cleared(*sums)
     if lagging := [name for name in lagging if name not in clean]:
         from skewcheck.compare.allowed_lag import excuse_lag
@@ -74,65 +74,62 @@ def first_pass(
 
 
 def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> list[FeatureResult]:
-    names, rules = comparison.columns.features, comparison.rules
-    results = {name: new_result(comparison, name) for name in names}
-    for result in results.values():
-        result.compared = comparison.matched_rows
-    # The rows where each clean feature is missing, and where and when each skewed one mismatches.
-    clean, moments = dict[str, int](), dict[str, pl.DataFrame]()
-
-    def note(name: str, found: Mismatches | int) -> None:
-        if isinstance(found, int):
-            clean[name] = found
-        else:
-            describe_mismatches(results[name], comparison.offline.unique.types[name], found)
-            moments[name] = _moments(comparison, found.cells)
-
+    names, compared = comparison.columns.features, _Compared(comparison)
     progress(f"Checking {len(names):,} features")
-    held = Held(comparison, comparison.lineup) if comparison.lineup else None
-    take = (lambda name, *sides: note(name, held.compare_whole(name, *sides))) if held else None
-    clean.update(first_pass(comparison, names, take))
-    _compare_suspects(comparison, held, [n for n in names if n not in clean and n not in moments], note, progress)
+    compared.clean.update(first_pass(comparison, names, compared.add_whole))
+    suspects = [name for name in names if name not in compared.clean and name not in compared.moments]
+    for batch in batches(comparison, suspects):
+        progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
+        compared.add_suspects(batch)
+
+    results, moments = compared.results, {name: compared.moments[name] for name in names if name in compared.moments}
     for name, excused in comparison.excused.items():
         results[name].within_lag = comparison.engine.count(excused)
-
-    moments = {name: moments[name] for name in names if name in moments}
     _gather_evidence(comparison, moments)
-    _describe_clean(comparison, [results[name] for name in clean], clean)
+    _describe_clean(comparison, [results[name] for name in compared.clean], compared.clean)
     for name in moments:
         _illustrate(comparison, results[name])
     for name, result in results.items():
-        judge_limits(result, rules.for_column(name))
+        judge_limits(result, comparison.rules.for_column(name))
     return list(results.values())
 
 
-def _compare_suspects(
-    comparison: Comparison,
-    held: Held | None,
-    suspects: list[str],
-    note: Callable[[str, Mismatches | int], None],
-    progress: Callable[[str], None],
-) -> None:
-    """The features that checksums did not clear: in memory where they can be, else by a join in the engine."""
+class _Compared:
+    """The features' results, filled in as each is compared."""
 
-    def in_memory(held: Held, names: Sequence[str]) -> None:
-        serving, offline = held.fetch(names)
-        comparison.engine.each(lambda name: note(name, held.compare(name, serving[name], offline[name])), names)
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        self._held = Held(comparison, comparison.lineup) if comparison.lineup else None
+        self.results = {name: new_result(comparison, name) for name in comparison.columns.features}
+        for result in self.results.values():
+            result.compared = comparison.matched_rows
+        # On how many rows each clean feature is missing.
+        self.clean: dict[str, int] = {}
+        # Where and when each skewed one mismatches.
+        self.moments: dict[str, pl.DataFrame] = {}
 
-    def in_engine(names: Sequence[str]) -> None:
-        joined = Joined(comparison, names)
-        comparison.engine.each(lambda name: note(name, joined.compare(name)), names)
-        joined.drop()
+    def add_whole(self, serving: Whole, offline: Whole) -> None:
+        assert self._held
+        self._add(offline.values.name, self._held.compare_whole(serving, offline))
 
-    fetched = [name for name in suspects if held and held.can_fetch(name)]
-    work: list[tuple[Callable[[Sequence[str]], None], Sequence[str]]] = []
-    work += [(partial(in_memory, held), batch) for batch in batches(comparison, fetched) if held]
-    work += [(in_engine, batch) for batch in batches(comparison, [n for n in suspects if n not in fetched])]
-    done = 0
-    for compare, batch in work:
-        progress(f"Comparing {len(suspects):,} features row by row ({done:,} done)")
-        compare(batch)
-        done += len(batch)
+    def add_suspects(self, names: Sequence[str]) -> None:
+        """In memory where they can be, else by a join in the engine."""
+        held, each = self._held, self._comparison.engine.each
+        fetched = list(filter(held.can_fetch, names)) if held else []
+        if held and fetched:
+            serving, offline = held.fetch(fetched)
+            each(lambda name: self._add(name, held.compare(serving[name], offline[name])), fetched)
+        if others := [name for name in names if name not in fetched]:
+            joined = Joined(self._comparison, others)
+            each(lambda name: self._add(name, joined.compare(name)), others)
+            joined.drop()
+
+    def _add(self, name: str, found: Mismatches | int) -> None:
+        if isinstance(found, int):
+            self.clean[name] = found
+        else:
+            describe_mismatches(self.results[name], self._comparison.offline.unique.types[name], found)
+            self.moments[name] = _moments(self._comparison, found.cells)
 
 
 def _moments(comparison: Comparison, cells: pl.DataFrame) -> pl.DataFrame:
@@ -145,7 +142,7 @@ def _moments(comparison: Comparison, cells: pl.DataFrame) -> pl.DataFrame:
 
 def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame]) -> None:
     sample = comparison.sample
-    units = {name: distinct(frame[UNIT].to_numpy())[0] for name, frame in moments.items()}
+    units = {name: unique(frame[UNIT].to_numpy()) for name, frame in moments.items()}
     # For each feature, the highest unit whose mismatches are all in the sample.
     last = dict.fromkeys(moments, last_in_share(sample.share))
     seen = {name: int(found.searchsorted(last[name], "right")) for name, found in units.items()}

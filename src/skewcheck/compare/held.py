@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import numbered
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Whole
 from skewcheck.compare.lineup import Lineup
@@ -34,21 +35,19 @@ class Held:
         values = {name: engine.dialect.quote(name) for name in names}
         return engine.each(lambda side: self._lineup.fetch(engine, side.matched, values, names), sides)
 
-    def compare_whole(self, name: str, serving: Whole, offline: Whole) -> Mismatches | int:
+    def compare_whole(self, serving: Whole, offline: Whole) -> Mismatches | int:
         """As `compare`, but a checksum is tried first, unless the sample has a mismatch already."""
         # Lists take longer to hash than to reorder.
-        if not offline.values.dtype.is_nested() and pl.Series.equals(
-            *self._alike(name, serving.sampled, offline.sampled)
-        ):
-            served, computed = self._alike(name, serving.values, offline.values)
+        if not offline.values.dtype.is_nested() and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
+            served, computed = self._alike(serving.values, offline.values)
             if serving.side.checksum(served) == offline.side.checksum(computed):
                 return _missing_in(served) and _missing_in(serving.side.lined_up(served))
-        return self.compare(name, serving.side.lined_up(serving.values), offline.side.lined_up(offline.values))
+        return self.compare(serving.side.lined_up(serving.values), offline.side.lined_up(offline.values))
 
-    def compare(self, name: str, serving: pl.Series, offline: pl.Series) -> Mismatches | int:
-        """The feature's mismatches or, if it has none, the number of rows where it is missing."""
-        comparison, missing = self._comparison, _missing_in(offline)
-        if (cells := self._mismatching(name, serving, offline)) is None:
+    def compare(self, serving: pl.Series, offline: pl.Series) -> Mismatches | int:
+        """A feature's mismatches or, if it has none, the number of rows where it is missing."""
+        comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
+        if (cells := self._mismatching(serving, offline)) is None:
             return missing
         context, places = self._context, cells["place"].to_numpy()
         counts = Counts(
@@ -75,11 +74,11 @@ class Held:
             [_clustered(members[places], sizes) for members, sizes in self._clusters],
         )
 
-    def _mismatching(self, name: str, serving: pl.Series, offline: pl.Series) -> pl.DataFrame | None:
+    def _mismatching(self, serving: pl.Series, offline: pl.Series) -> pl.DataFrame | None:
         """`place`, `serving` and `offline`. Only values that are not plainly equal are put to `same_value`."""
-        engine, type_ = self._comparison.engine, self._comparison.offline.unique.types[name]
-        tolerance = self._comparison.tolerances[name]
-        if not (unequal := pl.Series.ne_missing(*self._alike(name, serving, offline))).any():
+        engine, type_ = self._comparison.engine, self._comparison.offline.unique.types[offline.name]
+        tolerance = self._comparison.tolerances[offline.name]
+        if not (unequal := pl.Series.ne_missing(*self._alike(serving, offline))).any():
             return None
         cells = pl.DataFrame({"place": self._places, "serving": serving, "offline": offline}).filter(unequal)
         cells = in_common_type(cells)
@@ -92,10 +91,10 @@ class Held:
             cells = cells.filter(~cells["place"].is_in(close.implode()))
         return cells if cells.height else None
 
-    def _alike(self, name: str, serving: pl.Series, offline: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def _alike(self, serving: pl.Series, offline: pl.Series) -> tuple[pl.Series, pl.Series]:
         """In one type, in which equal values match. Where it can be float32, last digits make no difference."""
-        type_, sides = self._comparison.offline.unique.types[name], (serving, offline)
-        if self._comparison.tolerances[name].covers_float32(type_):
+        type_, sides = self._comparison.offline.unique.types[offline.name], (serving, offline)
+        if self._comparison.tolerances[offline.name].covers_float32(type_):
             narrow = pl.List(pl.Float32) if type_.nested else pl.Float32
             one, other = (values.cast(narrow, wrap_numerical=True) for values in sides)
             # Any two values that are too large for it would become equal.
@@ -125,18 +124,18 @@ class Held:
         """For requests and for each entity: which one each place is in, and their sizes."""
         hashes = [self._lineup.request] * (self._comparison.request != self._comparison.key)
         hashes += [column for alias, column in self._context.items() if alias not in (TIME, POSITIVE)]
-        numbered = [_numbered(column.to_numpy()) for column in hashes]
-        return [(members, np.bincount(members).astype(float)) for members in numbered]
+        found = [_members(column.to_numpy()) for column in hashes]
+        return [(members, np.bincount(members).astype(float)) for members in found]
 
 
 def _missing_in(column: pl.Series) -> int:
     return column.null_count() + (int(column.is_nan().sum()) if column.dtype.is_float() else 0)
 
 
-def _numbered(hashes: np.ndarray) -> np.ndarray:
+def _members(hashes: np.ndarray) -> np.ndarray:
     """A number from 0 for each distinct hash. A request's rows are mostly neighbours, so little needs sorting."""
     starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]]))
-    numbers = np.unique(hashes[starts], return_inverse=True)[1].astype(np.int32)
+    numbers = numbered(hashes[starts]).astype(np.int32)
     return np.repeat(numbers, np.diff(starts, append=len(hashes)))
 
 

@@ -7,8 +7,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import is_among, unique
 from skewcheck.compare.rows import REQUEST, ROW, Rows
-from skewcheck.compare.sample import distinct
 from skewcheck.engine.base import Engine
 from skewcheck.errors import SkewcheckError
 from skewcheck.sources.direct import POSITION
@@ -71,7 +71,7 @@ def _order_of(hashes: np.ndarray) -> np.ndarray:
     order: np.ndarray = packed & low
     packed -= order
     tied = np.flatnonzero(packed[1:] == packed[:-1])
-    tied = distinct(np.concatenate([tied, tied + 1]))[0]
+    tied = unique(np.concatenate([tied, tied + 1]))
     order[tied] = order[tied][np.argsort(hashes[order[tied]], kind="stable")]
     return order
 
@@ -88,7 +88,7 @@ class Lineup:
             kept = np.append(offline.hashes, -1)[found] == serving.hashes
             kept[1:] &= serving.hashes[1:] != serving.hashes[:-1]
             if left_out is not None:
-                kept &= ~np.isin(serving.hashes, left_out)
+                kept &= ~is_among(serving.hashes, left_out)
             ours, theirs = ours[kept], theirs[found[kept]]
         partners = np.full(serving.frame.height, -1, np.int32)
         partners[ours] = theirs

@@ -6,10 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
 from skewcheck.compare.rows import OWN
-from skewcheck.compare.sample import as_numbers, as_value, distinct
+from skewcheck.compare.sample import as_numbers, as_value
 from skewcheck.compare.tally import Tally
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentrated, judge_rate
 from skewcheck.engine.types import DataType
@@ -115,14 +116,15 @@ def _errors(cells: pl.DataFrame) -> Errors | None:
         else:
             whole = serving.to_physical().cast(pl.Int128) - offline.to_physical().cast(pl.Int128)
             errors = as_numbers(whole) / (1e6 if serving.dtype.is_temporal() else 1)
-        errors = np.sort(errors[np.isfinite(errors)])
+        errors = errors[np.isfinite(errors)]
         if not len(errors):
             return None
-        sizes = np.sort(np.abs(errors))
+        sizes = np.abs(errors)
         return Errors(
-            mean=float((errors / len(errors)).sum()),
-            median_absolute=float(sizes[(len(sizes) - 1) // 2] / 2 + sizes[len(sizes) // 2] / 2),
-            largest_absolute=float(sizes[-1]),
+            # In order, so that the last digit does not depend on that of the rows.
+            mean=float(np.sort(errors / len(errors)).sum()),
+            median_absolute=median(sizes),
+            largest_absolute=float(sizes.max()),
             share_higher=float((errors > 0).mean()),
         )
 
@@ -149,7 +151,7 @@ def _commonest(feature: FeatureResult, cells: pl.DataFrame, weight: float, with_
 
 def _commonest_numbers(serving: pl.Series) -> pl.DataFrame:
     """Nearly all are different, so sorting them is much faster than hashing."""
-    values, counts = distinct(serving.drop_nulls().to_physical().to_numpy())
+    values, counts = counted(serving.drop_nulls().to_physical().to_numpy())
     most = np.argsort(-counts, kind="stable")[:COMMONEST_VALUES]
     missing = [None] * serving.has_nulls()
     return pl.DataFrame(

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import unique
 from skewcheck.compare.common_type import entries_of
-from skewcheck.compare.sample import distinct
 from skewcheck.engine.dialect import Dialect, double
 from skewcheck.engine.types import DataType
 from skewcheck.rules.features import FeatureRules
@@ -40,7 +40,7 @@ class Tolerance:
             return cls()
         values = _floats_in(offline)
         # Distinct values, so that a common default neither shrinks the spread nor stretches it.
-        values = distinct(values[np.isfinite(values)])[0]
+        values = unique(values[np.isfinite(values)])
         if len(values) < 2:
             return cls()
         quarter = len(values) // 4

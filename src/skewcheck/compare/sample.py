@@ -122,12 +122,5 @@ def bytes_per_row(column: pl.Series) -> float:
     return 8 if size <= 8 and column.dtype != pl.String else 16 + size
 
 
-def distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The different numbers in order, and how often each occurs. `np.unique` is several times slower."""
-    numbers = np.sort(numbers)
-    starts = np.flatnonzero(np.concatenate([[True], numbers[1:] != numbers[:-1]])[: len(numbers)])
-    return numbers[starts], np.diff(starts, append=len(numbers))
-
-
 def has_nan(column: pl.Series) -> bool:
     return column.dtype.is_float() and int(np.count_nonzero(np.isnan(column.to_numpy()))) > column.null_count()

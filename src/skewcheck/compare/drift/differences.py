@@ -37,6 +37,8 @@ class Difference:
     reason: str
     # False where every row of both sides is alike.
     at_stake: bool = True
+    # The p-value if lumps in the column are taken for the work of a few busy users.
+    p_value_in_lumps: float = 0.0
 
 
 def flag_difference(statistic: str, state: str, flags: Both, design: Design) -> Difference:
@@ -85,12 +87,13 @@ def _less_usual(column: Column) -> Column | None:
 
 
 def _ks(statistic: str, column: Column, noun: str, sizes: Sizes) -> Difference:
-    gaps, sizes = np.cumsum(column.shares[0] - column.shares[1]), sizes_for_ks(column, sizes)
+    gaps = np.cumsum(column.shares[0] - column.shares[1])
     higher, lower = max(float(gaps.max()), 0), max(-float(gaps.min()), 0)
     ks = min(max(higher, lower), 1.0)
     way = "spread differently" if min(higher, lower) > ks / 2 else "higher" if higher > lower else "lower"
     reason = f"its {noun} are {way} in serving (KS distance {number(ks, 2)})"
-    return Difference(statistic, ks, ks >= LARGE_GAP, ks_p_value(ks, sizes), ks_p_value(1, sizes), sizes, reason)
+    found = Difference(statistic, ks, ks >= LARGE_GAP, ks_p_value(ks, sizes), ks_p_value(1, sizes), sizes, reason)
+    return replace(found, p_value_in_lumps=ks_p_value(ks, sizes_for_ks(column, sizes))) if found.large else found
 
 
 def _share_difference(
@@ -122,13 +125,14 @@ def _common_values(column: Column, noun: str, design: Design, steadiness: list[f
             break
         shares = float(column.shares[0, codes[place]]), float(column.shares[1, codes[place]])
         own = design.sizes(column.holds(codes[place]), steadiness)
-        if abs(shares[1] - shares[0]) < LARGE_GAP and moved[place] >= LARGE_H:
-            own = sizes_for_a_value(column, int(codes[place]), own)
         reason = (
             f"one of its {noun} is on {percent(shares[1])} of serving rows and {percent(shares[0])} of offline rows"
         )
         found.append(_share_difference("value_share", shares, own, LARGE_GAP, reason))
-    surest = sorted(found, key=lambda difference: (not difference.large, difference.p_value))[:1]
+        if abs(shares[1] - shares[0]) < LARGE_GAP and moved[place] >= LARGE_H:
+            in_lumps = share_p_value(shares, sizes_for_a_value(column, int(codes[place]), own))
+            found[-1] = replace(found[-1], p_value_in_lumps=in_lumps * choices)
+    surest = sorted(found, key=lambda d: (not d.large, max(d.p_value, d.p_value_in_lumps)))[:1]
     return [replace(d, p_value=d.p_value * choices, least_p_value=d.least_p_value * choices) for d in surest]
 
 

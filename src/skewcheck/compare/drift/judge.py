@@ -24,6 +24,8 @@ class Verdict:
     reason: str
     # False where the rows are worth too little for any shift at all to be significant.
     testable: bool
+    # Whether a difference would count, but that a few busy users could have made it.
+    lumpy: bool = False
 
 
 class Judge:
@@ -78,10 +80,16 @@ class Judge:
         # A test with nothing to find, as of missing values where there are none, spends no chance of a false alarm.
         tests = max(sum(difference.at_stake for difference in differences), 1) * len(self.samples.types)
 
-        def drifted(difference: Difference) -> bool:
+        def stands_out(difference: Difference) -> bool:
             return difference.large and difference.p_value * tests <= FALSE_ALARMS
 
-        chief = min(differences, key=lambda d: (not drifted(d), d.p_value, -d.effect, d.statistic == "missing_rate"))
+        def drifted(difference: Difference) -> bool:
+            return stands_out(difference) and difference.p_value_in_lumps * tests <= FALSE_ALARMS
+
+        chief = min(
+            differences,
+            key=lambda d: (not drifted(d), not stands_out(d), d.p_value, -d.effect, d.statistic == "missing_rate"),
+        )
         of_values = [d for d in differences if d.statistic not in ("missing_rate", "unreadable_rate")] or differences
         drift = Drift(
             statistic=chief.statistic,
@@ -90,7 +98,8 @@ class Judge:
             effective_rows=round(min(chief.sizes), 1),
             drifted=drifted(chief),
         )
-        return Verdict(drift, chief.reason, min(d.least_p_value for d in of_values) * tests <= FALSE_ALARMS)
+        testable = min(d.least_p_value for d in of_values) * tests <= FALSE_ALARMS
+        return Verdict(drift, chief.reason, testable, lumpy=stands_out(chief) and not drift.drifted)
 
     def unreadable(self, name: str) -> tuple[np.ndarray, np.ndarray]:
         """The rows whose text does not spell a value of the other side's type."""

@@ -68,8 +68,14 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         columns = list(dict.fromkeys([ROW, *(name for name in names if name in rows.types)]))
         if (held := _held_already(comparison, side, columns, wanted)) is not None:
             return held
-        query = f"select * from {rows.select(columns)} t where {in_share(ROW, wanted / sizes[side])}"
-        return comparison.engine.fetch(query).sort(ROW)
+        share, direct = wanted / sizes[side], comparison.direct[1 - side]
+        plain = [name for name in columns if name in types and not types[name].nested]
+        # Where keys repeat, only the engine knows which rows count.
+        found = direct.in_share(plain, share) if direct and comparison.hash_is_key else {}
+        if rest := [name for name in columns if name not in found]:
+            query = f"select * from {rows.select([ROW, *rest])} t where {in_share(ROW, share)}"
+            found |= comparison.engine.fetch(query).sort(ROW).to_dict()
+        return pl.DataFrame([found[name] for name in columns])
 
     frames = comparison.engine.each(draw, range(2))
     return Samples(frames, sizes, {name: types[name] for name in features}, entities, time, others)

@@ -95,6 +95,8 @@ def _judged(comparison: Comparison, judge: Judge, name: str, verdict: Verdict, f
     if verdict.drift.drifted:
         fail(feature, verdict.reason)
     judge_limits(feature, comparison.rules.for_column(name))
+    if feature.status == "pass" and verdict.lumpy:
+        feature.status, feature.reason = "warn", f"{verdict.reason}, though a few busy users could explain that"
     if feature.status == "pass" and not verdict.testable:
         feature.status, feature.reason = "warn", "it has too few independent values for any shift to be seen"
     if not judge.samples.types[name].nested and name not in judge.set_aside:
