@@ -19,7 +19,7 @@ from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
 from skewcheck.sources.formats import format_of
 from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
-from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_columns, partition_values, wanted_files
+from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
 from skewcheck.sources.spark_text import csv_options
 
 _NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
@@ -168,10 +168,7 @@ def _shown(path: str) -> str:
 
 def _partitions(load: Load, files: Sequence[File]) -> dict[str, str]:
     """SQL for each `column=value` folder's column."""
-    if not (names := partition_columns(load, files)):
-        return {}
-    string = load.engine.dialect.string
-    values = pl.DataFrame([partition_values(file.path) for file in files], schema=dict.fromkeys(names, pl.String))
+    string, values = load.engine.dialect.string, partition_table(load, files)
 
     def unescaped(text: str) -> str:
         return f"coalesce(try_url_decode(replace({text}, '+', '%2B')), {text})"
@@ -181,4 +178,4 @@ def _partitions(load: Load, files: Sequence[File]) -> dict[str, str]:
         text = f"regexp_extract({unescaped(FILE)}, {string(f'.*/{re.escape(name)}=([^/]*)/')})"
         return f"case when {text} not in ({', '.join(map(string, NULL_PARTITIONS))}) then {unescaped(text)} end"
 
-    return {name: as_read(value_of(name), values[name]) for name in names}
+    return {name: as_read(value_of(name), values[name]) for name in values.columns}
