@@ -4,6 +4,7 @@ import csv
 import datetime as dt
 import gzip
 import io
+import itertools
 import random
 
 import pyarrow as pa
@@ -47,6 +48,7 @@ SAVINGS = {
     "tabs": respelt(",", "\t"),
     "mark and CRLF": "\ufeff" + respelt("\n", "\r\n"),
     "carriage returns": respelt("\n", "\r"),
+    "two kinds of line end": respelt("born\n", "born\r\n"),
     "blank rows": "\n" + respelt("\n2,", "\n\n  \n,,,,,,\n2,") + "\n\n",
     "title": "Export of the log\nMade, 2 March\n\n" + CLEAN,
     "padded title": "Export,,,,,,\n,,,,,,\n" + CLEAN,
@@ -140,8 +142,10 @@ def test_total_is_a_value_unless_the_row_adds_the_others_up(last):
     assert "Total" in [row["id"] for row in rows_of(save("log.csv", f"id,n,note\na,1,x\nb,2,x\n{last}\n"))]
 
 
-def test_two_kinds_of_line_end_are_named():
-    assert "log.csv mixes line ends" in refusal(save("log.csv", respelt("born\n", "born\r\n")), OFFLINE)
+@pytest.mark.parametrize("ends", list(itertools.product(["\n", "\r\n"], repeat=3)))
+def test_two_kinds_of_line_end_leave_those_in_a_cell_alone(ends):
+    log = save("log.csv", 'id,x{}1,"a\r\nb"{}2,c{}'.format(*ends))
+    assert rows_of(log) == [{"id": 1, "x": "a\r\nb"}, {"id": 2, "x": "c"}]
 
 
 def test_a_spreadsheets_serial_may_be_the_time():

@@ -1,9 +1,10 @@
 """CSV files, parsed as text. Types come later, with the other side's in view."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import cast
 
 import polars as pl
 
@@ -15,7 +16,16 @@ from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, 
 from skewcheck.sources.holding import hold, room
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partitions_from_paths, with_columns
-from skewcheck.sources.text_files import NOT_UTF8, TOO_LONG, as_utf8, compression_option, explain_failure
+from skewcheck.sources.text_files import (
+    NOT_UTF8,
+    TOO_LONG,
+    as_utf8,
+    compression_option,
+    explain_failure,
+    lines_of,
+    open_text,
+    rewritten,
+)
 
 _PROBLEMS = {
     "MISSING COLUMNS": "has fewer cells than the header",
@@ -28,6 +38,10 @@ _MIXED_LINE_ENDS = "invalid state"
 _SQL_TYPES = {TEXT: "varchar", NUMBER: "double", INTEGER: "bigint", BOOLEAN: "boolean"}
 
 
+class _MixedLineEndsError(EngineError):
+    """Its argument is the file."""
+
+
 class CsvFiles:
     def __init__(self, load: Load, files: Sequence[File]) -> None:
         self.load = load
@@ -38,13 +52,15 @@ class CsvFiles:
             raise load.error(f"{load.source.location} is empty.")
         stored = {name for header in set(self.headers.values()) for name in header.names}
         self.partitions = partitions_from_paths(load, files, stored)
+        # The files of each scan, by the name of the table for its bad lines.
+        self._scans: dict[str, list[File]] = {}
+        self._rewritten: set[File] = set()
+
+    def draft(self) -> Draft:
         alike: dict[tuple[Header, str], list[File]] = {}
         for file, header in self.headers.items():
             alike.setdefault((header, compression_option(file)), []).append(file)
-        # The files of each scan, by the name of the table for its bad lines.
-        self._scans = {load.engine.new_name("rejects"): files for files in alike.values()}
-
-    def draft(self) -> Draft:
+        self._scans = {self.load.engine.new_name("rejects"): files for files in alike.values()}
         spellings: dict[str, str] = {}
         for name in itertools.chain(
             *(header.names for header in dict.fromkeys(self.headers.values())), self.partitions
@@ -111,20 +127,39 @@ class CsvFiles:
             f"select *, count(*) over () as total from ({bad}) order by problem <> 'INVALID ENCODING', 1, 2 limit 1"
         )
         for path, line, problem, escapes, total in found.rows():
-            name = next(file.name for file in self.headers if file.path == path)
-            first = f"{name}, line {line} {_PROBLEMS.get(problem, 'is not CSV')}"
+            file = next(file for file in self.headers if file.path == path)
+            # After a closing quote, the other kind of line end looks like a bad line.
+            if problem != "INVALID ENCODING" and file not in self._rewritten and self._mixes_line_ends(file):
+                raise _MixedLineEndsError(file)
+            first = f"{file.name}, line {line} {_PROBLEMS.get(problem, 'is not CSV')}"
             if escapes and self.load.source.escape == '"':
                 first += ". If a backslash escapes its quotes, as Spark writes them, set `escape: \\`"
             if problem == "INVALID ENCODING" and total > self.load.source.max_bad_rows:
                 raise self.load.error(f"{first}.")
             self.load.meet_bad_rows(total, first.__str__)
 
-    def recover(self, error: EngineError) -> NoReturn:
+    def _mixes_line_ends(self, file: File) -> bool:
+        with open_text(self.load, file, errors="replace") as text:
+            deque(lines_of(self.load, file, text), maxlen=0)
+            return isinstance(text.newlines, tuple)
+
+    def recover(self, error: EngineError) -> None:
+        """DuckDB refuses a file with two kinds of line end, so that one is copied with one kind. Else raises."""
         message = str(error.__cause__)
         file = next((file for file in self.headers if f"file = {file.path}\n" in message), None)
-        if file and _MIXED_LINE_ENDS in message:
-            raise self.load.error(
-                f"{file.name} mixes line ends, or has a stray quote or carriage return. Save it with one kind of line "
-                "end, as `dos2unix` does."
-            ) from error
-        raise explain_failure(self.load, list(self.headers), error) from error
+        if isinstance(error, _MixedLineEndsError):
+            file = cast(File, error.args[0])
+        elif file is None or _MIXED_LINE_ENDS not in message:
+            raise explain_failure(self.load, list(self.headers), error) from error
+        if file in self._rewritten:
+            raise self.load.error(f"{file.name} has a stray quote or carriage return.") from error
+        self._rewritten.add(copy := rewritten(self.load, file, "utf-8-sig", _with_one_line_end))
+        self.headers[copy] = self.headers.pop(file)
+
+
+def _with_one_line_end(lines: Iterable[str]) -> Iterator[str]:
+    """Universal newlines would also change those inside a quoted cell, which are part of its value."""
+    quoted = False
+    for line in lines:
+        quoted ^= line.count('"') % 2 == 1
+        yield line if quoted else line.rstrip("\r\n") + "\n"

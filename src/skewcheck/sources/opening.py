@@ -75,11 +75,13 @@ class Found:
         from skewcheck.sources.json_files import JsonFiles
 
         reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
-        try:
-            draft = finish(self.load, reader.draft())
-        except EngineError as error:
-            reader.recover(error)
-        return without_totals(self.load, draft) if self.format == "csv" else draft
+        while True:
+            try:
+                draft = finish(self.load, reader.draft())
+            except EngineError as error:
+                reader.recover(error)
+            else:
+                return without_totals(self.load, draft) if self.format == "csv" else draft
 
 
 def find(load: Load) -> Found:

@@ -1,8 +1,7 @@
 """What CSV and JSON files share: compression, encoding, and faults in either."""
 
 import io
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, TextIO
 
@@ -46,16 +45,20 @@ def lines_of(load: Load, file: File, text: TextIO) -> Iterator[str]:
         yield line
 
 
-def as_utf8(load: Load, file: File) -> File:
-    if not load.source.encoding:
-        return file
+def rewritten(load: Load, file: File, encoding: str, lines: Callable[[TextIO], Iterable[str]]) -> File:
+    """A copy in UTF-8, under the same partitions."""
     folder = load.scratch().joinpath(*partition_folders(file.path))
     folder.mkdir(parents=True)
     copy = file._replace(path=str(folder / "copy"))
     load.originals[copy.path] = file.name
-    with open_text(load, file, load.source.encoding) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
-        shutil.copyfileobj(text, out)
+    with open_text(load, file, encoding) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
+        out.writelines(lines(text))
     return copy
+
+
+def as_utf8(load: Load, file: File) -> File:
+    encoding = load.source.encoding
+    return rewritten(load, file, encoding, lambda text: lines_of(load, file, text)) if encoding else file
 
 
 def compression_option(file: File) -> str:
