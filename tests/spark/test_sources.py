@@ -16,6 +16,7 @@ from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from tests.sources.helpers import parquet, save
 from tests.sources.test_layouts import FEAST, INPUTS, OBJECTS, TABLE, VALUES, capture, inference
+from tests.sources.test_layouts_fuzz import log_of
 from tests.spark.parity import on_both
 
 
@@ -104,6 +105,10 @@ def databricks(request):
     return lambda: save("log.jsonl", records)
 
 
+def sagemaker(record):
+    return {"kind": "sagemaker", "inputs": INPUTS}, lambda: save("log.jsonl", [record])
+
+
 def logged(columns, suffix="parquet"):
     return lambda: parquet(f"select {columns} from {TABLE}", f"log.{suffix}")
 
@@ -123,6 +128,12 @@ LAYOUTS = {
     "bigquery": ("bigquery", lambda: save("log.json", [{"id": str(n), "age": "29"} for n in (1, 2, 3)])),
     "chronon": ("chronon", logged("'k3' schema_hash, 1772359200123 ts, *")),
     "vertex": ({"kind": "vertex", "inputs": INPUTS}, lambda: save("log.jsonl", [VERTEX])),
+    "parallel JSON lists": (
+        {"kind": "candidates", "column": ["id", "age"]},
+        logged("to_json(list(id order by id))::text id, to_json(list(age order by id))::text age"),
+    ),
+    "sagemaker CSV": sagemaker(capture('1,34,12.5\r\n"2",51,3\n3,29,\n', "cat,dog,cat", "BASE64")),
+    "sagemaker JSON": sagemaker(capture(json.dumps(VALUES), "[0.1, 0.2, 0.3]", "JSON", "application/json")),
     "databricks records": ("databricks", databricks({"dataframe_records": OBJECTS})),
     "databricks split": ("databricks", databricks({"dataframe_split": {"columns": INPUTS, "data": VALUES}})),
     "databricks columns": ("databricks", databricks({"inputs": {n: [one[n] for one in OBJECTS] for n in INPUTS}})),
@@ -135,6 +146,33 @@ def test_layouts(engines, case):
     rows = same_rows(engines, {"path": write_log(), "layout": layout})
     assert [row["id"] for row in rows] == [1, 2, 3]
     assert rows[2]["age"] == 29
+
+
+def test_a_payload_keeps_its_strings_its_nan_and_its_late_keys(engines):
+    payloads = ['{"v": "1.10", "x": NaN, "late": null}', '{"v": "1.1", "x": 0.5}'] * 30
+    payloads += ['{"x": 1.5, "v": "2", "late": "1.10", "new": [1]}', "{"]
+    log = save("log.jsonl", [{"id": 100 + n, "features": text} for n, text in enumerate(payloads)])
+    layout = {"kind": "nested", "column": "features"}
+    rows = same_rows(engines, {"path": parquet(f"from '{log}'"), "layout": layout, "max_bad_rows": 1})
+    assert rows[0] == {"id": 100, "v": "1.10", "x": None, "late": None, "new": None}
+    assert rows[60:] == [{"id": 160, "v": "2", "x": 1.5, "late": "1.10", "new": [1]}]
+
+
+@pytest.mark.parametrize("form", ["split", "entries"])
+def test_awkward_values_in_payloads(engines, form):
+    source, rows = log_of(form, 0)
+    assert len(same_rows(engines, source)) == len(rows)
+
+
+def test_a_stored_column_is_not_replaced_by_its_folder(engines):
+    parquet("select 1 id, 'fr' country", "log/country=FR/part-0.parquet")
+    assert same_rows(engines, "log") == [{"id": 1, "country": "fr"}]
+
+
+def test_a_glob_with_a_folder_after_its_stars(engines):
+    parquet("select 1 id", "log/a/kept/part-0.parquet")
+    parquet("select 2 id", "log/a/other/part-0.parquet")
+    assert same_rows(engines, "log/**/kept/*.parquet") == [{"id": 1}]
 
 
 def test_feast(engines):
@@ -162,8 +200,9 @@ REFUSED = {
     "Delta": (lambda: parquet("select 1 id", "t/a.parquet") and save("t/_delta_log/0.json", "{}") and "t", "delta"),
     "no table": (lambda: {"table": "nowhere"}, "`nowhere` cannot be found"),
     "setting": (lambda: {"path": "log.csv", "max_bad_rows": 1}, "`max_bad_rows`"),
-    "payload": (lambda: {"path": save("log.jsonl", CUT_SHORT), "layout": "databricks"}, "log.jsonl has a payload"),
-    "sagemaker": (lambda: {"path": save("log.jsonl", [capture("1", "0")]), "layout": "sagemaker"}, "engine: duckdb"),
+    "payload": (lambda: {"path": save("log.jsonl", CUT_SHORT), "layout": "databricks"}, "log.jsonl, record 2 "),
+    "lost line end": (lambda: save("log.jsonl", '{"id": 1}\n{"id": 2}{"id": "secret"}\n'), "log.jsonl"),
+    "stray quote": (lambda: save("log.csv", 'id,x\n1,"secret\n2,"b"\n3,c\n'), "log.csv"),
 }
 
 

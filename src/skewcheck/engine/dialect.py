@@ -103,6 +103,30 @@ class Dialect(ABC):
         """Text such as `[1, 2]` as lists of text nested `depth` deep, else null."""
 
     @abstractmethod
+    def from_base64(self, value: str) -> str:
+        """The UTF-8 text that it encodes, else null."""
+
+    @abstractmethod
+    def from_json(self, value: str, type_: DataType) -> str:
+        """Null unless all of the text is JSON. As TEXT, a string loses its quotes and anything else stays JSON."""
+
+    @abstractmethod
+    def json_keys(self, value: str) -> str:
+        """Those of the text of an object; null unless all of it is JSON."""
+
+    @abstractmethod
+    def item(self, items: str, place: str) -> str:
+        """From 0; null past the end."""
+
+    @abstractmethod
+    def places(self, count: str) -> str:
+        """The list of that many integers from 0."""
+
+    @abstractmethod
+    def unnest(self, lists: Mapping[str, str]) -> str:
+        """For a select list: a row for each place in the longest list, with each one's item under its name."""
+
+    @abstractmethod
     def length(self, items: str) -> str:
         """Null for a null list."""
 

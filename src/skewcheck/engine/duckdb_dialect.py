@@ -1,5 +1,6 @@
 """DuckDB's spellings."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect
@@ -77,6 +78,35 @@ class DuckDBDialect(Dialect):
 
     def parse_list(self, value: str, depth: int) -> str:
         return f"try_cast({value} as varchar{'[]' * depth})"
+
+    def from_base64(self, value: str) -> str:
+        return f"try(decode(from_base64({value})))"
+
+    def from_json(self, value: str, type_: DataType) -> str:
+        return f"try(json_transform({value}, {self.string(json.dumps(self.type_name(type_)))}))"
+
+    def type_name(self, type_: DataType) -> str:
+        parts = [(self.quote(name), self.type_name(child)) for name, child in type_.children]
+        match type_.kind:
+            case "list":
+                return f"{parts[0][1]}[]"
+            case "map":
+                return f"map(varchar, {parts[1][1]})"
+            case "struct":
+                return f"struct({', '.join(map(' '.join, parts))})"
+        return {"text": "varchar", "number": "double", "other": "json"}[type_.kind]
+
+    def json_keys(self, value: str) -> str:
+        return f"try(json_keys({value}))"
+
+    def item(self, items: str, place: str) -> str:
+        return f"({items})[{place} + 1]"
+
+    def places(self, count: str) -> str:
+        return f"range({count})"
+
+    def unnest(self, lists: Mapping[str, str]) -> str:
+        return ", ".join(f"unnest({items}) as {name}" for name, items in lists.items())
 
     def length(self, items: str) -> str:
         return f"len({items})"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect, double
-from skewcheck.engine.types import DataType
+from skewcheck.engine.types import TEXT, DataType, map_of
 
 _BIGINT_RANGE = 2**63
 # Spark alone would also read a year, a month, or a time of day (as today's).
@@ -101,6 +101,40 @@ class SparkDialect(Dialect):
         quoted = self._replace(self._replace(value, _BARE_ITEM, '$1"$2"'), r"(?<=[\[,])\s*NULL(?=\s*[,\]])", "null")
         # Inside an object, since Spark ignores whatever follows a whole document.
         return f"""from_json('{{"a":' || {quoted} || '}}', 'a {"array<" * depth}string{">" * depth}').a"""
+
+    def from_base64(self, value: str) -> str:
+        return f"try_validate_utf8(cast(try_to_binary({value}, 'base64') as string))"
+
+    def from_json(self, value: str, type_: DataType) -> str:
+        return self.from_json_as(value, self._type_name(type_))
+
+    def from_json_as(self, value: str, type_name: str) -> str:
+        # Spark keeps what comes before a cut and ignores what follows a value, so a last field has to be reached.
+        whole, fields = f"""'{{"a":' || {value} || ',"_sc_end":true}}'""", f"a {type_name}, _sc_end boolean"
+        read = f"from_json({whole}, {self.string(fields)}, map('allowSingleQuotes', 'false'))"
+        return f"{self.transform(f'array({read})', lambda both: f'if({both}._sc_end, {both}.a, null)')}[0]"
+
+    def _type_name(self, type_: DataType) -> str:
+        parts = [(self.quote(name), self._type_name(child)) for name, child in type_.children]
+        match type_.kind:
+            case "list" | "map":
+                return f"{'array' if type_.kind == 'list' else 'map'}<{', '.join(part for _, part in parts)}>"
+            case "struct":
+                return f"struct<{', '.join(map(': '.join, parts))}>"
+        return {"text": "string", "other": "variant"}[type_.kind]
+
+    def json_keys(self, value: str) -> str:
+        return f"map_keys({self.from_json(value, map_of(TEXT))})"
+
+    def item(self, items: str, place: str) -> str:
+        return f"get({items}, cast({place} as int))"
+
+    def places(self, count: str) -> str:
+        return f"slice(sequence(0, {count}), 1, {count})"
+
+    def unnest(self, lists: Mapping[str, str]) -> str:
+        zipped = ", ".join(f"coalesce({items}, array())" for items in lists.values())
+        return f"inline(arrays_zip({zipped})) as ({', '.join(lists)})"
 
     def length(self, items: str) -> str:
         return f"array_size({items})"

@@ -34,6 +34,8 @@ SETTINGS = {
     "spark.sql.files.ignoreCorruptFiles": "false",
     "spark.sql.files.ignoreMissingFiles": "false",
     "spark.sql.parquet.inferTimestampNTZ.enabled": "true",
+    "spark.sql.json.enablePartialResults": "true",
+    "spark.sql.json.enableExactStringParsing": "true",
     "spark.sql.csv.parser.columnPruning.enabled": "false",
     "spark.sql.timestampNanosTypes.enabled": "true",
     "spark.sql.timeType.enabled": "true",

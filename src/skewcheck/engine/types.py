@@ -1,5 +1,6 @@
 """Column types, in words that do not depend on the engine."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -40,7 +41,17 @@ class DataType:
 
 BOOLEAN, INTEGER, NUMBER = DataType("boolean"), DataType("integer"), DataType("number")
 TEXT, TIME = DataType("text"), DataType("time")
+# JSON of any shape, as the engine holds it.
+JSON = DataType("other")
 
 
 def list_of(item: DataType) -> DataType:
     return DataType("list", (("item", item),))
+
+
+def map_of(value: DataType) -> DataType:
+    return DataType("map", (("key", TEXT), ("value", value)))
+
+
+def struct_of(fields: Mapping[str, DataType]) -> DataType:
+    return DataType("struct", tuple(fields.items()))

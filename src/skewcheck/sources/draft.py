@@ -77,7 +77,7 @@ class Draft:
     @property
     def file(self) -> str:
         """SQL for the file that a row is from."""
-        return FILE if FILE in self.types else "null::varchar"
+        return FILE if FILE in self.types else "null::string"
 
     @property
     def unchanged(self) -> Direct | None:

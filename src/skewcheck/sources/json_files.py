@@ -6,9 +6,9 @@ from dataclasses import replace
 from typing import NoReturn
 
 from skewcheck.engine.base import EngineError
-from skewcheck.engine.types import TEXT
+from skewcheck.engine.types import TEXT, struct_of
 from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped
-from skewcheck.sources.json_objects import is_object, keys_in, kinds_of, reading_types, transformed
+from skewcheck.sources.json_objects import is_object, keys_in, kinds_of, reading_types, signs_in_objects
 from skewcheck.sources.listing import File, path_list
 from skewcheck.sources.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.text_files import as_utf8, compression_option, explain_failure, lines_of, open_text
@@ -40,14 +40,15 @@ class JsonFiles:
         return f"({' union all by name '.join(scans)})"
 
     def draft(self) -> Draft:
-        load, dialect = self.load, self.load.engine.dialect
+        load, dialect = self.load, self.load.duckdb.dialect
         if not self.files:
             raise load.error(f"{load.source.location} is empty.")
         lines = f"(select * rename (json as j) from {self._scan('read_json_objects', lenient=True)})"
-        objects = f"(from {lines} where {is_object('j')})"
+        objects = f"(from {lines} where {is_object(load, 'j')})"
+        is_bad = f"j is null or not {is_object(load, 'j')}"
         census = load.engine.store(
-            f"select hash(keys), first(keys) as keys, case when j is null or not {is_object('j')} then {FILE} end "
-            f"as bad, count(*) as n from (select *, json_keys(j) as keys from {lines}) group by all",
+            f"select hash(keys), first(keys) as keys, case when {is_bad} then {FILE} end as bad, count(*) as n "
+            f"from (select *, json_keys(j) as keys from {lines}) group by all",
             "json_keys",
         )
         bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {census} where bad is not null")
@@ -56,17 +57,18 @@ class JsonFiles:
         load.engine.drop(census)
         if not keys:
             raise load.error(f"{load.source.location} is empty.")
-        kinds, added = kinds_of(load, objects, keys), partitions_from_paths(load, self.files, keys)
+        kinds = kinds_of(signs_in_objects(load, objects, "j"), keys)
+        added = partitions_from_paths(load, self.files, keys)
 
         def rows(doubles: Collection[str]) -> str:
-            types = reading_types(kinds) | dict.fromkeys(doubles, "DOUBLE")
+            types = {key: dialect.type_name(type_) for key, type_ in reading_types(kinds, doubles).items()}
             columns = ", ".join(f"{dialect.string(key)}: '{type_}'" for key, type_ in types.items())
             return with_columns(load, self._scan("read_json", f", records = true, columns = {{{columns}}}"), added)
 
         untyped: dict[str, Untyped] = kinds | dict.fromkeys(added, "quoted")
         draft = replace(Draft.of_text(rows([]), untyped), with_doubles=rows)
         if bad["n"]:
-            fields = f"unnest({transformed(load, 'j', reading_types(kinds))})"
+            fields = f"unnest({dialect.from_json('j', struct_of(reading_types(kinds)))})"
             draft = Draft.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
         return replace(draft.with_partitions(added), types=draft.types | {FILE: TEXT})
 

@@ -1,10 +1,11 @@
 """The keys of JSON objects as columns, and JSON of any shape as the engine's own types."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from skewcheck.engine.types import JSON, NUMBER, TEXT, DataType, map_of
 from skewcheck.sources.draft import MAX_COLUMNS, MAX_DEPTH, SAMPLE_ROWS, Load, Untyped, folded
 
 # An object with more keys than this is keyed by data, such as item ids, and is a map.
@@ -12,34 +13,56 @@ _MOST_FIELDS = 2000
 _NUMBERS = ["UBIGINT", "BIGINT", "HUGEINT", "DOUBLE"]
 
 
-def is_object(value: str) -> str:
-    return rf"regexp_matches({value}, '^\s*\{{')"
+def is_object(load: Load, value: str) -> str:
+    return load.engine.dialect.matches(value, r"^\s*\{")
 
 
-def is_array(value: str) -> str:
-    return rf"regexp_matches({value}, '^\s*\[')"
+def is_array(load: Load, value: str) -> str:
+    return load.engine.dialect.matches(value, r"^\s*\[")
+
+
+def as_json_text(value: str) -> str:
+    """A value that was read as `JSON`, or that has nested types."""
+    return f"cast(to_json({value}) as string)"
 
 
 def keys_in(load: Load, key_lists: str) -> list[str]:
     """Every key of every row, so that one which appears late is kept. `key_lists` has a column `keys`."""
-    distinct = f"select distinct keys from {key_lists}"
-    keys = f"select unnest(keys) as key, generate_subscripts(keys, 1) as place from ({distinct})"
-    query = f"select key from ({keys}) group by key order by min(place), key limit {MAX_COLUMNS + 1}"
-    names: list[str] = load.engine.fetch(query)["key"].to_list()
+    dialect = load.engine.dialect
+    each = dialect.unnest({"name": "keys", "place": dialect.places(dialect.length("keys"))})
+    keys = f"select {each} from (select distinct keys from {key_lists}) t"
+    query = f"select name from ({keys}) t group by name order by min(place), name limit {MAX_COLUMNS + 1}"
+    names: list[str] = load.engine.fetch(query)["name"].to_list()
     load.check_names(names, f"the JSON of {load.source.location}")
     return names
 
 
-def kinds_of(load: Load, objects: str, keys: Iterable[str]) -> dict[str, Untyped]:
-    """What the first rows suggest. Each kind is read without loss, whatever later rows hold."""
-    head = f"from {objects} limit {SAMPLE_ROWS}"
-    entries = f"select unnest(map_entries(try_cast(j as map(varchar, json))), recursive := true) from ({head})"
-    first = load.engine.fetch(
-        f"select distinct key, left(value::varchar, 1) as sign from ({entries}) where value is not null"
+def signs_in(load: Load, rows: str, keys: str, values: str) -> dict[str, set[str]]:
+    """The first characters of each key's values: a point for a fraction, and none for a null."""
+    dialect = load.engine.dialect
+    lists = f"select {keys} as keys, {values} as items from {rows} t"
+    each = dialect.unnest({"name": "keys", "item": "items", "place": dialect.places(dialect.length("keys"))})
+    texts = f"select name, place, {as_json_text('item')} as json_text from (select {each} from ({lists}) t) t"
+    is_fraction = dialect.matches("json_text", r"^-?\d+\.")
+    sign = f"case when {is_fraction} then '.' else left(json_text, 1) end"
+    found = load.engine.fetch(
+        f"select name, {sign} as sign, min(place) as place from ({texts}) t "
+        "where name is not null group by 1, 2 order by 3, 1"
     )
     signs: dict[str, set[str]] = {}
-    for key, sign in first.rows():
-        signs.setdefault(key, set()).update({sign} - {"n"})
+    for key, first, _ in found.rows():
+        signs.setdefault(key, set()).update({first} - {"n", None})
+    return signs
+
+
+def signs_in_objects(load: Load, rows: str, column: str) -> dict[str, set[str]]:
+    entries = load.engine.dialect.from_json(column, map_of(JSON))
+    first = f"(select {column} from {rows} t limit {SAMPLE_ROWS})"
+    return signs_in(load, f"(select {entries} as entries from {first} t)", "map_keys(entries)", "map_values(entries)")
+
+
+def kinds_of(signs: Mapping[str, set[str]], keys: Iterable[str]) -> dict[str, Untyped]:
+    """Each kind is read without loss, whatever later rows hold."""
 
     def kind(found: set[str]) -> Untyped:
         if not found or found & set("[{"):
@@ -49,13 +72,8 @@ def kinds_of(load: Load, objects: str, keys: Iterable[str]) -> dict[str, Untyped
     return {key: kind(signs.get(key, set())) for key in keys}
 
 
-def reading_types(kinds: dict[str, Untyped]) -> dict[str, str]:
-    return {key: "JSON" if kind == "json" else "VARCHAR" for key, kind in kinds.items()}
-
-
-def transformed(load: Load, value: str, shape: Any, strict: bool = False) -> str:
-    """Unless it is `strict`, a value that does not fit the shape becomes null."""
-    return f"json_transform{'_strict' * strict}({value}, {load.engine.dialect.string(json.dumps(shape))})"
+def reading_types(kinds: Mapping[str, Untyped], doubles: Collection[str] = ()) -> dict[str, DataType]:
+    return {key: NUMBER if key in doubles else JSON if kind == "json" else TEXT for key, kind in kinds.items()}
 
 
 @dataclass
@@ -78,7 +96,7 @@ def typed_json(load: Load, rows: str, name: str) -> str:
                 shape, wide = _merged(shape, _with_empty_objects(json.loads(structure))), wide or has_long_digits
     if shape == "NULL":
         return "null"
-    return transformed(load, column, _sql_type(load, shape, wide))
+    return f"json_transform({column}, {load.engine.dialect.string(json.dumps(_sql_type(load, shape, wide)))})"
 
 
 def _depth(structure: str) -> int:

@@ -1,5 +1,6 @@
 """Paths, catalog tables and frames as Spark reads them: on the cluster, with its own credentials."""
 
+import fnmatch
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +16,7 @@ from skewcheck.engine.spark_types import as_plain
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
-from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+from skewcheck.sources.draft import FILE, Draft, Load, Untyped
 from skewcheck.sources.formats import format_of
 from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
@@ -28,7 +29,7 @@ _NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
 def find_with_spark(load: Load) -> Found:
     source, address = load.source, load.source.address
     for key in _NOT_HONOURED:
-        if getattr(source, key):
+        if getattr(source, key) and not (key == "max_bad_rows" and source.layout):
             raise load.error(
                 f"Spark does not take `{key}`. Use `engine: duckdb`, or pass a Spark DataFrame or `table`."
             )
@@ -85,6 +86,8 @@ class _FoundBySpark(Found):
         options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
         if self.format in ("csv", "json"):
             options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
+        if self.format == "json" and not load.source.encoding:
+            _refuse_broken_lines(load, paths)
         if self.format == "csv":
             options |= csv_options(load, engine.session.read.text(paths[0]))
         columns = ["*", f"_metadata.file_path as {FILE}"]
@@ -110,7 +113,9 @@ class _FoundBySpark(Found):
                 f"the first line of {self.files[0].name} names no column of the rules or of the other side. If it has "
                 "no header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
             )
-        stored = [name for name in draft.types if name != FILE and folded(name) not in map(folded, partitions)]
+        stored = [name for name in draft.types if name != FILE]
+        # A column that the files store keeps its own values.
+        partitions = {name: sql for name, sql in partitions.items() if not draft.find(name)}
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
         draft = load.draft(f"(select {', '.join(columns)} from {draft.rows} t)")
         if self.format in ("csv", "json"):
@@ -131,6 +136,16 @@ class _FoundBySpark(Found):
 
 def _engine(load: Load) -> SparkEngine:
     return cast(SparkEngine, load.engine)
+
+
+def _refuse_broken_lines(load: Load, paths: list[str]) -> None:
+    """Spark's reader ignores whatever follows a line's first value, such as a record whose line end was lost."""
+    engine, dialect = _engine(load), load.engine.dialect
+    lines = engine.register(engine.session.read.text(paths).selectExpr("value", "_metadata.file_path as path"), "lines")
+    whole = dialect.from_json("ltrim('\ufeff', value)", TEXT)
+    is_broken = f"contains(value, '}}') and {whole} is null"
+    if path := engine.row(f"select min(path) as path from {lines} where {is_broken}")["path"]:
+        raise load.error(f"{_shown(unquote(path))} has a line that is cut short or is not JSON. Mend it or remove it.")
 
 
 def _literal(path: str) -> str:
@@ -158,6 +173,10 @@ def _list(load: Load, address: str) -> list[File]:
     # Spark passes over an empty file, but an empty one of Parquet is a write that failed.
     if empty := shards - {file.name for file in files}:
         raise load.error(f"{min(empty)} is cut short, corrupt or not Parquet. Write it again or remove it.")
+    if "/" in below.lstrip("/"):
+        # Spark's own filter sees a file's name, but not its folders.
+        inner = re.compile(fnmatch.translate(f"*/{below.lstrip('/').replace('**/', '*')}"))
+        files = [file for file in files if inner.match(file.name)]
     # Spark leaves out hidden files and folders by itself.
     return sorted(file for file in files if is_data(file.path.rpartition("/")[2]))
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from skewcheck.engine.dialect import NAMES_A_ZONE
-from skewcheck.engine.types import TEXT
+from skewcheck.engine.spark_dialect import SparkDialect
+from skewcheck.engine.types import JSON, TEXT
 from skewcheck.sources.csv_header import delimiter_of
 from skewcheck.sources.draft import Draft, Load, Untyped
 from skewcheck.sources.spellings import MISSING_WORDS
@@ -15,12 +16,14 @@ _OPENS_JSON = r"^\s*[\[{]"
 _TOO_LONG_FOR_A_DOUBLE = r"^\s*-?\d{16,}\s*$"
 # What Spark reads in place of bytes that are not of the encoding.
 _UNDECODED = "\ufffd"
+# What Spark makes of these numbers when it reads them from JSON as text.
+_QUOTED_BY_SPARK = r'^"(NaN|-?Infinity)"\z'
 # From the type that Spark finds for JSON to one that it reads JSON in.
 _JSON_TYPES = {
     r"\bOBJECT<": "STRUCT<",
     r"\bSTRUCT<>": "MAP<STRING, STRING>",
     r"\bDECIMAL\(\d+,[1-9]\d*\)": "DOUBLE",
-    r"\b(VOID|VARIANT)(?=[,>])": "STRING",
+    r"\b(VOID|VARIANT)(?=[,>]|$)": "STRING",
 }
 
 
@@ -33,6 +36,7 @@ def csv_options(load: Load, lines: Any) -> dict[str, Any]:
         # Else a file whose columns come in another order is read under the first file's names.
         "enforceSchema": False,
         "multiLine": True,
+        "unescapedQuoteHandling": "RAISE_ERROR",
         "escape": load.source.escape,
         # With any other word than the empty one, "" stays an empty text.
         "nullValue": "\\N",
@@ -61,18 +65,22 @@ class _Untyped:
     def __init__(self, load: Load, name: str, kind: Untyped) -> None:
         self._load, self._dialect, self._expected = load, load.engine.dialect, load.expected(name)
         self.name, given = self._dialect.quote(name), load.source.missing
-        self._text = self._unless(self.name, given) if given else self.name
+        self._written = self.name
+        if load.source.layout and kind in ("number", "string", "quoted"):
+            self._written = f"regexp_replace({self.name}, {self._dialect.string(_QUOTED_BY_SPARK)}, '$1')"
+        self._text = self._unless(self._written, given) if given else self._written
         # Words for a missing value are that only in a column which is not text: NA is a country.
         has_words = kind == "cell" and given is None
         self._cell = self._unless(f"lower(trim({self.name}))", MISSING_WORDS) if has_words else self._text
         # The comparison itself reads text that is set against a number, and keeps what is none.
-        stays_text = self._expected and self._expected.kind in ("text", "number", "decimal")
+        stays_text = kind == "json" or (self._expected and self._expected.kind in ("text", "number", "decimal"))
         self._readings = [] if stays_text else [*(self._numbers() if kind != "string" else []), *self._times()]
         self._may_be_json = self._expected.nested if self._expected else kind == "quoted"
+        self._is_json, self._json = kind == "json", self._dialect.from_json(self._cell, JSON)
 
     def counts(self) -> list[str]:
         cell, matches = self._cell, self._dialect.matches
-        is_json = f"{matches(cell, _OPENS_JSON)} and try_parse_json({cell}) is not null"
+        is_json = f"{matches(cell, _OPENS_JSON)} and {self._json} is not null"
         return [
             f"count_if(contains({self.name}, '{_UNDECODED}'))",
             f"count_if({matches(cell, _CODE)})",
@@ -83,18 +91,16 @@ class _Untyped:
 
     def value(self, rows: str, present: int, nested: int, *fitting: int) -> str:
         """SQL for the column, given the rest of its `counts`."""
-        if present and nested == present:
-            found = self._load.engine.row(f"select schema_of_variant_agg(parse_json({self._cell})) as t from {rows} t")
-            type_ = found["t"]
+        if self._is_json or (present and nested == present):
+            type_ = self._load.engine.row(f"select schema_of_variant_agg({self._json}) as t from {rows} t")["t"]
             for pattern, replacement in _JSON_TYPES.items():
                 type_ = re.sub(pattern, replacement, type_)
-            if type_ != "VARIANT":
-                return f"from_json({self._cell}, {self._dialect.string(type_)}, map('mode', 'FAILFAST'))"
+            return SparkDialect().from_json_as(self._cell, type_)
         fits = (value for value, count in zip(self._readings, fitting, strict=True) if present and count == present)
         return next(fits, self._text if self._expected in (None, TEXT) else self._cell)
 
     def _unless(self, form: str, words: list[str]) -> str:
-        return f"case when {form} not in ({', '.join(map(self._dialect.string, words))}) then {self.name} end"
+        return f"case when {form} not in ({', '.join(map(self._dialect.string, words))}) then {self._written} end"
 
     def _numbers(self) -> list[str]:
         """Each is null where it would lose something of the text."""

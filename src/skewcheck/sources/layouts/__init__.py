@@ -5,7 +5,7 @@ from collections.abc import Callable
 from skewcheck.engine.base import Engine
 from skewcheck.rules.source import Layout, LayoutName, Source
 from skewcheck.sources.draft import Draft, Load
-from skewcheck.sources.layouts import endpoints, long, nested, spark_json, stores
+from skewcheck.sources.layouts import endpoints, long, nested, stores
 from skewcheck.sources.opening import find
 
 Flatten = Callable[[Load, Draft, Layout], Draft]
@@ -23,12 +23,9 @@ _LAYOUTS: dict[LayoutName, tuple[Flatten, Recognise]] = {
     "nested": (nested.nested, nested.is_nested),
     "bigquery": (stores.bigquery, stores.is_bigquery),
 }
-_ON_SPARK: dict[LayoutName, Flatten] = {"vertex": spark_json.vertex, "databricks": spark_json.databricks}
 
 
 def flatten(load: Load, draft: Draft, layout: Layout) -> Draft:
-    if load.engine.name == "spark" and layout.kind in _ON_SPARK:
-        return _ON_SPARK[layout.kind](load, draft, layout)
     return _LAYOUTS[layout.kind][0](load, draft, layout)
 
 

@@ -1,22 +1,37 @@
 """Instances that are JSON objects, JSON arrays or CSV lines, as columns."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+from skewcheck.engine.base import EngineError
+from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.draft import Draft, Load
-from skewcheck.sources.json_objects import is_array, is_object, keys_in, kinds_of, reading_types, transformed
-from skewcheck.sources.layouts.reshape import BAD, Column, meet_bad_records, reshaped
+from skewcheck.sources.json_objects import (
+    as_json_text,
+    is_array,
+    is_object,
+    keys_in,
+    kinds_of,
+    reading_types,
+    signs_in,
+    signs_in_objects,
+)
+from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
 
-# One instance as text, and whether that is a line of CSV.
-INSTANCE, IS_CSV = "_sc_instance", "_sc_is_csv"
-_OBJECT, _CELLS = "_sc_object", "_sc_cells"
-_KEYS = f"try(json_keys({_OBJECT}))"
-_QUOTED_CELL = ',("(?:[^"]|"")*"|[^,]*)'
+# One instance as text, whether that is a line of CSV, and the names that the log gives to an array's values.
+INSTANCE, IS_CSV, NAMES = "_sc_instance", "_sc_is_csv", "_sc_names"
+TEXTS = list_of(TEXT)
+_OBJECT, _CELLS, _KEYS = "_sc_object", "_sc_cells", "_sc_keys"
+# Each may hold thousands of instances.
+_FIRST_RECORDS, _FIRST_INSTANCES = 50, 100
+_QUOTED_CELL = ',((?:"[^"]*")+|[^,]*)'
+# SageMaker's own algorithms wrap each instance's values in an object.
+_WRAPPED = r'^\s*\{\s*"features"\s*:\s*(\[[^\[\]]*\])\s*\}\s*$'
 
 
-def json_items(value: str) -> str:
-    """The items of a JSON array, each as JSON text; null for anything else."""
-    return f"""try(json_transform({value}, '["JSON"]'))::varchar[]"""
+def no_names(load: Load) -> str:
+    return load.engine.dialect.from_json("null::string", TEXTS)
 
 
 def spread_instances(
@@ -27,25 +42,81 @@ def spread_instances(
     inputs: Sequence[str],
     facts: Mapping[str, Column] | None = None,
 ) -> Draft:
-    """`split` adds `INSTANCE`, `IS_CSV`, `BAD` and what `facts` read to rows like the draft's."""
-    engine, quote = load.duckdb, load.engine.dialect.quote
-
-    def judged(rows: str) -> str:
-        parted = f"select *, {_KEYS} as _sc_keys from {_objects_and_cells(rows, inputs)}"
-        broken = f"({_OBJECT} is not null and _sc_keys is null) or coalesce(len({_CELLS}) <> {len(inputs)}, false)"
-        return f"(select * replace ({BAD} or {broken} as {BAD}) from ({parted}))"
-
-    kept = [quote(name) for name in draft.types if name not in used]
+    """`split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the draft's."""
+    engine, dialect = load.engine, load.engine.dialect
+    kept = [dialect.quote(name) for name in draft.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
-    stored = engine.store(f"select {', '.join([*kept, INSTANCE, IS_CSV, BAD])} from {split(draft.rows)}", "instances")
+    facts = {name: replace(column, sql=f"_sc_fact{n}") for n, (name, column) in enumerate((facts or {}).items())}
+    first = _parted(load, split(f"(select * from {draft.rows} t limit {_FIRST_RECORDS})"), inputs)
+    in_first = f"select {_OBJECT}, _sc_line, _sc_named from {first} t where not {IS_CSV} limit {_FIRST_INSTANCES}"
+    first = engine.store(in_first, "first")
+    signs = signs_in_objects(load, first, _OBJECT)
+    in_arrays = signs_in(load, first, "_sc_named", dialect.from_json("_sc_line", list_of(JSON)))
+    engine.drop(first)
+    if signs and engine.name == "duckdb":
+        with suppress(EngineError):
+            stored, features = _store_alike(load, _parted(load, split(draft.rows), inputs), kept, signs)
+            return replace(reshaped(load, draft, stored, used, features, facts), spent=(*draft.spent, stored))
+
+    instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(draft.rows)} t"
+    instances = (engine.store if engine.in_process else engine.view)(instances, "instances")
+    keys, names, bare, has_bad = _take_census(load, draft, split, instances, inputs)
+    good = _parted(load, instances, inputs)
+    if has_bad:
+        good = f"(select * from {_judged(load, instances, inputs)} t where not {BAD})"
+    kinds, features, fields = kinds_of(signs, keys), dict[str, Column](), "null"
+    for key, kind in kinds.items():
+        value = dialect.field("_sc_fields", key)
+        features[key] = Column(as_json_text(value) if kind == "json" else value, untyped=kind)
+    if kinds:
+        fields = dialect.from_json(_OBJECT, struct_of(reading_types(kinds)))
+    for place, (name, kind) in enumerate(kinds_of(in_arrays, [*bare, *names]).items()):
+        cell = value_named(load, "_sc_named", _CELLS, name, place) if names else dialect.item(_CELLS, str(place))
+        if name in features:
+            in_object = dialect.from_json(features[name].sql, TEXT) if kinds[name] == "json" else features[name].sql
+            cell = f"coalesce({in_object}, {cell})"
+        features[name] = Column(cell, untyped="quoted" if kind == "json" or name in features else kind)
+    flat = reshaped(load, draft, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
+    return replace(flat, spent=(*draft.spent, instances) if engine.in_process else ())
+
+
+def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
+    """In one pass, which fails unless every instance is an object with just these keys."""
+    load.check_names(signs, f"the JSON of {load.source.location}")
+    dialect, kinds = load.duckdb.dialect, kinds_of(signs, signs)
+    doubles = [
+        key
+        for key, found in signs.items()
+        if "." in found and found <= set(".-0123456789") and load.expected(key) in (None, NUMBER)
+    ]
+    types = reading_types(kinds, [] if load.source.missing else doubles)
+    is_other = f"{BAD} or {_OBJECT} is null and {INSTANCE} is not null"
+    fields = f"cast(if({is_other}, error('unlike'), {_OBJECT})::json as {dialect.type_name(struct_of(types))})"
+    each = ", ".join(f"{dialect.field('_sc_fields', key)} as _sc_f{n}" for n, key in enumerate(types))
+    stored = load.engine.store(
+        f"select {', '.join([*kept, each])} from (select *, {fields} as _sc_fields from {rows})", "instances"
+    )
+    return stored, {
+        key: Column(f"_sc_f{n}", NUMBER) if type_ == NUMBER else Column(f"_sc_f{n}", untyped=kinds[key])
+        for n, (key, type_) in enumerate(types.items())
+    }
+
+
+def _take_census(
+    load: Load, draft: Draft, split: Callable[[str], str], instances: str, inputs: Sequence[str]
+) -> tuple[list[str], list[str], Sequence[str], bool]:
+    """The objects' keys, the names logged for arrays, the `inputs` if any needs them, and whether any is bad."""
+    engine, dialect = load.engine, load.engine.dialect
     census = engine.store(
-        f"select hash(_sc_keys), first(_sc_keys) as keys, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
-        f"len({_CELLS}) as width, count(*) as n from {judged(stored)} group by all",
+        f"select {dialect.nested_hash(_KEYS, TEXTS)} as form, first({_KEYS}) as keys, {NAMES} is null as bare, "
+        f"{dialect.length(_CELLS)} as width, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
+        f"count(*) as n from {_judged(load, instances, inputs)} t group by 1, 3, 4, 5, 6",
         "json_keys",
     )
     found = engine.row(
-        "select coalesce(sum(n) filter (where bad), 0) as bad, min(path) as path, "
-        f"max(width) as width, bool_or(width = {len(inputs)}) as fits from {census}"
+        "select coalesce(sum(n) filter (where bad), 0) as bad, min(path) as path, max(width) filter (where bare) as "
+        f"width, bool_or(width = {len(inputs)}) filter (where bare) as fits, "
+        f"bool_or(not ({are_usable(load, 'keys')})) filter (where not bad) as twice from {census}"
     )
     if found["width"] and not found["fits"]:
         raise load.error(
@@ -53,51 +124,50 @@ def spread_instances(
             f"`layout` names {len(inputs)}. List the model's inputs there, in order."
         )
     problem = "has a payload that is absent, cut short, or not of the form or width of the others"
-    meet_bad_records(load, draft, lambda rows: judged(split(rows)), found["bad"], found["path"], problem)
-    keys = keys_in(load, f"{census} where not bad")
+    meet_bad_records(load, draft, lambda rows: _judged(load, split(rows), inputs), found["bad"], found["path"], problem)
+    if found["twice"]:
+        raise load.error(f"a payload of {load.source.location} has a feature twice, or one with no name.")
+    keys, names = (keys_in(load, f"{census} where not bad and width is {what}") for what in ("null", "not null"))
     engine.drop(census)
-    good = f"(from {judged(stored)} where not {BAD})" if found["bad"] else _objects_and_cells(stored, inputs)
-    kinds = (
-        kinds_of(load, f"(select {_OBJECT}::json as j from {good} where {_OBJECT} is not null)", keys) if keys else {}
-    )
-    places = {name: n for n, name in enumerate(inputs, 1)} if found["width"] else {}
-    kinds |= {name: "quoted" for name in places if name in kinds}
-    features = {key: Column(f"_sc_fields.{quote(key)}", untyped=kind) for key, kind in kinds.items()}
-    for name, n in places.items():
-        cell = f"{_CELLS}[{n}]"
-        features[name] = Column(
-            f"coalesce({features[name].sql}, {cell})" if name in features else cell, untyped="quoted"
-        )
-    stored_facts = {name: replace(c, sql=f"_sc_fact{n}") for n, (name, c) in enumerate((facts or {}).items())}
-
-    def spread(doubles: Collection[str]) -> Draft:
-        types = {key: "DOUBLE" if key in doubles else type_ for key, type_ in reading_types(kinds).items()}
-        fields = transformed(load, _OBJECT, types, strict=bool(doubles)) if kinds else "null"
-        return reshaped(load, draft, f"(select *, {fields} as _sc_fields from {good})", used, features, stored_facts)
-
-    def with_doubles(doubles: Collection[str]) -> str:
-        casts = ", ".join(f"{quote(name)}::double as {quote(name)}" for name in doubles)
-        return f"(select * replace ({casts}) from {spread(doubles).rows})"
-
-    return replace(spread([]), with_doubles=with_doubles, spent=(*draft.spent, stored))
+    bare = inputs if found["fits"] else []
+    if not (keys or names or bare):
+        raise load.error(f"{load.source.location} has no features in its payloads.")
+    return keys, names, bare, bool(found["bad"])
 
 
-def _objects_and_cells(rows: str, inputs: Sequence[str]) -> str:
-    # SageMaker's own algorithms wrap each instance's values in an object.
-    wrapped = f"""regexp_matches({INSTANCE}, '^\\s*\\{{\\s*"features"\\s*:\\s*\\[[^\\[\\]]*\\]\\s*\\}}\\s*$')"""
+def _judged(load: Load, rows: str, inputs: Sequence[str]) -> str:
+    """Parted, with `_KEYS`, and `BAD` also where an instance cannot be read."""
+    dialect = load.engine.dialect
+    fits = f"{dialect.length(_CELLS)} = {dialect.length('_sc_named')}"
+    keys = f"case when {_OBJECT} is null then {NAMES} else {dialect.json_keys(_OBJECT)} end"
+    keyed = f"(select *, {keys} as {_KEYS}, {BAD} as _sc_was_bad from {_parted(load, rows, inputs)} t)"
+    is_read = f"coalesce({fits}, {_OBJECT} is not null and {_KEYS} is not null)"
+    is_bad = f"_sc_was_bad or {INSTANCE} is not null and not {is_read}"
+    return f"(select * except ({BAD}), {is_bad} as {BAD} from {keyed} t)"
+
+
+def _parted(load: Load, rows: str, inputs: Sequence[str]) -> str:
+    """Adds `_OBJECT`, or else `_CELLS` and their names `_sc_named`."""
+    dialect, string = load.engine.dialect, load.engine.dialect.string
+    text, named = INSTANCE, NAMES
     if inputs:
-        bare = f"case when {wrapped} then regexp_extract({INSTANCE}, '\\[.*\\]', 0, 's') else {INSTANCE} end"
-        rows = f"(select * replace ({bare} as {INSTANCE}) from {rows})"
-    unquoted = """case when starts_with(c, '"') then replace(c[2:-2], '""', '"') else nullif(c, '') end"""
-    cells = (
-        f"case when {IS_CSV} and contains({INSTANCE}, '\"') "
-        f"then [{unquoted} for c in regexp_extract_all(',' || {INSTANCE}, '{_QUOTED_CELL}', 1)] "
-        f"when {IS_CSV} and (contains({INSTANCE}, ',,') or prefix({INSTANCE}, ',') or suffix({INSTANCE}, ',')) "
-        f"then [nullif(c, '') for c in string_split({INSTANCE}, ',')] "
-        f"when {IS_CSV} then string_split({INSTANCE}, ',') "
-        f"""when {is_array(INSTANCE)} then try(json_transform({INSTANCE}, '["VARCHAR"]')) end"""
+        bare = f"regexp_extract({INSTANCE}, {string(_WRAPPED)}, 1)"
+        text = f"case when {dialect.matches(INSTANCE, _WRAPPED)} then {bare} else {INSTANCE} end"
+        named = f"coalesce({NAMES}, {dialect.make_list(map(string, inputs))})"
+
+    def unquoted(cell: str) -> str:
+        inside = f"""replace(substr({cell}, 2, length({cell}) - 2), '""', '"')"""
+        return f"""case when {cell} like '"%' then {inside} else nullif({cell}, '') end"""
+
+    plain, quoted = "split(_sc_line, ',')", f"regexp_extract_all(',' || _sc_line, {string(_QUOTED_CELL)}, 1)"
+    cells = f"""case
+        when {IS_CSV} and contains(_sc_line, '"') then {dialect.transform(quoted, unquoted)}
+        when {IS_CSV} and contains(',' || _sc_line || ',', ',,')
+            then {dialect.transform(plain, lambda cell: f"nullif({cell}, '')")}
+        when {IS_CSV} then {plain}
+        when {is_array(load, "_sc_line")} then {dialect.from_json("_sc_line", TEXTS)} end"""
+    objects = f"case when not {IS_CSV} and {is_object(load, '_sc_line')} then _sc_line end"
+    return (
+        f"(select *, {objects} as {_OBJECT}, {cells} as {_CELLS}, {named} as _sc_named "
+        f"from (select *, {text} as _sc_line from {rows} t) t)"
     )
-    objects = f"case when not {IS_CSV} and {is_object(INSTANCE)} then {INSTANCE} end"
-    parted = f"select *, {objects} as {_OBJECT}, {cells} as {_CELLS} from {rows}"
-    neither = f"{INSTANCE} is not null and {_OBJECT} is null and {_CELLS} is null"
-    return f"(select * replace ({BAD} or {neither} as {BAD}) from ({parted}))"

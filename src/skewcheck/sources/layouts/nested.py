@@ -4,14 +4,24 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skewcheck.engine.types import INTEGER, TEXT, DataType
+from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import SAMPLE_ROWS, Draft, Load, folded
-from skewcheck.sources.json_objects import keys_in, transformed
-from skewcheck.sources.layouts import spark_json
-from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, json_items, spread_instances
-from skewcheck.sources.layouts.reshape import BAD, POSITION, Column, as_json, column_named, meet_bad_records, reshaped
+from skewcheck.sources.json_objects import as_json_text, keys_in
+from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
+from skewcheck.sources.layouts.reshape import (
+    BAD,
+    POSITION,
+    Column,
+    are_usable,
+    as_json,
+    column_named,
+    meet_bad_records,
+    reshaped,
+    value_named,
+)
 
+_ENTRIES = list_of(struct_of({"key": TEXT, "name": TEXT, "value": JSON}))
 _USUAL_NAMES = r".*(features?|feature_values|payload|inputs?|candidates|items|instances)(_json|_map)?"
 _ENTRY_STARTS = r'^\s*\[\s*\{\s*"(key|name)"\s*:[^{}]*"value"\s*:'
 
@@ -82,89 +92,86 @@ def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft
     if type_.kind == "struct":
         fields = {field: Column(dialect.field(column, field), held) for field, held in type_.children}
         return replace(reshaped(load, draft, draft.rows, [name], fields), costly=draft.costly)
-    on_spark = load.engine.name == "spark"
     if type_.kind == "map" or _is_entries(type_):
-        return (spark_json.spread_map if on_spark else _spread_map)(load, draft, name)
+        return _spread_map(load, draft, name)
     if type_.kind == "list" and not inputs:
         raise load.error(f"{name} is a list. Name its values with `inputs`, or use the candidates layout.")
-    if on_spark:
-        return spark_json.spread(load, draft, name, inputs)
-    text = as_json(load, draft, name)
-    entries = transformed(load, "_sc_text", [{"key": "VARCHAR", "name": "VARCHAR", "value": "JSON"}])
-    as_object = f"try(to_json(map_from_entries([(coalesce(e.key, e.name), e.value) for e in {entries}])))::varchar"
-    instance = "_sc_text"
-    if not inputs:
-        is_entries = f"regexp_matches(_sc_text, '{_ENTRY_STARTS}')"
-        instance = f"case when {is_entries} then coalesce({as_object}, _sc_text) else nullif(_sc_text, '[]') end"
+    is_entries = "false" if inputs else dialect.matches("_sc_text", _ENTRY_STARTS)
+    entries = f"case when {is_entries} then {dialect.from_json('_sc_text', _ENTRIES)} end"
+    names = dialect.transform("_sc_entries", lambda entry: f"coalesce({entry}.key, {entry}.name)")
+    values = as_json_text(dialect.transform("_sc_entries", lambda entry: f"{entry}.value"))
+    nothing = "'', 'null'" if inputs else "'', 'null', '[]'"
+    instance = f"case when _sc_entries is not null then {values} when _sc_text not in ({nothing}) then _sc_text end"
 
     def split(rows: str) -> str:
-        texts = f"select *, nullif(nullif({text}, ''), 'null') as _sc_text from {rows} t"
-        return f"(select *, {instance} as {INSTANCE}, false as {IS_CSV}, false as {BAD} from ({texts}))"
+        rows = f"(select *, {as_json(load, draft, name)} as _sc_text from {rows} t)"
+        rows = f"(select *, {entries} as _sc_entries from {rows} t)"
+        return f"(select *, {instance} as {INSTANCE}, {names} as {NAMES}, false {IS_CSV}, false {BAD} from {rows} t)"
 
     return spread_instances(load, draft, split, [name], inputs)
 
 
 def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
-    dialect, type_ = load.engine.dialect, draft.types[name]
-    column, held = dialect.quote(name), (type_ if type_.kind == "map" else type_.item).children[1][1]
-    entries = f"map_entries({column})" if type_.kind == "map" else column
-    key, value = (dialect.quote(part) for part, _ in (type_ if type_.kind == "map" else type_.item).children)
-    parts = f"[e.{key}::varchar for e in {entries}] as _sc_keys, [e.{value} for e in {entries}] as _sc_values"
-    rows = f"(select *, {parts} from {draft.rows} t)"
-    lists = load.engine.store(f"select first(_sc_keys) as keys from {rows} group by hash(_sc_keys)", "map_keys")
-    if load.engine.row(f"select count_if(list_unique(keys) < len(keys)) as n from {lists}")["n"]:
+    """A map, or a list of its entries."""
+    engine, dialect, type_ = load.engine, load.engine.dialect, draft.types[name]
+    column = dialect.quote(name)
+    (key, key_type), (value, held) = (type_ if type_.kind == "map" else type_.item).children
+    keys, values = f"map_keys({column})", f"map_values({column})"
+    if type_.kind != "map":
+        keys = dialect.transform(column, lambda entry: dialect.field(entry, key))
+        values = dialect.transform(column, lambda entry: dialect.field(entry, value))
+    if key_type != TEXT:
+        keys = dialect.transform(keys, lambda one: f"{one}::string")
+    rows = f"(select *, {keys} as _sc_keys, {values} as _sc_values from {draft.rows} t)"
+    form = dialect.nested_hash("_sc_keys", TEXTS)
+    lists = engine.store(f"select first(_sc_keys) as keys from {rows} t group by {form}", "map_keys")
+    if engine.count(f"(select 1 from {lists} where not ({are_usable(load, 'keys')}))"):
         raise load.error(f"a row's {name} has a feature twice, or one with no name.")
-    features = {}
-    for n, feature in enumerate(keys_in(load, lists), 1):
-        # Most rows list their keys in one order, which saves a search.
-        text = dialect.string(feature)
-        place = f"case when _sc_keys[{n}] = {text} then {n} else list_position(_sc_keys, {text}) end"
-        one = f"_sc_values[{place}]"
-        features[feature] = Column(f"{one}::varchar", held, "quoted") if held == TEXT else Column(one, held)
-    load.engine.drop(lists)
+    features = {
+        feature: Column(
+            value_named(load, "_sc_keys", "_sc_values", feature, n), held, "quoted" if held == TEXT else None
+        )
+        for n, feature in enumerate(keys_in(load, lists))
+    }
+    engine.drop(lists)
     return reshaped(load, draft, rows, [name], features)
 
 
 def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
-    names = _columns(load, draft, layout, "objects")
+    dialect, names = load.engine.dialect, _columns(load, draft, layout, "objects")
     position = {POSITION: Column("_sc_position", INTEGER)}
     if all(draft.types[name].kind == "list" for name in names):
         items = {name: Column(f"_sc_item{n}", draft.types[name].item) for n, name in enumerate(names)}
-        lists = [load.engine.dialect.quote(name) for name in names]
-        draft = reshaped(load, draft, _zipped(load, draft.rows, lists), names, items, position)
+        draft = reshaped(
+            load, draft, _zipped(load, draft.rows, list(map(dialect.quote, names))), names, items, position
+        )
         forms = _forms(load, replace(draft, types={name: draft.types[name] for name in names}))
         for name in names:
             if forms.get(name) == "object" or (layout.inputs and len(names) == 1):
                 draft = _spread(load, draft, name, layout.inputs)
         return draft
-    if load.engine.name == "spark" and len(names) == 1:
-        return spark_json.candidates(load, draft, names[0], layout.inputs)
-    engine, texts = load.duckdb, [as_json(load, draft, name) for name in names]
-    lists = [f"_sc_list{n}" for n in range(len(names))]
+    are_instances = len(names) == 1 and (layout.inputs or _forms(load, draft).get(names[0]) == "objects")
+    texts = {f"_sc_list{n}": as_json(load, draft, name) for n, name in enumerate(names)}
 
     def split(rows: str) -> str:
-        parsed = ", ".join(f"{json_items(text)} as {held}" for text, held in zip(texts, lists, strict=True))
-        bad = " or ".join(
-            f"{text} not in ('', 'null') and {held} is null" for text, held in zip(texts, lists, strict=True)
-        )
-        rows = f"(select *, coalesce({bad}, false) as {BAD} from (select *, {parsed} from {rows} t))"
-        rows = _zipped(load, rows, [f"case when {BAD} then [null] else {held} end" for held in lists])
-        return f"(select *, _sc_item0 as {INSTANCE}, false as {IS_CSV} from {rows})"
+        type_ = TEXTS if are_instances else list_of(JSON)
+        parsed = ", ".join(f"{dialect.from_json(text, type_)} as {held}" for held, text in texts.items())
+        bad = " or ".join(f"{text} not in ('', 'null') and {held} is null" for held, text in texts.items())
+        rows = f"(select *, coalesce({bad}, false) as {BAD} from (select *, {parsed} from {rows} t) t)"
+        rows = _zipped(load, rows, [f"if({BAD}, {dialect.make_list(['null'])}, {held})" for held in texts])
+        return f"(select *, _sc_item0 as {INSTANCE}, false as {IS_CSV}, {no_names(load)} as {NAMES} from {rows} t)"
 
-    if len(names) == 1 and (layout.inputs or _forms(load, draft).get(names[0]) == "objects"):
+    if are_instances:
         return spread_instances(load, draft, split, names, layout.inputs, position)
-    items = {name: Column(f"_sc_item{n}::json", untyped="json") for n, name in enumerate(names)}
-    bad = engine.row(f"select count(*) as n, min({draft.file}) as path from {split(draft.rows)} where {BAD}")
+    items = {name: Column(as_json_text(f"_sc_item{n}"), untyped="json") for n, name in enumerate(names)}
+    bad = load.engine.row(f"select count(*) as n, min({draft.file}) as path from {split(draft.rows)} t where {BAD}")
     meet_bad_records(load, draft, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
-    return reshaped(load, draft, f"(from {split(draft.rows)} where not {BAD})", names, items, position)
+    return reshaped(load, draft, f"(select * from {split(draft.rows)} t where not {BAD})", names, items, position)
 
 
 def _zipped(load: Load, rows: str, lists: Sequence[str]) -> str:
     """A row for each place in the longest list, with `_sc_position` and each list's `_sc_itemN`."""
-    if load.engine.name == "spark":
-        items = ", ".join(f"get({held}, _sc_position) as _sc_item{n}" for n, held in enumerate(lists))
-        longest = f"array_repeat(0, greatest(0, {', '.join(f'size({held})' for held in lists)}))"
-        return f"(select *, {items} from {rows} t lateral view posexplode({longest}) e as _sc_position, _sc_zero)"
-    items = ", ".join(f"unnest({held}) as _sc_item{n}" for n, held in enumerate(lists))
-    longest = f"greatest({', '.join(f'len({held})' for held in lists)})"
-    return f"(select *, {items}, unnest(range({longest})) as _sc_position from {rows} t)"
+    dialect = load.engine.dialect
+    items = {f"_sc_item{n}": held for n, held in enumerate(lists)}
+    places = dialect.places(f"greatest(0, {', '.join(map(dialect.length, lists))})")
+    return f"(select *, {dialect.unnest(items | {'_sc_position': places})} from {rows} t)"

@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.errors import suggestion
+from skewcheck.rules.source import without_credentials
 from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+from skewcheck.sources.json_objects import as_json_text
 
 # An instance's place in its request, from 0.
 POSITION = "position"
@@ -29,12 +31,27 @@ def column_named(load: Load, draft: Draft, name: str, layout: str) -> str:
 
 def as_json(load: Load, draft: Draft, name: str) -> str:
     """A column as JSON text, whether it was stored as that, as JSON, or as nested types."""
-    column = load.engine.dialect.quote(name)
+    dialect = load.engine.dialect
+    column = dialect.quote(name)
     if draft.types[name].nested:
-        return f"to_json({column})::string"
+        return as_json_text(column)
     if draft.untyped.get(name) == "json":
-        return f"case when starts_with({column}, '\"') then {column} ->> '$' else {column}::varchar end"
-    return load.engine.dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::string"
+        return f"case when {column} like '\"%' then {dialect.from_json(column, TEXT)} else {column}::string end"
+    return dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::string"
+
+
+def value_named(load: Load, keys: str, values: str, name: str, usual_place: int) -> str:
+    """Most rows list their keys in one order, which saves a search."""
+    dialect, text = load.engine.dialect, load.engine.dialect.string(name)
+    is_usual, found = f"{dialect.item(keys, str(usual_place))} = {text}", f"array_position({keys}, {text}) - 1"
+    return dialect.item(values, f"case when {is_usual} then {usual_place} else {found} end")
+
+
+def are_usable(load: Load, keys: str) -> str:
+    """Whether no key of a list is null or there twice."""
+    dialect = load.engine.dialect
+    named = dialect.keep(keys, lambda key: f"{key} is not null")
+    return f"{dialect.length(f'array_distinct({named})')} = {dialect.length(keys)}"
 
 
 def reshaped(
@@ -83,9 +100,14 @@ def meet_bad_records(
     """`build` makes rows with a `BAD` column of the draft's, keeping its columns; `path` is a file that has one."""
 
     def describe() -> str:
-        of_file = f" where {FILE} = {load.engine.dialect.string(path)}" if path else ""
-        numbered = f"(select *, row_number() over () as _sc_record from {draft.rows} t{of_file})"
-        record = load.engine.row(f"select min(_sc_record) as n from {build(numbered)} t where {BAD}")["n"]
-        return f"{load.originals.get(path, path) if path else load.source.location}, record {record} {problem}"
+        engine = load.engine
+        if not (path or engine.in_process):
+            return f"a record of {load.source.location} {problem}"
+        of_file = f" where {FILE} = {engine.dialect.string(path)}" if path else ""
+        placed = f"(select *, {engine.dialect.row_position()} as _sc_place from {draft.rows} t{of_file})"
+        numbered = f"(select *, row_number() over (order by _sc_place) as _sc_record from {placed} t)"
+        record = engine.row(f"select min(_sc_record) as n from {build(numbered)} t where {BAD}")["n"]
+        shown = (load.originals.get(path) or without_credentials(path)) if path else load.source.location
+        return f"{shown}, record {record} {problem}"
 
     load.meet_bad_rows(count, describe)
