@@ -69,6 +69,11 @@ def test_csv(engines):
     assert named == [{"id": 1, "name": "é"}, {"id": 2, "name": None}]
 
 
+def test_blank_rows_and_repeated_headers_are_no_rows(engines):
+    rows = same_rows(engines, save("log.csv", 'id,x\n1,5" tv\n,\nid,x\n2,\n'))
+    assert rows == [{"id": 1, "x": '5" tv'}, {"id": 2, "x": None}]
+
+
 def test_json_lines(engines):
     first = {"id": 1, "zip": "007", "at": "2026-03-01T10:00:00Z", "tags": [1, 2.5], "geo": {"lat": 1.5}}
     rows = same_rows(engines, save("log.jsonl", [first, {"id": 2, "late": 9007199254740993}]))
@@ -202,6 +207,7 @@ REFUSED = {
     "setting": (lambda: {"path": "log.csv", "max_bad_rows": 1}, "`max_bad_rows`"),
     "payload": (lambda: {"path": save("log.jsonl", CUT_SHORT), "layout": "databricks"}, "log.jsonl, record 2 "),
     "lost line end": (lambda: save("log.jsonl", '{"id": 1}\n{"id": 2}{"id": "secret"}\n'), "log.jsonl"),
+    "open quote": (lambda: save("log.csv", 'id,x\n1,"secret\n2,b\n3,c\n'), "log.csv has a quote"),
     "stray quote": (lambda: save("log.csv", 'id,x\n1,"secret\n2,"b"\n3,c\n'), "log.csv"),
 }
 

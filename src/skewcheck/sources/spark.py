@@ -21,7 +21,7 @@ from skewcheck.sources.formats import format_of
 from skewcheck.sources.listing import File, is_data
 from skewcheck.sources.opening import Found, format_of_all
 from skewcheck.sources.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
-from skewcheck.sources.spark_text import csv_options
+from skewcheck.sources.spark_text import csv_options, csv_rows
 
 _NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
 
@@ -87,7 +87,7 @@ class _FoundBySpark(Found):
         if self.format in ("csv", "json"):
             options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
         if self.format == "json" and not load.source.encoding:
-            _refuse_broken_lines(load, paths)
+            _refuse_broken_lines(load, self.files)
         if self.format == "csv":
             options |= csv_options(load, engine.session.read.text(paths[0]))
         columns = ["*", f"_metadata.file_path as {FILE}"]
@@ -117,7 +117,11 @@ class _FoundBySpark(Found):
         # A column that the files store keeps its own values.
         partitions = {name: sql for name, sql in partitions.items() if not draft.find(name)}
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
-        draft = load.draft(f"(select {', '.join(columns)} from {draft.rows} t)")
+        rows = draft.rows
+        if self.format == "csv":
+            rows = csv_rows(load, rows, stored)
+            _refuse_open_quotes(load, self.files, rows, quote(stored[-1]))
+        draft = load.draft(f"(select {', '.join(columns)} from {rows} t)")
         if self.format in ("csv", "json"):
             kind: Untyped = "cell" if self.format == "csv" else "string"
             draft = replace(draft, untyped={name: kind for name in stored if draft.types[name] == TEXT})
@@ -138,14 +142,32 @@ def _engine(load: Load) -> SparkEngine:
     return cast(SparkEngine, load.engine)
 
 
-def _refuse_broken_lines(load: Load, paths: list[str]) -> None:
-    """Spark's reader ignores whatever follows a line's first value, such as a record whose line end was lost."""
-    engine, dialect = _engine(load), load.engine.dialect
-    lines = engine.register(engine.session.read.text(paths).selectExpr("value", "_metadata.file_path as path"), "lines")
-    whole = dialect.from_json("ltrim('\ufeff', value)", TEXT)
-    is_broken = f"contains(value, '}}') and {whole} is null"
-    if path := engine.row(f"select min(path) as path from {lines} where {is_broken}")["path"]:
-        raise load.error(f"{_shown(unquote(path))} has a line that is cut short or is not JSON. Mend it or remove it.")
+def _lines(load: Load, files: Sequence[File]) -> str:
+    """The name of their lines, as `value` and `FILE`."""
+    lines = _engine(load).session.read.text([_literal(file.path) for file in files])
+    return load.engine.register(lines.selectExpr("value", f"_metadata.file_path as {FILE}"), "lines")
+
+
+def _refuse_any(load: Load, rows: str, problem: str) -> None:
+    if path := load.engine.row(f"select min({FILE}) as path from {rows}")["path"]:
+        raise load.error(f"{_shown(unquote(path))} has {problem}. Mend it or remove it.")
+
+
+def _refuse_broken_lines(load: Load, files: Sequence[File]) -> None:
+    """Spark ignores whatever follows a line's first JSON value, such as a record whose line end was lost."""
+    whole = load.engine.dialect.from_json("ltrim('\ufeff', value)", TEXT)
+    broken = f"{_lines(load, files)} where contains(value, '}}') and {whole} is null"
+    _refuse_any(load, broken, "a line that is cut short or is not JSON")
+
+
+def _refuse_open_quotes(load: Load, files: Sequence[File], rows: str, last_column: str) -> None:
+    """Spark takes all the lines after a quote that is never closed for one last cell."""
+    escaped = load.engine.dialect.string(f'{load.source.escape}"')
+    quotes = f"""regexp_count(replace(value, {escaped}, ''), '"')"""
+    odd = f"select {FILE} from {_lines(load, files)} group by 1 having sum({quotes}) % 2 = 1"
+    if load.engine.count(f"({odd})"):
+        swallowed = f"{rows} t where contains({last_column}, '\\n') and {FILE} in ({odd})"
+        _refuse_any(load, swallowed, "a quote that is never closed")
 
 
 def _literal(path: str) -> str:

@@ -43,6 +43,15 @@ def csv_options(load: Load, lines: Any) -> dict[str, Any]:
     }
 
 
+def csv_rows(load: Load, rows: str, names: list[str]) -> str:
+    """Less the blank rows, and the headers of files that were joined end to end."""
+    dialect = load.engine.dialect
+    cells = dialect.make_list(map(dialect.quote, names))
+    is_blank = "false" if load.keeps_empty_rows else f"size(array_compact({cells})) = 0"
+    is_header = f"{cells} = {dialect.make_list(map(dialect.string, names))}" if len(names) > 1 else "false"
+    return f"(select * from {rows} t where not ({is_blank} or {is_header}))"
+
+
 def settle_on_spark(load: Load, draft: Draft) -> Draft:
     """Each untyped column in the first type that all of its cells spell, found in one pass."""
     dialect = load.engine.dialect
