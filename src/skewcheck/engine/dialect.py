@@ -115,6 +115,14 @@ class Dialect(ABC):
         """Those of the text of an object; null unless all of it is JSON."""
 
     @abstractmethod
+    def json_length(self, value: str) -> str:
+        """That of the text of an array; null unless all of it is JSON."""
+
+    @abstractmethod
+    def json_text(self, parsed: str) -> str:
+        """A value that was read as JSON, as text again."""
+
+    @abstractmethod
     def item(self, items: str, place: str) -> str:
         """From 0; null past the end."""
 

@@ -99,6 +99,12 @@ class DuckDBDialect(Dialect):
     def json_keys(self, value: str) -> str:
         return f"try(json_keys({value}))"
 
+    def json_length(self, value: str) -> str:
+        return f"try(json_array_length({value}))"
+
+    def json_text(self, parsed: str) -> str:
+        return f"cast({parsed} as varchar)"
+
     def item(self, items: str, place: str) -> str:
         return f"({items})[{place} + 1]"
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect, double
-from skewcheck.engine.types import TEXT, DataType, map_of
+from skewcheck.engine.types import TEXT, DataType, list_of, map_of
 
 _BIGINT_RANGE = 2**63
 # Spark alone would also read a year, a month, or a time of day (as today's).
@@ -125,6 +125,12 @@ class SparkDialect(Dialect):
 
     def json_keys(self, value: str) -> str:
         return f"map_keys({self.from_json(value, map_of(TEXT))})"
+
+    def json_length(self, value: str) -> str:
+        return self.length(self.from_json(value, list_of(TEXT)))
+
+    def json_text(self, parsed: str) -> str:
+        return f"to_json({parsed})"
 
     def item(self, items: str, place: str) -> str:
         return f"get({items}, cast({place} as int))"

@@ -22,7 +22,7 @@ def is_array(load: Load, value: str) -> str:
 
 
 def as_json_text(value: str) -> str:
-    """A value that was read as `JSON`, or that has nested types."""
+    """Of a list, map, struct or variant."""
     return f"cast(to_json({value}) as string)"
 
 
@@ -42,7 +42,7 @@ def signs_in(load: Load, rows: str, keys: str, values: str) -> dict[str, set[str
     dialect = load.engine.dialect
     lists = f"select {keys} as keys, {values} as items from {rows} t"
     each = dialect.unnest({"name": "keys", "item": "items", "place": dialect.places(dialect.length("keys"))})
-    texts = f"select name, place, {as_json_text('item')} as json_text from (select {each} from ({lists}) t) t"
+    texts = f"select name, place, {dialect.json_text('item')} as json_text from (select {each} from ({lists}) t) t"
     is_fraction = dialect.matches("json_text", r"^-?\d+\.")
     sign = f"case when {is_fraction} then '.' else left(json_text, 1) end"
     found = load.engine.fetch(

@@ -101,7 +101,7 @@ def _spread(
 ) -> Draft:
     # A prediction that is not JSON, such as a class in a line of CSV, is a string.
     spelt = load.engine.dialect.from_json("_sc_prediction", JSON)
-    prediction = f"coalesce({as_json_text(spelt)}, {as_json_text('cast(_sc_prediction as variant)')})"
+    prediction = f"coalesce({load.engine.dialect.json_text(spelt)}, {as_json_text('cast(_sc_prediction as variant)')})"
     facts |= {POSITION: Column("_sc_position", INTEGER), "prediction": Column(prediction, untyped="json")}
     return spread_instances(load, draft.with_incidental(draft.types), split, used, layout.inputs, facts)
 
@@ -156,7 +156,7 @@ def _parsed(load: Load, rows: str) -> str:
     listed = f"""case when {is_array(load, "_sc_response")} then {dialect.from_json("_sc_response", list_of(JSON))}
         else coalesce({dialect.field(answers, "predictions")}, {dialect.field(answers, "outputs")}) end"""
     predictions = f"""case
-        when not _sc_response_lines then {dialect.transform(listed, as_json_text)}
+        when not _sc_response_lines then {dialect.transform(listed, dialect.json_text)}
         when {dialect.length(lines)} = {dialect.length("_sc_instances")} then {lines}
         when {dialect.length(lines)} = 1 then split({dialect.item(lines, "0")}, ',') end"""
     return f"(select *, {predictions} as _sc_predictions from {rows} t)"

@@ -8,7 +8,6 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.json_objects import (
-    as_json_text,
     is_array,
     is_object,
     keys_in,
@@ -67,7 +66,7 @@ def spread_instances(
     kinds, features, fields = kinds_of(signs, keys), dict[str, Column](), "null"
     for key, kind in kinds.items():
         value = dialect.field("_sc_fields", key)
-        features[key] = Column(as_json_text(value) if kind == "json" else value, untyped=kind)
+        features[key] = Column(dialect.json_text(value) if kind == "json" else value, untyped=kind)
     if kinds:
         fields = dialect.from_json(_OBJECT, struct_of(reading_types(kinds)))
     for place, (name, kind) in enumerate(kinds_of(in_arrays, [*bare, *names]).items()):
@@ -109,7 +108,7 @@ def _take_census(
     engine, dialect = load.engine, load.engine.dialect
     census = engine.store(
         f"select {dialect.nested_hash(_KEYS, TEXTS)} as form, first({_KEYS}) as keys, {NAMES} is null as bare, "
-        f"{dialect.length(_CELLS)} as width, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
+        f"_sc_width as width, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
         f"count(*) as n from {_judged(load, instances, inputs)} t group by 1, 3, 4, 5, 6",
         "json_keys",
     )
@@ -136,14 +135,24 @@ def _take_census(
 
 
 def _judged(load: Load, rows: str, inputs: Sequence[str]) -> str:
-    """Parted, with `_KEYS`, and `BAD` also where an instance cannot be read."""
+    """Parted, with `_KEYS` or `_sc_width`, and `BAD` also where an instance cannot be read."""
     dialect = load.engine.dialect
-    fits = f"{dialect.length(_CELLS)} = {dialect.length('_sc_named')}"
+    # Counting costs far less than parting.
+    width = f"""case
+        when {IS_CSV} and contains(_sc_line, '"') then {dialect.length(_quoted_cells(load))}
+        when {IS_CSV} then length(_sc_line) - length(replace(_sc_line, ',', '')) + 1
+        when {is_array(load, "_sc_line")} then {dialect.json_length("_sc_line")} end"""
+    fits = f"_sc_width = {dialect.length('_sc_named')}"
     keys = f"case when {_OBJECT} is null then {NAMES} else {dialect.json_keys(_OBJECT)} end"
-    keyed = f"(select *, {keys} as {_KEYS}, {BAD} as _sc_was_bad from {_parted(load, rows, inputs)} t)"
+    added = f"{keys} as {_KEYS}, {width} as _sc_width, {BAD} as _sc_was_bad"
+    keyed = f"(select *, {added} from {_parted(load, rows, inputs)} t)"
     is_read = f"coalesce({fits}, {_OBJECT} is not null and {_KEYS} is not null)"
     is_bad = f"_sc_was_bad or {INSTANCE} is not null and not {is_read}"
     return f"(select * except ({BAD}), {is_bad} as {BAD} from {keyed} t)"
+
+
+def _quoted_cells(load: Load) -> str:
+    return f"regexp_extract_all(',' || _sc_line, {load.engine.dialect.string(_QUOTED_CELL)}, 1)"
 
 
 def _parted(load: Load, rows: str, inputs: Sequence[str]) -> str:
@@ -159,7 +168,7 @@ def _parted(load: Load, rows: str, inputs: Sequence[str]) -> str:
         inside = f"""replace(substr({cell}, 2, length({cell}) - 2), '""', '"')"""
         return f"""case when {cell} like '"%' then {inside} else nullif({cell}, '') end"""
 
-    plain, quoted = "split(_sc_line, ',')", f"regexp_extract_all(',' || _sc_line, {string(_QUOTED_CELL)}, 1)"
+    plain, quoted = "split(_sc_line, ',')", _quoted_cells(load)
     cells = f"""case
         when {IS_CSV} and contains(_sc_line, '"') then {dialect.transform(quoted, unquoted)}
         when {IS_CSV} and contains(',' || _sc_line || ',', ',,')

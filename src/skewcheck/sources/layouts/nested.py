@@ -163,7 +163,7 @@ def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
 
     if are_instances:
         return spread_instances(load, draft, split, names, layout.inputs, position)
-    items = {name: Column(as_json_text(f"_sc_item{n}"), untyped="json") for n, name in enumerate(names)}
+    items = {name: Column(dialect.json_text(f"_sc_item{n}"), untyped="json") for n, name in enumerate(names)}
     bad = load.engine.row(f"select count(*) as n, min({draft.file}) as path from {split(draft.rows)} t where {BAD}")
     meet_bad_records(load, draft, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
     return reshaped(load, draft, f"(select * from {split(draft.rows)} t where not {BAD})", names, items, position)
