@@ -106,6 +106,11 @@ def test_databricks(request_):
     assert scored(log) == [(1, 0, 0.1), (2, 1, 0.2), (3, 2, 0.3)]
 
 
+def test_a_log_of_failed_requests_says_so():
+    log = {"path": save("log.jsonl", [inference("not JSON", status=500)]), "layout": "databricks"}
+    assert "no instance that was scored" in refusal(log, OFFLINE)
+
+
 def test_predictions_that_do_not_pair_are_missing():
     log = {"path": save("log.jsonl", [inference({"instances": OBJECTS}, [0.1, 0.2])]), "layout": "databricks"}
     assert scored(log) == [(1, 0, None), (2, 1, None), (3, 2, None)]
@@ -217,6 +222,39 @@ def test_the_feature_keeps_a_name_that_the_log_also_uses():
     path = save("log.jsonl", [one | {"age": 0} for one in FEATURES])
     assert mismatches({"path": path, "layout": "nested"}, OFFLINE) == SKEW
     assert rows_of({"path": path, "layout": "nested"})[0]["log_age"] == 0
+
+
+def test_a_struct_gives_its_own_fields_whatever_their_names():
+    features = """case when i % 10 > 0 then {age: i, 'a b': i * 0.5::double, 'a.c': 'a' || i} end"""
+    path = parquet(f"select i id, -1 age, {features} features from range(30000) t(i)", "dt=2026-03-01/log.parquet")
+    offline = """select i id, i age, i * 0.5::double "a b", 'a' || i "a.c" from range(30000) t(i)"""
+    assert mismatches({"path": path, "layout": "nested"}, offline) == {"age": 3000, "a b": 3000, "a.c": 3000}
+
+
+@pytest.mark.parametrize("text", ['{"age": 1, "age": 2}', '[{"key": "age", "value": 1}, {"key": "age", "value": 2}]'])
+def test_a_payload_with_a_feature_twice_is_refused(text):
+    path = parquet(f"select 1 id, '{text}' features", "log.parquet")
+    assert "a feature twice" in refusal({"path": path, "layout": "nested"}, OFFLINE)
+
+
+def test_a_late_value_that_is_no_number_is_not_lost():
+    features = """if(i < 999, '{"x": 0.5}', '{"x": "oops"}')"""
+    log = {
+        "path": parquet(f"select i id, {features} features from range(1000) t(i)", "log.parquet"),
+        "layout": "nested",
+    }
+    assert mismatches(log, "select i id, if(i < 999, 0.5::double, null) x from range(1000) t(i)") == {"x": 1}
+
+
+def test_a_bad_line_under_a_layout_is_counted_once():
+    path = save("log.csv", 'id,features\n1,"{""x"": 1}"\n2\n2,"{""x"": 2, ""y"": 0}"\n')
+    assert mismatches({"path": path, "layout": "nested", "max_bad_rows": 1}, "from x([1, 2])") == {"x": 0}
+    assert result()["run"]["inputs"][0]["bad_rows"] == 1
+
+
+def test_a_column_of_empty_objects_adds_no_feature():
+    path = parquet(f"select *, '{{}}' extra from {TABLE}", "log.parquet")
+    assert mismatches({"path": path, "layout": {"kind": "nested", "column": "extra"}}, OFFLINE) == SKEW
 
 
 def test_a_row_with_no_features_is_kept_as_missing():

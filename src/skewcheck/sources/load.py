@@ -135,7 +135,8 @@ def _finish(load: Load, draft: Draft) -> Draft:
     if FILE not in draft.types:
         return draft
     types = {name: type_ for name, type_ in draft.types.items() if name != FILE}
-    return replace(draft, rows=f"(select {load.engine.dialect.names(types)} from {draft.rows} t)", types=types)
+    rows = f"(select {load.engine.dialect.names(types)} from {draft.rows} t)"
+    return replace(draft, rows=rows, types=types, direct=draft.unchanged and draft.unchanged.renamed(rows, {}))
 
 
 def _depth(type_: DataType) -> int:

@@ -75,6 +75,8 @@ def spread_instances(
             in_object = dialect.from_json(features[name].sql, TEXT) if kinds[name] == "json" else features[name].sql
             cell = f"coalesce({in_object}, {cell})"
         features[name] = Column(cell, untyped="quoted" if kind == "json" or name in features else kind)
+    if facts and not features:
+        raise load.error(f"{load.source.location} has no instance that was scored.")
     flat = reshaped(load, draft, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
     return replace(flat, spent=(*draft.spent, instances) if engine.in_process else ())
 
@@ -128,10 +130,7 @@ def _take_census(
         raise load.error(f"a payload of {load.source.location} has a feature twice, or one with no name.")
     keys, names = (keys_in(load, f"{census} where not bad and width is {what}") for what in ("null", "not null"))
     engine.drop(census)
-    bare = inputs if found["fits"] else []
-    if not (keys or names or bare):
-        raise load.error(f"{load.source.location} has no features in its payloads.")
-    return keys, names, bare, bool(found["bad"])
+    return keys, names, inputs if found["fits"] else [], bool(found["bad"])
 
 
 def _judged(load: Load, rows: str, inputs: Sequence[str]) -> str:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+import polars as pl
+
 from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import SAMPLE_ROWS, Draft, Load, folded
@@ -90,7 +92,11 @@ def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft
     dialect, type_ = load.engine.dialect, draft.types[name]
     column = dialect.quote(name)
     if type_.kind == "struct":
-        fields = {field: Column(dialect.field(column, field), held) for field, held in type_.children}
+        parts = pl.selectors.by_name(name).as_expr().struct
+        fields = {
+            field: Column(dialect.field(column, field), held, direct=parts[n])
+            for n, (field, held) in enumerate(type_.children)
+        }
         return replace(reshaped(load, draft, draft.rows, [name], fields), costly=draft.costly)
     if type_.kind == "map" or _is_entries(type_):
         return _spread_map(load, draft, name)

@@ -3,9 +3,12 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.errors import suggestion
 from skewcheck.rules.source import without_credentials
+from skewcheck.sources.direct import Direct
 from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
 from skewcheck.sources.json_objects import as_json_text
 
@@ -20,6 +23,13 @@ class Column:
     sql: str
     type: DataType = TEXT
     untyped: Untyped | None = None
+    # The same from the draft's `direct` frame, where it is stored as it stands.
+    direct: pl.Expr | None = None
+
+
+def stored_column(load: Load, draft: Draft, name: str) -> Column:
+    direct = pl.selectors.by_name(name, require_all=False).as_expr()
+    return Column(load.engine.dialect.quote(name), draft.types[name], draft.untyped.get(name), direct)
 
 
 def column_named(load: Load, draft: Draft, name: str, layout: str) -> str:
@@ -68,7 +78,7 @@ def reshaped(
     """
     load.check_names(features, load.source.location)
     quote, taken = load.engine.dialect.quote, {folded(name) for name in features}
-    kept = {n: Column(quote(n), type_, draft.untyped.get(n)) for n, type_ in draft.types.items() if n not in used}
+    kept = {name: stored_column(load, draft, name) for name in draft.types if name not in used}
     columns, incidental = {}, set()
     for name, column, is_fact in [
         *((name, column, name in draft.incidental) for name, column in kept.items()),
@@ -82,9 +92,14 @@ def reshaped(
             incidental.add(name)
     columns |= features
     selected = ", ".join(f"{column.sql} as {quote(name)}" for name, column in columns.items())
+    flat, direct = f"(select {selected} from {rows} t)", None
+    if rows == draft.rows and draft.unchanged:
+        stored = (column.direct.alias(name) for name, column in columns.items() if column.direct is not None)
+        direct = Direct(flat, draft.unchanged.frame.select(stored))
     return replace(
         draft,
-        rows=f"(select {selected} from {rows} t)",
+        rows=flat,
+        direct=direct,
         types={name: column.type for name, column in columns.items()},
         untyped={name: column.untyped for name, column in columns.items() if column.untyped},
         incidental=frozenset(incidental),

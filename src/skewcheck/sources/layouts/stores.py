@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import FILE, Draft, Load
-from skewcheck.sources.layouts.reshape import Column, column_named, reshaped
+from skewcheck.sources.layouts.reshape import Column, column_named, reshaped, stored_column
 from skewcheck.sources.naming import COMPANIONS
 
 _FEAST_FACTS = ("__log_timestamp", "__log_date", "__request_id")
@@ -37,12 +37,11 @@ def feast(load: Load, draft: Draft, layout: Layout) -> Draft:
     for name in logged:
         short = name if load.knows(name) or uses[bare[name]] > 1 or draft.find(bare[name]) else bare[name]
         for suffix in ("", *COMPANIONS):
-            stored = name + suffix
-            column = Column(dialect.quote(stored), draft.types[stored], draft.untyped.get(stored))
+            column = stored_column(load, draft, name + suffix)
             if suffix == "__timestamp" and column.type.kind in ("instant", "local_time"):
                 # A value that was not found has no time, which is logged as the epoch.
                 is_known = f"{dialect.epoch_micros(column.sql, column.type, 'UTC')} > 0"
-                column = replace(column, sql=f"case when {is_known} then {column.sql} end")
+                column = replace(column, sql=f"case when {is_known} then {column.sql} end", direct=None)
             (facts if suffix else features)[short + suffix] = column
     used = [name + suffix for name in logged for suffix in ("", *COMPANIONS)]
     flat = reshaped(load, _with_facts(draft, _FEAST_FACTS), draft.rows, used, features, facts)
