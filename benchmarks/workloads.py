@@ -4,7 +4,10 @@ The main workload has 100 features (50 double, 30 integer, 10 text, 10 boolean),
 skewed, a text and an integer key, and a shuffled offline side, in Snappy Parquet.
 """
 
-from dataclasses import dataclass
+import json
+import subprocess
+import sys
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import duckdb
@@ -102,10 +105,14 @@ def _served(workload: Workload, features: dict[str, str]) -> dict[str, str]:
 
 
 def generate(workload: Workload) -> None:
-    done = WORK / workload.name / "done"
-    if done.exists():
-        return
-    done.parent.mkdir(parents=True, exist_ok=True)
+    """In another process, since a command's peak memory counts that of the process that started it."""
+    if not (done := WORK / workload.name / "done").exists():
+        done.parent.mkdir(parents=True, exist_ok=True)
+        subprocess.run([sys.executable, __file__, json.dumps(asdict(workload))], check=True)
+        done.touch()
+
+
+def _write(workload: Workload) -> None:
     features = _features(workload)
     request = f"(i // {ITEMS_PER_REQUEST})::varchar"
     request = f"repeat(sha256({request}), 3)" if workload.long_keys else f"'req-' || lpad({request}, 8, '0')"
@@ -129,4 +136,7 @@ def generate(workload: Workload) -> None:
                 columns += f", i * {workload.files} // {workload.rows} as shard"
                 options += ", partition_by shard, overwrite"
             connection.execute(f"copy (select {columns} from ({query})) to '{workload.path(side)}' ({options})")
-    done.touch()
+
+
+if __name__ == "__main__":
+    _write(Workload(**json.loads(sys.argv[1])))

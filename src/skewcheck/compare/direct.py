@@ -167,8 +167,9 @@ def read_features(
 def _batches(engine: Engine, sides: Sequence[DirectSide], names: Sequence[str]) -> list[list[str]]:
     serving, offline = engine.each(lambda side: side.sizes(names), sides)
     sizes = {name: max(serving.get(name, math.inf), offline.get(name, math.inf)) for name in names}
-    sizes = {name: size for name, size in sizes.items() if size * _COPIES <= (engine.join_memory or 0)}
-    room = min(BYTES_PER_BATCH, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))
+    largest = (engine.join_memory or 0) / _COPIES
+    sizes = {name: size for name, size in sizes.items() if size <= largest}
+    room = min(BYTES_PER_BATCH, largest / 2, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))
     groups, held = list[list[str]](), math.inf
     for name, size in sizes.items():
         if (held := held + size) > room:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from skewcheck.engine.types import DataType, list_of
+from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO, DataType, list_of
 from skewcheck.errors import SkewcheckError
 from skewcheck.sources.draft import Draft, Load, folded
 from skewcheck.sources.spellings import number_as_text
@@ -13,7 +13,6 @@ from skewcheck.wording import listed
 _NUMBERS = {"boolean", "integer", "decimal", "number"}
 _TIMES = {"date", "local_time", "instant"}
 _TEXTS = {"text", "binary", "other"}
-_DOUBLE_HOLDS_INTEGERS_TO = 2**53
 
 # From SQL for a value to SQL for it in the type that all shards share.
 Conversion = Callable[[str], str]
@@ -107,7 +106,7 @@ def _flat(load: Load, name: str, parts: Sequence[_Values]) -> list[Conversion]:
     # pandas turns integers into floats wherever one is missing.
     if "decimal" not in kinds and not has("number", "not isnan(v) and try_cast(v as bigint) is distinct from v"):
         return each(as_integer)
-    if has("integer", f"v not between -{_DOUBLE_HOLDS_INTEGERS_TO} and {_DOUBLE_HOLDS_INTEGERS_TO}"):
+    if has("integer", f"v not between -{DOUBLE_HOLDS_INTEGERS_TO} and {DOUBLE_HOLDS_INTEGERS_TO}"):
         raise _clash(load, name, parts, ", and no type holds both without rounding")
     return each(lambda _, sql: f"cast({sql} as double)")
 
