@@ -1,6 +1,6 @@
 import pytest
 
-from skewcheck.compare import lineup
+from skewcheck.compare import held, lineup
 from skewcheck.sources.direct import Direct
 
 
@@ -9,6 +9,8 @@ def way(request, monkeypatch):
     """Every comparison must come out the same, however the two sides' values are brought together."""
     if request.param == "fetched":
         monkeypatch.setattr(Direct, "agrees_on", lambda *_: frozenset())
+    elif request.param == "direct":
+        monkeypatch.setattr(held, "_REORDERED_IN_CACHE", 0)
     elif request.param == "joined":
         monkeypatch.setattr(lineup, "BYTES_PER_ROW", 10**15)
     return request.param

@@ -120,3 +120,20 @@ def test_hashes_that_share_their_high_bits_are_still_put_in_order():
     r = np.random.default_rng(0)
     hashes = r.integers(0, 50, 5000) << 40 | r.integers(0, 20_000, 5000)
     assert (hashes[lineup._order_of(hashes)] == np.sort(hashes)).all()
+
+
+ODD_COLUMNS = {
+    "enum": pl.Series(["a", "b", None], dtype=pl.Enum(["b", "a"])),
+    "array": pl.Series([[1.0, 2], None, [3, 4]], dtype=pl.Array(pl.Float32, 2)),
+    "wide": pl.Series([1, 2**100, None], dtype=pl.UInt128),
+    "half": pl.Series([1, 2, None], dtype=pl.Float16),
+    "list of nothing": pl.Series([[None], [], None]),
+    "long text": pl.Series([["a" * 30], [], None]),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_COLUMNS)
+def test_a_slice_of_a_polars_frame_in_pieces(kind):
+    serving = pl.DataFrame({"id": range(9), "x": pl.concat([ODD_COLUMNS[kind]] * 3, rechunk=False)}).slice(2)
+    result = skewcheck.check(serving, serving.with_columns(pl.col("x").reverse()), key="id")
+    assert result.feature("x").mismatches == 4

@@ -7,7 +7,7 @@ from skewcheck.compare.sample import as_numbers, as_value
 from skewcheck.result.feature import Histogram, Scatter
 
 SCATTER_MISMATCHES, SCATTER_MATCHES = 90, 45
-_TAIL = 0.01
+_TAIL, _FEW_LABELS = 0.01, 1000
 
 
 def histogram(offline: pl.Series, serving: pl.Series, bins: int) -> Histogram | None:
@@ -52,9 +52,13 @@ def _stretched(edges: np.ndarray, sides: list[np.ndarray]) -> np.ndarray:
 
 
 def _by_label(sides: list[pl.Series], most: int) -> Histogram | None:
+    counts = [side.rename("value").drop_nulls().value_counts() for side in sides]
+    if any(len(found) > _FEW_LABELS for found in counts):
+        # Only one of a side's commonest can be shown.
+        shown = pl.concat(found.top_k(most, by=["count", "value"], reverse=[False, True])["value"] for found in counts)
+        counts = [found.filter(found["value"].is_in(shown.implode())) for found in counts]
     shares = [
-        {value: count / len(side) for value, count in side.rename("value").drop_nulls().value_counts().iter_rows()}
-        for side in sides
+        {value: n / len(side) for value, n in found.iter_rows()} for found, side in zip(counts, sides, strict=True)
     ]
     offline, serving = shares[0], shares[-1]
     labels = sorted(offline | serving, key=lambda value: (-max(offline.get(value, 0), serving.get(value, 0)), value))[

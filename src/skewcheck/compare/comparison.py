@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 
 import polars as pl
 
@@ -14,7 +15,7 @@ from skewcheck.compare.lineup import Lineup
 from skewcheck.compare.nearest import PAIRED_AT
 from skewcheck.compare.rows import ROW, Rows, residue_of
 from skewcheck.compare.same import Tolerance, same_value
-from skewcheck.compare.sample import Evidence, Sample
+from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TIME
 from skewcheck.result.model import Fallback, Input
@@ -67,6 +68,15 @@ class Comparison:
     def shown_key(self) -> list[str]:
         """The user's columns that identify a serving row."""
         return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
+
+    @cached_property
+    def nested_bytes(self) -> dict[str, float]:
+        """Roughly what a row of each of offline's nested columns takes. Even the first rows are slow to read."""
+        rows = self.aligned.offline
+        if not (nested := [name for name in rows.names if rows.types[name].nested]):
+            return {}
+        head = self.engine.fetch(f"select * from {rows.select(nested)} t limit {HEAD_ROWS}")
+        return {column.name: bytes_per_row(column) for column in head.get_columns()}
 
     def pairs(self, names: Iterable[str], *, by_hash: bool = True, part: tuple[int, int] = (0, 1)) -> str:
         """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.

@@ -1,16 +1,17 @@
 """Reading the columns that need no conversion straight from their sources."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import numbered
 from skewcheck.compare.lineup import INPUT_CHANGED, Lineup
 from skewcheck.compare.rows import ROW, Stored, residue_of
-from skewcheck.compare.sample import bytes_per_row, in_common_type
+from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
@@ -21,7 +22,6 @@ from skewcheck.sources.direct import POSITION, UNREADABLE
 BYTES_PER_BATCH, FEWEST_BATCHES = 40_000_000, 10
 # A column is held as read and as lined up, on each side, by each of two threads.
 _COPIES = 8
-_HEAD_ROWS = 200
 
 Columns = dict[str, pl.Series]
 
@@ -49,8 +49,13 @@ class DirectSide:
             raise SkewcheckError(INPUT_CHANGED)
         return frame
 
-    def picked(self, whole: pl.DataFrame, places: np.ndarray) -> Columns:
-        return self._sampled(whole[pl.Series(self._positions[places].astype(np.uint32))])
+    def picker(self, places: np.ndarray) -> Callable[[pl.DataFrame], Columns]:
+        """From whole columns to their values at these places."""
+        positions, wanted = self._positions[places], np.zeros(self.height, bool)
+        wanted[positions] = True
+        # Taking the rows as they come, and then reordering the few, is faster than fetching each from afar.
+        mask, order = pl.Series(wanted), pl.Series(numbered(positions), dtype=pl.UInt32)
+        return lambda whole: self._sampled(whole.filter(mask).rechunk()[order])
 
     def lined_up(self, whole: pl.Series) -> pl.Series:
         """A whole column's value at every place."""
@@ -59,7 +64,7 @@ class DirectSide:
         if whole.dtype.is_numeric() and not whole.has_nulls():
             # NumPy is faster at this, and does not queue behind the other thread's reading.
             return pl.Series(whole.name, whole.to_numpy().take(self._positions))
-        return whole.rechunk().gather(self._gathered)
+        return (whole if whole.dtype.is_nested() else whole.rechunk()).gather(self._gathered)
 
     def checksum(self, whole: pl.Series) -> int:
         """Each matched value's hash times its row's. It needs no reordering, which reaches all over memory."""
@@ -69,12 +74,12 @@ class DirectSide:
             start += len(chunk)
         return total % 2**64
 
-    def sizes(self, names: Iterable[str]) -> dict[str, float]:
-        """Roughly the bytes of each whole column."""
-        schema, sizes = self._frame.collect_schema(), dict.fromkeys(self.names.intersection(names), 8.0)
-        if long := [name for name in sizes if not (schema[name].is_numeric() or schema[name] == pl.Boolean)]:
+    def sizes(self, widths: Mapping[str, float]) -> dict[str, float]:
+        """Roughly the bytes of each whole column, given those of a row of it. Text is measured here."""
+        schema, sizes = self._frame.collect_schema(), {name: widths[name] for name in widths if name in self.names}
+        if long := [name for name in sizes if schema[name] == pl.String]:
             try:
-                head = self._plain(self._frame.select(long).head(_HEAD_ROWS).collect())
+                head = self._frame.select(long).head(HEAD_ROWS).collect()
             except UNREADABLE:
                 return {}
             sizes |= {column.name: bytes_per_row(column) for column in head.get_columns()}
@@ -91,8 +96,7 @@ class DirectSide:
             return {}
         if found.height != wanted.n_unique():
             raise SkewcheckError(INPUT_CHANGED)
-        order: np.ndarray = found.drop_in_place(POSITION).to_numpy().searchsorted(positions)
-        return self._sampled(found.rechunk()[order])
+        return self._sampled(found.drop(POSITION).rechunk()[numbered(positions)])
 
     def _plain(self, frame: pl.DataFrame) -> pl.DataFrame:
         """The other side may have other categories, lists of another length, or floats for integers."""
@@ -144,29 +148,33 @@ class Whole(NamedTuple):
 def read_features(
     engine: Engine,
     sides: Sequence[DirectSide],
-    names: Sequence[str],
+    widths: Mapping[str, float],
     visit: Callable[[Whole, Whole], None],
     places: np.ndarray,
 ) -> list[Columns]:
-    """Visit the features that both sides can read, a few at a time. Returns each side's values at the places."""
+    """Visit the features that both sides can read, a few at a time. Returns each side's values at the places.
+
+    `widths` names the features, each with about the bytes that a row of it takes.
+    """
+    pickers = [side.picker(places) for side in sides]
 
     def read(batch: list[str]) -> list[Columns]:
         try:
             frames = [side.whole(batch) for side in sides]
         except UNREADABLE:
             return [{}, {}]
-        picked = [side.picked(frame, places) for side, frame in zip(sides, frames, strict=True)]
+        picked = [pick(frame) for pick, frame in zip(pickers, frames, strict=True)]
         for name in batch:
             visit(*(Whole(sides[at], frames[at].get_column(name), picked[at][name]) for at in range(2)))
         return picked
 
-    found = engine.each(read, _batches(engine, sides, names))
+    found = engine.each(read, _batches(engine, sides, widths))
     return [{name: column for batch in found for name, column in batch[at].items()} for at in range(2)]
 
 
-def _batches(engine: Engine, sides: Sequence[DirectSide], names: Sequence[str]) -> list[list[str]]:
-    serving, offline = engine.each(lambda side: side.sizes(names), sides)
-    sizes = {name: max(serving.get(name, math.inf), offline.get(name, math.inf)) for name in names}
+def _batches(engine: Engine, sides: Sequence[DirectSide], widths: Mapping[str, float]) -> list[list[str]]:
+    serving, offline = engine.each(lambda side: side.sizes(widths), sides)
+    sizes = {name: max(serving.get(name, math.inf), offline.get(name, math.inf)) for name in widths}
     largest = (engine.join_memory or 0) / _COPIES
     sizes = {name: size for name, size in sizes.items() if size <= largest}
     room = min(BYTES_PER_BATCH, largest / 2, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))

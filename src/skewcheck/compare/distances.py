@@ -168,15 +168,16 @@ def _categories(found: Distribution, shared: Tally, offline: Tally, serving: Tal
         )
         .group_by("value")
         .sum()
-        .sort("value")
+        # Any fixed order gives the same sums to the last digit, and numbers sort much faster than text.
+        .sort("offline", "serving")
     )
     bins = counts.select("offline", "serving").to_numpy().T
     if not counts.is_empty():
         gaps = np.abs(bins[0] / rows[0] - bins[1] / rows[1])
         found.linf = float(gaps.max())
-        found.linf_value = as_value(counts["value"][int(gaps.argmax())]) if found.linf else None
+        found.linf_value = as_value(counts["value"].filter(gaps == found.linf).min()) if found.linf else None
     if shared.exact and offline.exact:
-        unseen = counts.filter(pl.col("offline") == 0).sort("serving", descending=True, maintain_order=True)
+        unseen = counts.filter(pl.col("offline") == 0).sort("serving", "value", descending=[True, False])
         found.unseen_rate = float(unseen["serving"].sum()) / rows[1]
         found.unseen_values = as_values(unseen["value"].head(UNSEEN_SHOWN))
     return bins

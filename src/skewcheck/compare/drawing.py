@@ -17,7 +17,6 @@ from skewcheck.errors import SkewcheckError
 
 MOST_ROWS, FEWEST_ROWS = 20_000, 4_000
 MOST_CELLS = 2_500_000
-_HEAD_ROWS = 200
 # Requests vary in size, so a share of them may hold this many times the rows expected, or as few.
 _LEEWAY = 3
 # Wider scans fall out of the processor's cache, and Spark stops compiling them.
@@ -30,13 +29,7 @@ Totals = Callable[[Rows, Sequence[str]], list[str]]
 
 def _room(comparison: Comparison) -> int:
     """How many rows to hold, given how wide they are."""
-    rows = comparison.offline.unique
-    cells = len(rows.names)
-    if nested := [name for name in rows.names if rows.types[name].nested]:
-        head = comparison.engine.fetch(
-            f"select * from {comparison.aligned.offline.select(nested)} t limit {_HEAD_ROWS}"
-        )
-        cells += int(head.estimated_size()) // 8 // max(head.height, 1)
+    cells = len(comparison.offline.unique.names) + int(sum(comparison.nested_bytes.values())) // 8
     return max(FEWEST_ROWS if cells < 5000 else FEWEST_ROWS // 8, min(MOST_ROWS, MOST_CELLS // cells))
 
 

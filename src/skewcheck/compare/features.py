@@ -60,8 +60,8 @@ def first_pass(
         if take:
             take(serving, offline)
 
-    directly = [name for name in names if name not in lagging]
-    read = partial(read_features, comparison.engine, sides, directly, visit) if len(sides) == 2 else None
+    widths = {name: comparison.nested_bytes.get(name, 8) for name in names if name not in lagging}
+    read = partial(read_features, comparison.engine, sides, widths, visit) if len(sides) == 2 else None
     sums = draw_sample(comparison, names, read, checksums.aggregates)
     for name in rules.keys() - comparison.tolerances.keys():
         set_tolerance(comparison.sample.offline.get_column(name))

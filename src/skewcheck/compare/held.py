@@ -13,8 +13,11 @@ from skewcheck.compare.lineup import Lineup
 from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, context_of
 from skewcheck.compare.rows import ROW, UNIT, residue_of
 from skewcheck.compare.same import is_tolerant, same_value
-from skewcheck.compare.sample import in_common_type
+from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
+
+# Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
+_REORDERED_IN_CACHE = 250_000
 
 
 class Held:
@@ -36,9 +39,9 @@ class Held:
         return engine.each(lambda side: self._lineup.fetch(engine, side.matched, values, names), sides)
 
     def compare_whole(self, serving: Whole, offline: Whole) -> Mismatches | int:
-        """As `compare`, but a checksum is tried first, unless the sample has a mismatch already."""
-        # Lists take longer to hash than to reorder.
-        if not offline.values.dtype.is_nested() and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
+        """As `compare`, but a checksum is tried first, where that is faster and the sample has no mismatch already."""
+        is_long = len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested()
+        if is_long and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
             served, computed = self._alike(serving.values, offline.values)
             if serving.side.checksum(served) == offline.side.checksum(computed):
                 return _missing_in(served) and _missing_in(serving.side.lined_up(served))
@@ -47,7 +50,7 @@ class Held:
     def compare(self, serving: pl.Series, offline: pl.Series) -> Mismatches | int:
         """A feature's mismatches or, if it has none, the number of rows where it is missing."""
         comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
-        if (cells := self._mismatching(serving, offline)) is None:
+        if serving.equals(offline) or (cells := self._mismatching(serving, offline)) is None:
             return missing
         context, places = self._context, cells["place"].to_numpy()
         counts = Counts(
@@ -98,7 +101,8 @@ class Held:
             narrow = pl.List(pl.Float32) if type_.nested else pl.Float32
             one, other = (values.cast(narrow, wrap_numerical=True) for values in sides)
             # Any two values that are too large for it would become equal.
-            if not (other.explode() if type_.nested else other).is_infinite().any():
+            numbers = other.explode() if type_.nested else other
+            if is_finite(numbers) or not numbers.is_infinite().any():
                 return one, other
         if serving.dtype != offline.dtype:
             serving, offline = (in_common_type(values.to_frame()).to_series() for values in sides)
@@ -129,7 +133,7 @@ class Held:
 
 
 def _missing_in(column: pl.Series) -> int:
-    return column.null_count() + (int(column.is_nan().sum()) if column.dtype.is_float() else 0)
+    return column.null_count() + (0 if is_finite(column) else int(column.is_nan().sum()))
 
 
 def _members(hashes: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import Example
 
 LONGEST_VALUE = 200
+# How many rows tell how large a column's values are.
+HEAD_ROWS = 200
 
 
 @dataclass
@@ -109,7 +111,7 @@ def in_common_type(frame: pl.DataFrame) -> pl.DataFrame:
                 pl.element().cast(pl.Float64).fill_nan(None) if dtype.inner.is_float() else pl.element().cast(pl.Int64)
             )
             changed.append(column.list.eval(item))
-        elif dtype.is_float() and (dtype != pl.Float64 or has_nan(column)):
+        elif dtype.is_float() and (dtype != pl.Float64 or not is_finite(column)):
             changed.append(column.cast(pl.Float64).fill_nan(None))
         elif dtype.is_integer() and dtype != pl.Int64:
             changed.append(column.cast(pl.Int64, wrap_numerical=True))
@@ -122,5 +124,6 @@ def bytes_per_row(column: pl.Series) -> float:
     return 8 if size <= 8 and column.dtype != pl.String else 16 + size
 
 
-def has_nan(column: pl.Series) -> bool:
-    return column.dtype.is_float() and int(np.count_nonzero(np.isnan(column.to_numpy()))) > column.null_count()
+def is_finite(column: pl.Series) -> bool:
+    """A quick proof that it holds no NaN or infinity. Huge values may fail it too."""
+    return not column.dtype.is_float() or math.isfinite(column.sum())

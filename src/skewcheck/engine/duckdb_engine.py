@@ -10,6 +10,7 @@ from typing import Any
 
 import duckdb
 import polars as pl
+from polars.datatypes import unpack_dtypes
 
 from skewcheck.engine.base import Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb_dialect import DuckDBDialect
@@ -50,10 +51,11 @@ class _Stream:
     """Given a Polars frame itself, DuckDB imports pyarrow and copies its text."""
 
     def __init__(self, frame: pl.DataFrame) -> None:
-        self._frame = frame
+        # A frame's own export would first copy each column into one piece.
+        self._rows = frame.to_struct()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self._frame.__arrow_c_stream__(requested_schema)
+        return self._rows.__arrow_c_stream__(requested_schema)
 
 
 class DuckDBEngine(Engine):
@@ -122,7 +124,10 @@ class DuckDBEngine(Engine):
 
     def register(self, frame: Any, hint: str) -> str:
         name = self.new_name(hint)
-        self._frames[name] = _Stream(frame) if isinstance(frame, pl.DataFrame) else frame
+        if isinstance(frame, pl.DataFrame):
+            can_stream = unpack_dtypes(*frame.dtypes).isdisjoint([pl.Null(), pl.Object()])
+            frame = _Stream(frame) if can_stream else frame.to_arrow()
+        self._frames[name] = frame
         return name
 
     def evaluate(self, frame: pl.DataFrame, query: str) -> pl.DataFrame:

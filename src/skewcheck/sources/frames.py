@@ -8,9 +8,11 @@ from typing import Any
 import polars as pl
 
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.direct import Direct, is_simple
+from skewcheck.sources.direct import UNREADABLE, Direct, is_simple
 from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.parquet import read_scratch
+
+_FOR_THE_ENGINE: dict[Any, Any] = {pl.Int128: pl.Decimal(38, 0), pl.UInt128: pl.Decimal(38, 0), pl.Float16: pl.Float32}
 
 
 def read_frame(load: Load) -> Draft:
@@ -20,6 +22,9 @@ def read_frame(load: Load) -> Draft:
             load.check_names(frame.collect_schema().names(), "the frame")
             frame.sink_parquet(path := load.scratch(".parquet"), compression="snappy")
             return read_scratch(load, path)
+        if isinstance(frame, pl.DataFrame):
+            draft = _registered(load, frame.cast(_FOR_THE_ENGINE), frame.columns)
+            return replace(draft, direct=Direct(draft.rows, frame.lazy()))
         return _read_arrow(load, frame)
     except (pl.exceptions.PolarsError, EngineError) as error:
         # Its own message may quote values.
@@ -32,9 +37,7 @@ def _read_arrow(load: Load, frame: Any) -> Draft:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-    if isinstance(frame, pl.DataFrame):
-        frame = frame.cast({pl.Int128: pl.Decimal(38, 0)}).to_arrow()
-    elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
+    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
         frame = _from_pandas(load, frame)
     elif not isinstance(frame, pa.Table | ds.Dataset):
         if not hasattr(frame, "__arrow_c_stream__"):
@@ -43,19 +46,20 @@ def _read_arrow(load: Load, frame: Any) -> Draft:
             frame = pa.RecordBatchReader.from_stream(frame)
         except pa.ArrowInvalid as error:
             raise load.error(f"a {type(frame).__name__} is one column, not a frame.") from error
-    load.check_names(frame.schema.names, "the frame")
-    if not frame.schema.names:
-        raise load.error("the frame has no columns.")
-    draft = load.draft(load.engine.register(frame, "frame"))
-    if isinstance(load.source.frame, pl.DataFrame):
-        return replace(draft, direct=Direct(draft.rows, load.source.frame.lazy()))
+    draft = _registered(load, frame, frame.schema.names)
     if isinstance(frame, pa.Table):
-        simple = [name for name in frame.column_names if name in draft.types and is_simple(draft.types[name])]
-        return replace(
-            draft, direct=Direct(draft.rows, pl.DataFrame(pl.from_arrow(frame.select(simple), rechunk=False)).lazy())
-        )
+        simple = frame.select([place for place, type_ in enumerate(draft.types.values()) if is_simple(type_)])
+        with suppress(*UNREADABLE):
+            return replace(draft, direct=Direct(draft.rows, pl.DataFrame(pl.from_arrow(simple, rechunk=False)).lazy()))
     # A stream can be read only once.
     return replace(draft, costly=isinstance(frame, pa.RecordBatchReader))
+
+
+def _registered(load: Load, frame: Any, names: list[str]) -> Draft:
+    load.check_names(names, "the frame")
+    if not names:
+        raise load.error("the frame has no columns.")
+    return load.draft(load.engine.register(frame, "frame"))
 
 
 def _from_pandas(load: Load, frame: Any) -> Any:

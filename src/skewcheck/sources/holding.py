@@ -1,6 +1,6 @@
 """Rows that Polars reads into memory at once, where it is faster than the engine and there is room."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -13,6 +13,8 @@ from skewcheck.sources.partitions import partition_table
 
 # What Polars holds for each text besides its characters, and leaves out of its estimate.
 _TEXT_BYTES = 16
+# Many small pieces are slow to work on. Joined a batch at a time, their memory is used again.
+_CELLS_PER_BATCH = 5_000_000
 
 
 def room(load: Load) -> int:
@@ -26,28 +28,30 @@ def hold(load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collectio
     `scan` has `FILE`, from which the partitions in `added` come as text. `same_as` is the query that users are given.
     """
     spent = [] if load.source.layout else [FILE]
+    paths, values = pl.Enum([file.path for file in files]), partition_table(load, files).select(*added)
+
+    def with_partitions(batch: pl.DataFrame) -> pl.DataFrame:
+        if not added:
+            return batch
+        return batch.drop(spent).hstack(values[batch[FILE].cast(paths).to_physical()].get_columns())
+
     with suppress(*UNREADABLE):
-        if (frame := _collected(scan if added else scan.drop(spent), room(load))) is None:
+        if (frame := _collected(scan if added else scan.drop(spent), with_partitions, room(load))) is None:
             return None
-        if added:
-            paths, values = [file.path for file in files], partition_table(load, files)
-            places = frame[FILE].cast(pl.Enum(paths)).to_physical()
-            frame = frame.drop(spent).hstack([values[name].gather(places) for name in added])
         name = load.engine.register(frame, "held")
         load.engine.definitions[name] = same_as
         return replace(load.draft(name), direct=Direct(name, frame.lazy()))
     return None
 
 
-def _collected(scan: pl.LazyFrame, most_bytes: int) -> pl.DataFrame | None:
+def _collected(
+    scan: pl.LazyFrame, finish: Callable[[pl.DataFrame], pl.DataFrame], most_bytes: int
+) -> pl.DataFrame | None:
     schema = scan.collect_schema()
-    batches, size, texts = [pl.DataFrame(schema=schema)], 0.0, schema.dtypes().count(pl.String())
-    for batch in scan.collect_batches():
+    batches, size, texts = [finish(pl.DataFrame(schema=schema))], 0.0, schema.dtypes().count(pl.String())
+    for batch in scan.collect_batches(chunk_size=_CELLS_PER_BATCH // len(schema)):
         size += batch.estimated_size() + batch.height * texts * _TEXT_BYTES
         if size > most_bytes:
             return None
-        batches.append(batch)
-    # The engine needs each column in one piece. Joined one at a time, the pieces are freed on the way.
-    columns = pl.concat(batches, rechunk=False).get_columns()
-    batches.clear()
-    return pl.DataFrame([column.rechunk(in_place=True) for column in columns])
+        batches.append(finish(batch.rechunk()))
+    return pl.concat(batches, rechunk=False)
