@@ -123,6 +123,19 @@ CASES = {
     "keep": (lambda d: d.keep("x", lambda item: f"{item} > 1"), [([1, None, 2], [2]), (None, None)]),
     "sort": (lambda d: d.sort("x"), [(["b", None, "é", "B", "a"], ["B", "a", "b", "é", None])]),
     "total": (lambda d: d.total("x"), [([1.5, None, 2], 3.5), ([], None), ([None], None), (None, None)]),
+    "item": (lambda d: d.item("x", "1"), [([5, 6], 6), ([5], None), (None, None)]),
+    "places": (lambda d: d.places("x"), [(3, [0, 1, 2]), (0, [])]),
+    "from_base64": (lambda d: d.from_base64("x"), [("w6k=", "é"), ("/w==", None), ("*", None), (None, None)]),
+    "from_json": (
+        lambda d: d.from_json("x", list_of(TEXT)),
+        [('["a", 1, null, [2]]', ["a", "1", None, "[2]"]), ('["a"', None), ('["a"] x', None), (None, None)],
+    ),
+    "json_keys": (lambda d: d.json_keys("x"), [('{"b": {"c": 1}, "a": null}', ["b", "a"]), ("{}", []), ('{"a"', None)]),
+    "json_length": (lambda d: d.json_length("x"), [("[1, [2, 3]]", 2), ("[]", 0), ("[1", None), (None, None)]),
+    "json_text": (
+        lambda d: d.json_text(d.item(d.from_json("x", list_of(DataType("other"))), "0")),
+        [('["a"]', '"a"'), ('[{"a":[1]}]', '{"a":[1]}'), ("[]", None)],
+    ),
     "all_pairs": (
         lambda d: d.all_pairs("x", d.sort("x"), lambda one, other: f"{one} is not distinct from {other}"),
         [([1, 2, None], True), ([2, 1], False), ([None, 1], False), ([], True)],
@@ -147,6 +160,13 @@ def test_method(engine, case):
     sql, pairs = CASES[case]
     values, expected = map(list, zip(*pairs, strict=True))
     assert answers(engine, sql(engine.dialect), values) == expected
+
+
+@both
+def test_unnest_pads_the_shorter_list(engine):
+    d = engine.dialect
+    rows = engine.fetch(f"select {d.unnest({'a': d.make_list('12'), 'b': d.make_list('3')})}")
+    assert rows.sort("a").rows() == [(1, 3), (2, None)]
 
 
 def test_every_method_has_a_case():

@@ -62,6 +62,8 @@ class SparkEngine(Engine):
         name = self.new_name(hint)
         with translating_errors():
             if not is_from_spark(frame, "DataFrame"):
+                # As a stream its categories would be of a type that Arrow cannot cast.
+                frame = frame.to_arrow() if isinstance(frame, pl.DataFrame) else frame
                 frame = self._upload(frame.to_table() if hasattr(frame, "to_table") else pa.table(frame))
             frame.createOrReplaceTempView(name)
         return name
