@@ -37,6 +37,12 @@ def test_a_late_line_reads_alike(line, monkeypatch):
     assert quick == outcome(log)
 
 
+def test_a_last_cell_too_many_does_not_make_up_for_a_short_line():
+    assert "line 3002 has fewer cells" in outcome(
+        save("log.csv", f"{HEAD}5000,1.5,true,b\n5001,1.5,true,b,2026-03-02,")
+    )
+
+
 @pytest.mark.parametrize(("room", "is_held"), [(10**6, True), (1000, False)])
 @pytest.mark.parametrize("end", ["\n", "\r\n"])
 def test_it_is_held_only_while_there_is_room(room, is_held, end, monkeypatch):

@@ -28,6 +28,8 @@ def is_plain(file: File, header: Header) -> bool:
             lines = np.count_nonzero(signs[:-1] == ord("\n")) + 1
             if (
                 b'"' in block
+                # With no line end after it, Polars overlooks one empty cell too many.
+                or block.endswith(header.delimiter.encode())
                 or len(block) >= MAX_LINE_BYTES
                 or np.count_nonzero(signs == ord(header.delimiter)) != lines * (len(header.names) - 1)
                 or (b"\r" in block and np.any((signs[:-1] == ord("\r")) & (signs[1:] != ord("\n"))))

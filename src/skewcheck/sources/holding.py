@@ -49,9 +49,13 @@ def _collected(
 ) -> pl.DataFrame | None:
     schema = scan.collect_schema()
     batches, size, texts = [finish(pl.DataFrame(schema=schema))], 0.0, schema.dtypes().count(pl.String())
-    for batch in scan.collect_batches(chunk_size=_CELLS_PER_BATCH // len(schema)):
+
+    def keep(batch: pl.DataFrame) -> bool:
+        nonlocal size
         size += batch.estimated_size() + batch.height * texts * _TEXT_BYTES
-        if size > most_bytes:
-            return None
         batches.append(finish(batch.rechunk()))
-    return pl.concat(batches, rechunk=False)
+        return size > most_bytes
+
+    # Where Polars panics, `collect_batches` would just end, as if there were no more rows.
+    scan.sink_batches(keep, chunk_size=_CELLS_PER_BATCH // len(schema))
+    return pl.concat(batches, rechunk=False) if size <= most_bytes else None

@@ -52,7 +52,7 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft 
         return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
-        if load.draft(load.engine.register(no_rows, "no_rows")).types != first.types:
+        if no_rows.columns != [*first.types] or load.draft(load.engine.register(no_rows, "none")).types != first.types:
             return None
         added = partitions_from_paths(load, files, first.types)
         scan = _scan_in_polars([file.path for file in files], FILE)
@@ -111,9 +111,11 @@ def _scan(paths: list[str], with_path: bool = False) -> str:
 
 
 def _with_direct(draft: Draft, paths: list[str]) -> Draft:
-    return (
-        replace(draft, direct=Direct(draft.rows, _scan_in_polars(paths))) if _suits_polars(draft, paths[0]) else draft
-    )
+    with suppress(*UNREADABLE):
+        # The engine renames a column whose name is taken but for its case, maybe to that of another.
+        if _suits_polars(draft, paths[0]) and {*(scan := _scan_in_polars(paths)).collect_schema()} <= {*draft.types}:
+            return replace(draft, direct=Direct(draft.rows, scan))
+    return draft
 
 
 def _suits_polars(draft: Draft, path: str) -> bool:
