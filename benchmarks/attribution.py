@@ -42,7 +42,7 @@ def train(trees: int, random: np.random.Generator) -> lightgbm.Booster:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", type=int, default=1_000_000)
-    parser.add_argument("--trees", type=int, default=100)
+    parser.add_argument("--trees", type=int, default=50)
     options = parser.parse_args()
     rows, random = options.rows // LIST_LENGTH * LIST_LENGTH, np.random.default_rng(0)
 

@@ -146,9 +146,9 @@ def choose(case: int, world: World, random: np.random.Generator, only: list[str]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--cases", type=int, default=600)
-    parser.add_argument("--rows", type=int, default=30_000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cases", type=int, default=400)
+    parser.add_argument("--rows", type=int, default=25_000)
+    parser.add_argument("--seed", type=int, default=401)
     parser.add_argument("--retail", type=Path, help="the Online Retail invoices as Parquet, in place of flights")
     parser.add_argument("--kinds", nargs="*", default=[], help="plant only these, or `mixed`")
     parser.add_argument("--only", type=int, nargs="*", help="run only the cases with these numbers")

@@ -136,7 +136,7 @@ def simulate(title: str, world: World, rows: int, options: argparse.Namespace) -
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--runs", type=int, default=100, help="for each line of the table")
+    parser.add_argument("--runs", type=int, default=20, help="for each line of the table")
     parser.add_argument("--engine-runs", type=int, default=1, help="how many of them go through the whole check")
     parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, help="rows on each side")
     parser.add_argument("--only", default="", help="only the lines whose title has this text")

@@ -112,7 +112,7 @@ def fixed_interval_decides(metric: str, sums: dict[str, Sums]) -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--experiments", type=int, default=500, help="for each line of the table")
+    parser.add_argument("--experiments", type=int, default=400, help="for each line of the table")
     parser.add_argument("--engine-experiments", type=int, default=1, help="how many go through the whole check")
     parser.add_argument("--only", default="", help="only the lines whose title has this text")
     parser.add_argument("--seed", type=int, default=0)

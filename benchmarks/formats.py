@@ -118,7 +118,7 @@ def parse_queries(case: Case, path: Path, types: dict[str, str]) -> tuple[str, s
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     generate(workload := Workload(f"formats-{options.rows}", rows=options.rows))

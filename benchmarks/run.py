@@ -27,8 +27,10 @@ GROUPS = {
 LIMITED = ["--memory-limit", "2GB"]
 SCALE = [
     ("main", LIMITED),
+    ("10m", []),
     ("10m", LIMITED),
     ("10m", [*LIMITED, "--sample", "0.01"]),
+    ("10m-all-skewed", []),
     ("10m-all-skewed", LIMITED),
     ("10m-hot-key", LIMITED),
 ]
@@ -131,12 +133,12 @@ def at_scale(repeats: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", nargs="*", default=["speed"])
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     asked = parser.parse_args()
     # As pip leaves an installed package, and as the peers are.
     compileall.compile_dir(HERE.parent / "src", quiet=1)
     for what in [*GROUPS, "scale", "evidently", *OTHER_SCRIPTS] if asked.what == ["all"] else asked.what:
-        print(f"\n## {what}\n", flush=True)
+        print(f"\n## {what}, from {time.strftime('%H:%M')}\n", flush=True)
         if what == "scale":
             at_scale(min(asked.repeats, 1))
         elif what == "evidently":

@@ -80,7 +80,7 @@ def sides_of(rows: int) -> list[Path]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--cores-each", type=int, default=max(1, (os.cpu_count() or 1) // WORKERS))
     arguments = parser.parse_args()
     rows, cores = arguments.rows, WORKERS * arguments.cores_each

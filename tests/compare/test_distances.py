@@ -18,8 +18,9 @@ def way():
 def test_any_split_into_shared_and_own_cells_gives_scipys_distances():
     r = np.random.default_rng(0)
     makers = [r.normal, lambda size: r.integers(0, 6, size) * 1.0, lambda size: 1.7e9 + r.lognormal(0, 3, size)]
-    for case in range(600):
-        shared, offline, serving = (makers[case % 3](size=r.choice([0, 1, 2, 9, 300])) for _ in range(3))
+    makers.append(lambda size: r.choice([-1e30, 1e30, 0.5, 1, 2, 3], size, p=[0.02, 0.02, 0.24, 0.24, 0.24, 0.24]))
+    for case in range(800):
+        shared, offline, serving = (makers[case // 2 % 4](size=r.choice([0, 1, 2, 9, 300])) for _ in range(3))
         sides = [np.concatenate([shared, own]) for own in (offline, serving)]
         if not all(map(len, sides)):
             continue

@@ -4,8 +4,6 @@ Each side is `shared` plus its own cells. On pairs, `shared` holds the matching 
 where the sides have equally many values, so that little needs sorting.
 """
 
-from functools import cached_property
-
 import numpy as np
 import polars as pl
 
@@ -80,17 +78,15 @@ class Ordered:
         return self.values.take(number - 1, mode="clip")
 
     def area_below(self, points: np.ndarray) -> np.ndarray:
-        """The integral of `rows_below`, up to each point."""
-        number = self.values.searchsorted(points, "right")
-        last = np.maximum(number - 1, 0)
-        return np.asarray(self._areas[last] + self.rows_in_first(number) * (points - self.values[last]))
-
-    @cached_property
-    def _areas(self) -> np.ndarray:
-        areas = np.zeros(len(self.values))
-        np.subtract(self.values[1:], self.values[:-1], out=areas[1:])
-        areas *= self._totals[:-1] if self._totals is not None else np.arange(0, len(areas)) * self.weights[0]
-        return np.cumsum(areas, out=areas)
+        """The integral of `rows_below` up to each of some ascending points."""
+        number, centre = self.values.searchsorted(points, "right"), self.values[len(self.values) // 2]
+        # Sums far from zero would lose their last digits. The last place is for a point past every value.
+        moments = np.zeros(len(self.values) + 1)
+        np.subtract(self.values, centre, out=moments[:-1])
+        moments[:-1] *= self.weights
+        starts = np.concatenate([[0], number])
+        between = np.add.reduceat(moments, starts)[:-1] * (number > starts[:-1])
+        return np.asarray(self.rows_in_first(number) * (points - centre) - np.cumsum(between))
 
 
 def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) -> tuple[float, float | None]:
@@ -119,15 +115,13 @@ def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) ->
 
 
 def _tilted(values: np.ndarray, own: np.ndarray, shared: Ordered, tilt: float) -> tuple[np.ndarray, np.ndarray]:
-    """The largest gap and the area between each two of `values`, without merging the many shared values into them."""
-    starts, ends, below = values[:-1], values[1:], shared.area_below(values)
+    """The largest gaps and the pieces of the area, without merging the many shared values into `values`."""
+    starts, ends = values[:-1], values[1:]
     first, last = own + tilt * shared.rows_below(starts, True), own + tilt * shared.rows_below(ends, False)
-    areas = own * (ends - starts) + tilt * np.diff(below)
     # The gap moves one way in between, so it changes sign once at most.
     turns = np.flatnonzero(first * last < 0)
-    zeros = shared.reaching(-own[turns] / tilt)
-    before = own[turns] * (zeros - starts[turns]) + tilt * (shared.area_below(zeros) - below[turns])
-    areas[turns] = np.abs(before) + np.abs(areas[turns] - before)
+    cuts = np.insert(values, turns + 1, shared.reaching(-own[turns] / tilt))
+    areas = np.insert(own, turns, own[turns]) * np.diff(cuts) + tilt * np.diff(shared.area_below(cuts))
     return np.maximum(np.abs(first), np.abs(last)), np.abs(areas)
 
 
