@@ -11,7 +11,8 @@ import pytest
 
 import skewcheck
 from skewcheck.compare import direct, drawing, features, lineup
-from tests.support import write
+from skewcheck.sources import holding, parquet
+from tests.support import check_sql, write
 
 ROWS = """
     select 'r' || i // 5 as request, i % 5 as item, 'u' || hash(i // 5) % 90 as "user",
@@ -105,6 +106,54 @@ def test_a_column_that_polars_cannot_open_makes_no_noise(capfd, odd):
         write("select 1 as id, [interval 1 day] as x", "odd.parquet")
     assert skewcheck.check("odd.parquet", "odd.parquet", key="id").status == "pass"
     assert capfd.readouterr().err == ""
+
+
+def test_a_late_file_that_polars_cannot_open_loses_no_rows(monkeypatch):
+    monkeypatch.setattr(parquet, "_MANY_FILES", 2)
+    monkeypatch.setattr(holding, "_CELLS_PER_BATCH", 4)
+    for side in ("serving", "offline"):
+        os.mkdir(side)
+        for n in range(30):
+            seen = pa.array([0], pa.timestamp("us", "+05:30" if n == 29 else "UTC"))
+            rows = {"id": [n], "x": [n == 29 and side == "serving"], "seen": seen}
+            pq.write_table(pa.table(rows), f"{side}/{n:02}.parquet")
+    found = skewcheck.check("serving", "offline", key="id").feature("x")
+    assert (found.compared, found.mismatches) == (30, 1)
+
+
+@pytest.mark.parametrize("many_files", [1, 100])
+def test_a_column_is_not_read_in_place_of_one_that_the_engine_renames(monkeypatch, many_files):
+    monkeypatch.setattr(parquet, "_MANY_FILES", many_files)
+    for n in range(2):
+        pq.write_table(pa.table({"id": [1], "a": [1], "A": [n], "A_1": [1]}), f"{n}.parquet")
+    assert sum(found.mismatches for found in skewcheck.check("0.parquet", "1.parquet", key="id").features) == 1
+
+
+@pytest.mark.parametrize("per_row", [lineup.BYTES_PER_ROW, 10**15])
+@pytest.mark.parametrize(
+    "served",
+    [
+        "select * replace (nullif(query, 3) as query) from rows",
+        "from rows union all select * replace (query + 99 as query) from rows",
+    ],
+)
+def test_a_group_outside_the_key_may_differ_between_the_sides(monkeypatch, served, per_row):
+    monkeypatch.setattr(lineup, "BYTES_PER_ROW", per_row)
+    rows = """select i as id, i // 10 as query, i % 2 as label, i / 300 as score, date '2026-03-01' + i::int as seen
+        from range(300) t(i)"""
+    serving = f"with rows as ({rows}) select * replace (seen + (id < 7)::int as seen) from ({served})"
+    impact = {"task": "ranking", "group": "query", "label": "label", "score": "score"}
+    assert check_sql(serving, rows, impact=impact).feature("seen").mismatches == 7
+
+
+@pytest.mark.parametrize("value", ["repeat('a', 4000)", "range(500)"])
+def test_a_column_that_starts_empty_is_not_taken_for_a_small_one(monkeypatch, value):
+    read, whole = [], direct.DirectSide.whole
+    monkeypatch.setattr(direct.DirectSide, "whole", lambda side, names: read.extend(names) or whole(side, names))
+    monkeypatch.setattr(direct, "_COPIES", 200)
+    rows = f"select i as id, 1 as small, if(i >= 500, {value}, null) as large from range(1000) t(i)"
+    assert check_sql(rows, rows, memory_limit="500MB").status == "pass"
+    assert set(read) == {"small"}
 
 
 @pytest.mark.parametrize("rewritten", ["order by i desc", "limit 99"])

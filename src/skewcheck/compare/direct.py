@@ -22,6 +22,8 @@ from skewcheck.sources.direct import POSITION, UNREADABLE
 BYTES_PER_BATCH, FEWEST_BATCHES = 40_000_000, 10
 # A column is held as read and as lined up, on each side, by each of two threads.
 _COPIES = 8
+# As `bytes_per_row` counts a list of two numbers.
+_SHORT_LIST_BYTES = 40
 
 Columns = dict[str, pl.Series]
 
@@ -77,12 +79,18 @@ class DirectSide:
     def sizes(self, widths: Mapping[str, float]) -> dict[str, float]:
         """Roughly the bytes of each whole column, given those of a row of it. Text is measured here."""
         schema, sizes = self._frame.collect_schema(), {name: widths[name] for name in widths if name in self.names}
-        if long := [name for name in sizes if schema[name] == pl.String]:
-            try:
-                head = self._frame.select(long).head(HEAD_ROWS).collect()
-            except UNREADABLE:
-                return {}
-            sizes |= {column.name: bytes_per_row(column) for column in head.get_columns()}
+        # Where the first rows are mostly empty they say nothing of the rest, which are measured as they stream by.
+        lists = (name for name in sizes if isinstance(schema[name], pl.List) and sizes[name] < _SHORT_LIST_BYTES)
+        unknown = [pl.col(name).list.len() * 8 for name in lists]
+        try:
+            for column in self._frame.select(n for n in sizes if schema[n] == pl.String).head(HEAD_ROWS).collect():
+                sizes[column.name] = bytes_per_row(column)
+                if 2 * column.str.len_bytes().gt(0).sum() < len(column):
+                    unknown.append(pl.col(column.name).str.len_bytes())
+            means = self._frame.select(size.fill_null(0).mean() for size in unknown).collect(engine="streaming")
+        except UNREADABLE:
+            return {}
+        sizes |= {mean.name: sizes[mean.name] + mean.item() for mean in means}
         return {name: size * max(self.height, self._lineup.size) for name, size in sizes.items()}
 
     def _at(self, names: Iterable[str], positions: np.ndarray) -> Columns:

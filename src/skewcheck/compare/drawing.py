@@ -45,7 +45,9 @@ def draw_sample(
     """
     lineup, wanted = comparison.lineup, _room(comparison)
     share, unit = min(1.0, wanted / comparison.matched_rows), REQUEST
-    if share < 1 and comparison.request != comparison.key:
+    if not _agree_on_requests(comparison):
+        unit = ROW
+    elif share < 1 and comparison.request != comparison.key:
         if lineup:
             held = int((lineup.request <= last_in_share(share)).sum())
         else:
@@ -86,6 +88,18 @@ def draw_sample(
     )
     sample.uniform = sample.serving.height
     return sums
+
+
+def _agree_on_requests(comparison: Comparison) -> bool:
+    """A group that is no part of the key may differ between a row's two sides, or between its copies."""
+    if {*comparison.request} <= {*comparison.key}:
+        return True
+    engine, lineup = comparison.engine, comparison.lineup
+    total = f"select {engine.dialect.checksum(ROW, REQUEST)} as total from"
+    sides = (side.matched.select([ROW, REQUEST]) for side in (comparison.serving, comparison.offline))
+    totals = engine.each(engine.fetch, [f"{total} {rows} t" for rows in sides])
+    totals += [engine.evaluate(pl.DataFrame([lineup.row, lineup.request]), f"{total} frame")] if lineup else []
+    return len({found.item() for found in totals}) == 1
 
 
 def add_requests(comparison: Comparison, hashes: pl.Series) -> None:
