@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from skewcheck.errors import SkewcheckError, describe_error
-from skewcheck.files import write_text
+from skewcheck.files import remove_outputs, write_text
 from skewcheck.history.errors import HistoryError
 from skewcheck.history.incidents import next_incidents
 from skewcheck.history.news import Heard, News, mute_on, news_for
-from skewcheck.history.record import record_of, remove_outputs
+from skewcheck.history.record import record_of
 from skewcheck.render.slack import render_slack
 from skewcheck.result.base import Finding
 from skewcheck.result.history import History

@@ -1,5 +1,6 @@
 """The fast path against a row-by-row comparison, and its distances against SciPy."""
 
+import itertools
 import math
 import random
 from collections import Counter, defaultdict
@@ -151,3 +152,14 @@ def test_past_the_bound_of_a_join_distances_are_marked_as_estimates(monkeypatch,
     found = check_column(offline + 1, offline)
     assert found.exact == (way != "joined")
     assert (found.ks, found.wasserstein) == pytest.approx((0.383, 1), abs=0.01)
+
+
+def test_every_pair_of_extreme_floats():
+    values = [0.0, -0.0, None, math.nan, math.inf, -math.inf, 1e-320, 1e-46, 1e-13, 1.0, 1 + 5e-7, 1 + 3e-6, 1.01]
+    values += [3e38, 1e39, 1e300, 1.7e308, -1.7e308, 2.0**53]
+    pairs = list(itertools.product(values, repeat=2))
+    frames = (
+        pl.DataFrame({"x": side}).with_row_index("id").with_columns(far=pl.col("id") * 1e-3 + 1.7e9 + pl.col("x"))
+        for side in zip(*pairs, strict=True)
+    )
+    assert skewcheck.check(*frames, key="id").feature("x").mismatches == sum(not same(*pair) for pair in pairs)

@@ -1,10 +1,7 @@
 """What the history keeps of one run. Stored as JSON: add fields only with defaults, and never rename one."""
 
 import datetime as dt
-import time
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from pathlib import Path
 from typing import Literal
 
 from skewcheck.result.base import Finding, Part, Status
@@ -15,9 +12,6 @@ from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
-OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
-# No overlapping run is still writing a scratch file this old.
-_ABANDONED_SECONDS = 600
 FEATURE, GAP, MATURED = "feature/", "impact/gap", "impact/matured"
 
 _TITLES = {
@@ -91,16 +85,6 @@ class Record(Part):
         return any(
             r.status == "fail" and id_.startswith(("join/", "health/volume")) for id_, r in self.readings.items()
         )
-
-
-def remove_outputs(folder: Path) -> None:
-    """With the scratch files that a killed run left in their place."""
-    for name in OUTPUTS:
-        (folder / name).unlink(missing_ok=True)
-        for scratch in folder.glob(f".{name}.*.tmp"):
-            with suppress(FileNotFoundError):
-                if time.time() - scratch.stat().st_mtime > _ABANDONED_SECONDS:
-                    scratch.unlink()
 
 
 def feature_of(id_: str) -> str | None:

@@ -3,8 +3,9 @@
 import datetime as dt
 from contextlib import suppress
 
+from skewcheck.files import remove_outputs
 from skewcheck.health.usual import EarlierTraffic
-from skewcheck.history.record import Record, record_of, remove_outputs
+from skewcheck.history.record import Record, record_of
 from skewcheck.history.store import Store, reading
 from skewcheck.result.history import History, Trend
 from skewcheck.result.model import Result

@@ -76,8 +76,10 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
     on_line = probes[met[best]]
     if not slopes[best] or distinct(x[on_line]) < (4 if len(on_line) == len(numbers.varied) else 8):
         return None
-    slope, intercept = np.polyfit(x[on_line] - x[on_line].mean(), y[on_line], 1)
-    intercept -= slope * x[on_line].mean()
+    # `polyfit` raises where a sum overflows; this gives NaN, which fits nothing.
+    across, up = x[on_line] - x[on_line].mean(), y[on_line] - y[on_line].mean()
+    slope = (across * up).sum() / np.square(across).sum()
+    intercept = y[on_line].mean() - slope * x[on_line].mean()
     hits = np.abs(slope * x + intercept - y) <= slack
     # On a grid, as of whole numbers or cents, the lines beside this one are as well attended.
     step = np.where(y == np.round(y), 1, decimal_step(y[probes]) or 0)
