@@ -53,14 +53,23 @@ def account(
         ]
         return Accounts(sides[0], sides[1], hash_is_key=False)
     keys = list_keys(engine, scored, key, request)
-    if keys and all(side.are_unique for side in keys) and COUNTED not in scored[1].types:
-        return _from_unique_keys(logged, scored, key, keys)
-    totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
-    serving, offline = (
-        _all_matched(everything, rows, key, found.counted, found.null_key)
-        for everything, rows, found in zip(logged, scored, totals, strict=True)
-    )
-    if not (one_to_one := _is_one_to_one(*totals)):
+    # Where an offline row has a copy for each variant, only the engine counts it once.
+    if keys and COUNTED not in scored[1].types:
+        serving, offline = (
+            _all_matched(everything, rows, key, found.frame.height + found.null_key, found.null_key)
+            for everything, rows, found in zip(logged, scored, keys, strict=True)
+        )
+        if all(side.are_unique for side in keys):
+            return _from_unique_keys(serving, offline, key, Lineup(keys[0], keys[1]))
+        one_to_one = False
+    else:
+        totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
+        serving, offline = (
+            _all_matched(everything, rows, key, found.counted, found.null_key)
+            for everything, rows, found in zip(logged, scored, totals, strict=True)
+        )
+        one_to_one = _is_one_to_one(*totals)
+    if not one_to_one:
         serving, offline = _settle_odd_keys(engine, {"serving": serving, "offline": offline}, key, content).values()
     return Accounts(serving, offline, one_to_one, _line_up(engine, keys, serving, key) if keys else None)
 
@@ -70,19 +79,14 @@ def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null
     return Side(logged, keyed, keyed, None, RowCounts(rows=rows, matched=rows - null_key, null_key=null_key))
 
 
-def _from_unique_keys(logged: Sequence[Rows], scored: Sequence[Rows], key: Sequence[str], keys: list[Keys]) -> Accounts:
-    lineup = Lineup(keys[0], keys[1])
-    sides = [
-        _all_matched(everything, rows, key, found.frame.height + found.null_key, found.null_key)
-        for everything, rows, found in zip(logged, scored, keys, strict=True)
-    ]
-    for index, (side, other) in enumerate(zip(list(sides), sides[::-1], strict=True)):
-        if unmatched := side.counts.matched - lineup.size:
-            counts = side.counts.model_copy(update={"matched": lineup.size, "unmatched": unmatched})
-            sides[index] = replace(
-                side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts
-            )
-    return Accounts(sides[0], sides[1], hash_is_key=True, lineup=lineup)
+def _from_unique_keys(serving: Side, offline: Side, key: Sequence[str], lineup: Lineup) -> Accounts:
+    def against(side: Side, other: Side) -> Side:
+        if not (unmatched := side.counts.matched - lineup.size):
+            return side
+        counts = side.counts.model_copy(update={"matched": lineup.size, "unmatched": unmatched})
+        return replace(side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts)
+
+    return Accounts(against(serving, offline), against(offline, serving), hash_is_key=True, lineup=lineup)
 
 
 def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> Lineup | None:

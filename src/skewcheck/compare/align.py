@@ -56,15 +56,12 @@ def _unconverted(table: Table, columns: Columns) -> Stored | None:
     if table.direct is None:
         return None
     common = {name: columns[name][1] for name in table.types if name in columns}
-    # As wherever pandas has met a missing one.
-    counts = {name for name, type_ in common.items() if type_ == _EXACT and table.types[name] == INTEGER}
-    kept = {
-        n: own
-        for n, own in table.types.items()
-        if n in counts or common.get(n) in (own, _EXACT if own == NUMBER else own)
-    }
-    names = table.direct.agrees_on(kept)
-    return Stored(table.direct, table.numbered, names, names & counts) if names else None
+    same = {name for name, type_ in common.items() if type_ == table.types[name]}
+    # Integers against floats, as wherever pandas has met a missing one.
+    mixed = {name for name, type_ in common.items() if type_ == _EXACT and table.types[name] in (INTEGER, NUMBER)}
+    names = table.direct.agrees_on({name: table.types[name] for name in same | mixed})
+    as_floats = frozenset(name for name in names & mixed if table.types[name] == INTEGER)
+    return Stored(table.direct, table.numbered, names, as_floats) if names else None
 
 
 def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 _FEW_LEVELS, _FEW_TO_COMPARE = 256, 24
 
@@ -20,27 +21,28 @@ def marked(marks: np.ndarray) -> int:
     return int(np.count_nonzero(marks))
 
 
-def _starts_a_run(ordered: np.ndarray) -> np.ndarray:
-    starts = np.ones(len(ordered), bool)
-    starts[1:] = ordered[1:] != ordered[:-1]
+def run_starts(values: np.ndarray) -> NDArray[np.bool_]:
+    """True where a value differs from the one before."""
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
     return starts
 
 
 def unique(values: np.ndarray) -> np.ndarray:
     """NumPy's own is several times slower, and like its median it imports all of `numpy.ma`."""
     ordered = np.sort(values)
-    return np.asarray(ordered[_starts_a_run(ordered)])
+    return np.asarray(ordered[run_starts(ordered)])
 
 
 def counted(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct values in order, and how often each occurs."""
     ordered = np.sort(values)
-    starts = np.flatnonzero(_starts_a_run(ordered))
+    starts = np.flatnonzero(run_starts(ordered))
     return ordered[starts], np.diff(starts, append=len(ordered))
 
 
 def distinct(values: np.ndarray) -> int:
-    return marked(_starts_a_run(np.sort(values)))
+    return marked(run_starts(np.sort(values)))
 
 
 def is_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:

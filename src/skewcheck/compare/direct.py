@@ -29,7 +29,7 @@ Columns = dict[str, pl.Series]
 
 
 class DirectSide:
-    """Each method leaves out the columns that it cannot read, which are then the engine's to."""
+    """Each method leaves out the columns that it cannot read, and the engine then reads those."""
 
     def __init__(self, stored: Stored, lineup: Lineup, side: int, height: int) -> None:
         self._frame, self.names, self.height = stored.direct.frame, stored.names, height

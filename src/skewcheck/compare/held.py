@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import numbered
+from skewcheck.compare.arrays import numbered, run_starts
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Whole
 from skewcheck.compare.lineup import Lineup
-from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, context_of
-from skewcheck.compare.rows import ROW, UNIT, residue_of
+from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
+from skewcheck.compare.rows import REQUEST, ROW, UNIT, residue_of
 from skewcheck.compare.same import is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
@@ -126,9 +126,8 @@ class Held:
     @cached_property
     def _clusters(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For requests and for each entity: which one each place is in, and their sizes."""
-        hashes = [self._lineup.request] * (self._comparison.request != self._comparison.key)
-        hashes += [column for alias, column in self._context.items() if alias not in (TIME, POSITIVE)]
-        found = [_members(column.to_numpy()) for column in hashes]
+        hashes = self._context | {REQUEST: self._lineup.request}
+        found = [_members(hashes[name].to_numpy()) for name in clustered_by(self._comparison)]
         return [(members, np.bincount(members).astype(float)) for members in found]
 
 
@@ -138,7 +137,7 @@ def _missing_in(column: pl.Series) -> int:
 
 def _members(hashes: np.ndarray) -> np.ndarray:
     """A number from 0 for each distinct hash. A request's rows are mostly neighbours, so little needs sorting."""
-    starts = np.flatnonzero(np.concatenate([[True], hashes[1:] != hashes[:-1]]))
+    starts = np.flatnonzero(run_starts(hashes))
     numbers = numbered(hashes[starts]).astype(np.int32)
     return np.repeat(numbers, np.diff(starts, append=len(hashes)))
 

@@ -9,7 +9,7 @@ import polars as pl
 from skewcheck.compare import tally
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.lineup import INPUT_CHANGED
-from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, context_of
+from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
 from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
@@ -104,9 +104,7 @@ class Joined:
     def _count_clusters(self) -> dict[str, list[Clusters]]:
         skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}
         counted = {name: list[Clusters]() for name in skewed.values()}
-        clusters = [REQUEST] * (self.comparison.request != self.comparison.key)
-        clusters += [alias for alias in self._context if alias not in (TIME, POSITIVE)]
-        for cluster in clusters if skewed else []:
+        for cluster in clustered_by(self.comparison) if skewed else []:
             wrong = ", ".join(f"cast(count(case when f_{i} > 0 then 1 end) as double) as m_{i}" for i in skewed)
             sums = ", ".join(f"sum(m_{i} * m_{i}) as mm_{i}, sum(m_{i} * n) as mn_{i}" for i in skewed)
             found = self.engine.row(

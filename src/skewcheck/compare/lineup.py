@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import is_among, unique
+from skewcheck.compare.arrays import is_among, run_starts, unique
 from skewcheck.compare.rows import REQUEST, ROW, Rows
 from skewcheck.engine.base import Engine
 from skewcheck.errors import SkewcheckError
@@ -32,7 +32,7 @@ class Keys:
 
     @cached_property
     def are_unique(self) -> bool:
-        return not (self.hashes[1:] == self.hashes[:-1]).any()
+        return bool(run_starts(self.hashes).all())
 
 
 def list_keys(engine: Engine, sides: Sequence[Rows], key: Sequence[str], request: Sequence[str]) -> list[Keys] | None:
@@ -85,8 +85,7 @@ class Lineup:
         ours, theirs = serving.order, offline.order
         if not (serving.are_unique and np.array_equal(serving.hashes, offline.hashes)):
             found = np.searchsorted(offline.hashes, serving.hashes)
-            kept = np.append(offline.hashes, -1)[found] == serving.hashes
-            kept[1:] &= serving.hashes[1:] != serving.hashes[:-1]
+            kept = (np.append(offline.hashes, -1)[found] == serving.hashes) & run_starts(serving.hashes)
             if left_out is not None:
                 kept &= ~is_among(serving.hashes, left_out)
             ours, theirs = ours[kept], theirs[found[kept]]

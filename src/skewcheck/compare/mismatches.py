@@ -9,7 +9,7 @@ import polars as pl
 from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.rows import OWN
+from skewcheck.compare.rows import OWN, REQUEST
 from skewcheck.compare.sample import as_numbers, as_value
 from skewcheck.compare.tally import Tally
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentrated, judge_rate
@@ -68,6 +68,12 @@ def context_of(comparison: Comparison) -> dict[str, tuple[str, Callable[[str], s
     if label and label in types and not types[label].nested:
         context[POSITIVE] = (label, "try_cast({} as double) > 0".format)
     return context
+
+
+def clustered_by(comparison: Comparison) -> list[str]:
+    """`REQUEST` where one has several rows, and the alias of each entity in `context_of`."""
+    entities = [alias for alias in context_of(comparison) if alias not in (TIME, POSITIVE)]
+    return [REQUEST] * (comparison.request != comparison.key) + entities
 
 
 def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatches) -> None:

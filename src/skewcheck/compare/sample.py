@@ -14,6 +14,7 @@ import polars as pl
 from skewcheck.compare.rows import REQUEST, residue_of
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import Example
+from skewcheck.wording import clipped
 
 LONGEST_VALUE = 200
 # How many rows tell how large a column's values are.
@@ -91,7 +92,7 @@ def as_value(cell: Any) -> Value:
     if isinstance(cell, dt.datetime):
         return cell.isoformat().replace("+00:00", "Z")
     text = json.dumps(cell, default=str, ensure_ascii=False) if isinstance(cell, list | dict) else str(cell)
-    return text if len(text) <= LONGEST_VALUE else f"{text[: LONGEST_VALUE - 1]}…"
+    return clipped(text, LONGEST_VALUE)
 
 
 def as_numbers(values: pl.Series) -> np.ndarray:

@@ -3,16 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from skewcheck.compare.arrays import run_starts
+
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Flags = NDArray[np.bool_]
-
-
-def run_starts(values: Floats | Ints) -> Flags:
-    """True where a value differs from the one before."""
-    starts = np.ones(len(values), dtype=bool)
-    starts[1:] = values[1:] != values[:-1]
-    return starts
 
 
 def run_ids(values: Floats | Ints) -> Ints:

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from skewcheck.compare.arrays import run_starts
 from skewcheck.impact import resampling
-from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, run_starts
+from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids
 from skewcheck.impact.lists import Lists, SortedLists
 from skewcheck.impact.resampling import Figure
 from skewcheck.impact.ties import Places

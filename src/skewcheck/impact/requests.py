@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, run_starts, sums
+from skewcheck.compare.arrays import run_starts
+from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, sums
 from skewcheck.impact.cases import Cases
 from skewcheck.rules.impact import Cell, ImpactRules
 

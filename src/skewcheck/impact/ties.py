@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from skewcheck.impact.arrays import Floats, Ints, ratio, run_starts, sums, unroll
+from skewcheck.compare.arrays import run_starts
+from skewcheck.impact.arrays import Floats, Ints, ratio, sums, unroll
 from skewcheck.impact.lists import SortedLists
 
 

@@ -1,7 +1,7 @@
 """What a column is worth when its rows come in lumps, from users whom no other column shows.
 
 Each busy user then moves the share of their own value, so values move this way and that by far more than chance
-allows. A fault does not look like that. A default takes from the other values in proportion, or from just one;
+allows. Few faults look like that. A default takes from the other values in proportion, or from just one;
 a shift moves neighbouring values alike; and new spellings or units are on one side only.
 """
 

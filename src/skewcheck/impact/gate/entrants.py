@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from skewcheck.compare.arrays import run_starts
 from skewcheck.compare.comparison import Comparison
 from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact import plan
-from skewcheck.impact.arrays import Flags, Floats, Ints, run_starts
+from skewcheck.impact.arrays import Flags, Floats, Ints
 from skewcheck.impact.gate.first_release import is_absent
 from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests

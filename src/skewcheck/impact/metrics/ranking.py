@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from skewcheck.impact.arrays import Floats, Ints, ratio, run_ids, run_starts, sums
+from skewcheck.compare.arrays import run_starts
+from skewcheck.impact.arrays import Floats, Ints, ratio, run_ids, sums
 from skewcheck.impact.cases import Scored
 from skewcheck.impact.lists import Lists, SortedLists
 from skewcheck.impact.metrics.base import metric
