@@ -15,9 +15,9 @@ import polars as pl
 
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER
-from skewcheck.impact.models import load_model
 from skewcheck.impact.shapley import shapley
 from skewcheck.impact.swaps import Player, Swaps
+from skewcheck.models import load_model
 from skewcheck.rules.impact import ModelRules
 
 FEATURES, LIST_LENGTH, TRAINING_ROWS = 20, 20, 100_000

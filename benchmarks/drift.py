@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 import skewcheck
-from skewcheck.compare.drift.judge import Judge
-from skewcheck.compare.drift.sample import MOST_ROWS, Samples
+from skewcheck.drift.judge import Judge
+from skewcheck.drift.sample import MOST_ROWS, Samples
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT
 
 FEATURES = 100

@@ -17,11 +17,11 @@ import numpy as np
 import polars as pl
 
 import skewcheck
-from skewcheck.health.experiment import judge_variants
-from skewcheck.health.experiment_stats import Sums
+from skewcheck.experiment.sequential import Sums
+from skewcheck.experiment.step import judge_variants
 from skewcheck.result.experiment import Experiment
 from skewcheck.rules.experiment import ExperimentRules
-from skewcheck.stats import Z95
+from skewcheck.stats.basic import Z95
 
 NIGHTS, FIRST_DAY = 30, dt.datetime(2026, 3, 1)
 

@@ -9,7 +9,7 @@ ONCE = """
 import sys, time
 from skewcheck.result.model import Result
 result, started = Result.load(sys.argv[1]), time.perf_counter()
-from skewcheck.render.html import render_html
+from skewcheck.report.html import render_html
 size = len(render_html(result).encode())
 print(time.perf_counter() - started, size, len(result.features), sum(f.status != "pass" for f in result.features))
 """

@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.notebook import CheckResult, plain_errors
+from skewcheck.pipeline.check import checking, new_result
 from skewcheck.rules.load import RulesError, load_rules
-from skewcheck.run import checking, new_result
 
 __all__ = ["CheckResult", "SkewcheckError", "check", "load"]
 
@@ -32,7 +32,7 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
     else:
         raise SkewcheckError("check() takes a rules file, or serving and offline; name the other arguments.")
     if save or alert or keys.get("out"):
-        from skewcheck.job import report_failure, run_job
+        from skewcheck.pipeline.job import report_failure, run_job
 
         try:
             rules = load_rules(file, keys)

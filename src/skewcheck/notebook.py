@@ -10,12 +10,12 @@ from typing import ParamSpec, TypeVar
 import polars as pl
 from pydantic import PrivateAttr
 
-from skewcheck.errors import SkewcheckError
-from skewcheck.files import write_text
-from skewcheck.render import sentences
-from skewcheck.render.console import one_line
-from skewcheck.render.formats import where
-from skewcheck.render.terminal import print_feature, summary_text
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.files import write_text
+from skewcheck.report import sentences
+from skewcheck.report.console import one_line
+from skewcheck.report.formats import where
+from skewcheck.report.terminal import print_feature, summary_text
 from skewcheck.result.feature import Distribution, FeatureResult
 from skewcheck.result.gate import GateResult
 from skewcheck.result.model import Result
@@ -70,7 +70,7 @@ def plain_errors(function: Callable[Arguments, Returned]) -> Callable[Arguments,
 
 class GateDecision(GateResult):
     def __str__(self) -> str:
-        from skewcheck.render.gate import print_gate
+        from skewcheck.report.gate import print_gate
 
         print_gate(self, None, text := io.StringIO())
         return text.getvalue().rstrip()
@@ -100,7 +100,7 @@ class CheckResult(Result):
     @plain_errors
     def mismatching_rows(self, feature: str) -> pl.DataFrame:
         """Every row on which `feature` differs. It reads the inputs again, and warns if they have changed."""
-        from skewcheck.investigate import mismatching_rows
+        from skewcheck.pipeline.investigate import mismatching_rows
 
         return mismatching_rows(self, feature, self._rules)
 
@@ -110,13 +110,13 @@ class CheckResult(Result):
 
     def to_markdown(self) -> str:
         """A summary for a pull request or a CI job's page."""
-        from skewcheck.render.markdown import render_markdown
+        from skewcheck.report.markdown import render_markdown
 
         return render_markdown(self)
 
     def to_html(self) -> str:
         """The whole report, as one page."""
-        from skewcheck.render.html import render_html
+        from skewcheck.report.html import render_html
 
         return render_html(self)
 
@@ -132,7 +132,7 @@ class CheckResult(Result):
         return one_line(f"<CheckResult {self.name} {self.run.date} {self.status}: {sentences.headline(self)}>")
 
     def _repr_html_(self) -> str:
-        from skewcheck.render.page import template
+        from skewcheck.report.page import template
 
         return template("notebook.html").render(result=self, sentences=sentences, page=self.to_html())
 

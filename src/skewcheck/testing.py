@@ -3,8 +3,8 @@
 from typing import Any
 
 from skewcheck.api import CheckResult, check
-from skewcheck.errors import SkewcheckError
-from skewcheck.render.terminal import summary_text
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.report.terminal import summary_text
 
 __all__ = ["assert_no_skew"]
 

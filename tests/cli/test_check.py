@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck import run
+from skewcheck.pipeline import check as run
 from tests.support import cli, write
 
 PLAIN = "select i id, i x from range(1000) t(i)"

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import skewcheck
-from skewcheck import investigate
+from skewcheck.pipeline import investigate
 from tests.support import check_sql, cli, write
 
 SIDE = "select i id, {} x, {} note, [i] tags, timestamp '2026-03-01' + to_minutes(i) ts from range(500) t(i)"

@@ -1,6 +1,7 @@
 import pytest
 
-from skewcheck.compare import held, lineup
+from skewcheck.compare import held
+from skewcheck.join import index as lineup
 from skewcheck.sources.direct import Direct
 
 

@@ -10,8 +10,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewcheck
-from skewcheck.compare import direct, drawing, features, lineup
-from skewcheck.sources import holding, parquet
+from skewcheck.compare import direct, drawing, features
+from skewcheck.join import index as lineup
+from skewcheck.sources.readers import holding, parquet
 from tests.support import check_sql, write
 
 ROWS = """

@@ -6,11 +6,11 @@ import polars as pl
 from polars import col
 
 import skewcheck
-from skewcheck.findings import conclude
+from skewcheck.pipeline.check import new_result
+from skewcheck.report.findings.features import conclude
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.rules.load import load_rules
-from skewcheck.run import new_result
 from tests.diagnose.shop import after, check, day, kinds, on, some
 
 FRAME = day(2000, 2)

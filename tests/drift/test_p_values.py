@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from skewcheck.compare.drift.p_values import chi_square_tail, ks_p_value, mix_p_value, share_p_value
+from skewcheck.drift.p_values import chi_square_tail, ks_p_value, mix_p_value, share_p_value
 
 
 @pytest.mark.parametrize("freedom", [1, 2, 3, 10, 63, 1000])

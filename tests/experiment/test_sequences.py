@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from skewcheck.health.experiment_stats import Sequential, Sums, split_is_off
+from skewcheck.experiment.sequential import Sequential, Sums, split_is_off
 
 
 def sums_of(orders, value):

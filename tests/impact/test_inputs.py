@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from skewcheck.render.html import render_html
+from skewcheck.report.html import render_html
 from tests.impact.shop import check, mrr, offline_side, ranker, scored, scores_of, spoilt, statuses
 
 TRUTH = offline_side()

@@ -11,7 +11,7 @@ from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER, metrics_for
 from skewcheck.impact.resampling import student_quantile
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.stats import excludes_zero
+from skewcheck.stats.basic import excludes_zero
 
 
 def gap(metric, cases, before, after):

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from tests.impact.shop import check, mrr, offline_side, scored, scores_of, spoilt, statuses
 
 TRUTH = offline_side()

@@ -7,7 +7,7 @@ import pytest
 import pytrec_eval
 from sklearn import metrics as sk
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER, classification, metrics_for, ranking
 from skewcheck.rules.impact import ImpactRules

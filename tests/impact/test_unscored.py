@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from tests.impact.shop import check, mrr, offline_side, ranker, scored, spoilt, statuses
 from tests.support import check_sql
 

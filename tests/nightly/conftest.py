@@ -23,5 +23,5 @@ def pauses(monkeypatch):
     """The waits between retries, recorded and not slept."""
     waits = []
     monkeypatch.delenv("SLACK_WEBHOOK_URL", raising=False)
-    monkeypatch.setattr("skewcheck.http_calls.time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("skewcheck.common.http.time", SimpleNamespace(sleep=waits.append))
     return waits

@@ -9,12 +9,12 @@ from unittest.mock import patch
 import polars as pl
 import yaml
 
-from skewcheck.job import run_job
+from skewcheck.pipeline.job import run_job
 from skewcheck.result.base import Finding, worst
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Join, RowCounts
 from skewcheck.rules.load import load_rules
-from skewcheck.stats import wilson_interval
+from skewcheck.stats.basic import wilson_interval
 from tests.support import cli
 
 ROWS = 400
@@ -80,7 +80,10 @@ def play(n, rates, *, rows=10_000, alert=True, finish=None, **keys):
         result.status = worst(finding.status for finding in result.findings)
         yield None
 
-    with patch("skewcheck.job.checking", checking), patch("skewcheck.render.html.render_html", lambda _: "report"):
+    with (
+        patch("skewcheck.pipeline.job.checking", checking),
+        patch("skewcheck.report.html.render_html", lambda _: "report"),
+    ):
         return run_job(load_rules(None, RULES | keys | {"date": day(n)}), alert=alert)
 
 

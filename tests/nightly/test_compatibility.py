@@ -6,8 +6,8 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from skewcheck.history.store import FORMAT_VERSION, reading
-from skewcheck.render.html import render_html
+from skewcheck.nightly.store import FORMAT_VERSION, reading
+from skewcheck.report.html import render_html
 from skewcheck.result.model import Result
 from tests.nightly.nights import day, play, states
 from tests.nightly.receivers import said

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from skewcheck.job import run_job
-from skewcheck.render.prometheus import render_prometheus
+from skewcheck.pipeline.job import run_job
+from skewcheck.report.prometheus import render_prometheus
 from skewcheck.rules.load import load_rules
 from tests.nightly.nights import RULES, day, play, states
 from tests.nightly.receivers import said

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from slack_sdk.models.blocks import Block
 
-from skewcheck.render.prometheus import HELP
-from skewcheck.render.slack_blocks import escape
+from skewcheck.report.prometheus import HELP
+from skewcheck.report.slack_blocks import escape
 from skewcheck.result.health import Health, HealthCheck
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Sampling

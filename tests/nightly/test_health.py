@@ -9,9 +9,9 @@ import pytest
 import skewcheck
 from skewcheck.health.stretches import bad_stretches
 from skewcheck.health.usual import EarlierTraffic, usual_on
+from skewcheck.pipeline.check import checking, new_result
 from skewcheck.result.health import Traffic
 from skewcheck.rules.load import load_rules
-from skewcheck.run import checking, new_result
 from tests.nightly.logs import at, between, make_log
 from tests.nightly.nights import check, day, output, write_rules
 from tests.nightly.receivers import said

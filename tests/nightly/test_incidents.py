@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck.history.store import reading
+from skewcheck.nightly.store import reading
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import Impact, MetricGap
 from tests.nightly.nights import RULES, day, output, play, states

@@ -13,8 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck.errors import SkewcheckError
-from skewcheck.history import store as stores
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.nightly import store as stores
 from tests.nightly.nights import day, output, play, states, write_rules
 from tests.nightly.receivers import HANG, said
 from tests.support import ROOT, cli

@@ -9,8 +9,8 @@ import pytest
 import skewcheck
 from skewcheck import SkewcheckError
 from skewcheck.diagnose.lag import sweep_lag
+from skewcheck.pipeline.check import checking, new_result
 from skewcheck.rules.load import load_rules
-from skewcheck.run import checking, new_result
 
 DAY, START = 86400, 1772323200
 SQL = """\ufeff-- Orders in the 30 days up to each request.

@@ -4,10 +4,10 @@ import duckdb
 import pytest
 from playwright.sync_api import expect
 
-from skewcheck.render.html import render_html
-from skewcheck.render.markup import anchor
+from skewcheck.common.text import printable
+from skewcheck.report.html import render_html
+from skewcheck.report.markup import anchor
 from skewcheck.result.base import Finding
-from skewcheck.wording import printable
 from tests.report.results import MARKUP, result_of, wide
 from tests.support import check_sql
 

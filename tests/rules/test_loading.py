@@ -9,10 +9,10 @@ import jsonschema
 import pytest
 import yaml
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.pipeline.check import new_result
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.schema import rules_schema
-from skewcheck.run import new_result
 from tests.support import ROOT
 
 SIDES = "serving: s.parquet\noffline: o.parquet\n"

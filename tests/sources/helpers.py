@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from skewcheck.engine.duckdb_engine import DuckDBEngine
+from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.layouts import recognise
 from skewcheck.sources.load import load_source

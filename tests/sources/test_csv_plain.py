@@ -4,11 +4,12 @@ import random
 
 import pytest
 
-from skewcheck.engine.duckdb_engine import DuckDBEngine
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
-from skewcheck.sources import csv_files, holding, settle
 from skewcheck.sources.load import load_source
+from skewcheck.sources.readers import csv_files, holding
+from skewcheck.sources.types import inference as settle
 from tests.sources.helpers import rows_of, save
 
 HEAD = "id,x,flag,note,day\n" + "".join(f"{n},0.5,true,a,2026-03-01\n" for n in range(3000))

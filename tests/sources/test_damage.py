@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from tests.sources.helpers import rows_of, save
 from tests.sources.test_layouts import FEATURES, INPUTS, OBJECTS, VALUES, capture, inference
 

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import skewcheck
-from skewcheck.engine.duckdb_engine import DuckDBEngine
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save

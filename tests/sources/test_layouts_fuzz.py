@@ -6,8 +6,8 @@ import random
 import polars as pl
 import pytest
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import EngineError
-from skewcheck.errors import SkewcheckError
 from tests.sources.helpers import rows_of, save
 from tests.sources.test_layouts import capture
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from skewcheck.sources import parquet as reader
+from skewcheck.sources.readers import parquet as reader
 from tests.sources.helpers import mismatches, parquet, refusal, rows_of
 
 NOON = dt.datetime(2026, 3, 1, 12)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck.engine.duckdb_engine import DuckDBEngine
+from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.spark import SparkRules
 from tests.support import need_program
 
@@ -59,7 +59,7 @@ def connect_port(spark):
 
 @pytest.fixture(scope="module")
 def engines(spark):
-    from skewcheck.engine.spark_engine import SparkEngine
+    from skewcheck.engine.spark.engine import SparkEngine
 
     with DuckDBEngine() as duckdb, SparkEngine(SparkRules(session=spark)) as on_spark:
         yield {"duckdb": duckdb, "spark": on_spark}

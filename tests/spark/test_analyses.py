@@ -8,8 +8,8 @@ import pytest
 
 from skewcheck.compare import allowed_lag
 from skewcheck.diagnose import lag
-from tests.gate.logs import RANKING, gate, lists
 from tests.impact.shop import offline_side, ranker, scored, spoilt
+from tests.release.logs import RANKING, gate, lists
 from tests.spark.parity import assert_alike, on_both, sql_on_both
 from tests.support import write
 

@@ -8,7 +8,7 @@ import pytest
 
 import skewcheck
 from skewcheck.compare import drawing, tally
-from skewcheck.compare.drift import step as drift
+from skewcheck.drift import step as drift
 from tests.compare.test_values import CASES
 from tests.spark.parity import sql_on_both
 from tests.support import write
@@ -46,7 +46,7 @@ def test_every_type_of_value(spark):
 def stored(request, monkeypatch):
     """Each way to store a table, since Spark plans the two differently."""
     if request.param == "checkpointed":
-        monkeypatch.setattr("skewcheck.engine.spark_engine.LONGEST_LINEAGE", 0)
+        monkeypatch.setattr("skewcheck.engine.spark.engine.LONGEST_LINEAGE", 0)
 
 
 def test_every_row_is_accounted_for(spark, stored):
@@ -113,7 +113,7 @@ def test_distributions_of_more_rows_than_the_sample_holds(spark):
 
 
 def test_the_driver_receives_only_bounded_data(spark, monkeypatch):
-    from skewcheck.engine.spark_engine import SparkEngine
+    from skewcheck.engine.spark.engine import SparkEngine
 
     rows, bound, fetched, fetch = 30_000, 500, [], SparkEngine.fetch
     for module, name in (

@@ -79,7 +79,7 @@ def test_a_failed_query_quotes_no_cell(spark, capfd, caplog):
 
 
 def test_stored_rounds_do_not_multiply_the_plan(spark):
-    from skewcheck.engine.spark_engine import SparkEngine
+    from skewcheck.engine.spark.engine import SparkEngine
 
     before = state_of(spark)
     with SparkEngine(SparkRules(session=spark)) as engine:
@@ -106,7 +106,7 @@ def test_choices_that_cannot_be_met_are_refused(spark):
 
 
 def test_a_token_left_out_of_a_result_comes_from_the_environment(monkeypatch):
-    from skewcheck.engine.spark_session import remote_address
+    from skewcheck.engine.spark.session import remote_address
 
     monkeypatch.setenv("SPARK_REMOTE", address := "sc://spark.example:443/;token=secret")
     assert remote_address(SparkRules()) == remote_address(SparkRules(remote="sc://spark.example:443")) == address

@@ -11,7 +11,7 @@ import pytest
 
 import skewcheck
 from skewcheck import SkewcheckError
-from skewcheck.compare.common_type import Reader, common_type
+from skewcheck.join.common_type import Reader, common_type
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from tests.sources.helpers import parquet, save

@@ -9,11 +9,11 @@ import typer
 from skewcheck.cli import options
 from skewcheck.cli.failures import debug
 from skewcheck.cli.progress import showing_progress
-from skewcheck.errors import SkewcheckError
-from skewcheck.wording import printable
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import printable
 
 if TYPE_CHECKING:
-    from skewcheck.job import Outcome
+    from skewcheck.pipeline.job import Outcome
 
 Dates = Annotated[
     str | None,
@@ -50,8 +50,8 @@ def check(
     flags = {name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert")}
     if date and ".." in date:
         raise typer.Exit(_backfill(rules, flags, _dates_in(date), json=json))
-    from skewcheck.job import report_failure, run_job
-    from skewcheck.render.terminal import print_summary
+    from skewcheck.pipeline.job import report_failure, run_job
+    from skewcheck.report.terminal import print_summary
     from skewcheck.rules.load import RulesError, load_rules
     from skewcheck.rules.model import UNNAMED
 
@@ -94,8 +94,8 @@ def _dates_in(text: str) -> list[dt.date]:
 
 def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, json: bool) -> int:
     """Oldest first, a line each. A date that cannot be checked does not stop the rest."""
-    from skewcheck.job import backfill_date
-    from skewcheck.render.history import print_run
+    from skewcheck.pipeline.job import backfill_date
+    from skewcheck.report.history import print_run
     from skewcheck.rules.load import load_rules
 
     rules = load_rules(file, flags | {"date": dates[0]})

@@ -9,7 +9,7 @@ import typer
 
 from skewcheck.cli.failures import debug
 from skewcheck.cli.progress import showing_progress
-from skewcheck.wording import listed, printable
+from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:
     from skewcheck.result.model import Result
@@ -29,7 +29,7 @@ def demo(
     from skewcheck.demo.build import demo_files
     from skewcheck.demo.folder import fill
     from skewcheck.demo.shop import LAST_DAY, WEEK
-    from skewcheck.render.terminal import print_summary, shortest_path
+    from skewcheck.report.terminal import print_summary, shortest_path
     from skewcheck.rules.load import load_rules
 
     with showing_progress() as progress:
@@ -49,8 +49,8 @@ def demo(
 
 def _try_the_candidate(folder: Path) -> None:
     from skewcheck.demo.shop import LAST_DAY
-    from skewcheck.release import run_gate
-    from skewcheck.render.gate import print_verdict
+    from skewcheck.pipeline.gate import run_gate
+    from skewcheck.report.gate import print_verdict
 
     with showing_progress() as progress:
         result, _, _ = run_gate(
@@ -76,8 +76,8 @@ def _print_next_steps(folder: Path, rules: "Rules", week: bool) -> None:
 
 
 def _check(rules: "Rules") -> "Result":
-    from skewcheck.job import run_job
-    from skewcheck.render.terminal import print_summary
+    from skewcheck.pipeline.job import run_job
+    from skewcheck.report.terminal import print_summary
 
     with showing_progress() as progress:
         outcome = run_job(rules, alert=False, progress=progress)
@@ -90,11 +90,11 @@ def _check(rules: "Rules") -> "Result":
 
 def _play_week(rules: "Rules") -> "Result":
     """Returns the last night's result."""
+    from skewcheck.common.files import write_text
     from skewcheck.demo.shop import WEEK
-    from skewcheck.files import write_text
-    from skewcheck.history.overview import overview_of
-    from skewcheck.history.store import reading, writing
-    from skewcheck.render.history import render_index
+    from skewcheck.nightly.overview import overview_of
+    from skewcheck.nightly.store import reading, writing
+    from skewcheck.report.history import render_index
 
     # These dates are about to be replaced. Left in, they would make each night a run of an earlier date.
     with writing(rules.home) as store:

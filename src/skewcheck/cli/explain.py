@@ -6,8 +6,8 @@ from typing import Annotated
 
 import typer
 
-from skewcheck.errors import SkewcheckError
-from skewcheck.wording import plural, printable
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import plural, printable
 
 
 def explain(
@@ -21,7 +21,7 @@ def explain(
     ] = None,
 ) -> None:
     """Show one feature of a finished run in depth, and export its mismatching rows."""
-    from skewcheck.render.terminal import print_feature
+    from skewcheck.report.terminal import print_feature
     from skewcheck.result.model import Result
 
     if export and export.suffix.lower() not in (".parquet", ".csv"):
@@ -31,7 +31,7 @@ def explain(
     print_feature(result, feature)
     if not (export or found.mismatches):
         return
-    from skewcheck.investigate import reopened
+    from skewcheck.pipeline.investigate import reopened
     from skewcheck.rules.load import load_rules
 
     try:

@@ -9,8 +9,8 @@ from typing import ParamSpec
 
 import typer
 
-from skewcheck.errors import describe_error
-from skewcheck.wording import printable
+from skewcheck.common.errors import describe_error
+from skewcheck.common.text import printable
 
 Arguments = ParamSpec("Arguments")
 

@@ -41,8 +41,8 @@ def gate(
 
     Exits 0 for yes, 1 for no, 2 if it could not run or decide, 3 for a yes that could not be reported.
     """
-    from skewcheck.release import run_gate
-    from skewcheck.render.gate import print_gate
+    from skewcheck.pipeline.gate import run_gate
+    from skewcheck.report.gate import print_gate
 
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
     keys = {"serving": serving, "offline": offline, "ignore": ignore, "expect": expect, "date": date, "out": out}

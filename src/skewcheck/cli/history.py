@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from skewcheck.cli import options
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 
 
 def history(
@@ -20,10 +20,10 @@ def history(
     json: options.Json = False,
 ) -> None:
     """Show past runs and incidents, and write index.html beside the reports."""
-    from skewcheck.files import write_text
-    from skewcheck.history.overview import overview_of
-    from skewcheck.history.store import FILE_NAME, reading, writing
-    from skewcheck.render.history import print_overview, render_index
+    from skewcheck.common.files import write_text
+    from skewcheck.nightly.overview import overview_of
+    from skewcheck.nightly.store import FILE_NAME, reading, writing
+    from skewcheck.report.history import print_overview, render_index
     from skewcheck.rules.load import load_run_rules
 
     if (folder := Path(rules).resolve()).is_dir():

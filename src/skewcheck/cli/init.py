@@ -7,9 +7,9 @@ from typing import Annotated
 import typer
 
 from skewcheck.cli import options
-from skewcheck.errors import SkewcheckError
-from skewcheck.files import write_text
-from skewcheck.wording import listed, plural, printable
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.files import write_text
+from skewcheck.common.text import listed, plural, printable
 
 
 def init(
@@ -26,9 +26,9 @@ def init(
     """Look at two sources and write a commented rules file."""
     flags = {name: value for name, value in locals().items() if name not in ("out", "force")}
     from skewcheck.engine.start import start_engine
-    from skewcheck.propose import propose, with_layouts
     from skewcheck.rules.load import load_rules, name_for
-    from skewcheck.starter_rules import starter_rules
+    from skewcheck.starter.proposal import propose, with_layouts
+    from skewcheck.starter.rules_file import starter_rules
 
     if out.exists() and not force:
         raise SkewcheckError(f"{out} exists. Choose another file with --out, or pass --force to replace it.")

@@ -22,11 +22,11 @@ def report(
 
     Exits 0 whatever the run's verdict was, and 2 if it could not be read.
     """
-    from skewcheck.errors import SkewcheckError
-    from skewcheck.files import write_text
-    from skewcheck.render.console import one_line
-    from skewcheck.render.html import render_html
-    from skewcheck.render.markdown import render_markdown
+    from skewcheck.common.errors import SkewcheckError
+    from skewcheck.common.files import write_text
+    from skewcheck.report.console import one_line
+    from skewcheck.report.html import render_html
+    from skewcheck.report.markdown import render_markdown
     from skewcheck.result.gate import Gate, GateResult
     from skewcheck.result.model import Result
 
@@ -41,7 +41,7 @@ def report(
     if markdown and feature:
         raise SkewcheckError("--feature is for the HTML report. For one feature as text, use `skewcheck explain`.")
     if result.gate:
-        from skewcheck.render.gate import render_gate_page
+        from skewcheck.report.gate import render_gate_page
 
         if markdown or feature:
             raise SkewcheckError(f"{run} holds a gate's decision, which has a page but no Markdown or --feature.")

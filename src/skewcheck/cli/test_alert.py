@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from skewcheck.errors import SkewcheckError
-from skewcheck.wording import printable
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import printable
 
 
 def test_alert(rules: Annotated[str, typer.Argument(help="A rules file with an `alerts` section.")]) -> None:
     """Send a test message to every receiver in the rules. Exits 3 if one is not reached."""
-    from skewcheck.alerts.step import send_tests
+    from skewcheck.nightly.delivery.step import send_tests
     from skewcheck.rules.load import load_run_rules
 
     loaded = load_run_rules(rules, {})

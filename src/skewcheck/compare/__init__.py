@@ -1,1 +1,1 @@
-"""Pairing rows, the one definition of "same value", and distributions."""
+"""Comparing paired rows: the one definition of "same value", and each feature's mismatches."""

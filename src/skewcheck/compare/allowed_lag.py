@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import REQUEST, ROW
+from skewcheck.join.rows import REQUEST, ROW
 
 # Offline is worked out at these shares of the allowed lag: closer together at first, where a healthy stream is.
 MOMENTS = [0, 1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, *(eighths / 8 for eighths in range(1, 9))]

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import ROW, Rows
 from skewcheck.compare.same import Tolerance
+from skewcheck.join.rows import ROW, Rows
 
 
 class Checksums:

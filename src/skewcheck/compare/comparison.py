@@ -7,17 +7,17 @@ from functools import cached_property
 
 import polars as pl
 
-from skewcheck.compare.accounting import Side
-from skewcheck.compare.align import Aligned
-from skewcheck.compare.columns import Columns
 from skewcheck.compare.direct import DirectSide
-from skewcheck.compare.lineup import Lineup
-from skewcheck.compare.nearest import PAIRED_AT
-from skewcheck.compare.rows import ROW, Rows, residue_of
 from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TIME
+from skewcheck.join.accounting import Side
+from skewcheck.join.align import Aligned
+from skewcheck.join.columns import Columns
+from skewcheck.join.index import Lineup
+from skewcheck.join.nearest import PAIRED_AT
+from skewcheck.join.rows import ROW, Rows, residue_of
 from skewcheck.result.model import Fallback, Input
 from skewcheck.rules.model import Rules
 

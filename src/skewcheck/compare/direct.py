@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare.arrays import numbered
-from skewcheck.compare.lineup import INPUT_CHANGED, Lineup
-from skewcheck.compare.rows import ROW, Stored, residue_of
 from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
-from skewcheck.errors import SkewcheckError
+from skewcheck.join.index import INPUT_CHANGED, Lineup
+from skewcheck.join.rows import ROW, Stored, residue_of
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
 # Each batch takes a while to start, but memory that is used again is faster than new memory.

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Columns, DirectSide
-from skewcheck.compare.lineup import INPUT_CHANGED
-from skewcheck.compare.rows import REQUEST, ROW, UNIT, Rows
 from skewcheck.compare.sample import Sample
 from skewcheck.engine.dialect import in_share, last_in_share
 from skewcheck.engine.types import INTEGER
-from skewcheck.errors import SkewcheckError
+from skewcheck.join.index import INPUT_CHANGED
+from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
 
 MOST_ROWS, FEWEST_ROWS = 20_000, 4_000
 MOST_CELLS = 2_500_000

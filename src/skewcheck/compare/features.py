@@ -16,13 +16,13 @@ from skewcheck.compare.drawing import add_requests, draw_sample
 from skewcheck.compare.held import Held
 from skewcheck.compare.joined import Joined, batches
 from skewcheck.compare.mismatches import Mismatches, describe_mismatches
-from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.same import Tolerance
 from skewcheck.compare.sample import Evidence
 from skewcheck.compare.verdict import judge_limits
 from skewcheck.engine.dialect import last_in_share
+from skewcheck.join.rows import REQUEST, ROW, UNIT
 from skewcheck.result.feature import FeatureResult
-from skewcheck.stats import wilson_interval
+from skewcheck.stats.basic import wilson_interval
 
 MOST_MOMENTS = 20_000
 # A feature with mismatches in fewer of the sample's requests than this has more requests fetched for it.

@@ -9,12 +9,12 @@ import polars as pl
 from skewcheck.compare.arrays import numbered, run_starts
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Whole
-from skewcheck.compare.lineup import Lineup
 from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
-from skewcheck.compare.rows import REQUEST, ROW, UNIT, residue_of
 from skewcheck.compare.same import is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
+from skewcheck.join.index import Lineup
+from skewcheck.join.rows import REQUEST, ROW, UNIT, residue_of
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
 _REORDERED_IN_CACHE = 250_000

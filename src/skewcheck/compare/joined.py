@@ -6,16 +6,16 @@ from typing import Any
 
 import polars as pl
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.lineup import INPUT_CHANGED
 from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
-from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
-from skewcheck.errors import SkewcheckError
+from skewcheck.join.index import INPUT_CHANGED
+from skewcheck.join.rows import REQUEST, ROW, UNIT
 
 FEATURES_PER_JOIN = 20
 # What a join holds for each row, besides its features.

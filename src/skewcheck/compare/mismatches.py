@@ -9,13 +9,13 @@ import polars as pl
 from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.rows import OWN, REQUEST
 from skewcheck.compare.sample import as_numbers, as_value
 from skewcheck.compare.tally import Tally
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentrated, judge_rate
 from skewcheck.engine.types import DataType
+from skewcheck.join.rows import OWN, REQUEST
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, ValueCount
-from skewcheck.stats import wilson_interval
+from skewcheck.stats.basic import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
 TIME, POSITIVE = f"{OWN}time", f"{OWN}positive"

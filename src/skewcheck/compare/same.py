@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.arrays import unique
-from skewcheck.compare.common_type import entries_of
 from skewcheck.engine.dialect import Dialect, double
 from skewcheck.engine.types import DataType
+from skewcheck.join.common_type import entries_of
 from skewcheck.rules.features import FeatureRules
 
 DEFAULT_RELATIVE, DEFAULT_ABSOLUTE = 1e-6, 1e-12

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.rows import REQUEST, residue_of
+from skewcheck.common.text import clipped
+from skewcheck.join.rows import REQUEST, residue_of
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import Example
-from skewcheck.wording import clipped
 
 LONGEST_VALUE = 200
 # How many rows tell how large a column's values are.

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable
 
+from skewcheck.common.text import listed, plural
 from skewcheck.compare.carriers import mark_carriers
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import compare_features, new_result
-from skewcheck.compare.join_verdict import judge_join
-from skewcheck.compare.request import sample_columns
 from skewcheck.compare.verdict import fail
+from skewcheck.join.request import sample_columns
+from skewcheck.join.verdict import judge_join
 from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Result, Sampling
-from skewcheck.wording import listed, plural
 
 # With more of a side's rows unmatched than this, the matched ones may not speak for it.
 MANY_UNMATCHED = 0.05
@@ -34,7 +34,7 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
     if comparison.share < 1:
         result.run.sample = _sampling(comparison)
     if not comparison.key:
-        from skewcheck.compare.drift.step import compare_unpaired
+        from skewcheck.drift.step import compare_unpaired
 
         progress("Comparing distributions")
         compare_unpaired(comparison, result)
@@ -45,7 +45,7 @@ def compare(comparison: Comparison, result: Result, progress: Callable[[str], No
     if not _has_values(comparison, result):
         return False
     if any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in (comparison.serving, comparison.offline)):
-        from skewcheck.compare.drift.step import compare_populations
+        from skewcheck.drift.step import compare_populations
 
         progress("Comparing the whole populations")
         compare_populations(comparison, result)

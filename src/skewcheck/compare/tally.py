@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.rows import ROW
 from skewcheck.compare.sample import as_numbers
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import DataType
+from skewcheck.join.rows import ROW
 
 # Past this many values of one feature, a share of them stands for all.
 MOST_VALUES = 2_000_000

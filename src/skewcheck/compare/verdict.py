@@ -1,8 +1,8 @@
 """When a feature passes, warns or fails."""
 
+from skewcheck.common.text import number, percent
 from skewcheck.result.feature import FeatureResult
 from skewcheck.rules.features import FeatureRules
-from skewcheck.wording import number, percent
 
 CONCENTRATED_MISMATCHES = 20
 CONCENTRATED_TIMES_BUDGET = 10

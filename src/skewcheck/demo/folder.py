@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable
 from pathlib import Path
 
-from skewcheck.errors import SkewcheckError
-from skewcheck.files import replacing, write_text
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.files import replacing, write_text
 
 # The digests of all that the demo has written here.
 _RECORD = ".skewcheck-demo"

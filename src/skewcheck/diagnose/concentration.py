@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.joined import FEATURES_PER_JOIN
-from skewcheck.compare.rows import ROW
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, CONCENTRATED_TIMES_BUDGET, fail_if_concentrated
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.slices import Region
+from skewcheck.join.rows import ROW
 from skewcheck.result.diagnosis import Slice
 from skewcheck.result.feature import FeatureResult
 

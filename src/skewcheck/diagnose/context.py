@@ -8,8 +8,8 @@ import polars as pl
 
 from skewcheck.compare.arrays import distinct, hashes, median, nulls, numbered
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import REQUEST, ROW, UNIT
 from skewcheck.compare.sample import as_numbers
+from skewcheck.join.rows import REQUEST, ROW, UNIT
 from skewcheck.result.base import SideName
 
 # An entity with fewer values than this is more of a segment than a source of clustering.

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import REQUEST, ROW, Rows
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE
+from skewcheck.join.rows import REQUEST, ROW, Rows
 from skewcheck.result.diagnosis import LagPoint
 
 BEHIND = [2, 10, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR, DAY, 3 * DAY, 7 * DAY]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skewcheck.common.text import listed
 from skewcheck.diagnose.contrast import Contrast
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.period import Period, find_period, sharpened, widened
@@ -15,7 +16,6 @@ from skewcheck.diagnose.slices import Region, find_regions
 from skewcheck.result.base import HIDDEN, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
-from skewcheck.wording import listed
 
 MOST_SLICES = 8
 

@@ -9,9 +9,9 @@ from typing import Any, Self, TypeVar
 
 import polars as pl
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
-from skewcheck.errors import SkewcheckError
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

@@ -4,8 +4,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+from skewcheck.common.errors import SkewcheckError, import_extra
 from skewcheck.engine.base import Engine
-from skewcheck.errors import SkewcheckError, import_extra
 from skewcheck.rules.base import Section
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.spark import is_from_spark
@@ -26,12 +26,12 @@ def start_engine(rules: Rules) -> Engine:
         # Rows come and go as Arrow; PySpark only imports pandas.
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
         import_extra("pyspark", "spark")
-        from skewcheck.engine.spark_engine import SparkEngine
+        from skewcheck.engine.spark.engine import SparkEngine
 
         return SparkEngine(rules.spark, frames, rules.memory_limit, rules.spill_folder)
     if frames:
         raise SkewcheckError("DuckDB cannot read a Spark DataFrame. Remove `engine`, or set it to spark.")
-    from skewcheck.engine.duckdb_engine import DuckDBEngine
+    from skewcheck.engine.duckdb.engine import DuckDBEngine
 
     return DuckDBEngine(rules.memory_limit, rules.spill_folder)
 

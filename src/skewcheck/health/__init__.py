@@ -1,1 +1,1 @@
-"""Volume, fallback, freshness, latency, and the variants in production."""
+"""Volume, fallback, freshness and latency, as the log shows them."""

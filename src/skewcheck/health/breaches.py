@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from skewcheck.common.text import duration, plural
 from skewcheck.health.minutes import moment_of
 from skewcheck.health.stretches import Stretch
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.health import Breach, HealthCheck, Series
-from skewcheck.wording import duration, plural
 
 MOST_BREACHES = 10
 MOST_POINTS = 144

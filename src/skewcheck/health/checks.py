@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import polars as pl
 
+from skewcheck.common.text import listed
 from skewcheck.compare.comparison import Comparison
 from skewcheck.health.breaches import match_onsets
 from skewcheck.health.gauges import gauges_of
@@ -15,7 +16,6 @@ from skewcheck.health.volume import judge_volume
 from skewcheck.result.base import SEVERITY, Finding
 from skewcheck.result.health import Health, HealthCheck, HealthKind
 from skewcheck.result.model import Result
-from skewcheck.wording import listed
 
 GAUGES_PER_QUERY = 16
 

@@ -4,16 +4,16 @@ import datetime as dt
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from skewcheck.compare.common_type import Reader, common_type
+from skewcheck.common.errors import suggestion
+from skewcheck.common.text import duration, number
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import FALLBACK
 from skewcheck.engine.dialect import double
 from skewcheck.engine.types import NUMBER, TIME
-from skewcheck.errors import suggestion
+from skewcheck.join.common_type import Reader, common_type
+from skewcheck.join.rows import FALLBACK
 from skewcheck.result.health import HealthKind
 from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.health import FreshnessRules, LatencyRules
-from skewcheck.wording import duration, number
 
 _UNIT_SECONDS = {"s": 1, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from skewcheck.common.text import duration, percent
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.pairing import NO_VARIANT
 from skewcheck.health.breaches import and_others, bulk_of, note_breaches, series_of, when
 from skewcheck.health.gauges import Gauge, spelt_seconds
 from skewcheck.health.minutes import PERCENTILES, count_amounts, largest_variants, of_variant, percentiles
 from skewcheck.health.stretches import bad_stretches, is_beyond
+from skewcheck.join.step import NO_VARIANT
 from skewcheck.result.health import Breach, HealthCheck
-from skewcheck.wording import duration, percent
 
 
 def judge_gauge(comparison: Comparison, gauge: Gauge, counts: pl.DataFrame) -> list[HealthCheck]:

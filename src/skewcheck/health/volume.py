@@ -7,15 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from skewcheck.common.text import percent, upper_first
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.period import Window
 from skewcheck.health.breaches import and_others, bulk_of, note_breaches, series_of, when
 from skewcheck.health.minutes import MINUTE, largest_variants, of_variant
 from skewcheck.health.stretches import DECISIVE, Stretch, runs_of, shortfall
 from skewcheck.health.usual import RUNS_FOR_HOURS, EarlierTraffic, Usual, usual_on
+from skewcheck.join.period import Window
 from skewcheck.result.health import Breach, HealthCheck, Traffic
 from skewcheck.rules.health import VolumeRules
-from skewcheck.wording import percent, upper_first
 
 DAY = 1440
 LONGEST_LOG = 100 * DAY

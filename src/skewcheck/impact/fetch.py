@@ -7,17 +7,17 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.common_type import Reader
+from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.request import FEW_VALUES
 from skewcheck.compare.same import Tolerance
-from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.arrays import Flags, Floats
 from skewcheck.impact.labels import LabelTable, is_young
 from skewcheck.impact.numbers import is_unreadable, number_of, unreadable_error
 from skewcheck.impact.query import PairedQuery
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of
+from skewcheck.join.common_type import Reader
+from skewcheck.join.request import FEW_VALUES
 from skewcheck.rules.impact import Cell, ImpactRules
 
 MOST_CELLS = 50_000_000

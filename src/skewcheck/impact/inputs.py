@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from skewcheck.common.errors import suggestion
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import new_result
 from skewcheck.compare.verdict import fail, fail_if_concentrated, judge_rate
-from skewcheck.errors import suggestion
 from skewcheck.impact import plan
 from skewcheck.impact.requests import Requests
 from skewcheck.result.diagnosis import Cause

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from skewcheck.compare.common_type import Reader, key_type
+from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import REQUEST
 from skewcheck.engine.types import DataType
-from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.numbers import is_unreadable, number_of, unreadable_error
 from skewcheck.impact.plan import column_types
+from skewcheck.join.common_type import Reader, key_type
+from skewcheck.join.rows import REQUEST
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from skewcheck.common.text import listed
+from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment, Assessor
 from skewcheck.impact.fetch import RequestReader
 from skewcheck.impact.labels import LabelTable
 from skewcheck.impact.metrics import REGISTER, Metric
-from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.replay import Replay, Scores
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.resampling import Figure
@@ -20,11 +21,10 @@ from skewcheck.impact.selection import has_labels, select, unscored
 from skewcheck.impact.sentences import notes, summarise
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.impact.swaps import scorings_per_row
-from skewcheck.impact.user_code import UserCodeError
+from skewcheck.models import Model, ScoringError
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import Impact, LeftOut
 from skewcheck.rules.impact import ImpactRules, Task
-from skewcheck.wording import listed
 
 _ONLY_POSITIVES = "offline holds only the positives, so it has nothing to rank them against"
 

@@ -1,8 +1,8 @@
 """Labels, scores and amounts read as numbers, whatever type holds them."""
 
-from skewcheck.compare.common_type import Reader
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.types import BOOLEAN, NUMBER, DataType
-from skewcheck.errors import SkewcheckError
+from skewcheck.join.common_type import Reader
 
 
 def number_of(reader: Reader, sql: str, type_: DataType, name: str) -> str:

@@ -1,14 +1,14 @@
 """Deciding what to read: the variants, their models, the models' inputs, and the segments."""
 
+from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.common.text import listed
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import DataType
-from skewcheck.errors import SkewcheckError, suggestion
 from skewcheck.impact.metrics import Metric, metrics_for
-from skewcheck.impact.models import Model, load_model
+from skewcheck.models import Model, load_model
 from skewcheck.result.model import Result
 from skewcheck.rules.features import matches
 from skewcheck.rules.impact import ImpactRules, ModelRules, Task
-from skewcheck.wording import listed
 
 MOST_VARIANTS = 20
 _DEFAULT_SEGMENTS, _SEGMENT_VALUES = 4, 12

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import ROW
 from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.engine.types import DataType
 from skewcheck.impact.sides import Sides
+from skewcheck.join.rows import ROW
 
 
 class PairedQuery:

@@ -7,9 +7,9 @@ import numpy as np
 import polars as pl
 
 from skewcheck.impact.arrays import Flags, Floats
-from skewcheck.impact.models import Model, ScoringError
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.swaps import Player, Swaps
+from skewcheck.models import Model, ScoringError
 from skewcheck.rules.features import matches
 
 _PROBED_ROWS = 2000

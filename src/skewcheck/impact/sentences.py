@@ -2,10 +2,10 @@
 
 from typing import Literal
 
+from skewcheck.common.text import listed, number, percent, plural, upper_first
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.rules.impact import Task
-from skewcheck.wording import listed, number, percent, plural, upper_first
 
 _CAUSES = {
     "candidates": "different candidates",

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from skewcheck.compare.accounting import COUNTED
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.rows import Rows
 from skewcheck.engine.dialect import Dialect
-from skewcheck.errors import SkewcheckError
+from skewcheck.join.accounting import COUNTED
+from skewcheck.join.rows import Rows
 from skewcheck.rules.impact import ImpactRules
 
 DRAW_RANGE = 2**32

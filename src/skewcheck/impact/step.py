@@ -5,21 +5,21 @@ import math
 
 import numpy as np
 
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import listed
+from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import compare_features
-from skewcheck.errors import SkewcheckError
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_are_wrong, judge_uncompared_inputs
 from skewcheck.impact.measurement import Measurement
 from skewcheck.impact.sentences import unit_of
-from skewcheck.impact.user_code import UserCodeError
 from skewcheck.impact.verdict import Judge
 from skewcheck.result.base import Finding
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.result.model import Result
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.wording import listed
 
 
 def measure_impact(comparison: Comparison, result: Result) -> None:

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from skewcheck.common.text import percent, plural
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.sentences import unit_of, with_interval
 from skewcheck.result.base import Finding, Interval, Status
 from skewcheck.result.impact import Impact
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
-from skewcheck.stats import excludes_zero
-from skewcheck.wording import percent, plural
+from skewcheck.stats.basic import excludes_zero
 
 # A change below this share of the budget is worth no warning, however certain.
 _NOTABLE = 0.1

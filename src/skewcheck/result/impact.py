@@ -4,9 +4,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from skewcheck.common.text import listed
 from skewcheck.result.base import Interval, Part, Value
-from skewcheck.stats import excludes_zero
-from skewcheck.wording import listed
+from skewcheck.stats.basic import excludes_zero
 
 _LEFT_OUT = {
     "pending": "still waiting for labels",

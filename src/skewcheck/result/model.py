@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 from typing import Any, Self
 
-from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.result.base import Finding, Part, Status
 from skewcheck.result.experiment import Experiment
 from skewcheck.result.feature import Distribution, Drift, FeatureResult

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.rules.model import Rules, RunRules
 
 Model = TypeVar("Model", bound=RunRules)

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.rules.base import Duration, Location, Names, Section
 
 Format = Literal["parquet", "csv", "json", "orc", "delta", "duckdb", "postgres"]

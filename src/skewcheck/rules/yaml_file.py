@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from skewcheck.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError
 
 MOST_NODES = 200_000
 _ODD_VALUES = (RecursionError, ValueError, LookupError, AttributeError)

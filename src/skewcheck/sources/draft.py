@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, cast
 
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import listed, plural
 from skewcheck.engine.base import Engine
 from skewcheck.engine.types import TEXT, DataType
-from skewcheck.errors import SkewcheckError
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import Direct
-from skewcheck.wording import listed, plural
 
 if TYPE_CHECKING:
-    from skewcheck.engine.duckdb_engine import DuckDBEngine
+    from skewcheck.engine.duckdb.engine import DuckDBEngine
 
 MAX_COLUMNS = 20_000
 MAX_DEPTH = 32

@@ -13,10 +13,10 @@ from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
 from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Draft, Load, folded
 from skewcheck.sources.naming import filtered, named
-from skewcheck.sources.opening import Found, find
-from skewcheck.sources.partitions import is_calendar
-from skewcheck.sources.spellings import number_as_text
+from skewcheck.sources.readers.opening import Found, find
+from skewcheck.sources.readers.partitions import is_calendar
 from skewcheck.sources.table import Table
+from skewcheck.sources.types.parsers import number_as_text
 
 # Partitions may be cut at midnight in any zone.
 _WIDEST_ZONE = dt.timedelta(hours=14)
@@ -101,7 +101,7 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
 def _find(load: Load) -> Found:
     if load.engine.name == "duckdb":
         return find(load)
-    from skewcheck.sources.spark import find_with_spark
+    from skewcheck.sources.readers.spark import find_with_spark
 
     return find_with_spark(load)
 
@@ -125,11 +125,11 @@ def _finish(load: Load, draft: Draft) -> Draft:
         for layout in load.source.layout:
             draft = flatten(load, draft, layout)
     if load.engine.name == "duckdb" and (draft.untyped or draft.costly):
-        from skewcheck.sources.settle import settle
+        from skewcheck.sources.types.inference import settle
 
         return settle(load, draft)
     if draft.untyped:
-        from skewcheck.sources.spark_text import settle_on_spark
+        from skewcheck.sources.types.spark_text import settle_on_spark
 
         draft = settle_on_spark(load, draft)
     if FILE not in draft.types:

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
+from skewcheck.common.errors import suggestion
 from skewcheck.engine.base import EngineError
-from skewcheck.errors import suggestion
 from skewcheck.sources.draft import Draft, Load, folded
 
 # What Feast logs beside a feature, and so follows it to its new name.

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from skewcheck.common.text import duration
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import Fit, detector
 from skewcheck.diagnose.pairs import Pairs
-from skewcheck.wording import duration
 
 NOT_FOUND, OUTSIDE_MAX_AGE = 3, 4
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from skewcheck.common.text import duration
 from skewcheck.compare.arrays import commonest, distinct, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
 from skewcheck.diagnose.chance import UNLIKELY, WHOLLY
 from skewcheck.diagnose.pairs import Case, Numbers, Pairs
-from skewcheck.wording import duration
 
 # A factor, with the unit that it turns into and the one that it turns from.
 UNITS = {

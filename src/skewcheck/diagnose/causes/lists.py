@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from skewcheck.common.text import plural
 from skewcheck.compare.arrays import commonest, median
 from skewcheck.diagnose.causes.base import Fit, detector, figure, tidy
 from skewcheck.diagnose.causes.linear import scale
@@ -13,7 +14,6 @@ from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.transform import formula
 from skewcheck.diagnose.context import narrowed
 from skewcheck.diagnose.pairs import Pairs
-from skewcheck.wording import plural
 
 FEWEST_DIMENSIONS = 3
 # Vectors with a cosine above this point the same way.

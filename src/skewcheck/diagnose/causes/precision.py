@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from skewcheck.common.text import duration, plural
 from skewcheck.compare.arrays import commonest, distinct, marked
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector, figure
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName
-from skewcheck.wording import duration, plural
 
 STEPS = np.array(sorted([*(10.0**power for power in range(-6, 7)), 0.05, 0.25, 0.5, 5, 15, 50, 60, 3600, 86400]))
 TIME_STEPS = np.array([1e-3, 1, 10, 60, 300, 600, 900, 1800, 3600, 86400])

@@ -5,7 +5,7 @@ gap = other_figure - figure
 point(gap), cases.interval(gap)
 """
 
-from skewcheck.errors import SkewcheckError, suggestion
+from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.impact.metrics import agreement, classification, ranking, regression
 from skewcheck.impact.metrics.base import REGISTER, Metric
 from skewcheck.impact.metrics.custom import custom_metric

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from skewcheck.common.user_code import UserCodeError, describe_fault, resolve, running_user_code
 from skewcheck.impact.arrays import Flags
 from skewcheck.impact.cases import Scored
 from skewcheck.impact.metrics.base import Metric
 from skewcheck.impact.resampling import Figure, subsampled
-from skewcheck.impact.user_code import UserCodeError, describe_fault, resolve, running_user_code
 from skewcheck.rules.impact import MetricRules, Task
 
 

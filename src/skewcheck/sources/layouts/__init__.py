@@ -6,7 +6,7 @@ from skewcheck.engine.base import Engine
 from skewcheck.rules.source import Layout, LayoutName, Source
 from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.layouts import endpoints, long, nested, stores
-from skewcheck.sources.opening import find
+from skewcheck.sources.readers.opening import find
 
 Flatten = Callable[[Load, Draft, Layout], Draft]
 Recognise = Callable[[Load, Draft], bool]

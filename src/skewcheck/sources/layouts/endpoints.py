@@ -5,9 +5,9 @@ from collections.abc import Callable
 from skewcheck.engine.types import INTEGER, JSON, TEXT, list_of, map_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import FILE, Draft, Load
-from skewcheck.sources.json_objects import as_json_text, is_array, is_object
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
 from skewcheck.sources.layouts.reshape import BAD, POSITION, Column, as_json, column_named
+from skewcheck.sources.types.json_objects import as_json_text, is_array, is_object
 
 _CAPTURED = struct_of(dict.fromkeys(("observedContentType", "data", "encoding"), TEXT))
 _CAPTURE = struct_of(dict.fromkeys(("endpointInput", "endpointOutput"), _CAPTURED))

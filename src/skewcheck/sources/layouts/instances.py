@@ -7,7 +7,8 @@ from dataclasses import replace
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.draft import Draft, Load
-from skewcheck.sources.json_objects import (
+from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
+from skewcheck.sources.types.json_objects import (
     is_array,
     is_object,
     keys_in,
@@ -16,7 +17,6 @@ from skewcheck.sources.json_objects import (
     signs_in,
     signs_in_objects,
 )
-from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
 
 # One instance as text, whether that is a line of CSV, and the names that the log gives to an array's values.
 INSTANCE, IS_CSV, NAMES = "_sc_instance", "_sc_is_csv", "_sc_names"

@@ -9,7 +9,6 @@ import polars as pl
 from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.draft import SAMPLE_ROWS, Draft, Load, folded
-from skewcheck.sources.json_objects import as_json_text, keys_in
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
 from skewcheck.sources.layouts.reshape import (
     BAD,
@@ -22,6 +21,7 @@ from skewcheck.sources.layouts.reshape import (
     reshaped,
     value_named,
 )
+from skewcheck.sources.types.json_objects import as_json_text, keys_in
 
 _ENTRIES = list_of(struct_of({"key": TEXT, "name": TEXT, "value": JSON}))
 _USUAL_NAMES = r".*(features?|feature_values|payload|inputs?|candidates|items|instances)(_json|_map)?"

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
+from skewcheck.common.errors import suggestion
 from skewcheck.engine.types import TEXT, DataType
-from skewcheck.errors import suggestion
 from skewcheck.rules.source import without_credentials
 from skewcheck.sources.direct import Direct
 from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
-from skewcheck.sources.json_objects import as_json_text
+from skewcheck.sources.types.json_objects import as_json_text
 
 # An instance's place in its request, from 0.
 POSITION = "position"

@@ -1,0 +1,1 @@
+"""Each variant against the control, in production."""

@@ -1,0 +1,1 @@
+"""Pairing the rows of the two sides, and accounting for every row."""

@@ -1,0 +1,242 @@
+"""Where every row goes in the join."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from skewcheck.engine.base import Engine
+from skewcheck.join.index import Keys, Lineup, list_keys
+from skewcheck.join.rows import OWN, Rows
+from skewcheck.result.model import RowCounts
+
+# False on the further copies of an offline row that is set against several variants.
+COUNTED = f"{OWN}counted"
+_SIDES = ("serving", "offline")
+_MOST_STORED_CELLS = 5_000_000
+
+
+@dataclass(frozen=True)
+class Side:
+    # Every row in the period and the sample, fallback rows and repeats included.
+    logged: Rows
+    # One row for each key, less fallback rows and ambiguous keys.
+    unique: Rows
+    # The rows of `unique` that the other side has too.
+    matched: Rows
+    # The rows of ambiguous keys; None if there are none.
+    ambiguous: Rows | None
+    counts: RowCounts
+
+
+@dataclass(frozen=True)
+class Accounts:
+    serving: Side
+    offline: Side
+    # Whether the hash of the key was shown to be as good as the key for joining.
+    hash_is_key: bool
+    # None where the rows are too many to hold, or in another process.
+    lineup: Lineup | None = None
+
+
+def account(
+    engine: Engine,
+    logged: Sequence[Rows],
+    scored: Sequence[Rows],
+    key: Sequence[str],
+    request: Sequence[str],
+    content: Sequence[str],
+) -> Accounts:
+    """Rows come as (serving, offline). Copies of a key are repeats when they agree in `content`."""
+    if not key:
+        sides = [
+            Side(everything, rows, rows, None, RowCounts(rows=engine.count(rows.select([]))))
+            for everything, rows in zip(logged, scored, strict=True)
+        ]
+        return Accounts(sides[0], sides[1], hash_is_key=False)
+    keys = list_keys(engine, scored, key, request)
+    # Where an offline row has a copy for each variant, only the engine counts it once.
+    if keys and COUNTED not in scored[1].types:
+        serving, offline = (
+            _all_matched(everything, rows, key, found.frame.height + found.null_key, found.null_key)
+            for everything, rows, found in zip(logged, scored, keys, strict=True)
+        )
+        if all(side.are_unique for side in keys):
+            return _from_unique_keys(serving, offline, key, Lineup(keys[0], keys[1]))
+        one_to_one = False
+    else:
+        totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
+        serving, offline = (
+            _all_matched(everything, rows, key, found.counted, found.null_key)
+            for everything, rows, found in zip(logged, scored, totals, strict=True)
+        )
+        one_to_one = _is_one_to_one(*totals)
+    if not one_to_one:
+        serving, offline = _settle_odd_keys(engine, {"serving": serving, "offline": offline}, key, content).values()
+    return Accounts(serving, offline, one_to_one, _line_up(engine, keys, serving, key) if keys else None)
+
+
+def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null_key: int) -> Side:
+    keyed = scored.where(scored.all_present(key), key) if null_key else scored
+    return Side(logged, keyed, keyed, None, RowCounts(rows=rows, matched=rows - null_key, null_key=null_key))
+
+
+def _from_unique_keys(serving: Side, offline: Side, key: Sequence[str], lineup: Lineup) -> Accounts:
+    def against(side: Side, other: Side) -> Side:
+        if not (unmatched := side.counts.matched - lineup.size):
+            return side
+        counts = side.counts.model_copy(update={"matched": lineup.size, "unmatched": unmatched})
+        return replace(side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts)
+
+    return Accounts(against(serving, offline), against(offline, serving), hash_is_key=True, lineup=lineup)
+
+
+def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> Lineup | None:
+    rows, left_out = serving.ambiguous, None
+    if rows:
+        left_out = engine.fetch(f"select {rows.hash_of(key)} as h from {rows.select(key)} t")["h"].to_numpy()
+    lineup = Lineup(keys[0], keys[1], left_out)
+    # They differ only if two keys have one hash.
+    return lineup if lineup.size == serving.counts.matched else None
+
+
+def _settle_odd_keys(
+    engine: Engine, sides: dict[str, Side], key: Sequence[str], content: Sequence[str]
+) -> dict[str, Side]:
+    keyed = {name: side.unique for name, side in sides.items()}
+    odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
+    further = ", ".join(f"coalesce(sum(greatest(_sc_{name} - 1, 0)), 0) as {name}" for name in _SIDES)
+    repeated = {
+        name: _repeated_rows(engine, keyed[name], key, f"(select * from {odd_keys} where _sc_{name} > 1)", count)
+        for name, count in engine.row(f"select {further} from {odd_keys}").items()
+        if count
+    }
+    copies = {name: _copies(engine, rows, key, content) for name, rows in repeated.items()}
+    fates = _fates(engine, odd_keys, list(copies.values()), key)
+
+    def keys_where(condition: str) -> str:
+        return f"(select * from {fates} where {condition})"
+
+    settled = {}
+    for name, other in (_SIDES, _SIDES[::-1]):
+        counts, unique = _count_fates(engine, fates, name, other, sides[name].counts), keyed[name]
+        # An offline row counts once, though it may be ambiguous against only a later variant.
+        in_conflict = counts.ambiguous or (copies and COUNTED in unique.types)
+        ambiguous = keyed[name].having_key_in(keys_where("_sc_conflict"), key) if counts.ambiguous else None
+        if name in copies or in_conflict:
+            unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
+        if name in copies:
+            agreeing = repeated[name].lacking_key_in(keys_where("_sc_conflict"), key)
+            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
+        # Whichever list of keys is shorter.
+        if 2 * counts.unmatched > counts.rows:
+            matched = unique.having_key_in(keyed[other].select(key), key)
+        else:
+            matched = unique.lacking_key_in(keys_where(f"_sc_{other} = 0"), key) if counts.unmatched else unique
+        settled[name] = Side(sides[name].logged, unique, matched, ambiguous, counts)
+    return settled
+
+
+@dataclass(frozen=True)
+class _Totals:
+    counted: int
+    null_key: int
+    keyed: int
+    checksum: int | None
+    distinct_hashes: int | None
+
+
+def _totals(engine: Engine, rows: Rows, key: Sequence[str], distinct: bool) -> _Totals:
+    weighted = COUNTED in rows.types
+    columns = (
+        f"case when {rows.all_present(key)} then {rows.hash_of(key)} end as h, {COUNTED if weighted else 'true'} as c"
+    )
+    hashes = f"select {columns} from {rows.select([*key, *[COUNTED] * weighted])} t"
+    different = "count(distinct h)" if distinct else "cast(null as bigint)"
+    return _Totals(
+        **engine.row(
+            "select count(case when c then 1 end) as counted, count(case when c and h is null then 1 end) as null_key, "
+            f"count(h) as keyed, bit_xor(h) as checksum, {different} as distinct_hashes from ({hashes}) t"
+        )
+    )
+
+
+def _is_one_to_one(serving: _Totals, offline: _Totals) -> bool:
+    """Equal checksums mean that serving holds each of offline's distinct keys an odd number of times.
+
+    With no more rows than there are keys, that is once each.
+    """
+    return serving.checksum == offline.checksum and serving.keyed == offline.keyed == offline.distinct_hashes
+
+
+def _odd_keys(rows: dict[str, Rows], key: Sequence[str]) -> str:
+    """The keys that are not once on each side, with how often they are."""
+    keys, weighted = rows["serving"].dialect.names(key), COUNTED in rows["offline"].types
+    both = (
+        f"select {keys}, 1 as _sc_s, 1 as _sc_c from {rows['serving'].select(key)} t union all "
+        f"select {keys}, 0, {f'cast({COUNTED} as int)' if weighted else 1} "
+        f"from {rows['offline'].select([*key, *[COUNTED] * weighted])} t"
+    )
+    served = "cast(sum(_sc_s) as bigint)"
+    return (
+        f"select {keys}, {served} as _sc_serving, count(*) - {served} as _sc_offline, "
+        f"{'min(_sc_c)' if weighted else 1} as _sc_weight "
+        f"from ({both}) t group by {keys} having count(*) <> 2 or {served} <> 1"
+    )
+
+
+def _compared(rows: Rows, key: Sequence[str], content: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The columns that copies must agree in, and the rest."""
+    compared = rows.with_residues(content)
+    return compared, sorted(rows.types.keys() - {*compared, *key})
+
+
+def _repeated_rows(engine: Engine, rows: Rows, key: Sequence[str], keys: str, count: int) -> Rows:
+    """They are needed twice, so unless they are many the side is read for them once."""
+    rows = rows.having_key_in(keys, key)
+    if count * len(rows.types) > _MOST_STORED_CELLS:
+        return rows
+    stored = engine.store(f"select * from {rows.select(rows.types)} t", "repeated")
+    return Rows.reading(rows.dialect, stored, {n: (rows.dialect.quote(n), type_) for n, type_ in rows.types.items()})
+
+
+def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> str:
+    """For each repeated key: whether its rows differ, and which one to keep whatever their order."""
+    keys, (compared, rest) = rows.dialect.names(key), _compared(rows, key, content)
+    hashes = (
+        f"select {keys}, {rows.hash_of(compared)} as _sc_content, {rows.hash_of(rest)} as _sc_rest "
+        f"from {rows.select(rows.types)} t"
+    )
+    return engine.store(
+        f"select {keys}, min(_sc_content) <> max(_sc_content) as _sc_conflict, min(_sc_rest) as _sc_keep "
+        f"from ({hashes}) t group by {keys}",
+        "copies",
+    )
+
+
+def _fates(engine: Engine, odd_keys: str, copies: list[str], key: Sequence[str]) -> str:
+    dialect = engine.dialect
+    joins = " ".join(f"left join {name} on {dialect.same_key(key, 'k', name)}" for name in copies)
+    conflict = " or ".join(f"coalesce({name}._sc_conflict, false)" for name in copies) or "false"
+    query = f"select k.*, {conflict} as _sc_conflict from {odd_keys} k {joins}"
+    return (engine.store if copies else engine.view)(query, "fates")
+
+
+def _count_fates(engine: Engine, fates: str, side: str, other: str, counts: RowCounts) -> RowCounts:
+    rows, weight = f"_sc_{side}", "_sc_weight" if side == "offline" else "1"
+    amounts = {
+        "ambiguous": f"case when _sc_conflict then {rows} end",
+        "repeated": f"case when not _sc_conflict and {rows} > 1 then {rows} - 1 end",
+        "unmatched": f"case when not _sc_conflict and _sc_{other} = 0 then 1 end",
+    }
+    sums = ", ".join(f"cast(coalesce(sum({weight} * {sql}), 0) as bigint) as {name}" for name, sql in amounts.items())
+    found = engine.row(f"select {sums} from {fates}")
+    return counts.model_copy(update={**found, "matched": counts.matched - sum(found.values())})
+
+
+def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], copies: str) -> str:
+    _, rest = _compared(rows, key, content)
+    hashed = f"(select *, {rows.hash_of(rest)} as _sc_rest from {rows.select(rows.types)} t)"
+    return engine.store(
+        f"select distinct {rows.dialect.names(rows.types, 't')} from {hashed} t semi join {copies} k "
+        f"on {rows.dialect.same_key(key, 't', 'k')} and t._sc_rest = k._sc_keep",
+        "kept_copies",
+    )

@@ -1,0 +1,96 @@
+"""Both sides under the same names and types."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType
+from skewcheck.join.common_type import Reader, common_type, key_type
+from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, residue_of
+from skewcheck.rules.model import Rules
+from skewcheck.sources.table import Table
+
+Columns = dict[str, tuple[str, DataType]]
+_EXACT = replace(NUMBER, exact=True)
+
+
+@dataclass(frozen=True)
+class Aligned:
+    serving: Rows
+    offline: Rows
+    # Columns whose two types have no value in common, with the reason.
+    incomparable: dict[str, str]
+    # Each side's columns as they were stored, for messages.
+    stored_types: dict[str, dict[str, DataType]]
+
+
+def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Aligned:
+    tables = {"serving": serving, "offline": offline}
+    maps = {name for table in tables.values() for name, type_ in table.types.items() if type_.kind == "map"}
+    stored = {side: _flatten(dialect, side, table, maps) for side, table in tables.items()}
+    stored_types = {side: {name: type_ for name, (_, type_) in columns.items()} for side, columns in stored.items()}
+    incomparable, rows = {}, {}
+    for side, other in (("serving", "offline"), ("offline", "serving")):
+        reader, columns = Reader(dialect, tables[side].timezone), Columns()
+        for name, (sql, own) in stored[side].items():
+            theirs = stored_types[other].get(name, own)
+            common = _type_for(rules, name, own, theirs)
+            if common is None:
+                kinds = {side: own.kind, other: theirs.kind}
+                reason = f"it is a {kinds['serving']} in serving and a {kinds['offline']} offline"
+                if name in (*rules.key, rules.time):
+                    raise SkewcheckError(f"Cannot use {name} as a key or time: {reason}.")
+                incomparable[name] = reason
+                common = common_type(own, own) or TEXT
+            columns[name] = (reader.value(sql, own, common), common)
+            if name not in rules.key and (residue := reader.residue(sql, own, common)):
+                columns[residue_of(name)] = (residue, TEXT)
+        if side == "serving" and rules.fallback:
+            columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
+        rows[side] = Rows.reading(dialect, tables[side].relation, columns, _unconverted(tables[side], columns))
+    return Aligned(rows["serving"], rows["offline"], incomparable, stored_types)
+
+
+def _unconverted(table: Table, columns: Columns) -> Stored | None:
+    if table.direct is None:
+        return None
+    common = {name: columns[name][1] for name in table.types if name in columns}
+    same = {name for name, type_ in common.items() if type_ == table.types[name]}
+    # Integers against floats, as wherever pandas has met a missing one.
+    mixed = {name for name, type_ in common.items() if type_ == _EXACT and table.types[name] in (INTEGER, NUMBER)}
+    names = table.direct.agrees_on({name: table.types[name] for name in same | mixed})
+    as_floats = frozenset(name for name in names & mixed if table.types[name] == INTEGER)
+    return Stored(table.direct, table.numbered, names, as_floats) if names else None
+
+
+def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:
+    if name == rules.time:
+        return common_type(own, TIME) and common_type(theirs, TIME)
+    if name == rules.variant:
+        return TEXT
+    return (key_type if name in rules.key else common_type)(own, theirs)
+
+
+def _flatten(dialect: Dialect, side: str, table: Table, maps: set[str]) -> Columns:
+    """Structs become `parent.child` columns, except one that the other side holds as a map."""
+
+    def leaves(name: str, sql: str, type_: DataType) -> Iterator[tuple[str, tuple[str, DataType]]]:
+        if type_.kind != "struct" or name in maps:
+            yield name, (sql, type_)
+            return
+        for child, child_type in type_.children:
+            yield from leaves(f"{name}.{child}", dialect.field(sql, child), child_type)
+
+    columns = Columns()
+    for top, type_ in table.types.items():
+        for name, column in leaves(top, dialect.quote(top), type_):
+            # Polars, which holds the samples, would read such a name as a pattern.
+            if name == "*" or (name.startswith("^") and name.endswith("$")) or name.startswith(OWN):
+                raise SkewcheckError(f"The {side} side's column {name} has a reserved name. Give it a `rename`.")
+            if name in columns:
+                raise SkewcheckError(
+                    f"The {side} side has both a column and a struct's field named {name}. Rename one."
+                )
+            columns[name] = column
+    return columns

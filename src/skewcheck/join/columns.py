@@ -1,0 +1,121 @@
+"""Which columns are features, and whether those that the rules name exist."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.engine.types import DataType
+from skewcheck.join.align import Aligned
+from skewcheck.rules.features import is_glob, matches
+from skewcheck.rules.model import Rules
+
+_ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
+
+
+@dataclass(frozen=True)
+class Columns:
+    features: list[str]
+    # Columns only in the log, less those that are ignored or have another role.
+    context: list[str]
+    # Features that only offline has.
+    absent: list[str]
+    # Other features that cannot be compared, with the reason.
+    uncompared: dict[str, str]
+
+
+def words_of(name: str) -> list[str]:
+    return [word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+", name)]
+
+
+def looks_like_id(name: str) -> bool:
+    return any(word in _ID_WORDS for word in words_of(name)[-1:])
+
+
+def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) -> None:
+    sides = {"serving": aligned.serving.names, "offline": aligned.offline.names}
+    either = list(dict.fromkeys([*sides["serving"], *sides["offline"]]))
+    on_both = {"key": rules.key, "time": [rules.time] if rules.time and rules.match_within is not None else []}
+    on_serving = {key: [name] for key, name in (("time", rules.time), ("variant", rules.variant)) if name}
+    needs = [(side, key, names) for side in sides for key, names in on_both.items()]
+    for side, key, names in [*needs, *(("serving", key, names) for key, names in on_serving.items())]:
+        for name in names:
+            if name not in sides[side]:
+                rename = f" If it has another name there, add `rename` to `{side}`." if name in either else ""
+                raise SkewcheckError(
+                    f"`{key}` names {name}, which the {side} side lacks. {suggestion(name, sides[side])}{rename}"
+                )
+    if not offline_is_known:
+        return
+    group = rules.impact.group if rules.impact else []
+    for key, names in {"entities": rules.entities, "segments": rules.segments, "impact.group": group}.items():
+        for name in names:
+            if name not in either:
+                raise SkewcheckError(f"`{key}` names {name}, which neither side has. {suggestion(name, either)}")
+    _check_sensitive_names(rules, aligned, either)
+
+
+def _check_sensitive_names(rules: Rules, aligned: Aligned, either: list[str]) -> None:
+    for name, type_ in (*aligned.serving.types.items(), *aligned.offline.types.items()):
+        for field in _fields_in(name, type_):
+            if rules.for_column(field).sensitive and not rules.for_column(name).sensitive:
+                raise SkewcheckError(f"{field} is sensitive, but {name} is shown whole. Mark {name} as sensitive.")
+    for pattern, entry in rules.features.items():
+        # A misspelt name here would print the values that it was meant to hide.
+        if entry.sensitive and not any(matches(name, pattern) for name in either):
+            problem = f"`features` marks {pattern} as sensitive, but neither side has it."
+            if not is_glob(pattern):
+                raise SkewcheckError(f"{problem} {suggestion(pattern, either)}")
+            # A glob may be there for columns to come, so only a near miss counts. Short words are all near.
+            stem = pattern.strip("*?_.").casefold()
+            unmarked = {n.casefold(): n for n in either if "sensitive" not in rules.for_column(n).model_fields_set}
+            if near := get_close_matches(stem, unmarked, n=1, cutoff=0.8 if len(stem) > 4 else 1):
+                raise SkewcheckError(f"{problem} Is {unmarked[near[0]]} meant? Give it `sensitive: true` or `false`.")
+
+
+def _fields_in(name: str, type_: DataType) -> Iterator[str]:
+    """The fields of structs inside a list or map, which are not features of their own."""
+    for child, child_type in type_.children:
+        path = f"{name}.{child}" if type_.kind == "struct" else name
+        if path != name:
+            yield path
+        yield from _fields_in(path, child_type)
+
+
+def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], previous: Collection[str]) -> Columns:
+    """`previous` are the features that the last run compared."""
+    impact = rules.impact
+    # An amount that prices a mistake, such as a payment's, is often the model's input too.
+    amounts = set(impact.money_columns()) - {impact.label, impact.value, impact.score} if impact else set()
+    roles = {*rules.roles(), *(impact.group if impact else [])} - (amounts - {*rules.key, rules.time})
+    serving, offline = (
+        dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
+        for rows in (aligned.serving, aligned.offline)
+    )
+    shared = [name for name in offline if name in serving and name not in incidental]
+    described = {*rules.entities, *rules.segments, *incidental, *amounts, rules.gate and rules.gate.baseline}
+    uncompared = {name: aligned.incomparable[name] for name in shared if name in aligned.incomparable}
+
+    named = [
+        pattern
+        for pattern, entry in rules.features.items()
+        if not is_glob(pattern) and entry.model_fields_set != {"sensitive"}
+    ]
+
+    def is_required(name: str) -> bool:
+        return name in previous or any(matches(name, pattern) for pattern in named)
+
+    for name in serving:
+        if name not in offline and is_required(name):
+            uncompared[name] = "offline lacks it"
+    either = [*aligned.serving.names, *aligned.offline.names]
+    for pattern in named:
+        if not rules.ignores(pattern) and not any(matches(name, pattern) for name in either):
+            uncompared[pattern] = f"the rules name it, but neither side has it. {suggestion(pattern, shared)}"
+    return Columns(
+        features=[name for name in shared if name not in uncompared],
+        context=[name for name in serving if name not in offline and name not in uncompared and name not in amounts],
+        absent=[name for name in offline if name not in serving and (name not in described or is_required(name))],
+        uncompared=uncompared,
+    )

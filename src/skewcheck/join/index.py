@@ -1,0 +1,122 @@
+"""The matched rows put in one order in memory, so that any column's two sides can be set side by side with no join."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.compare.arrays import is_among, run_starts, unique
+from skewcheck.engine.base import Engine
+from skewcheck.join.rows import REQUEST, ROW, Rows
+from skewcheck.sources.direct import POSITION
+
+INPUT_CHANGED = "An input changed while it was being read. Run the check when it is complete."
+# The keys, their order, and the few columns that two threads hold at once.
+BYTES_PER_ROW = 250
+
+
+@dataclass(frozen=True)
+class Keys:
+    """One side's rows that have a key, as `ROW`, serving's `REQUEST` and, if its columns are direct, `POSITION`."""
+
+    frame: pl.DataFrame
+    # What sorts `frame` by `ROW`, and the hashes so sorted.
+    order: np.ndarray
+    hashes: np.ndarray
+    null_key: int
+    # How many rows its source has, if its columns are direct.
+    height: int | None
+
+    @cached_property
+    def are_unique(self) -> bool:
+        return bool(run_starts(self.hashes).all())
+
+
+def list_keys(engine: Engine, sides: Sequence[Rows], key: Sequence[str], request: Sequence[str]) -> list[Keys] | None:
+    """Serving's and offline's; None where they are too many to hold."""
+    if not (key and engine.in_process and engine.join_memory):
+        return None
+    most = engine.join_memory // BYTES_PER_ROW
+
+    def keys_of(side: int) -> Keys | None:
+        rows = sides[side]
+        height = engine.count(rows.stored.direct.rows) if rows.stored else None
+        height = height if height and height <= most else None
+        columns = [f"case when {rows.all_present(key)} then {rows.hash_of(key)} end as {ROW}"]
+        columns += [f"{rows.hash_of(request)} as {REQUEST}"] * (side == 0 and request != key)
+        numbered = [POSITION] * bool(height)
+        frame = engine.fetch(
+            f"select {', '.join([*columns, *numbered])} from {rows.select([*key, *request, *numbered])} t "
+            f"limit {most + 1}"
+        )
+        if frame.height > most:
+            return None
+        keyed = frame.drop_nulls(ROW).rechunk()
+        order = _order_of(hashes := keyed[ROW].to_numpy())
+        return Keys(keyed, order, hashes[order], frame.height - keyed.height, height)
+
+    serving, offline = engine.each(keys_of, range(2))
+    return [serving, offline] if serving and offline else None
+
+
+def _order_of(hashes: np.ndarray) -> np.ndarray:
+    """Sorting the high bits with each row's number in the low ones is twice as fast as `argsort`."""
+    low = (1 << len(hashes).bit_length()) - 1
+    packed = hashes & ~low
+    packed |= np.arange(len(hashes))
+    packed.sort()
+    order: np.ndarray = packed & low
+    packed -= order
+    tied = np.flatnonzero(packed[1:] == packed[:-1])
+    tied = unique(np.concatenate([tied, tied + 1]))
+    order[tied] = order[tied][np.argsort(hashes[order[tied]], kind="stable")]
+    return order
+
+
+class Lineup:
+    """A row's place is its number in the order that serving has them."""
+
+    def __init__(self, serving: Keys, offline: Keys, left_out: np.ndarray | None = None) -> None:
+        """`left_out` are the hashes of ambiguous keys. Of a repeated key, any one copy stands for all."""
+        self.keys = serving, offline
+        ours, theirs = serving.order, offline.order
+        if not (serving.are_unique and np.array_equal(serving.hashes, offline.hashes)):
+            found = np.searchsorted(offline.hashes, serving.hashes)
+            kept = (np.append(offline.hashes, -1)[found] == serving.hashes) & run_starts(serving.hashes)
+            if left_out is not None:
+                kept &= ~is_among(serving.hashes, left_out)
+            ours, theirs = ours[kept], theirs[found[kept]]
+        partners = np.full(serving.frame.height, -1, np.int32)
+        partners[ours] = theirs
+        self.size, self._by_hash = len(ours), ours
+        # Which rows of each side's keys are at each place.
+        self._rows: list[np.ndarray] = [np.flatnonzero(partners >= 0), partners[partners >= 0]]
+        matched = serving.frame if self.size == serving.frame.height else serving.frame[self._rows[0]]
+        self.row = matched[ROW]
+        self.request = matched.get_column(REQUEST, default=self.row.alias(REQUEST))
+
+    def positions(self, side: int) -> np.ndarray:
+        """Where each place's row is in a side's source."""
+        return self.keys[side].frame[POSITION].to_numpy().take(self._rows[side])
+
+    def fetch(self, engine: Engine, rows: Rows, values: Mapping[str, str], reads: Sequence[str]) -> pl.DataFrame:
+        """SQL `values` over a side's matched `rows`, by place."""
+        spelt = ", ".join(f"{sql} as {rows.dialect.quote(name)}" for name, sql in values.items())
+        frame = engine.fetch(f"select {ROW}, {spelt} from {rows.select([ROW, *reads])} t")
+        if frame.height != self.size:
+            raise SkewcheckError(INPUT_CHANGED)
+        order: np.ndarray = _order_of(frame[ROW].to_numpy())[self._ranks]
+        frame = frame.rechunk()[order]
+        if not frame[ROW].equals(self.row):
+            raise SkewcheckError(INPUT_CHANGED)
+        return frame.drop(ROW)
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        """Each place's rank by `ROW`."""
+        ranks = np.empty(self.keys[0].frame.height, np.int32)
+        ranks[self._by_hash] = np.arange(self.size)
+        return ranks.take(self._rows[0])

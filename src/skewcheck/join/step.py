@@ -1,0 +1,193 @@
+"""From the rules to a `Comparison`: load, align, cut, and account for every row."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.compare.comparison import UNSERVED, Comparison
+from skewcheck.compare.direct import DirectSide
+from skewcheck.engine.base import Engine, EngineError
+from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
+from skewcheck.join.accounting import COUNTED, Accounts, Side, account
+from skewcheck.join.align import Aligned, align
+from skewcheck.join.columns import check_named_columns, sort_columns
+from skewcheck.join.nearest import PAIRED_AT, pair_by_time
+from skewcheck.join.period import Window
+from skewcheck.join.request import request_columns, sample_share, sampled
+from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
+from skewcheck.result.model import Fallback
+from skewcheck.rules.model import Rules
+from skewcheck.sources.load import load_sides
+
+NO_VARIANT = "(none)"
+
+
+def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()) -> Comparison:
+    """Raises if a side has no rows. Whether any matched is for the caller to judge."""
+    rules = undated.dated()
+    if rules.offline.recomputed and rules.match_within is not None:
+        # Recomputed rows are at the logged times exactly.
+        rules = rules.model_copy(update={"key": list(dict.fromkeys([*rules.key, rules.time])), "match_within": None})
+    window = (
+        Window.of(rules.period, rules.date, rules.time, rules.match_within) if rules.period and rules.time else None
+    )
+    serving_table, offline_table = load_sides(engine, rules)
+    # Until it is recomputed, the offline side is taken to look like the log.
+    aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
+    check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
+    _check_time_is_readable(engine, rules, aligned)
+    if rules.fallback:
+        _check_fallback(engine, aligned.serving)
+    request = request_columns(engine, rules, aligned.serving, aligned.offline)
+    in_period = window.inside(aligned.serving) if window else aligned.serving
+    share = sample_share(engine, rules, in_period, request)
+    recomputed = None
+    if offline_table is None:
+        from skewcheck.join.recomputed import Recomputed
+
+        recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
+        offline_table = recomputed.checked_table(sampled(engine, rules, in_period, request, share), request)
+        aligned = align(engine.dialect, rules, serving_table, offline_table)
+        check_named_columns(rules, aligned, offline_is_known=True)
+    columns = sort_columns(rules, aligned, serving_table.incidental | offline_table.incidental, previous_features)
+
+    serving, offline = (
+        _naming_variants(sampled(engine, rules, rows, request, share), rules)
+        for rows in (aligned.serving, aligned.offline)
+    )
+    logged, key, variant = _keyed(engine, rules, serving, offline, window)
+    request = [PAIRED_AT if name == rules.time and PAIRED_AT in key else name for name in request]
+    serving, offline, fallback = _without_fallback(engine, *logged, key) if rules.fallback else (*logged, None)
+    if variant:
+        offline = _once_for_each_variant(engine, serving, offline, key, variant)
+        key = [*key, variant]
+    outcomes = rules.impact.roles() if rules.impact else []
+    accounts = account(engine, logged, (serving, offline), key, request, [*columns.features, *outcomes])
+    for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
+        if not side.counts.rows:
+            raise SkewcheckError(_why_empty(rules, name, share, fallback))
+    return Comparison(
+        engine=engine,
+        rules=rules,
+        aligned=aligned,
+        columns=columns,
+        serving=_hashed(accounts.serving, key, request),
+        offline=_hashed(accounts.offline, key, request),
+        key=key,
+        request=request,
+        share=share,
+        inputs=[*serving_table.inputs, *offline_table.inputs],
+        for_date=lambda date: pair(engine, undated.model_copy(update={"date": date})),
+        fallback=fallback,
+        hash_is_key=accounts.hash_is_key,
+        lineup=accounts.lineup,
+        direct=[_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline))],
+        recompute=recomputed.earlier if recomputed else None,
+    )
+
+
+def _keyed(
+    engine: Engine, rules: Rules, serving: Rows, offline: Rows, window: Window | None
+) -> tuple[tuple[Rows, Rows], list[str], str | None]:
+    """The sides cut to the period, the key that both have, and the variant column if only serving has it."""
+    key, variant = rules.key, rules.variant if rules.key and rules.variant not in rules.key else None
+    if variant and variant in offline.types:
+        key, variant = [*key, variant], None
+    if rules.match_within is not None and rules.time:
+        if window:
+            serving, offline = window.with_margin(serving), window.with_margin(offline)
+        if not (key := [name for name in key if name != rules.time]):
+            raise SkewcheckError("`match_within` needs a key besides the time, such as the user's id.")
+        serving, offline = pair_by_time(engine, serving, offline, key, variant, rules.time, rules.match_within)
+        key = [*key, PAIRED_AT]
+    return window.cut(engine, serving, offline, key) if window else (serving, offline), key, variant
+
+
+def _check_time_is_readable(engine: Engine, rules: Rules, aligned: Aligned) -> None:
+    for side, rows in (("serving", aligned.serving), ("offline", aligned.offline)):
+        if rules.time and len(held := rows.with_residues([rules.time])) == 2:
+            time, residue = map(engine.dialect.quote, held)
+            head = f"(select * from {rows.select(held)} t limit 1000)"
+            found = engine.row(f"select count({time}) as times, count({residue}) as others from {head} t")
+            if found["others"] > found["times"]:
+                raise SkewcheckError(
+                    f"`time` names {rules.time}, but the {side} side's values are not times. "
+                    "Use timestamps, ISO 8601 text or epoch numbers."
+                )
+
+
+def _check_fallback(engine: Engine, serving: Rows) -> None:
+    try:
+        engine.fetch(f"select * from {serving.select([FALLBACK])} t limit 1000")
+    except EngineError as error:
+        raise SkewcheckError(
+            f"`fallback` failed: {str(error).rstrip('.')}. Write a SQL condition on the log's columns, such as "
+            "source <> 'model'."
+        ) from error
+
+
+def _naming_variants(rows: Rows, rules: Rules) -> Rows:
+    if (variant := rules.variant) is None or variant not in rows.types:
+        return rows
+    named = f"coalesce({rows.dialect.quote(variant)}, {rows.dialect.string(NO_VARIANT)})"
+    return rows.adding({variant: (named, TEXT)}, [variant])
+
+
+def _without_fallback(engine: Engine, serving: Rows, offline: Rows, key: Sequence[str]) -> tuple[Rows, Rows, Fallback]:
+    unscored, scored = serving.where(FALLBACK, [FALLBACK]), serving.where(f"not {FALLBACK}", [FALLBACK])
+    counts = Fallback(serving=engine.count(unscored.select([])), offline=0)
+    if key and counts.serving:
+        keys = engine.store(
+            f"select * from {unscored.select(key)} t except select * from {scored.select(key)} t",
+            "fallback_keys",
+        )
+        counts.offline = engine.count(offline.having_key_in(keys, key).select([]))
+        offline = offline.lacking_key_in(keys, key)
+    return scored, offline, counts
+
+
+def _once_for_each_variant(engine: Engine, serving: Rows, offline: Rows, key: Sequence[str], variant: str) -> Rows:
+    dialect = engine.dialect
+    name = dialect.quote(variant)
+    served = engine.store(
+        f"select *, row_number() over (partition by {dialect.names(key)} order by {name}) = 1 as {COUNTED} "
+        f"from (select distinct * from {serving.select([*key, variant])} t) t",
+        "served_variants",
+    )
+    added = {
+        variant: (f"coalesce(v.{name}, {dialect.string(UNSERVED)})", TEXT),
+        COUNTED: (f"coalesce(v.{COUNTED}, true)", BOOLEAN),
+    }
+    return offline.adding(added, key, f"left join {served} v on {dialect.same_key(key, 't', 'v')}")
+
+
+def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> DirectSide | None:
+    """Copies of a repeated key agree only in the columns `agreed`, and only the engine knows which copy is kept."""
+    lineup, stored = accounts.lineup, rows.stored
+    if not (lineup and stored and (height := lineup.keys[side].height)):
+        return None
+    if (accounts.serving, accounts.offline)[side].counts.repeated:
+        stored = replace(stored, names=stored.names.intersection(agreed))
+    return DirectSide(stored, lineup, side, height)
+
+
+def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:
+    def with_hashes(rows: Rows) -> Rows:
+        for name, parts in ((ROW, key), (REQUEST, request)):
+            rows = rows.adding({name: (rows.hash_of(parts), INTEGER)}, parts)
+        return rows
+
+    if not key:
+        return side
+    return replace(side, unique=with_hashes(side.unique), matched=with_hashes(side.matched))
+
+
+def _why_empty(rules: Rules, side: str, share: float, fallback: Fallback | None) -> str:
+    cuts = {
+        "its `where`": getattr(rules, side).where,
+        f"the period of {rules.date}": rules.period,
+        "the sample": share < 1,
+        "`fallback`": fallback and getattr(fallback, side),
+    }
+    applied = " and ".join(name for name, given in cuts.items() if given)
+    return f"The {side} side has no rows{f' after {applied}' if applied else ''}, so nothing was compared."

@@ -1,0 +1,1 @@
+"""Past runs, incidents, and the delivery of alerts."""

@@ -1,0 +1,201 @@
+"""The gate as a job: test the candidate, write the decision down, promote if asked, and tell Slack."""
+
+import datetime as dt
+import json
+import os
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from skewcheck.common.errors import SkewcheckError, describe_error
+from skewcheck.common.files import write_text
+from skewcheck.engine.start import start_engine
+from skewcheck.notebook import GateDecision, plain_errors
+from skewcheck.pipeline.check import Progress, checking, new_result, quietly
+from skewcheck.pipeline.job import Outcome, error_finding, withdraw_outputs
+from skewcheck.pipeline.privacy import discreet_errors
+from skewcheck.release.decision import decide, settle
+from skewcheck.release.first_release import check_first_release
+from skewcheck.release.promotion import Promotion
+from skewcheck.release.step import measure_gate
+from skewcheck.release.traffic import latest_days
+from skewcheck.report.gate import render_gate_page, render_gate_slack
+from skewcheck.result.base import Finding
+from skewcheck.result.gate import Gate, GateResult
+from skewcheck.rules.gate import GateRules
+from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.load import RulesError, load_rules
+from skewcheck.rules.model import Rules, RunRules
+
+AnyRules = TypeVar("AnyRules", bound=RunRules)
+File = str | os.PathLike[str] | None
+
+
+@plain_errors
+def gate(
+    rules: File = None,
+    *,
+    candidate: Any = None,
+    active: Any = None,
+    promote: bool = False,
+    training_cutoff: str | dt.date | None = None,
+    last_days: int | None = None,
+    save: bool = False,
+    alert: bool = False,
+    **keys: Any,
+) -> GateResult:
+    """Should the candidate replace the active model? The answer is the result's `gate.decision`, "yes" or "no".
+
+    A model is a path, a URL, a function, a fitted object or the long form. Keywords override the rules file. Nothing
+    is written unless `save` or `out` is given, and nothing is sent unless `alert` is. Raises `SkewcheckError` when
+    the gate could not run or decide.
+    """
+    flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
+    write = save or alert or bool(keys.get("out"))
+    result, _, outcome = run_gate(rules, keys, flags, promote=promote, write=write, alert=alert)
+    if outcome.error:
+        raise outcome.error
+    if result.status == "error":
+        errors = (finding for finding in result.findings if finding.status == "error")
+        raise SkewcheckError("\n".join(line for error in errors for line in (error.summary, error.advice) if line))
+    return GateDecision.model_construct(**dict(result))
+
+
+def run_gate(
+    file: File,
+    keys: Mapping[str, Any],
+    flags: Mapping[str, Any],
+    *,
+    promote: bool,
+    write: bool,
+    alert: bool,
+    progress: Progress = quietly,
+) -> tuple[GateResult, Path | None, Outcome]:
+    """`keys` override the rules, and `flags` their `gate` section. The path is that of the report, if there is one."""
+    place: RunRules | None = None
+    try:
+        place = rules = _in_own_folder(load_rules(file, keys), keys)
+        if write:
+            withdraw_outputs(place)
+        result = _test_and_promote(_with_flags(rules, flags), promote, write, progress)
+        error = None
+    except (KeyboardInterrupt, SystemExit):
+        raise
+    # A panic in a compiled library is no Exception.
+    except BaseException as caught:
+        if isinstance(caught, RulesError):
+            place = _in_own_folder(caught.usable, keys)
+        if place is None:
+            raise
+        result, error = _new_result(place), caught
+        result.findings = [error_finding(error)]
+        settle(result, "undecided", "The gate could not decide")
+
+    # The active model may have been replaced by now, so nothing below may turn the decision into an error.
+    problems, report = list[str](), None
+    if write:
+        try:
+            report = _write_outputs(place, result)
+        except Exception as failure:
+            problems.append(describe_error(failure))
+            with suppress(SkewcheckError):
+                withdraw_outputs(place)
+    if alert and place.alerts and place.alerts.slack:
+        from skewcheck.nightly.delivery.receivers import send_to_slack
+        from skewcheck.nightly.delivery.step import noting
+
+        with noting(problems, "slack"):
+            send_to_slack(render_gate_slack(result, place, linked=bool(report)), place.alerts.slack, place.alerts)
+    result.gate.undelivered = problems
+    return result, report, Outcome(result, error, undelivered=tuple(problems))
+
+
+def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progress) -> GateResult:
+    assert rules.gate and rules.gate.candidate and rules.gate.active
+    candidate, active = rules.gate.candidate, rules.gate.active
+    promotion = Promotion.plan(candidate, active) if promote else None
+    check_first_release(rules, candidate, active)
+    if days := rules.gate.last_days:
+        with discreet_errors(rules), start_engine(rules) as engine:
+            rules = rules.model_copy(update={"period": latest_days(engine, rules, days, dt.datetime.now(dt.UTC))})
+    result = _new_result(rules)
+    with checking(rules, result, progress, measure=lambda comparison, _: measure_gate(comparison, result)):
+        decide(result)
+    if promotion and result.gate.decision == "yes":
+        # A model is not released on a decision that cannot be put on record.
+        if write:
+            _write_outputs(rules, result)
+        promotion.carry_out()
+        result.gate.promoted, result.gate.previous = True, str(promotion.previous) if promotion.previous else None
+        if _settings(candidate) != _settings(active):
+            summary = "The candidate's settings, such as `inputs`, differ from the active model's in the rules."
+            advice = "Copy them wherever the rules name the active model."
+            result.findings.append(Finding(id="gate/settings", status="warn", summary=summary, advice=advice))
+    return result
+
+
+def _new_result(rules: RunRules) -> GateResult:
+    blank = new_result(rules)
+    return GateResult(name=blank.name, status=blank.status, run=blank.run, gate=Gate())
+
+
+def _in_own_folder(rules: AnyRules, keys: Mapping[str, Any]) -> AnyRules:
+    """So that the gate never takes the place of that night's check."""
+    if keys.get("out"):
+        return rules
+    folder = Path(rules.out) / "gate" if rules.out else rules.home / "gate" / rules.date.isoformat()
+    return rules.model_copy(update={"out": str(folder)})
+
+
+def _with_flags(rules: Rules, flags: Mapping[str, Any]) -> Rules:
+    if not (rules.key and rules.impact and rules.impact.label):
+        raise SkewcheckError("The gate compares two models on labelled requests, so it needs `key` and `impact.label`.")
+    written = rules.gate or GateRules()
+    models = {"candidate": written.candidate, "active": written.active or rules.impact.model}
+    given = {name: _as_source(value) if name in models else value for name, value in flags.items() if value is not None}
+    try:
+        read = GateRules.model_validate(given)
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = str(first["loc"][0]).replace("_", "-")
+        raise SkewcheckError(f"--{flag}: {first['msg'].removeprefix('Value error, ')}.") from None
+    changes = {name: getattr(read, name) for name in given}
+    for name, model in models.items():
+        changes[name] = _in_place_of(changes[name], model) if name in changes else model
+        if changes[name] is None:
+            raise SkewcheckError(f"Which is the {name} model? Pass --{name}, or set `gate.{name}`.")
+    merged = written.model_copy(update=changes)
+    if not rules.time and (timed := next((k for k in ("last_days", "training_cutoff") if getattr(merged, k)), None)):
+        raise SkewcheckError(f"`gate.{timed}` needs `time`, the column with the time of each request.")
+    return rules.model_copy(update={"gate": merged})
+
+
+def _as_source(model: Any) -> Any:
+    return {"python": model} if isinstance(model, str) and re.fullmatch(r"[\w.]{2,}:[\w.]+", model) else model
+
+
+def _in_place_of(given: ModelRules, written: ModelRules | None) -> ModelRules:
+    """Another model of the same kind keeps the written one's settings, as another file does a source's."""
+
+    def kind(model: ModelRules) -> str:
+        return f"file{Path(model.path).suffix}" if model.path else "url" if model.url else "python"
+
+    if written is None or kind(given) != kind(written):
+        return given
+    return written.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
+
+
+def _settings(model: ModelRules) -> dict[str, Any]:
+    return model.model_dump(include={"inputs", "categories", "output", "frame", "unpickle"})
+
+
+def _write_outputs(rules: RunRules, result: GateResult) -> Path:
+    """result.json is last, so a folder that has it is complete."""
+    write_text(rules.folder / "report.html", render_gate_page(result))
+    write_text(rules.folder / "slack.json", json.dumps(render_gate_slack(result, rules), indent=2))
+    write_text(rules.folder / "result.json", result.model_dump_json())
+    return rules.folder / "report.html"

@@ -1,0 +1,145 @@
+"""Reading a finished run's inputs again, to get all the rows on which a feature differs."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import polars as pl
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.files import replacing
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.features import first_pass
+from skewcheck.engine.start import start_engine
+from skewcheck.join.rows import ROW, residue_of
+from skewcheck.join.step import pair
+from skewcheck.pipeline.privacy import discreet_errors, shown_location
+from skewcheck.result.base import HIDDEN
+from skewcheck.result.model import Result
+from skewcheck.rules.load import load_rules
+from skewcheck.rules.model import Rules
+
+ROWS_PER_FETCH = 500_000
+# A spreadsheet takes a cell that starts so for a formula.
+_FORMULA = r"^(\s*[=+@\t\r-])"
+
+
+@dataclass(frozen=True)
+class Mismatches:
+    """A feature's mismatching rows, held in the engine from when they are first asked for."""
+
+    comparison: Comparison
+    feature: str
+    # The inputs whose files are not what they were in the run.
+    changed: list[str]
+    # The features that the run hid, some only because they carried a sensitive column's values.
+    hidden: set[str]
+
+    @cached_property
+    def table(self) -> str:
+        first_pass(self.comparison, [self.feature])
+        return self.comparison.engine.store(_query(self.comparison, self.feature), "mismatches")
+
+    @cached_property
+    def count(self) -> int:
+        return self.comparison.engine.count(self.table)
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        """The key, time, entities and segments, then `<feature>_offline` and `<feature>_serving`."""
+        comparison, parts = self.comparison, max(1, math.ceil(self.count / ROWS_PER_FETCH))
+        sides = {f"{self.feature}_{side}": self.feature for side in ("offline", "serving")}
+        for part in range(parts):
+            query = f"select * from {self.table} where {ROW} % {parts} = {part}"
+            frame = comparison.typed(comparison.engine.fetch(query).sort(ROW).drop(ROW), sides)
+            yield frame.with_columns(
+                pl.lit(HIDDEN).alias(name)
+                for name in frame.columns
+                if (shown := sides.get(name.removesuffix("_text"), name)) in self.hidden
+                or comparison.rules.for_column(shown).sensitive
+            )
+
+    def export(self, path: Path) -> None:
+        with replacing(path) as scratch:
+            (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(self.frames(), scratch)
+
+
+@contextmanager
+def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterator[Mismatches]:
+    """`rules` are needed only where the run's own cannot be read back: frames, or passwords and private values."""
+    found = result.feature(feature)
+    if result.join is None or not found.compared:
+        raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
+    rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
+    if feature in rules.roles() and feature not in (rules.impact.money_columns() if rules.impact else []):
+        raise SkewcheckError(f"{feature} has another role in the rules, so its rows are not exported.")
+    with discreet_errors(rules), start_engine(rules) as engine:
+        comparison = pair(engine, rules)
+        if feature not in comparison.columns.features or not comparison.matched_rows:
+            raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
+        before = {found.fingerprint for found in result.run.inputs}
+        changed = [shown_location(new.location, rules) for new in comparison.inputs if new.fingerprint not in before]
+        hidden = {other.name for other in result.features if other.sensitive}
+        yield Mismatches(comparison, feature, changed, hidden)
+
+
+def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:
+    with reopened(result, feature, rules) as mismatches:
+        if mismatches.changed:
+            import warnings
+
+            warnings.warn(f"Changed since that run: {', '.join(mismatches.changed)}", stacklevel=4)
+        return pl.concat(mismatches.frames())
+
+
+def _stored_rules(result: Result) -> Rules:
+    if not all(result.run.rules.get(side) for side in ("serving", "offline")):
+        raise SkewcheckError("That run read frames, which are not stored. Use the result that `check` returned.")
+    if HIDDEN in str([result.run.rules.get(key) for key in ("serving", "offline", "fallback")]):
+        raise SkewcheckError(
+            "That run's rules hold private values, which are not stored. Give `skewcheck explain` the file with "
+            "--rules, or use the result that `check` returned."
+        )
+    return load_rules(None, result.run.rules)
+
+
+def _query(comparison: Comparison, feature: str) -> str:
+    rules, quote = comparison.rules, comparison.engine.dialect.quote
+    sides = {"o": ("offline", comparison.offline.unique), "s": ("serving", comparison.serving.unique)}
+    context = [*comparison.shown_key, *filter(None, [rules.time]), *rules.entities, *rules.segments]
+    # The engine would rename a second column of one name, and it would then not be hidden.
+    own = {f"{feature}_{side}{end}".casefold() for side in ("offline", "serving") for end in ("", "_text")}
+    context = [name for name in dict.fromkeys(context) if name != feature and name.casefold() not in own]
+    columns = [comparison.on_either_side(name) for name in context]
+    for alias, (side, rows) in sides.items():
+        columns.append(f"{alias}.{quote(feature)} as {quote(f'{feature}_{side}')}")
+        if residue_of(feature) in rows.types:
+            columns.append(f"{alias}.{quote(residue_of(feature))} as {quote(f'{feature}_{side}_text')}")
+    pairs = comparison.pairs([ROW, feature, *context])
+    return f"select s.{ROW}, {', '.join(columns)} from {pairs} where {comparison.mismatch(feature)}"
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    from pyarrow.parquet import ParquetWriter
+
+    first = next(frames).to_arrow()
+    with ParquetWriter(path, first.schema) as writer:
+        writer.write_table(first)
+        for frame in frames:
+            writer.write_table(frame.to_arrow())
+
+
+def _write_csv(frames: Iterator[pl.DataFrame], path: Path) -> None:
+    def inert(column: pl.Series) -> pl.Series:
+        if column.dtype.is_nested():
+            cells = [None if cell is None else json.dumps(cell, default=str) for cell in column.to_list()]
+            column = pl.Series(column.name, cells, pl.String)
+        column = column.str.replace(_FORMULA, "'$1") if column.dtype == pl.String else column
+        return column.rename(pl.Series([column.name]).str.replace(_FORMULA, "'$1").item())
+
+    with path.open("wb") as file:
+        for part, frame in enumerate(frames):
+            pl.DataFrame(map(inert, frame)).write_csv(file, include_header=not part, include_bom=not part)

@@ -1,0 +1,119 @@
+"""The requests that the models are tested on."""
+
+import datetime as dt
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from zoneinfo import ZoneInfo
+
+import numpy as np
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.compare.comparison import Comparison
+from skewcheck.engine.base import Engine
+from skewcheck.impact.fetch import RequestReader
+from skewcheck.impact.labels import LabelTable
+from skewcheck.impact.requests import Requests
+from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of, shared_requests
+from skewcheck.join.align import align
+from skewcheck.join.columns import check_named_columns
+from skewcheck.join.period import Window
+from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.model import Period, Rules
+from skewcheck.sources.load import load_sides
+
+
+def zone_of(rules: Rules) -> str:
+    """Where days begin and end."""
+    return rules.period.timezone if rules.period else "UTC"
+
+
+def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Period:
+    """Calendar days, back from that of the newest logged row whose label is due."""
+    assert rules.time and rules.impact
+    period = rules.period or Period()
+    limit = (now - (rules.impact.labels.delay if rules.impact.labels else dt.timedelta())).timestamp() * 1e6
+    if rules.period or "date" in rules.model_fields_set:
+        limit = min(limit, Window.of(period, rules.date, rules.time).end)
+    whole = rules.dated().model_copy(update={"period": None})
+    table, _ = load_sides(engine, whole)
+    aligned = align(engine.dialect, whole, table, table)
+    check_named_columns(whole, aligned, offline_is_known=False)
+    time = engine.dialect.quote(rules.time)
+    query = f"select max({time}) as newest from {aligned.serving.select([rules.time])} t where {time} < {int(limit)}"
+    if (newest := engine.row(query)["newest"]) is None:
+        raise SkewcheckError(
+            f"`gate.last_days` found no serving row with a {rules.time} before "
+            f"{dt.datetime.fromtimestamp(limit / 1e6, dt.UTC):%Y-%m-%d %H:%M} UTC, the latest that can be tested."
+        )
+    last = dt.datetime.fromtimestamp(newest // 1_000_000, ZoneInfo(period.timezone)).date()
+    end = dt.datetime.combine(last + dt.timedelta(days=1), dt.time())
+    return period.model_copy(update={"start": end - dt.timedelta(days=days), "end": end})
+
+
+@dataclass(frozen=True)
+class Traffic:
+    comparison: Comparison
+    reading: RequestReader
+    sides: Sides
+    rows_before_cutoff: int
+    sample: Requests
+    share: float
+
+    @classmethod
+    def read(
+        cls, comparison: Comparison, rules: ImpactRules, now: dt.datetime, inputs: Sequence[str], others: Sequence[str]
+    ) -> "Traffic":
+        """`others` are read as segments, beside the time."""
+        columns = list(dict.fromkeys([*others, *filter(None, [comparison.rules.time])]))
+        reading = RequestReader(comparison, rules, now, LabelTable.load(comparison, rules, now), inputs, columns)
+        sides = shared_requests(comparison, rules)
+        key = [name for name in comparison.key if name != comparison.rules.variant]
+        request = sides.request if rules.task == "ranking" else key
+        sides, early = _after_cutoff(comparison, _each_request_once(comparison, sides, request), request)
+        sampled = sides.sampled(comparison, reading.room())
+        return cls(comparison, reading, sides, early, _fetch(reading, sampled), sampled.share)
+
+    def rest(self) -> Iterator[Requests]:
+        """What the sample leaves out, in parts of about its size."""
+        dialect, drawn_by, step = self.comparison.engine.dialect, self.sides.drawn_by, round(self.share * DRAW_RANGE)
+        draw = draw_of(dialect, [dialect.quote(name) for name in drawn_by])
+        assert self.sides.serving
+        for low in range(step, DRAW_RANGE, step):
+            inside = f"{draw} between {low} and {low + step - 1}"
+            offline, serving = (rows.where(inside, drawn_by) for rows in (self.sides.offline, self.sides.serving))
+            yield _fetch(self.reading, replace(self.sides, offline=offline, serving=serving))
+
+
+def _fetch(reading: RequestReader, sides: Sides) -> Requests:
+    rows = reading.fetch(sides)
+    # One model scores them all, whichever variant served them.
+    return replace(rows, variant=np.zeros_like(rows.variant))
+
+
+def _each_request_once(comparison: Comparison, sides: Sides, request: Sequence[str]) -> Sides:
+    """A request that several variants logged is still one case."""
+    if (variant := comparison.rules.variant) is None or variant in request:
+        return sides
+    assert sides.serving
+    dialect, both = comparison.engine.dialect, [*request, variant]
+    names, named = dialect.names(request), dialect.quote(variant)
+    first = comparison.engine.store(
+        f"select {names}, min({named}) as {named} from {sides.serving.select(both)} t group by {names}",
+        "first_variants",
+    )
+    offline, serving = (rows.having_key_in(first, both) for rows in (sides.offline, sides.serving))
+    return replace(sides, offline=offline, serving=serving)
+
+
+def _after_cutoff(comparison: Comparison, sides: Sides, request: Sequence[str]) -> tuple[Sides, int]:
+    """A request goes whole if any of its rows is too early, or has no time to show that it is not."""
+    rules, engine = comparison.rules, comparison.engine
+    if rules.gate is None or (cutoff := rules.gate.training_cutoff) is None:
+        return sides, 0
+    assert rules.time and sides.serving
+    micros = round((cutoff if cutoff.tzinfo else cutoff.replace(tzinfo=ZoneInfo(zone_of(rules)))).timestamp() * 1e6)
+    early = sides.serving.where(f"coalesce({engine.dialect.quote(rules.time)} < {micros}, true)", [rules.time])
+    seen = engine.store(f"select distinct * from {early.select(request)} t", "before_cutoff")
+    count = engine.count(sides.serving.having_key_in(seen, request).select([]))
+    offline, serving = (rows.lacking_key_in(seen, request) for rows in (sides.offline, sides.serving))
+    return replace(sides, offline=offline, serving=serving), count

@@ -1,0 +1,170 @@
+"""The report's charts, each from one part of the result."""
+
+import datetime as dt
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from markupsafe import Markup
+
+from skewcheck.common.text import clipped, percent, upper_first
+from skewcheck.report.axes import binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
+from skewcheck.report.facts import lag
+from skewcheck.report.formats import label, where
+from skewcheck.report.plot import Plot, sparkline
+from skewcheck.result.feature import FeatureResult, Histogram, Scatter
+from skewcheck.result.health import HealthCheck, Series
+from skewcheck.result.history import History
+from skewcheck.result.impact import Impact, RankShare
+
+# As shares of an axis: the least that the eye can tell from the diagonal, and that a scatter's rounding keeps.
+_VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
+
+
+class Chart(NamedTuple):
+    title: str
+    svg: Markup
+    # A class of the stylesheet and a name for each kind of mark.
+    legend: Sequence[tuple[str, str]] = ()
+    note: str | None = None
+
+
+def feature_charts(feature: FeatureResult) -> list[Chart]:
+    charts = [
+        _distributions(feature, feature.histogram) if feature.histogram and feature.histogram.edges else None,
+        _pairs(feature, feature.scatter) if feature.scatter else None,
+        _over_time(feature),
+        _lag_curve(feature),
+    ]
+    return [chart for chart in charts if chart]
+
+
+def category_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
+    if not (histogram := feature.histogram):
+        return []
+    return list(
+        zip((clipped(label(v), 40) for v in histogram.labels), histogram.offline, histogram.serving, strict=False)
+    )
+
+
+def slice_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
+    return [(clipped(where(found.where), 80), found.rate_elsewhere, found.rate) for found in feature.slices]
+
+
+def rank_bars(impact: Impact) -> list[tuple[str, float | None, float | None]]:
+    return [(share.ranks, share.offline, share.replay) for share in impact.ranks]
+
+
+def small_distribution(feature: FeatureResult) -> Markup:
+    if not (histogram := feature.histogram):
+        return Markup()
+    if histogram.offline == histogram.serving:
+        return sparkline("The same on both sides", offline=histogram.offline)
+    return sparkline("Offline and serving", offline=histogram.offline, serving=histogram.serving)
+
+
+def small_ranks(ranks: list[RankShare]) -> Markup:
+    offline, replay = [share.offline for share in ranks], [share.replay for share in ranks]
+    return sparkline("Ranks offline and in replay", offline=offline, serving=replay) if ranks else Markup()
+
+
+def small_trend(history: History, name: str) -> Markup:
+    trend = history.trends.get(name)
+    if not trend or not any(trend.rates):
+        return Markup()
+    broken = sum(map(bool, trend.rates))
+    return sparkline(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
+
+
+def health_charts(checks: list[HealthCheck]) -> list[Chart]:
+    return [_health(check, check.series) for check in checks if check.series]
+
+
+def _health(check: HealthCheck, series: Series) -> Chart:
+    edges = _edges(series.start, series.step_seconds, len(series.values))
+    measure = upper_first(check.measure)
+    plot = Plot(
+        time_axis(edges), share_axis([*series.values, check.threshold], clipped(measure.partition(" that ")[0], 30))
+    )
+    for breach in check.breaches:
+        if breach.start and breach.end:
+            plot.band(breach.start.timestamp(), breach.end.timestamp())
+    plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
+    plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
+    note = f"{measure}." + " Shaded stretches are beyond the limit." * bool(check.breaches)
+    return Chart(check.title, plot.svg(f"{measure} over time"), note=note)
+
+
+def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
+    edges = histogram.edges
+    x = time_axis(edges, "Value") if feature.type == "time" else binned_axis(edges, "Value", whole=_is_whole(feature))
+    plot = Plot(x, share_axis([*histogram.offline, *histogram.serving], "Share of rows"))
+    plot.steps(edges, histogram.offline, "offline").steps(edges, histogram.serving, "serving")
+    legend = [("offline", "Offline"), ("outline", "Serving")]
+    return Chart("Distributions", plot.svg("Both histograms"), legend, "The outer bins take the tails.")
+
+
+def _pairs(feature: FeatureResult, scatter: Scatter) -> Chart:
+    offline, serving, wrong = scatter.offline, scatter.serving, scatter.mismatching
+    values = [*offline, *serving]
+    ends = [min(values), max(values)]
+    x = (
+        time_axis(values, "Offline")
+        if feature.type == "time"
+        else spread_axis(values, "Offline", whole=_is_whole(feature))
+    )
+    apart = max(abs(x.place(one) - x.place(other)) for one, other in zip(offline, serving, strict=True))
+    note = "Some rows of each kind. Equal values lie on the dashed line."
+    if _FINEST_GAP < apart < _VISIBLE_GAP:
+        # Every point would lie on the diagonal, so the height shows the error itself.
+        heights = [served - expected for expected, served in zip(offline, serving, strict=True)]
+        title = "Serving less offline" + ", in seconds" * (feature.type == "time")
+        plot = Plot(x, number_axis([0, *heights], title)).line(ends, [0, 0], "guide")
+    else:
+        heights = serving
+        plot = Plot(x, x._replace(title=x.title.replace("Offline", "Serving"))).line(ends, ends, "guide")
+        note = "The errors are too small to see at this scale." if apart <= _FINEST_GAP else note
+    plot.dots(offline[wrong:], heights[wrong:], "offline").crosses(offline[:wrong], heights[:wrong], "serving")
+    legend = [("dot", "Same"), ("cross", "Differs")]
+    return Chart("Offline against serving", plot.svg("A scatter plot of pairs"), legend, note)
+
+
+def _over_time(feature: FeatureResult) -> Chart | None:
+    timeline = feature.timeline
+    if not timeline or not any(timeline.rates):
+        return None
+    edges = _edges(dt.datetime.fromisoformat(timeline.start), timeline.step_seconds, len(timeline.rates))
+    plot = Plot(time_axis(edges), share_axis(timeline.rates, "Rows that differ"))
+    plot.steps(edges, timeline.rates, "serving filled")
+    pattern = "%b %d, %H:%M" if edges[-1] - edges[0] > 2 * 86400 else "%H:%M"
+    if feature.onset:
+        plot.mark_x(feature.onset.timestamp(), f"onset {feature.onset:{pattern}}")
+    if feature.ended:
+        plot.mark_x(feature.ended.timestamp(), "" if feature.onset else f"ended {feature.ended:{pattern}}")
+    note = "Steps with no rows show as 0%." if None in timeline.rates else None
+    return Chart("Mismatches over time", plot.svg("The mismatch rate over time"), note=note)
+
+
+def _lag_curve(feature: FeatureResult) -> Chart | None:
+    points = sorted(feature.lag_curve, key=lambda point: point.lag_seconds)
+    if len(points) < 2:
+        return None
+    best = max(points, key=lambda point: point.match_rate)
+    lags, rates = [point.lag_seconds for point in points], [point.match_rate for point in points]
+    plot = Plot(lag_axis(lags, "Offline delayed by"), share_axis([1], "Mismatches that match"))
+    plot.line(lags, rates, "offline").dots(lags, rates, "offline")
+    if best.lag_seconds:
+        plot.mark_x(best.lag_seconds, f"{percent(best.match_rate)} at {lag(best.lag_seconds)}")
+    return Chart(
+        "Lag curve",
+        plot.svg("The share of mismatches that match at each lag"),
+        note="A peak away from 0 is the lag between the sides.",
+    )
+
+
+def _edges(start: dt.datetime, step_seconds: float, steps: int) -> list[float]:
+    first = start.replace(tzinfo=start.tzinfo or dt.UTC).timestamp()
+    return [first + step * step_seconds for step in range(steps + 1)]
+
+
+def _is_whole(feature: FeatureResult) -> bool:
+    return feature.type in ("integer", "boolean")

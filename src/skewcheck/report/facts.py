@@ -1,0 +1,181 @@
+"""What is known about one feature, in words, for the report and for `explain`."""
+
+from skewcheck.common.text import duration, listed, number, percent, plural, upper_first
+from skewcheck.report.formats import between, cell, figure, share, signed, where
+from skewcheck.report.sentences import feature_standing, moment, sentence
+from skewcheck.result.diagnosis import Cause, Slice
+from skewcheck.result.feature import FeatureResult, ValueCount
+from skewcheck.result.impact import Impact, MetricGap
+from skewcheck.result.model import Result
+
+DISTANCES = {
+    "ks": "KS",
+    "wasserstein": "Wasserstein",
+    "psi": "PSI",
+    "js": "Jensen-Shannon (base 2)",
+    "linf": "L-infinity",
+}
+_STATISTICS = {
+    "ks_of_rest": "KS without the commonest value",
+    "total_variation": "the share of rows in another category",
+    "missing_rate": "the gap in missing rates",
+    "unreadable_rate": "the gap in unreadable values",
+    "unseen_rate": "the share of unseen categories",
+    "value_share": "the gap in one value's share",
+}
+WITHHELD = "This feature is sensitive: its values, and the charts that would reveal them, are withheld."
+
+
+def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
+    """Labelled sentences, the most urgent first. Some quote values."""
+    found = {
+        "Verdict": feature.reason and sentence(upper_first(feature.reason)),
+        "Differs": _differs(feature),
+        "Shift": _shift(feature),
+        "Where": " ".join(map(_slice, feature.slices)),
+        "Since": _since(result, feature),
+        "Cost": result.impact and _cost(result.impact, feature),
+        "Missing": _missing(feature),
+        "Errors": _errors(feature),
+        "Related": feature.shares_cause_with and f"It shares its cause with {listed(feature.shares_cause_with)}.",
+        "History": result.history and feature_standing(result.history, feature.name),
+        "Shape": _distances(feature),
+    }
+    return [(label, text) for label, text in found.items() if text]
+
+
+def distance(feature: FeatureResult) -> float | None:
+    """The one distance that fits a table's column: KS where values have an order, or else L-infinity."""
+    found = feature.distribution
+    return None if found is None else found.linf if found.ks is None else found.ks
+
+
+def statistic(name: str) -> str:
+    """What a test of two populations measured."""
+    return upper_first((DISTANCES | _STATISTICS).get(name, name.replace("evidently:", "Evidently's ")))
+
+
+def direction(metric: Impact | MetricGap, change: float | None) -> str:
+    """`better` or `worse` for a change in a metric; nothing for no change."""
+    return "" if not change else "better" if (change > 0) == metric.higher_is_better else "worse"
+
+
+def repeated_values(feature: FeatureResult) -> list[ValueCount]:
+    """Where no wrong value recurs, the commonest say nothing that the example rows do not."""
+    return [wrong for wrong in feature.wrong_values if wrong.count > 1]
+
+
+def _differs(feature: FeatureResult) -> str | None:
+    if feature.rate is None:
+        return None
+    said = f"On {feature.mismatches:,} of {plural(feature.compared, 'row')}, or {percent(feature.rate)}"
+    if feature.interval:
+        said += f" (95% interval {percent(feature.interval[0])} to {percent(feature.interval[1])})"
+    said += f". The budget is {percent(feature.budget)}."
+    return said + (f" Another {feature.within_lag:,} are within the allowed lag." if feature.within_lag else "")
+
+
+def _shift(feature: FeatureResult) -> str | None:
+    if not (drift := feature.drift):
+        return None
+    said = f"{statistic(drift.statistic)} is {figure(drift.effect)}"
+    if drift.p_value is not None:
+        said += ", p < 0.0001" if drift.p_value < 1e-4 else f", p = {number(drift.p_value, 2)}"
+        said += " after correcting for the number of features"
+    if drift.effective_rows:
+        said += f", from data worth {plural(round(drift.effective_rows), 'independent row')}"
+    return f"{said}."
+
+
+def _slice(found: Slice) -> str:
+    said = (
+        f"{percent(found.rate)} of rows where {where(found.where)}, against {percent(found.rate_elsewhere)} elsewhere"
+    )
+    if found.rate_in_period is not None:
+        said += f"; {percent(found.rate_in_period)} there while the skew lasted"
+    return sentence(said)
+
+
+def fitted_value(cause: Cause) -> str:
+    """The default, floor or cap, which the cause's own summary never quotes."""
+    return "" if cause.value is None else f" The value is {cell(cause.value)}."
+
+
+def _since(result: Result, feature: FeatureResult) -> str:
+    parts = []
+    if feature.onset:
+        parts.append(moment(feature.onset) + (f", until {moment(feature.ended)}." if feature.ended else "."))
+    elif feature.ended:
+        parts.append(f"From before this period, until {moment(feature.ended)}.")
+    if feature.daily_pattern:
+        parts.append(f"It recurs {feature.daily_pattern}.")
+    if result.health and (checks := result.health.coinciding(feature.name)):
+        parts.append(f"At the same time, serving health broke: {listed([check.title for check in checks])}.")
+    return " ".join(parts)
+
+
+def _cost(impact: Impact, feature: FeatureResult) -> str | None:
+    if not (cost := feature.impact):
+        return None
+
+    def change(value: float, interval: tuple[float, float] | None) -> str:
+        return signed(value) + (f" (95% interval {between(interval)})" if interval else "")
+
+    if cost.contrast is not None:
+        return (
+            f"The gap in {impact.metric_title} differs by {change(cost.contrast, cost.contrast_interval)} where it "
+            "mismatches. That is an association, not its cost."
+        )
+    if cost.effect is None:
+        return None
+    if not (cost.effect or cost.fix_gain):
+        return f"It does not move {impact.metric_title}."
+    said = f"It moves {impact.metric_title} by {change(cost.effect, cost.interval)}"
+    said += f", {percent(cost.share)} of the gap." if cost.share is not None and cost.share > 0 else "."
+    if cost.fix_gain is not None:
+        said += f" Fixing it alone would give {change(cost.fix_gain, cost.fix_interval)}."
+    return said + (f" It is measured with its group, {cost.group}." if cost.group else "")
+
+
+def _missing(feature: FeatureResult) -> str | None:
+    alone = {"serving": feature.missing_in_serving, "offline": feature.missing_in_offline}
+    if parts := [f"{side} alone has no value on {plural(count, 'row')}" for side, count in alone.items() if count]:
+        return f"{upper_first(', and '.join(parts))}."
+    rates = feature.distribution
+    if feature.drift and rates and (rates.missing_rate_serving or rates.missing_rate_offline):
+        serving, offline = share(rates.missing_rate_serving), share(rates.missing_rate_offline)
+        return f"On {serving} of serving rows and {offline} of offline rows."
+    return None
+
+
+def _errors(feature: FeatureResult) -> str | None:
+    if not (errors := feature.errors):
+        return None
+    size = duration if feature.type == "time" else number
+    higher = errors.share_higher >= 0.5
+    way = [("lower", "higher"), ("earlier", "later")][feature.type == "time"][higher]
+    return (
+        f"Serving is {way} in {percent(errors.share_higher if higher else 1 - errors.share_higher)} of the mismatches. "
+        f"The median error is {size(errors.median_absolute)}, the largest {size(errors.largest_absolute)}, "
+        f"and the mean {'−' if errors.mean < 0 else '+'}{size(abs(errors.mean))}."
+    )
+
+
+def _distances(feature: FeatureResult) -> str | None:
+    if not (found := feature.distribution):
+        return None
+    measured = [f"{title} {figure(value)}" for name, title in DISTANCES.items() if (value := getattr(found, name))]
+    if not measured:
+        return None
+    said = ", ".join(measured) + (
+        f" at {cell(found.linf_value)}" if found.linf and found.linf_value is not None else ""
+    )
+    said += "." if found.exact else " (approximate)."
+    if found.unseen_rate:
+        examples = f", such as {listed(list(map(cell, found.unseen_values[:3])))}" if found.unseen_values else ""
+        said += f" {percent(found.unseen_rate)} of served values never occur offline{examples}."
+    return said
+
+
+def lag(seconds: float) -> str:
+    return "none" if not seconds else f"{'−' if seconds < 0 else ''}{duration(seconds)}"

@@ -1,0 +1,177 @@
+"""What every summary says about a run, worded once. Nothing here quotes a key or a value."""
+
+import datetime as dt
+from collections import Counter
+
+from skewcheck.common.text import listed, percent, plural, upper_first
+from skewcheck.result.base import SEVERITY, Finding
+from skewcheck.result.history import History, Incident
+from skewcheck.result.impact import Impact
+from skewcheck.result.model import Join, Result, RowCounts, Sampling
+
+_FATES = {
+    "matched": "matched",
+    "unmatched": "unmatched",
+    "repeated": "repeated",
+    "ambiguous": "ambiguous",
+    "null_key": "with a null key",
+}
+_TOPICS = {
+    "join": "the join",
+    "impact": "the metric gap",
+    "health": "serving health",
+    "population": "the population",
+    "experiment": "the experiment",
+    "evidently": "the Evidently export",
+}
+# A bad join casts doubt on the features, and the gap is the sum of what they cost.
+_ORDER = {"run": 0, "join": 1, "feature": 2, "impact": 3}
+_STATES = {
+    "new": "New.",
+    "ongoing": "Open since {}.",
+    "worsened": "Worse; open since {}.",
+    "resolved": "Resolved; it opened on {}.",
+    "retired": "No longer checked; it opened on {}.",
+}
+
+
+def topic(finding: Finding) -> str:
+    return finding.id.partition("/")[0]
+
+
+def headline(result: Result) -> str:
+    """The verdict in a few words, with no full stop."""
+    if result.status == "error":
+        return "The check could not decide"
+    counts, total = Counter(feature.status for feature in result.features), len(result.features)
+    worst = counts["fail"] or counts["warn"]
+    some = f"{worst:,} of {plural(total, 'feature')}"
+    if counts["fail"]:
+        features = f"{some} {'is' if worst == 1 else 'are'} skewed"
+    elif counts["warn"]:
+        features = f"{some} {'has a warning' if worst == 1 else 'have warnings'}"
+    elif result.join:
+        features = f"No skew in {plural(total, 'feature')}"
+    else:
+        features = f"No distribution shift in {plural(total, 'feature')}"
+    if counts[result.status] and result.status != "pass":
+        return features
+    # The features alone would read better than the verdict, so what decided it goes first.
+    deciding = [_TOPICS.get(topic(f), "the run") for f in result.findings if f.status == result.status != "pass"]
+    if not (subjects := list(dict.fromkeys(deciding))):
+        return features
+    verb = ("fail" if result.status == "fail" else "need") + "s" * (len(subjects) == 1)
+    problem = f"{listed(subjects)} {verb}{'' if result.status == 'fail' else ' a look'}"
+    return f"{upper_first(problem)}; {features[0].lower()}{features[1:]}"
+
+
+def pairing(result: Result) -> str | None:
+    """What was set against what."""
+    if result.join:
+        return _joined(result.join)
+    if sides := result.population:
+        return (
+            f"With no key, rows are not paired: only the distributions of {plural(sides.serving_rows, 'serving row')} "
+            f"and {plural(sides.offline_rows, 'offline row')} are compared."
+        )
+    return None
+
+
+def _joined(join: Join) -> str:
+    on = f" on {', '.join(join.key)}" if join.key else ""
+    if join.serving.matched == join.serving.rows == join.offline.matched == join.offline.rows:
+        said = f"{plural(join.serving.matched, 'row')} matched{on}: every row of both sides."
+    else:
+        sides = f"Serving: {_fates(join.serving)}. Offline: {_fates(join.offline)}."
+        said = f"{plural(join.serving.matched, 'row')} matched{on}. {sides}"
+    if join.fallback and join.fallback.serving:
+        said += f" Counted apart: {plural(join.fallback.serving, 'fallback row')}."
+    return said
+
+
+def _fates(counts: RowCounts) -> str:
+    others = [f"{n:,} {word}" for fate, word in _FATES.items() if fate != "matched" and (n := getattr(counts, fate))]
+    return ", ".join([plural(counts.rows, "row"), *(others or ["all matched"])])
+
+
+def sampling(sample: Sampling) -> str:
+    return (
+        f"Only a sample of {percent(sample.share)} was checked ({plural(sample.requests, 'request')}). "
+        f"A fault on fewer than {percent(sample.smallest_detectable_rate)} of requests may be missed."
+    )
+
+
+def clean_features(result: Result) -> str | None:
+    clean = sum(feature.status == "pass" for feature in result.features)
+    if not clean:
+        return None
+    subject = plural(clean, "feature" if clean == len(result.features) else "other feature")
+    if result.join:
+        return f"{subject} {'passes' if clean == 1 else 'pass'} on every matched row."
+    return f"{subject} {'shows' if clean == 1 else 'show'} no shift that is both large and significant."
+
+
+def matured(impact: Impact) -> str:
+    return f"The labels of {impact.date} are now complete. {impact.summary}"
+
+
+def is_finding(result: Result, impact: Impact) -> bool:
+    """Whether a finding already says what the impact's summary does."""
+    return any(impact.summary in finding.summary for finding in result.findings)
+
+
+def ranked(findings: list[Finding], most: int, then: int = 0) -> tuple[list[Finding], list[Finding], int]:
+    """Those to show, those to fold away, and how many are left. Features never crowd out another kind."""
+    findings = sorted(
+        findings, key=lambda finding: (-SEVERITY[finding.status], _ORDER.get(topic(finding), len(_ORDER)))
+    )
+    features = [index for index, finding in enumerate(findings) if topic(finding) == "feature"]
+    later = set(features[most:])
+    shown = [finding for index, finding in enumerate(findings) if index not in later]
+    return shown, [findings[index] for index in features[most : most + then]], max(0, len(later) - then)
+
+
+def standing(history: History | None, finding: Finding) -> str:
+    """Whether a finding is news, and whether it is muted."""
+    if not history:
+        return ""
+    if topic(finding) != "feature":
+        return _age(history, next((incident for incident in history.incidents if incident.id == finding.id), None))
+    if len(finding.features) == 1:
+        return feature_standing(history, finding.features[0])
+    mutes = [mute for mute in history.mutes if mute.feature in finding.features]
+    return f"Muted: {listed([f'{mute.feature} until {mute.until}' for mute in mutes])}." if mutes else ""
+
+
+def feature_standing(history: History, name: str) -> str:
+    mute = history.mute_of(name)
+    muted = sentence(f"Muted until {mute.until}: {mute.reason}") if mute else ""
+    return f"{_age(history, history.incident_of(name))} {muted}".strip()
+
+
+def _age(history: History, incident: Incident | None) -> str:
+    # On a first run everything is new, which is not worth saying.
+    if not incident or (incident.state == "new" and len(history.days) < 2):
+        return ""
+    return _STATES[incident.state].format(incident.opened)
+
+
+def history_notes(history: History) -> list[str]:
+    """What changed since earlier runs and has no finding of its own."""
+    lists = {
+        "Resolved": [incident.title for incident in history.incidents if incident.state == "resolved"],
+        "Still open, as this run could not check them": [
+            i.title for i in history.incidents if not i.checked and i.is_open
+        ],
+        "No longer compared": history.retired,
+        "A later date has been checked": [str(history.later_date)] if history.later_date else [],
+    }
+    return [f"{lead}: {listed(names)}." for lead, names in lists.items() if names]
+
+
+def moment(when: dt.datetime) -> str:
+    return f"{when.astimezone(dt.UTC) if when.tzinfo else when:%Y-%m-%d %H:%M} UTC"
+
+
+def sentence(text: str) -> str:
+    return text if text.endswith((".", "?", "!")) else f"{text}."

@@ -1,0 +1,117 @@
+"""The summary that `check` prints. It quotes no example key or value, since job logs are widely read."""
+
+import sys
+from pathlib import Path
+
+from skewcheck.common.text import listed
+from skewcheck.report import sentences
+from skewcheck.report.console import Console, one_line
+from skewcheck.result.base import Finding
+from skewcheck.result.impact import Impact
+from skewcheck.result.model import Result
+
+MOST_FINDINGS = 8
+
+
+def print_summary(result: Result, folder: Path | None, *, to_stderr: bool = False) -> None:
+    console = Console(sys.stderr if to_stderr else sys.stdout)
+    _summarise(console, result)
+    if folder and not _never_started(result):
+        console.gap()
+        console.verbatim(one_line(str(shortest_path(folder) / "report.html")), label="Report")
+    console.show()
+
+
+def summary_text(result: Result) -> str:
+    console = Console()
+    _summarise(console, result)
+    return console.text()
+
+
+def print_feature(result: Result, name: str) -> None:
+    """One feature in depth, example values included."""
+    from skewcheck.report.explanation import explain
+
+    console = Console(sys.stdout)
+    explain(console, result, result.feature(name))
+    console.show()
+
+
+def _never_started(result: Result) -> bool:
+    return result.status == "error" and not (result.join or result.features)
+
+
+def shortest_path(folder: Path) -> Path:
+    return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
+
+
+def _summarise(console: Console, result: Result) -> None:
+    if result.status == "error":
+        _errors(console, result)
+        return
+    verdict = f"{sentences.headline(result)} ({result.name}, {result.run.date})"
+    console.say(result.status.upper(), verdict, label_style=result.status, style="bold")
+    by_topic: dict[str, list[Finding]] = {}
+    for finding in result.findings:
+        by_topic.setdefault(sentences.topic(finding), []).append(finding)
+
+    console.gap()
+    if pairing := sentences.pairing(result):
+        console.say("Join" if result.join else "Rows", pairing)
+    if result.run.sample:
+        console.say("Sample", sentences.sampling(result.run.sample))
+    _findings(console, result, by_topic.pop("join", []))
+
+    console.gap()
+    _findings(console, result, by_topic.pop("feature", []))
+    if clean := sentences.clean_features(result):
+        console.say("pass", clean, label_style="pass")
+
+    console.gap()
+    if result.impact:
+        _cost(console, result, result.impact, by_topic.pop("impact", []))
+        console.gap()
+    for findings in by_topic.values():
+        _findings(console, result, findings)
+    for note in sentences.history_notes(result.history) if result.history else []:
+        console.say("note", note)
+
+
+def _cost(console: Console, result: Result, impact: Impact, findings: list[Finding]) -> None:
+    if not sentences.is_finding(result, impact):
+        console.say("Cost", impact.summary)
+    _findings(console, result, findings)
+    for note in impact.notes:
+        console.say("", note, style="dim")
+    if impact.matured and not sentences.is_finding(result, impact.matured):
+        console.say("Cost", sentences.matured(impact.matured))
+
+
+def _errors(console: Console, result: Result) -> None:
+    """The reason, with whatever the join has to add to it."""
+    errors = [finding for finding in result.findings if finding.status == "error"]
+    for finding in errors:
+        # A message of several lines, such as one for each fault in the rules, keeps them.
+        for index, line in enumerate(finding.summary.split("\n")):
+            console.say("" if index else "ERROR", line, label_style="error")
+        if finding.advice:
+            console.say("", finding.advice)
+    _findings(console, result, [f for f in result.findings if sentences.topic(f) == "join" and f not in errors])
+
+
+def _findings(console: Console, result: Result, findings: list[Finding]) -> None:
+    advised = set()
+    for finding in findings[:MOST_FINDINGS]:
+        label = "note" if finding.status == "pass" else finding.status
+        said = f"{sentences.sentence(finding.summary)} {sentences.standing(result.history, finding)}"
+        console.say(label, said.rstrip(), label_style=finding.status)
+        if finding.advice and finding.advice not in advised:
+            console.say("", finding.advice, style="dim")
+            advised.add(finding.advice)
+    if rest := findings[MOST_FINDINGS:]:
+        names = list(dict.fromkeys(name for finding in rest for name in finding.features))
+        console.say("", f"And {len(rest):,} more{f': {listed(names)}' if names else ''}.")
+        # Advice with a flag is how to silence a false alarm, which the reader needs however low it ranks.
+        flagged = (finding.advice for finding in rest if finding.advice and " --" in finding.advice)
+        if advice := next((advice for advice in flagged if advice not in advised), None):
+            console.say("", advice, style="dim")

@@ -1,0 +1,165 @@
+"""CSV files, parsed as text. Types come later, with the other side's in view."""
+
+import itertools
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
+
+import polars as pl
+
+from skewcheck.engine.base import EngineError
+from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
+from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, Untyped, folded
+from skewcheck.sources.readers.csv_header import Header, read_header
+from skewcheck.sources.readers.csv_plain import is_plain, scan_plain
+from skewcheck.sources.readers.holding import hold, room
+from skewcheck.sources.readers.listing import File, path_list
+from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
+from skewcheck.sources.readers.text_files import (
+    NOT_UTF8,
+    TOO_LONG,
+    as_utf8,
+    compression_option,
+    explain_failure,
+    lines_of,
+    open_text,
+    rewritten,
+)
+
+_PROBLEMS = {
+    "MISSING COLUMNS": "has fewer cells than the header",
+    "TOO MANY COLUMNS": "has more cells than the header",
+    "UNQUOTED VALUE": "has a quote that is stray or never closed",
+    "INVALID ENCODING": NOT_UTF8,
+    "LINE SIZE OVER MAXIMUM": TOO_LONG,
+}
+_MIXED_LINE_ENDS = "invalid state"
+_SQL_TYPES = {TEXT: "varchar", NUMBER: "double", INTEGER: "bigint", BOOLEAN: "boolean"}
+
+
+class _MixedLineEndsError(EngineError):
+    """Its argument is the file."""
+
+
+class CsvFiles:
+    def __init__(self, load: Load, files: Sequence[File]) -> None:
+        self.load = load
+        seen: dict[str, Header] = {}
+        headers = {file: read_header(load, file, seen) for file in (as_utf8(load, file) for file in files)}
+        self.headers = {file: header for file, header in headers.items() if header}
+        if not self.headers:
+            raise load.error(f"{load.source.location} is empty.")
+        stored = {name for header in set(self.headers.values()) for name in header.names}
+        self.partitions = partitions_from_paths(load, files, stored)
+        # The files of each scan, by the name of the table for its bad lines.
+        self._scans: dict[str, list[File]] = {}
+        self._rewritten: set[File] = set()
+
+    def draft(self) -> Draft:
+        alike: dict[tuple[Header, str], list[File]] = {}
+        for file, header in self.headers.items():
+            alike.setdefault((header, compression_option(file)), []).append(file)
+        self._scans = {self.load.engine.new_name("rejects"): files for files in alike.values()}
+        spellings: dict[str, str] = {}
+        for name in itertools.chain(
+            *(header.names for header in dict.fromkeys(self.headers.values())), self.partitions
+        ):
+            spellings.setdefault(folded(name), name)
+        untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
+        draft = Draft.of_text(self._rows({}), untyped).with_partitions(self.partitions)
+        return replace(
+            draft,
+            types=draft.types | {FILE: TEXT},
+            with_doubles=lambda names: self._rows(dict.fromkeys(names, NUMBER)),
+            held=None if self.load.source.layout or len(self._scans) > 1 else self._held,
+            after_reading=self._check_rejects,
+        )
+
+    def _rows(self, types: Mapping[str, DataType]) -> str:
+        types = {folded(name): type_ for name, type_ in types.items()}
+        scans = (self._scan(files, rejects, types) for rejects, files in self._scans.items())
+        return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
+
+    def _held(self, types: Mapping[str, DataType]) -> Draft | None:
+        load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))
+        if sum(file.size for file in files) > room(load) or not all(is_plain(file, header) for file in files):
+            return None
+        frame = scan_plain(files, header, types)
+        if not load.keeps_empty_rows:
+            frame = frame.filter(pl.any_horizontal(pl.exclude(FILE).is_not_null()))
+        return hold(load, frame, files, self.partitions, f"select * from {self._rows(types)}")
+
+    def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
+        """With `types`, which are by folded name, it sets no line aside, but fails."""
+        dialect, header = self.load.engine.dialect, self.headers[files[0]]
+        named = [name for name in header.names if not name.startswith(UNNAMED)]
+        columns = (f"{dialect.string(name)}: {_SQL_TYPES[types.get(folded(name), TEXT)]}" for name in header.names)
+        # DuckDB's own sniffer takes a malformed line as a reason to skip rows or to try another delimiter.
+        options = [
+            "auto_detect = false, quote = '\"', comment = '', strict_mode = true",
+            f"escape = {dialect.string(self.load.source.escape)}",
+            f"columns = {{{', '.join(columns)}}}",
+            f"delim = {dialect.string(header.delimiter)}, skip = {header.skip}, header = {header.in_file}",
+            f"allow_quoted_nulls = {header.quotes_everything}, {compression_option(files[0])}",
+            f"max_line_size = {MAX_LINE_BYTES}, buffer_size = {MAX_LINE_BYTES}",
+            f"hive_partitioning = false, filename = '{FILE}'",
+        ]
+        if not types:
+            options.append(f"store_rejects = true, rejects_table = '{rejects}', rejects_scan = '{rejects}_files'")
+        # Files that were joined end to end repeat their header.
+        is_header = " and ".join(
+            f"trim({dialect.quote(n)}::varchar, ' \ufeff') = {dialect.string(n)}" for n in named[:2]
+        )
+        is_empty = " and ".join(f"{dialect.quote(name)} is null" for name in header.names)
+        is_blank = "false" if self.load.keeps_empty_rows else is_empty
+        keep = f" where not ({is_blank} or coalesce({is_header}, false))" if len(named) > 1 else ""
+        return f"select * from read_csv({path_list([file.path for file in files])}, {', '.join(options)}){keep}"
+
+    def _check_rejects(self) -> None:
+        bad = " union all ".join(
+            f"select file_path, line, min(error_type::varchar) as problem, "
+            f"bool_or(contains(csv_line, '\\\"')) as escapes from {name} join {name}_files "
+            r"using (scan_id, file_id) where regexp_matches(csv_line, '[^\s,;|]') group by all"
+            for name in self._scans
+        )
+        found = self.load.engine.fetch(
+            f"select *, count(*) over () as total from ({bad}) order by problem <> 'INVALID ENCODING', 1, 2 limit 1"
+        )
+        for path, line, problem, escapes, total in found.rows():
+            file = next(file for file in self.headers if file.path == path)
+            # After a closing quote, the other kind of line end looks like a bad line.
+            if problem != "INVALID ENCODING" and file not in self._rewritten and self._mixes_line_ends(file):
+                raise _MixedLineEndsError(file)
+            first = f"{file.name}, line {line} {_PROBLEMS.get(problem, 'is not CSV')}"
+            if escapes and self.load.source.escape == '"':
+                first += ". If a backslash escapes its quotes, as Spark writes them, set `escape: \\`"
+            if problem == "INVALID ENCODING" and total > self.load.source.max_bad_rows:
+                raise self.load.error(f"{first}.")
+            self.load.meet_bad_rows(total, first.__str__)
+
+    def _mixes_line_ends(self, file: File) -> bool:
+        with open_text(self.load, file, errors="replace") as text:
+            deque(lines_of(self.load, file, text), maxlen=0)
+            return isinstance(text.newlines, tuple)
+
+    def recover(self, error: EngineError) -> None:
+        """DuckDB refuses a file with two kinds of line end, so that one is copied with one kind. Else raises."""
+        message = str(error.__cause__)
+        file = next((file for file in self.headers if f"file = {file.path}\n" in message), None)
+        if isinstance(error, _MixedLineEndsError):
+            file = cast(File, error.args[0])
+        elif file is None or _MIXED_LINE_ENDS not in message:
+            raise explain_failure(self.load, list(self.headers), error) from error
+        if file in self._rewritten:
+            raise self.load.error(f"{file.name} has a stray quote or carriage return.") from error
+        self._rewritten.add(copy := rewritten(self.load, file, "utf-8-sig", _with_one_line_end))
+        self.headers[copy] = self.headers.pop(file)
+
+
+def _with_one_line_end(lines: Iterable[str]) -> Iterator[str]:
+    """Universal newlines would also change those inside a quoted cell, which are part of its value."""
+    quoted = False
+    for line in lines:
+        quoted ^= line.count('"') % 2 == 1
+        yield line if quoted else line.rstrip("\r\n") + "\n"

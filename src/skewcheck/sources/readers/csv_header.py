@@ -1,0 +1,102 @@
+"""Where a CSV file's header is, and what it says."""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from skewcheck.sources.draft import MAX_LINE_BYTES, UNNAMED, Load
+from skewcheck.sources.readers.listing import File
+from skewcheck.sources.readers.text_files import NOT_UTF8, lines_of, open_text
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 30
+# The other layouts may find the key inside a payload.
+_KEYS_IN_COLUMNS = ("bigquery", "chronon", "feast", "long")
+
+csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
+
+
+@dataclass(frozen=True)
+class Header:
+    names: tuple[str, ...]
+    delimiter: str
+    # The lines above it.
+    skip: int
+    in_file: bool
+    # A writer that quotes plain names quotes its empty cells too, so there "" is not an empty text.
+    quotes_everything: bool
+
+
+def read_header(load: Load, file: File, seen: dict[str, Header]) -> Header | None:
+    """None for an empty file. `seen` remembers first lines, since shards share theirs."""
+    with open_text(load, file, errors="replace") as text:
+        lines = lines_of(load, file, text)
+        head = list(itertools.islice(lines, 1))
+        if head and head[0] in seen:
+            return seen[head[0]]
+        head += itertools.islice(lines, _MOST_TITLE_LINES)
+        if not any(map(str.strip, head)) and not any(map(str.strip, lines)):
+            return None
+    if "\0" in head[0]:
+        raise load.error(f"{file.name} {NOT_UTF8}.")
+    try:
+        header = _header_of(load, file, head)
+    except csv.Error as error:
+        raise load.error(f"{file.name} does not start with a CSV header.") from error
+    if header.in_file and not header.skip and head[0].count('"') % 2 == 0:
+        seen[head[0]] = header
+    return header
+
+
+def _header_of(load: Load, file: File, head: list[str]) -> Header:
+    source = load.source
+    at = 0 if source.columns else _header_line(load, head)
+    delimiter = source.delimiter or delimiter_of(head[at])
+    if source.columns:
+        load.check_names(source.columns, "`columns`")
+        return Header(tuple(source.columns), delimiter, 0, in_file=False, quotes_everything=False)
+    cells = [cell.strip() for cell in next(csv.reader(head[at:], delimiter=delimiter, skipinitialspace=True), [])]
+    if any("\ufffd" in cell for cell in cells):
+        raise load.error(f"{file.name} {NOT_UTF8}.")
+    # Saying which columns it has would print a row's values.
+    is_flat = all(layout.kind in _KEYS_IN_COLUMNS for layout in source.layout)
+    is_data = any(re.fullmatch(r"(?s)[\d.:-]+|[\[{].*", cell) for cell in cells) or (load.has_known_column and is_flat)
+    if not any(cells) or (is_data and not any(map(load.knows, cells))):
+        raise load.error(
+            f"{file.name} has no header that names a column of the rules or of the other side. If it has no "
+            "header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
+        )
+    names = tuple(cell or f"{UNNAMED}{n}" for n, cell in enumerate(cells, 1))
+    load.check_names(names, file.name)
+    if _is_spaced(head[at:], delimiter):
+        delimiter += " "
+    return Header(names, delimiter, at, in_file=True, quotes_everything=all(f'"{c}"' in head[at] for c in cells if c))
+
+
+def _is_spaced(lines: list[str], delimiter: str) -> bool:
+    """Whether a space follows every delimiter, and so belongs to it."""
+    unquoted = re.sub(r'"[^"]*"', "", "".join(lines))
+    return delimiter.isascii() and 0 < unquoted.count(delimiter) == unquoted.count(f"{delimiter} ")
+
+
+def _header_line(load: Load, head: list[str]) -> int:
+    """The line with most names that the check knows; with none, the first that is more than a title."""
+
+    def words(line: str) -> Iterator[str]:
+        cells = re.split(f"[{re.escape(load.source.delimiter or _DELIMITERS)}]", line)
+        return filter(None, (cell.strip().strip('"') for cell in cells))
+
+    def rank(n: int) -> tuple[int, int]:
+        found = list(words(head[n]))
+        return sum(map(load.knows, set(found))), min(len(found), 2)
+
+    return max(range(len(head)), key=rank)
+
+
+def delimiter_of(line: str) -> str:
+    try:
+        return csv.Sniffer().sniff(re.sub(r"""\"[^"]*"|[ ']""", "x", line.strip("\r\n")), _DELIMITERS).delimiter
+    except csv.Error:
+        return ","

@@ -1,0 +1,157 @@
+"""DuckDB files, Delta tables and PostgreSQL. None is opened for writing."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from skewcheck.common.errors import import_extra, suggestion
+from skewcheck.engine.base import EngineError
+from skewcheck.sources.draft import Draft, Load, Untyped, folded
+from skewcheck.sources.readers.listing import File, fingerprint
+from skewcheck.sources.readers.parquet import read_scratch, write_batches
+from skewcheck.sources.readers.partitions import DAY_COLUMN
+
+# PostgreSQL's classes of error whose message is about the query's text, and so quotes no cell.
+_ABOUT_THE_QUERY = ("42", "3D", "3F", "25", "57", "0A")
+_REFUSALS = {
+    "authentication failed|no password|pg_hba|role .* does not exist": "the user or password was refused",
+    "database .* does not exist": "there is no such database",
+    "refused|translate host|timeout|No such file|unreachable": "the server did not answer",
+}
+_PLAIN_TYPES = r"bool|int[248]|float[48]|text|varchar|bytea|date|timestamp|timestamptz|interval"
+
+
+def read_duckdb(load: Load, files: Sequence[File]) -> Draft:
+    source, engine, dialect = load.source, load.duckdb, load.engine.dialect
+    if len(files) > 1:
+        raise load.error(f"{source.location} holds several DuckDB files. Name one.")
+    database = f"file_{fingerprint(files)}"
+    try:
+        with engine.connection() as connection:
+            connection.execute(
+                f"attach if not exists {dialect.string(files[0].path)} as {database} (type duckdb, read_only)"
+            )
+    except EngineError as error:
+        problem = (
+            "is open for writing in another program"
+            if "lock" in str(error)
+            else "is not a DuckDB file that can be opened"
+        )
+        raise load.error(f"{files[0].name} {problem}.") from error
+    query = source.query
+    if query is None:
+        listed = engine.fetch(
+            "select table_schema, table_name, table_type from information_schema.tables "
+            f"where table_catalog = '{database}' order by all"
+        )
+        tables = {f"{row[0]}.{row[1]}".removeprefix("main."): row for row in listed.rows()}
+        wanted = folded(source.table or "").removeprefix("main.")
+        found = [row for name, row in tables.items() if wanted in ("", folded(name))]
+        if len(found) != 1:
+            advice = suggestion(wanted, tables)
+            raise load.error(f"say with `table` or `query` what to read from {files[0].name}. {advice}")
+        table = ".".join([database, *map(dialect.quote, found[0][:2])])
+        if found[0][2] != "VIEW":
+            return load.draft(table)
+        query = f"select * from {table}"
+    # A query or view finds its tables only in a session of its own, and is better run once.
+    path = load.scratch(".parquet")
+    try:
+        with engine.connection() as connection, connection.cursor() as session:
+            session.execute(f"use {database}")
+            session.sql(f"select * from ({_bare(query)}\n)").write_parquet(str(path))
+    except EngineError as error:
+        raise load.error(f"its `{'query' if source.query else 'table'}` does not run. {error}") from error
+    return read_scratch(load, path)
+
+
+def _bare(query: str) -> str:
+    return query.strip().rstrip(";")
+
+
+def read_delta(load: Load) -> tuple[Draft, str]:
+    """Through its log, since its folder also holds rows that were deleted. Returns its version too."""
+    import pyarrow as pa
+
+    from skewcheck.sources.readers.remote import why_failed
+
+    deltalake, path = import_extra("deltalake", "delta"), load.scratch(".parquet")
+    try:
+        table = deltalake.DeltaTable(load.source.address)
+        partitions = table.metadata().partition_columns
+        columns = [field.name for field in table.schema().fields if load.wants(field.name)] or None
+        scan = table.scan(columns=columns, predicate=_day_filter(load, table, partitions))
+        batches = pa.RecordBatchReader.from_stream(scan)
+        write_batches(batches.schema, batches, path)
+    except deltalake.exceptions.TableNotFoundError:
+        raise load.error(f"{load.source.location} is not a Delta table.") from None
+    except (deltalake.exceptions.DeltaError, OSError, pa.ArrowException) as error:
+        raise load.error(f"the Delta table {load.source.location}: {why_failed(error)}.") from None
+    return read_scratch(load, path).with_partitions(partitions), f"version {table.version()}"
+
+
+def _day_filter(load: Load, table: Any, partitions: Sequence[str]) -> str | None:
+    for name in partitions:
+        if load.days and re.fullmatch(DAY_COLUMN, folded(name)):
+            days = {found[name] for found in table.partitions()}
+            first, last = (day.isoformat() for day in load.days)
+            wanted = {day for day in days if day and first <= day <= last}
+            if wanted and wanted < days and all(re.fullmatch(r"\d{4}-\d\d-\d\d", day) for day in days if day):
+                load.skipped_days = True
+                return f""""{name}" is null or "{name}" >= '{first}' and "{name}" <= '{last}'"""
+    return None
+
+
+def read_postgres(load: Load) -> Draft:
+    source = load.source
+    if not (source.table or source.query):
+        raise load.error(f"say with `table` or `query` what to read from {source.location}.")
+    driver, path = import_extra("adbc_driver_postgresql.dbapi", "postgres"), load.scratch(".parquet")
+    try:
+        connection = driver.connect(re.sub(r"^(postgres\w*)\+\w+://", r"\1://", source.address or ""))
+    except driver.Error as error:
+        # Its own message may quote the address.
+        why = next((why for sign, why in _REFUSALS.items() if re.search(sign, str(error))), "no connection was made")
+        raise load.error(f"{source.location}: {why}.") from None
+    try:
+        with connection, connection.cursor() as cursor:
+            cursor.execute("set transaction read only")
+            query, untyped = _in_plain_types(load, cursor)
+            cursor.execute(query)
+            batches = cursor.fetch_record_batch()
+            write_batches(batches.schema, batches, path)
+    except (driver.Error, OSError, ValueError) as error:
+        state, said = getattr(error, "sqlstate", None) or "", re.search(r"ERROR:\s*(.*)", str(error))
+        why = said[1] if said and state.startswith(_ABOUT_THE_QUERY) else f"the query failed {state}".strip()
+        raise load.error(f"{source.location}: {why}.") from None
+    draft = read_scratch(load, path)
+    return replace(draft, untyped=untyped)
+
+
+def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped]]:
+    """The query with what Arrow has no type for, such as NUMERIC, UUID and JSON, as text."""
+    source, quote = load.source, load.engine.dialect.quote
+    rows = f"({_bare(source.query)}\n) t" if source.query else f"{source.table} t"
+    cursor.execute(f"select * from {rows} limit 0")
+    names = cursor.fetch_arrow_table().schema.names
+    load.check_names(names, source.location)
+    names = [name for name in names if load.wants(name)] or names
+    each = ", ".join(f"pg_typeof(t.{quote(name)})::oid" for name in names)
+    cursor.execute(
+        f"select typname::text from unnest((select array[{each}] from (select) one left join "
+        f"(select * from {rows} limit 0) t on true)) with ordinality u(id, n) join pg_type on oid = id order by n"
+    )
+    columns, untyped = [], dict[str, Untyped]()
+    for name, (type_,) in zip(names, cursor.fetchall(), strict=True):
+        column = quote(name)
+        if type_ == "numeric":
+            untyped[name] = "number"
+            column = f"trim_scale({column})::text"
+        elif type_ in ("json", "jsonb", "_numeric"):
+            untyped[name] = "json"
+            column = f"nullif(to_json({column})::text, 'null')"
+        elif not re.fullmatch(f"_?({_PLAIN_TYPES})", type_):
+            column += "::text[]" if type_.startswith("_") else "::text"
+        columns.append(f"{column} as {quote(name)}")
+    return f"select {', '.join(columns)} from {rows}", untyped

@@ -1,0 +1,70 @@
+"""The files that a path, folder or glob stands for."""
+
+import glob
+import hashlib
+import os
+import re
+import stat
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from skewcheck.sources.readers.formats import is_note
+
+
+class File(NamedTuple):
+    # As it is shown in messages, without credentials.
+    name: str
+    # As its file system knows it.
+    path: str
+    size: int
+    modified: int
+
+
+def split_glob(address: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the pattern below it."""
+    parts = address.split("/")
+    first = next((n for n, part in enumerate(parts) if re.search(r"[*?\[]", part)), len(parts))
+    return "/".join(parts[:first]), "/".join(parts[first:])
+
+
+def is_hidden(name: str) -> bool:
+    """As `_SUCCESS` and `_temporary` are, but not a partition such as `__log_date=2026-03-01`."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def is_data(relative: str) -> bool:
+    parts = relative.split("/")
+    return not (any(map(is_hidden, parts)) or is_note(parts[-1]))
+
+
+def local_files(address: str) -> list[File]:
+    """Raises `OSError` where something is missing or may not be read."""
+    folder, pattern = split_glob(address)
+    paths = [address]
+    if pattern and not os.path.exists(address):
+        # `**` finds each file by itself; any other pattern may name folders.
+        found = filter(is_data, glob.glob(pattern, root_dir=folder or ".", recursive=True))
+        paths = [os.path.join(folder, path) for path in found]
+    return sorted({file.path: file for path in paths for file in _files_at(os.path.normpath(path))}.values())
+
+
+def _files_at(path: str) -> Iterator[File]:
+    if not os.path.isdir(path):
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(0, "it is a pipe or device, which cannot be read twice. Save it to a file", path)
+        yield File(path, path, status.st_size, status.st_mtime_ns)
+        return
+    for name in os.listdir(path):
+        if is_data(name):
+            yield from _files_at(os.path.join(path, name))
+
+
+def fingerprint(files: Iterable[File]) -> str:
+    facts = "\n".join(f"{file.name} {file.size} {file.modified}" for file in files)
+    return hashlib.sha256(facts.encode(errors="replace")).hexdigest()[:16]
+
+
+def path_list(paths: Sequence[str]) -> str:
+    """For DuckDB's readers, which take every path for a glob."""
+    return "[" + ", ".join("'" + glob.escape(path).replace("'", "''") + "'" for path in paths) + "]"

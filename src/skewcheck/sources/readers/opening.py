@@ -1,0 +1,139 @@
+"""From a source's address to its rows, by whichever reader they need."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+from urllib.parse import unquote
+
+from skewcheck.engine.base import EngineError
+from skewcheck.result.model import Input
+from skewcheck.rules.source import Format
+from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.readers.formats import format_of, why_not_read
+from skewcheck.sources.readers.listing import File, fingerprint, local_files
+from skewcheck.sources.readers.parquet import read_parquet
+from skewcheck.sources.readers.partitions import wanted_files
+
+if TYPE_CHECKING:
+    from skewcheck.sources.readers.remote import Remote
+
+
+@dataclass
+class Found:
+    """What is at an address, before any of it is read."""
+
+    load: Load
+    format: Format | None
+    files: list[File] = field(default_factory=list)
+    remote: "Remote | None" = None
+    version: str | None = None
+
+    @property
+    def is_typed(self) -> bool:
+        return self.format not in ("csv", "json") and not self.load.source.layout
+
+    def input(self) -> Input:
+        load, files = self.load, self.files
+        return Input(
+            role=load.role,
+            location=load.source.location,
+            files=len(files) or None,
+            bytes=sum(file.size for file in files) if files else None,
+            fingerprint=fingerprint(files) if files else self.version,
+            bad_rows=load.bad_rows,
+        )
+
+    def read(self, finish: Callable[[Load, Draft], Draft]) -> Draft:
+        """`finish` is where text is parsed, so its failures are the files' to explain."""
+        load, files = self.load, self.files
+        if self.format is None:
+            from skewcheck.sources.readers.frames import read_frame
+
+            return finish(load, read_frame(load))
+        if self.format in ("postgres", "duckdb", "delta"):
+            from skewcheck.sources.readers import databases
+
+            if self.format == "delta":
+                draft, self.version = databases.read_delta(load)
+                return finish(load, draft)
+            if self.format == "postgres":
+                return finish(load, databases.read_postgres(load))
+        if self.remote:
+            files = self.remote.fetch(files, self.format)
+            load.originals = {file.path: file.name for file in files}
+        if self.format == "duckdb":
+            return finish(load, databases.read_duckdb(load, files))
+        if self.format == "parquet":
+            return finish(load, read_parquet(load, files))
+        return self._read_text(files, finish)
+
+    def _read_text(self, files: Sequence[File], finish: Callable[[Load, Draft], Draft]) -> Draft:
+        from skewcheck.sources.readers.csv_files import CsvFiles
+        from skewcheck.sources.readers.csv_totals import without_totals
+        from skewcheck.sources.readers.json_files import JsonFiles
+
+        reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
+        while True:
+            try:
+                draft = finish(self.load, reader.draft())
+            except EngineError as error:
+                reader.recover(error)
+            else:
+                return without_totals(self.load, draft) if self.format == "csv" else draft
+
+
+def find(load: Load) -> Found:
+    source, address = load.source, load.source.address
+    if address is None:
+        if source.frame is None:
+            raise load.error("`table` needs the `path` of a DuckDB file or of PostgreSQL, or `engine: spark`.")
+        return Found(load, None)
+    if source.format == "postgres" or re.match(r"postgres(ql)?(\+\w+)?://", address):
+        return Found(load, "postgres")
+    if source.format == "delta":
+        return Found(load, "delta")
+    address, remote = unquote(address[len("file://") :]) if address.startswith("file://") else address, None
+    if "://" in address:
+        from skewcheck.sources.readers.remote import remote_at
+
+        remote = remote_at(load, address)
+    if remote.is_delta() if remote else os.path.isdir(os.path.join(address, "_delta_log")):
+        return Found(load, "delta")
+    try:
+        files = remote.files() if remote else local_files(os.path.abspath(address))
+    except OSError as error:
+        name = source.location if error.filename == os.path.abspath(address) else error.filename
+        problem = " does not exist" if isinstance(error, FileNotFoundError) else f": {error.strerror}"
+        raise load.error(f"{name}{problem}.") from None
+    if not files:
+        raise load.error(f"there is no data file at {source.location}.")
+    files = wanted_files(load, files)
+    format_ = source.format or format_of_all(load, files, is_local=not remote)
+    if format_ == "orc":
+        raise load.error(why_not_read(files[0].name))
+    if format_ != "duckdb" and (source.table or source.query):
+        raise load.error(f"`table` and `query` are for DuckDB and PostgreSQL, but {source.location} is {format_}.")
+    return Found(load, format_, files, remote)
+
+
+def format_of_all(load: Load, files: Sequence[File], is_local: bool) -> Format:
+    examples: dict[Format, File] = {}
+    for file in files:
+        format_ = format_of(file.name) or ("parquet" if is_local and _starts_as_parquet(file) else None)
+        if format_ is None:
+            raise load.error(why_not_read(file.name) + (" Or leave it out with a glob." if len(files) > 1 else ""))
+        examples.setdefault(format_, file)
+    if len(examples) > 1:
+        one, other, *_ = (file.name for file in examples.values())
+        raise load.error(f"{one} and {other} are in different formats. Choose one with a glob, such as **/*.parquet.")
+    return next(iter(examples))
+
+
+def _starts_as_parquet(file: File) -> bool:
+    """Hive and Athena give their files no suffix."""
+    if not (file.size and os.access(file.path, os.R_OK)):
+        return False
+    with open(file.path, "rb") as stream:
+        return stream.read(4) == b"PAR1"

@@ -1,0 +1,125 @@
+"""Folders named `column=value` or for a day, and leaving out those that are not wanted."""
+
+import datetime as dt
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from urllib.parse import unquote
+
+import polars as pl
+
+from skewcheck.engine.base import EngineError
+from skewcheck.sources.draft import FILE, Load, folded
+from skewcheck.sources.readers.listing import File
+
+DAY_COLUMN = r"_*(?:dt|ds|date|day|(?:event|log|request|partition)_date)"
+_DAY_FOLDERS = re.compile(
+    rf"(?i)/(?:{DAY_COLUMN}=)?(20\d\d)-?(\d\d)-?(\d\d)(?=/)"
+    r"|/(?:year=)?(20\d\d)/(?:month=)?(\d\d?)/(?:day=)?(\d\d?)(?=/)"
+)
+NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+
+
+def is_calendar(name: str) -> bool:
+    return bool(re.fullmatch(rf"{DAY_COLUMN}|year|month|hour|hr|minute", folded(name)))
+
+
+def partition_folders(path: str) -> list[str]:
+    return re.findall(r"(?<=/)[^/=?]+=[^/=?]*(?=/)", path)
+
+
+def partition_values(path: str) -> dict[str, str | None]:
+    pairs = (folder.split("=") for folder in partition_folders(path))
+    return {name: None if value in NULL_PARTITIONS else unquote(value) for name, value in pairs}
+
+
+def partition_columns(load: Load, files: Sequence[File]) -> list[str]:
+    by_folder = {file.path.rpartition("/")[0]: file for file in files}
+    by_names = {tuple(partition_values(file.path)): file for file in by_folder.values()}
+    if len(by_names) > 1:
+        one, other, *_ = (file.name for file in by_names.values())
+        raise load.error(f"{one} and {other} are not partitioned alike. Point `path` at one kind, with a glob.")
+    return list(next(iter(by_names)))
+
+
+def partition_table(load: Load, files: Sequence[File]) -> pl.DataFrame:
+    """The text of each partition, in a row for each file."""
+    schema = dict.fromkeys(partition_columns(load, files), pl.String)
+    return pl.DataFrame([partition_values(file.path) for file in files] if schema else [], schema=schema)
+
+
+def partitions_from_paths(load: Load, files: Sequence[File], stored: Iterable[str]) -> dict[str, str]:
+    """SQL for the text of each partition, given `FILE`. A column that the files store keeps its own values."""
+    string, stored = load.engine.dialect.string, set(map(folded, stored))
+
+    def value_of(name: str) -> str:
+        text = f"regexp_extract({FILE}, {string(f'.*/{re.escape(name)}=([^/]*)/')}, 1)"
+        unescaped = f"coalesce(try(url_decode(replace({text}, '+', '%2B'))), {text})"
+        return f"case when {text} not in ({', '.join(map(string, NULL_PARTITIONS))}) then {unescaped} end"
+
+    return {name: value_of(name) for name in partition_columns(load, files) if folded(name) not in stored}
+
+
+def with_columns(load: Load, rows: str, added: Mapping[str, str]) -> str:
+    columns = (f"{sql} as {load.engine.dialect.quote(name)}" for name, sql in added.items())
+    return f"(select *, {', '.join(columns)} from {rows})" if added else rows
+
+
+def wanted_files(load: Load, files: list[File]) -> list[File]:
+    """Never none: the rows' own filter then says that the side is empty."""
+    if load.days and (dated := [file for file in files if _may_be_in(load.days, file.path)]):
+        load.skipped_days, files = len(dated) < len(files), dated
+    if load.source.where and len(files) > 1:
+        files = _passing(load, files, load.source.where) or files[:1]
+    return files
+
+
+def _may_be_in(days: tuple[dt.date, dt.date], path: str) -> bool:
+    # The deepest one, since a folder above may be named for the day of the export.
+    found = _DAY_FOLDERS.findall(path)
+    try:
+        return not found or days[0] <= dt.date(*map(int, filter(None, found[-1]))) <= days[1]
+    except ValueError:
+        return True
+
+
+def _passing(load: Load, files: list[File], where: str) -> list[File]:
+    """Applies each part of `where` that needs no column but the partitions'."""
+    engine, quote, values = load.engine, load.engine.dialect.quote, partition_table(load, files)
+    if not (names := values.columns):
+        return files
+    columns = [f"{as_read(quote(name), values[name])} as {quote(load.final_name(name))}" for name in names]
+    listed = engine.register(values.with_row_index("_sc_n"), "partitions")
+    kept = set(range(len(files)))
+    for condition in _conjuncts(where):
+        if not any(folded(load.final_name(name)) in condition.lower() for name in names):
+            continue
+        try:
+            query = f"select _sc_n from (select _sc_n, {', '.join(columns)} from {listed}) where ({condition}\n)"
+            kept &= set(engine.fetch(query)["_sc_n"])
+        except EngineError:
+            continue
+    return [files[n] for n in sorted(kept)]
+
+
+def as_read(column: str, values: pl.Series) -> str:
+    for pattern, type_ in ((r"^-?(0|[1-9]\d{0,17})$", "bigint"), (r"^\d{4}-\d\d-\d\d$", "date")):
+        if values.str.contains(pattern).all():
+            return f"cast({column} as {type_})"
+    return column
+
+
+def _conjuncts(where: str) -> list[str]:
+    """The conditions that `and` joins at the top level, or the whole where that is not plain to see."""
+    parts, depth, in_between = [""], 0, False
+    for token in re.findall(r"""(?s)'[^']*'|"[^"]*"|--|/\*|\w+|.""", where):
+        word = token.lower()
+        depth += (word in ("(", "[", "case")) - (word in (")", "]", "end"))
+        if word in ("--", "/*", "$", "\\") or (word == "or" and not depth):
+            return [where]
+        if word == "and" and not depth and not in_between:
+            parts.append("")
+            continue
+        if word in ("and", "between") and not depth:
+            in_between = word == "between"
+        parts[-1] += token
+    return parts

@@ -1,0 +1,244 @@
+"""Object stores and web addresses. Their files are copied to the scratch folder, so that each is fetched once."""
+
+import os
+import re
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from skewcheck.rules.source import Format, split_options
+from skewcheck.sources.draft import Load
+from skewcheck.sources.readers.listing import File, is_data, split_glob
+from skewcheck.sources.readers.parquet import write_batches
+
+_AT_ONCE = 8
+_TIMEOUT_SECONDS = 60
+_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
+# A store's own message can hold a signed address or a key's id, so only its kind is passed on.
+_FAILURES = {
+    r"NO_SUCH_BUCKET|NoSuchBucket|ContainerNotFound|NOT_FOUND|\b404\b|does not exist": "it does not exist",
+    r"(?i)denied|forbidden|\b40[13]\b|signature|access_?key|credential|unauth|authenticat": (
+        "the credentials are missing or were refused"
+    ),
+    r"PermanentRedirect|\b301\b|(?i:region)": "it is in another region. Set AWS_REGION",
+    r"(?i)network|connect|resolve|timed? ?out|unavailable": "the service did not answer",
+    r"No space left": "the scratch disk is full. Set --spill-folder",
+}
+
+
+def why_failed(error: Exception) -> str:
+    return next(
+        (why for sign, why in _FAILURES.items() if re.search(sign, str(error))), f"it gave a {type(error).__name__}"
+    )
+
+
+class Remote(ABC):
+    def __init__(self, load: Load) -> None:
+        self.load = load
+
+    @abstractmethod
+    def is_delta(self) -> bool: ...
+
+    @abstractmethod
+    def files(self) -> list[File]: ...
+
+    @abstractmethod
+    def _copy(self, file: File, to: Path, format_: Format) -> None: ...
+
+    def fetch(self, files: Sequence[File], format_: Format) -> list[File]:
+        folder = self.load.scratch()
+
+        def fetch_one(numbered: tuple[int, File]) -> File:
+            n, file = numbered
+            # The folders are kept for their partitions; a name such as `..` must not lead out of the scratch folder.
+            to = folder.joinpath(str(n), *(part for part in file.path.split("/") if part.strip(".")))
+            with self._failures(file.name):
+                to.parent.mkdir(parents=True)
+                self._copy(file, to, format_)
+            return file._replace(path=str(to), size=to.stat().st_size)
+
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            return list(pool.map(fetch_one, enumerate(files)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    @contextmanager
+    def _failures(self, name: str | None = None) -> Iterator[None]:
+        from http.client import HTTPException
+
+        try:
+            yield
+        except (OSError, ValueError, NotImplementedError, HTTPException) as error:
+            raise self.load.error(f"{name or self.load.source.location}: {why_failed(error)}.") from None
+
+
+def remote_at(load: Load, address: str) -> Remote:
+    scheme = address.partition("://")[0].lower()
+    if scheme in ("http", "https"):
+        return _Web(load, address)
+    if scheme in _STORES:
+        return _Store(load, address, _STORES[scheme])
+    raise load.error(f"{load.source.location} is not at a file, s3, gs, az, abfss, https or postgresql address.")
+
+
+class _Web(Remote):
+    def __init__(self, load: Load, address: str) -> None:
+        super().__init__(load)
+        self._address = address
+
+    def is_delta(self) -> bool:
+        return False
+
+    def files(self) -> list[File]:
+        from email.utils import parsedate_to_datetime
+        from urllib.request import urlopen
+
+        name = split_options(self.load.source.location)[0]
+        if "@" in self._address.split("/")[2]:
+            raise self.load.error(f"{name}: a password in a web address is not sent. Use a signed address.")
+        with self._failures():
+            # A signed address allows GET only, so the answer is kept until it is copied.
+            self._answer = urlopen(self._address, timeout=_TIMEOUT_SECONDS)
+            size, modified = self._answer.length or 0, self._answer.headers["Last-Modified"]
+            seconds = int(parsedate_to_datetime(modified).timestamp()) if modified else 0
+        return [File(name, f"/web{unquote(urlsplit(self._address).path)}", size, seconds)]
+
+    def _copy(self, file: File, to: Path, format_: Format) -> None:
+        with self._answer, to.open("wb") as out:
+            shutil.copyfileobj(self._answer, out)
+        if to.stat().st_size < file.size:
+            raise self.load.error(f"{file.name}: the download was cut short.")
+
+
+class _Store(Remote):
+    def __init__(self, load: Load, address: str, store: str) -> None:
+        super().__init__(load)
+        place, options = split_options(address)
+        shown = split_options(load.source.location)[0]
+        self._shown_root = "/".join(shown.split("/")[:3])
+        authority, _, key = place.partition("://")[2].partition("/")
+        if self._shown_root.rpartition("@")[2].rpartition("/")[2] != authority.rpartition("@")[2]:
+            raise load.error(f"{shown}: give its credentials in the environment, not in the address.")
+        with self._failures():
+            self._system, bucket = {"s3": _s3, "gs": _gcs, "az": _azure}[store](authority, options)
+        self._path = f"{bucket}/{key}".rstrip("/")
+
+    def is_delta(self) -> bool:
+        from pyarrow.fs import FileType
+
+        if split_glob(self._path)[1]:
+            return False
+        with self._failures():
+            return bool(self._system.get_file_info(f"{self._path}/_delta_log").type == FileType.Directory)
+
+    def files(self) -> list[File]:
+        from pyarrow.fs import FileSelector
+
+        folder, pattern = split_glob(self._path)
+        with self._failures():
+            if not pattern and "/" in folder and (one := self._system.get_file_info(folder)).is_file:
+                found = [one]
+            else:
+                below = self._system.get_file_info(FileSelector(folder, recursive=True, allow_not_found=True))
+                named = ((info, info.path[len(folder) + 1 :]) for info in below if info.is_file)
+                found = [
+                    info for info, name in named if is_data(name) and _matches(name.split("/"), pattern.split("/"))
+                ]
+        return sorted(
+            File(f"{self._shown_root}/{info.path.partition('/')[2]}", info.path, info.size, info.mtime_ns or 0)
+            for info in found
+        )
+
+    def _copy(self, file: File, to: Path, format_: Format) -> None:
+        if format_ == "parquet" and self.load.is_unused and self._copy_columns(file, to):
+            return
+        with self._system.open_input_stream(file.path, compression=None) as stream, to.open("wb") as out:
+            shutil.copyfileobj(stream, out, 8 << 20)
+
+    def _copy_columns(self, file: File, to: Path) -> bool:
+        """False where every column is wanted, or the file is not Parquet, which its reader will say."""
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        with self._system.open_input_file(file.path) as stream:
+            try:
+                stored = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+            except pa.ArrowInvalid:
+                return False
+            wanted = [field for field in stored.schema_arrow if self.load.wants(field.name)]
+            if len(wanted) in (0, len(stored.schema_arrow)):
+                return False
+            batches = stored.iter_batches(columns=[field.name for field in wanted])
+            write_batches(pa.schema(wanted), (batch.select([f.name for f in wanted]) for batch in batches), to)
+        return True
+
+
+def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
+    """Whether the pattern names the file, or a folder that holds it."""
+    if not any(pattern):
+        return True
+    if pattern[0] == "**":
+        return any(_matches(parts[n:], pattern[1:]) for n in range(len(parts)))
+    return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
+
+
+def _s3(authority: str, options: str) -> tuple[Any, str]:
+    from pyarrow.fs import FileSystem, S3FileSystem
+
+    given = dict(parse_qsl(options))
+    endpoint = (
+        given.get("endpoint_override") or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    )
+    keys, _, bucket = authority.rpartition("@")
+    if not endpoint:
+        # This asks AWS for the bucket's region.
+        return FileSystem.from_uri(f"s3://{authority}?{options}")[0], bucket
+    region = given.get("region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+    access_key, _, secret_key = (unquote(part) or None for part in keys.partition(":"))
+    system = S3FileSystem(
+        access_key=access_key,
+        secret_key=secret_key,
+        region=region,
+        endpoint_override=endpoint,
+        scheme=given.get("scheme"),
+    )
+    return system, bucket
+
+
+def _gcs(authority: str, options: str) -> tuple[Any, str]:
+    from pyarrow.fs import FileSystem
+
+    # Without a limit it retries for a quarter of an hour.
+    return FileSystem.from_uri(f"gs://{authority}?retry_limit_seconds={_TIMEOUT_SECONDS}&{options}".rstrip("&"))[
+        0
+    ], authority.rpartition("@")[2]
+
+
+def _azure(authority: str, options: str) -> tuple[Any, str]:
+    from pyarrow.fs import AzureFileSystem
+
+    container, _, host = authority.partition("@")
+    parts = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
+    given = {name: value for name, _, value in (part.partition("=") for part in parts)}
+    account = host.partition(".")[0] or given.get("AccountName") or os.environ.get("AZURE_STORAGE_ACCOUNT")
+    if not account:
+        raise ValueError("no credentials")
+    if account != given.get("AccountName", account):
+        given = {}
+    settings = {
+        "account_key": given.get("AccountKey") or os.environ.get("AZURE_STORAGE_KEY"),
+        "sas_token": options or given.get("SharedAccessSignature") or os.environ.get("AZURE_STORAGE_SAS_TOKEN"),
+    }
+    if token := settings["sas_token"]:
+        settings = {"sas_token": f"?{token.lstrip('?')}"}
+    if (endpoint := urlsplit(given.get("BlobEndpoint", ""))).port:
+        for service in ("blob", "dfs"):
+            settings |= {f"{service}_storage_authority": endpoint.netloc, f"{service}_storage_scheme": endpoint.scheme}
+    return AzureFileSystem(account, **settings), container

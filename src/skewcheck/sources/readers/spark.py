@@ -1,0 +1,222 @@
+"""Paths, catalog tables and frames as Spark reads them: on the cluster, with its own credentials."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+from urllib.parse import unquote
+
+import polars as pl
+
+from skewcheck.engine.base import EngineError
+from skewcheck.engine.spark.engine import SparkEngine
+from skewcheck.engine.spark.errors import translating_errors
+from skewcheck.engine.spark.types import as_plain
+from skewcheck.engine.types import TEXT
+from skewcheck.rules.source import without_credentials
+from skewcheck.rules.spark import is_from_spark
+from skewcheck.sources.draft import FILE, Draft, Load, Untyped
+from skewcheck.sources.readers.formats import format_of
+from skewcheck.sources.readers.listing import File, is_data
+from skewcheck.sources.readers.opening import Found, format_of_all
+from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
+from skewcheck.sources.types.spark_text import csv_options, csv_rows
+
+_NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
+
+
+def find_with_spark(load: Load) -> Found:
+    source, address = load.source, load.source.address
+    for key in _NOT_HONOURED:
+        if getattr(source, key) and not (key == "max_bad_rows" and source.layout):
+            raise load.error(
+                f"Spark does not take `{key}`. Use `engine: duckdb`, or pass a Spark DataFrame or `table`."
+            )
+    if address is None:
+        return _FoundBySpark(load, None)
+    if source.table or source.format in ("duckdb", "postgres") or address.startswith("postgres"):
+        raise load.error("Spark reads a database through its catalog: give `table` with no `path`, or a DataFrame.")
+    if source.format == "delta" or _list(load, f"{_literal(address.rstrip('/'))}/_delta_log/*.json"):
+        return _FoundBySpark(load, "delta")
+    if not (files := _list(load, _literal(address)) or _list(load, address)):
+        raise load.error(f"Spark finds no data file at {source.location}.")
+    files = wanted_files(load, files)
+    return _FoundBySpark(load, source.format or format_of_all(load, files, is_local=False), files)
+
+
+@dataclass
+class _FoundBySpark(Found):
+    def read(self, finish: Callable[[Load, Draft], Draft]) -> Draft:
+        load, frame = self.load, self.load.source.frame
+        if isinstance(frame, pl.LazyFrame):
+            load = replace(load, source=load.source.model_copy(update={"frame": frame.collect()}))
+        if frame is not None and not is_from_spark(frame, "DataFrame"):
+            return Found(load, None).read(finish)
+        try:
+            with translating_errors():
+                draft = self._read_files() if self.files else self._read_table()
+        except EngineError as error:
+            raise load.error(f"{load.source.location}: {error}") from error
+        return finish(load, draft)
+
+    def _read_table(self) -> Draft:
+        source, engine = self.load.source, _engine(self.load)
+        if source.frame is not None:
+            name = engine.register(source.frame, "frame")
+            if engine.session.table(name).isStreaming:
+                raise self.load.error("it is a stream. Check the table or files that the stream writes.")
+            return self._draft(name)
+        if self.format == "delta":
+            name = engine.register(engine.session.read.format("delta").load(source.address), "delta")
+            engine.definitions[name] = f"select * from delta.{engine.dialect.quote(source.location)}"
+            return self._draft(name)
+        table = str(source.table)
+        draft = self._draft(engine.view(f"select * from identifier({engine.dialect.string(table)})", "table"))
+        partitions = frozenset(
+            column.name for column in engine.session.catalog.listColumns(table) if column.isPartition
+        )
+        return replace(draft, incidental=partitions, partitions=partitions)
+
+    def _scan(self) -> str:
+        """The name of the files' rows, with `FILE`."""
+        load, engine, dialect = self.load, _engine(self.load), self.load.engine.dialect
+        paths = [_literal(file.path) for file in self.files]
+        # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
+        options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
+        if self.format in ("csv", "json"):
+            options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
+        if self.format == "json" and not load.source.encoding:
+            _refuse_broken_lines(load, self.files)
+        if self.format == "csv":
+            options |= csv_options(load, engine.session.read.text(paths[0]))
+        columns = ["*", f"_metadata.file_path as {FILE}"]
+        name = engine.register(engine.session.read.load(paths, self.format, **options).selectExpr(*columns), "files")
+        # The same in SQL, for users to run. Spark would look up the files of one pattern one at a time.
+        folder = self.files[0].name.rpartition("/")[0]
+        while not self.files[-1].name.startswith(f"{folder}/"):
+            folder = folder.rpartition("/")[0]
+        below = ",".join(_literal(file.name[len(folder) + 1 :]) for file in self.files)
+        settings = ", ".join(f"{key} = {dialect.string(str(value))}" for key, value in options.items())
+        files = f"{self.format}.{dialect.quote(f'{_literal(folder)}/{{{below}}}')} with ({settings})"
+        engine.definitions[name] = f"select {', '.join(columns)} from {files}"
+        if self.format == "csv" and load.source.columns:
+            return engine.view(f"select * from {name} t({dialect.names([*load.source.columns, FILE])})", "named")
+        return name
+
+    def _read_files(self) -> Draft:
+        load, quote = self.load, self.load.engine.dialect.quote
+        draft, partitions = self._draft(self._scan()), _partitions(load, self.files)
+        if self.format == "csv" and load.known and not (load.source.layout or any(map(load.knows, draft.types))):
+            # Saying which columns it has would print a row's values.
+            raise load.error(
+                f"the first line of {self.files[0].name} names no column of the rules or of the other side. If it has "
+                "no header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
+            )
+        stored = [name for name in draft.types if name != FILE]
+        # A column that the files store keeps its own values.
+        partitions = {name: sql for name, sql in partitions.items() if not draft.find(name)}
+        columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
+        rows = draft.rows
+        if self.format == "csv":
+            rows = csv_rows(load, rows, stored)
+            _refuse_open_quotes(load, self.files, rows, quote(stored[-1]))
+        draft = load.draft(f"(select {', '.join(columns)} from {rows} t)")
+        if self.format in ("csv", "json"):
+            kind: Untyped = "cell" if self.format == "csv" else "string"
+            draft = replace(draft, untyped={name: kind for name in stored if draft.types[name] == TEXT})
+        return replace(draft, incidental=frozenset(partitions), partitions=frozenset(partitions))
+
+    def _draft(self, name: str) -> Draft:
+        load, engine, quote = self.load, self.load.engine, self.load.engine.dialect.quote
+        # PySpark's own schemas cannot hold every type that Spark reads.
+        described = engine.fetch(f"describe select * from {name}").select("col_name", "data_type")
+        load.check_names(described["col_name"].to_list(), load.source.location)
+        columns = ", ".join(
+            f"{as_plain(quote(column), type_)} as {quote(column)}" for column, type_ in described.rows()
+        )
+        return load.draft(engine.view(f"select {columns} from {name}", "plain"))
+
+
+def _engine(load: Load) -> SparkEngine:
+    return cast(SparkEngine, load.engine)
+
+
+def _lines(load: Load, files: Sequence[File]) -> str:
+    """The name of their lines, as `value` and `FILE`."""
+    lines = _engine(load).session.read.text([_literal(file.path) for file in files])
+    return load.engine.register(lines.selectExpr("value", f"_metadata.file_path as {FILE}"), "lines")
+
+
+def _refuse_any(load: Load, rows: str, problem: str) -> None:
+    if path := load.engine.row(f"select min({FILE}) as path from {rows}")["path"]:
+        raise load.error(f"{_shown(unquote(path))} has {problem}. Mend it or remove it.")
+
+
+def _refuse_broken_lines(load: Load, files: Sequence[File]) -> None:
+    """Spark ignores whatever follows a line's first JSON value, such as a record whose line end was lost."""
+    whole = load.engine.dialect.from_json("ltrim('\ufeff', value)", TEXT)
+    broken = f"{_lines(load, files)} where contains(value, '}}') and {whole} is null"
+    _refuse_any(load, broken, "a line that is cut short or is not JSON")
+
+
+def _refuse_open_quotes(load: Load, files: Sequence[File], rows: str, last_column: str) -> None:
+    """Spark takes all the lines after a quote that is never closed for one last cell."""
+    escaped = load.engine.dialect.string(f'{load.source.escape}"')
+    quotes = f"""regexp_count(replace(value, {escaped}, ''), '"')"""
+    odd = f"select {FILE} from {_lines(load, files)} group by 1 having sum({quotes}) % 2 = 1"
+    if load.engine.count(f"({odd})"):
+        swallowed = f"{rows} t where contains({last_column}, '\\n') and {FILE} in ({odd})"
+        _refuse_any(load, swallowed, "a quote that is never closed")
+
+
+def _literal(path: str) -> str:
+    """Spark takes every path for a pattern."""
+    return re.sub(r"[*?\[\]{},\\]", r"\\\g<0>", path)
+
+
+def _list(load: Load, address: str) -> list[File]:
+    """Only the cluster knows its file systems. Hadoop has no `**`, but takes any folder with all that is in it."""
+    engine = _engine(load)
+    folder, deep, below = address.partition("/**")
+    try:
+        with translating_errors():
+            reader = engine.session.read.format("binaryFile").option("recursiveFileLookup", True)
+            if deep:
+                reader = reader.option("pathGlobFilter", f"*{below}".rpartition("/")[2] or "*")
+            found = reader.load(folder)
+            listed = pl.DataFrame(found.selectExpr("path", "length", "unix_micros(modificationTime)").toArrow())
+            shards = {_shown(unquote(uri)) for uri in found.inputFiles() if format_of(uri) == "parquet"}
+    except EngineError as error:
+        if "PATH_NOT_FOUND" in str(error):
+            return []
+        raise load.error(f"{load.source.location}: {error}") from error
+    files = [File(_shown(path), path, size, modified) for path, size, modified in listed.rows()]
+    # Spark passes over an empty file, but an empty one of Parquet is a write that failed.
+    if empty := shards - {file.name for file in files}:
+        raise load.error(f"{min(empty)} is cut short, corrupt or not Parquet. Write it again or remove it.")
+    if "/" in below.lstrip("/"):
+        # Spark's own filter sees a file's name, but not its folders.
+        inner = re.compile(fnmatch.translate(f"*/{below.lstrip('/').replace('**/', '*')}"))
+        files = [file for file in files if inner.match(file.name)]
+    # Spark leaves out hidden files and folders by itself.
+    return sorted(file for file in files if is_data(file.path.rpartition("/")[2]))
+
+
+def _shown(path: str) -> str:
+    return without_credentials(re.sub(r"^(\w+:)///", r"\1/", path).removeprefix("file:"))
+
+
+def _partitions(load: Load, files: Sequence[File]) -> dict[str, str]:
+    """SQL for each `column=value` folder's column."""
+    string, values = load.engine.dialect.string, partition_table(load, files)
+
+    def unescaped(text: str) -> str:
+        return f"coalesce(try_url_decode(replace({text}, '+', '%2B')), {text})"
+
+    def value_of(name: str) -> str:
+        # Escaped once in the folder's name, and once more as a URI.
+        text = f"regexp_extract({unescaped(FILE)}, {string(f'.*/{re.escape(name)}=([^/]*)/')})"
+        return f"case when {text} not in ({', '.join(map(string, NULL_PARTITIONS))}) then {unescaped(text)} end"
+
+    return {name: as_read(value_of(name), values[name]) for name in values.columns}

@@ -1,0 +1,1 @@
+"""Proposing rules for two sources, for `skewcheck init`."""

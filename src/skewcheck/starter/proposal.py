@@ -1,0 +1,210 @@
+"""Looking at two sources and proposing rules for them, for `skewcheck init`."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.engine.base import Engine
+from skewcheck.join.align import Aligned, align
+from skewcheck.join.columns import check_named_columns, looks_like_id, words_of
+from skewcheck.join.rows import Rows
+from skewcheck.rules.model import Rules
+from skewcheck.sources.layouts import recognise
+from skewcheck.sources.load import load_sides
+
+HEAD_ROWS = 100_000
+MOST_KEY_PARTS, MOST_KEY_CANDIDATES, MOST_SEGMENTS, MOST_SEGMENT_VALUES = 3, 8, 6, 40
+_REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
+_ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
+_TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
+# The words in the name of a request's own time, as against a feature's, such as last_purchase_at.
+_OWN_TIME_WORDS = {*_TIME_WORDS, *_REQUEST_WORDS, "date", "utc", "ms", "log", "logging", "logged", "served", "scored"}
+_OWN_TIME_WORDS |= {"requested", "predicted", "created", "order", "transaction", "invoice"}
+_LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
+_SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
+_VARIANT = re.compile(r"variant|model(_name|_id|_version)?|arm", re.I)
+
+
+@dataclass
+class Proposal:
+    key: list[str] = field(default_factory=list)
+    by_nearest_time: bool = False
+    time: str | None = None
+    # A time that may as well be a feature, which naming it as `time` would leave unchecked.
+    possible_time: str | None = None
+    variant: str | None = None
+    # The column that marks rows which no model scored, and the condition.
+    fallback: tuple[str, str] | None = None
+    entities: list[str] = field(default_factory=list)
+    segments: list[str] = field(default_factory=list)
+    label: str | None = None
+    score: str | None = None
+    features: list[str] = field(default_factory=list)
+    only_offline: list[str] = field(default_factory=list)
+    # Serving's rows as a share of offline's.
+    size_ratio: float = 1.0
+
+
+def with_layouts(engine: Engine, rules: Rules) -> Rules:
+    """The rules, with the layout of each side that is recognised as having one."""
+    sides = {}
+    for side in ("serving", "offline"):
+        if layout := recognise(engine, getattr(rules.dated(), side)):
+            sides[side] = getattr(rules, side).model_copy(update={"layout": [layout]})
+    return rules.model_copy(update=sides)
+
+
+def propose(engine: Engine, rules: Rules) -> Proposal:
+    """What `rules` already say is kept."""
+    serving_table, offline_table = load_sides(engine, rules)
+    assert offline_table
+    incidental = serving_table.incidental | offline_table.incidental
+    aligned = align(engine.dialect, rules, serving_table, offline_table)
+    check_named_columns(rules, aligned, offline_is_known=True)
+    sides = (aligned.serving, aligned.offline)
+    sizes = [engine.count(rows.select([])) for rows in sides]
+    if not all(sizes):
+        raise SkewcheckError(f"The {'offline' if sizes[0] else 'serving'} side has no rows to propose rules from.")
+    serving, offline = (_head(engine, rows) for rows in sides)
+    shared = [name for name in serving.columns if name in offline and name not in aligned.incomparable]
+    names = [name for rows in sides for name in rows.names]
+    found = Proposal(size_ratio=sizes[0] / sizes[1], time=rules.time or _time(aligned, serving, incidental))
+    found.label, found.score = (next(filter(pattern.fullmatch, names), None) for pattern in (_LABEL, _SCORE))
+    found.key = rules.key
+    if not found.key:
+        _choose_key(engine, aligned, found, [serving, offline], shared)
+    if not (rules.time or found.time in found.key or found.by_nearest_time) and _may_be_feature(found.time, shared):
+        found.time, found.possible_time = None, found.time
+    logged = serving.drop(*incidental, *filter(None, [found.variant]), strict=False)
+    found.fallback = _fallback(engine, logged.drop(offline.columns, strict=False))
+    found.entities = rules.entities or _entities(aligned, logged)
+    found.segments = rules.segments or _segments(aligned, found, logged)
+    roles = {*found.key, found.time, found.variant, *incidental}
+    for name in aligned.offline.names:
+        if name not in roles and (name in aligned.serving.types or name not in found.entities):
+            (found.features if name in aligned.serving.types else found.only_offline).append(name)
+    found.label = found.label or next((name for name in found.only_offline if _is_binary(offline, name)), None)
+    return found
+
+
+def _head(engine: Engine, rows: Rows) -> pl.DataFrame:
+    flat = [name for name in rows.names if not rows.types[name].nested]
+    return engine.fetch(f"select * from {rows.select(flat)} t limit {HEAD_ROWS}")
+
+
+def _is_binary(rows: pl.DataFrame, name: str) -> bool:
+    return name in rows and set(rows[name].drop_nulls().unique()) == {0, 1}
+
+
+def _entities(aligned: Aligned, logged: pl.DataFrame) -> list[str]:
+    ids = [name for name in logged.columns if _identifies(name) and not _names_a_request(name)]
+    return [n for n in ids if aligned.serving.types[n].kind != "time" and 1 < logged[n].n_unique() < logged.height]
+
+
+def _segments(aligned: Aligned, found: Proposal, logged: pl.DataFrame) -> list[str]:
+    taken = {*found.key, *found.entities, found.time, found.fallback and found.fallback[0]}
+    texts = [name for name in logged.columns if aligned.serving.types[name].kind == "text" and name not in taken]
+    few = [name for name in texts if 1 < logged[name].n_unique() <= min(MOST_SEGMENT_VALUES, logged.height / 5)]
+    # What only the log has describes the request, and is where faults most often hide.
+    return sorted(few, key=lambda name: name in aligned.offline.types)[:MOST_SEGMENTS]
+
+
+def _fallback(engine: Engine, only_logged: pl.DataFrame) -> tuple[str, str] | None:
+    for column in only_logged:
+        name = column.name if re.fullmatch(r"[a-z_]+", column.name) else engine.dialect.quote(column.name)
+        if column.dtype != pl.String:
+            if "fallback" in words_of(column.name) and (column.dtype == pl.Boolean or column.dtype.is_integer()):
+                return column.name, name
+        elif 1 < column.n_unique() <= MOST_SEGMENT_VALUES:
+            for value, sign in (("model", "<>"), ("fallback", "=")):
+                if value in column:
+                    return column.name, f"{name} {sign} '{value}'"
+    return None
+
+
+def _names_own_time(name: str) -> bool:
+    return set(words_of(name)) <= _OWN_TIME_WORDS
+
+
+def _may_be_feature(time: str | None, shared: list[str]) -> bool:
+    return time in shared and not _names_own_time(time)
+
+
+def _identifies(name: str) -> bool:
+    return looks_like_id(name) or name.lower() in _ENTITY_NAMES | {"request"}
+
+
+def _names_a_request(name: str) -> bool:
+    return bool(_REQUEST_WORDS & set(words_of(name)))
+
+
+def _time(aligned: Aligned, serving: pl.DataFrame, incidental: frozenset[str]) -> str | None:
+    def is_time(name: str) -> bool:
+        kind, values = aligned.serving.types[name].kind, serving[name].drop_nulls()
+        if kind == "time" or values.is_empty() or not _TIME_WORDS & set(words_of(name)):
+            return kind == "time"
+        if kind == "text":
+            return values.head(100).str.contains(r"^\d{4}-\d\d-\d\d[T ]\d").all()
+        return kind in ("integer", "number") and bool((values > 5e8).all())
+
+    # The request's own time has a short name, such as ts or event_time, and the most values.
+    def rank(name: str) -> tuple[bool, bool, int]:
+        return _names_own_time(name), name not in incidental, serving[name].n_unique()
+
+    return max(filter(is_time, serving.columns), key=rank, default=None)
+
+
+def _choose_key(
+    engine: Engine, aligned: Aligned, found: Proposal, heads: list[pl.DataFrame], shared: list[str]
+) -> None:
+    serving = heads[0]
+    variants = [name for name in serving.columns if _VARIANT.fullmatch(name) and 1 < serving[name].n_unique() <= 20]
+    # Retries do not count against a key.
+    sizes = [head.select(shared).n_unique() if shared else 0 for head in heads]
+
+    def is_unique(key: tuple[str, ...], variant: str | None = None) -> bool:
+        keys = ([*key, *filter(None, [variant])], key)
+        return all(head.select(k).n_unique() >= 0.99 * size for head, k, size in zip(heads, keys, sizes, strict=True))
+
+    def overlaps(key: tuple[str, ...]) -> bool:
+        probe = f"(select * from {aligned.serving.select(key)} t limit 1000)"
+        return engine.count(aligned.offline.having_key_in(probe, key).select([])) > 0
+
+    # A key that matches nothing is still the one to try: the check will say why it does not.
+    first_unique = None
+    for key in _candidate_keys(aligned, serving, shared, found.time):
+        if not (fitting := [variant for variant in (None, *variants) if is_unique(key, variant)]):
+            continue
+        first_unique = first_unique or (list(key), fitting[0])
+        if overlaps(key):
+            found.key, found.variant = list(key), fitting[0]
+            return
+        if key[-1] == found.time and overlaps(key[:-1]):
+            found.key, found.variant, found.by_nearest_time = list(key[:-1]), fitting[0], True
+            return
+    if first_unique and all(map(looks_like_id, first_unique[0])):
+        found.key, found.variant = first_unique
+
+
+def _candidate_keys(
+    aligned: Aligned, serving: pl.DataFrame, shared: list[str], time: str | None
+) -> Iterator[tuple[str, ...]]:
+    """The likeliest first: ids, then varied text, each alone before it is joined by the time."""
+    ids = [name for name in shared if _identifies(name) and name != time]
+    ids.sort(key=lambda name: (not _names_a_request(name), -serving[name].n_unique()))
+    texts = [name for name in shared if aligned.serving.types[name].kind == "text" and name not in (*ids, time)]
+    texts = [name for name in texts if serving[name].n_unique() > MOST_SEGMENT_VALUES]
+    with_time = [time] if time in shared else []
+    for pool, most, last in [
+        (ids, MOST_KEY_PARTS, []),
+        (texts, 1, []),
+        (ids, MOST_KEY_PARTS, with_time),
+        ([*ids, *texts], MOST_KEY_PARTS, []),
+        (texts, 1, with_time),
+    ]:
+        for size in range(1, most + 1):
+            yield from ((*key, *last) for key in itertools.combinations(pool[:MOST_KEY_CANDIDATES], size))
