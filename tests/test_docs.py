@@ -12,8 +12,8 @@ import yaml
 from pydantic import BaseModel
 
 from skewcheck.cli.app import app
-from skewcheck.result.base import Finding
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
 from skewcheck.rules.load import load_rules
 from skewcheck.rules.model import Rules

@@ -10,8 +10,9 @@ import polars as pl
 import yaml
 
 from skewcheck.pipeline.job import run_job
-from skewcheck.result.base import Finding, worst
+from skewcheck.result.base import worst
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join, RowCounts
 from skewcheck.rules.load import load_rules
 from skewcheck.stats.basic import wilson_interval

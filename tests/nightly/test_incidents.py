@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from skewcheck.nightly.store import reading
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact, MetricGap
 from tests.nightly.nights import RULES, day, output, play, states
 from tests.nightly.receivers import said

@@ -3,9 +3,9 @@
 import datetime as dt
 import random
 
-from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, Histogram, Scatter, ValueCount
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join, Result, RowCounts, Run
 
 MARKUP = [

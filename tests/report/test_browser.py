@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from skewcheck.common.text import printable
 from skewcheck.report.html import render_html
 from skewcheck.report.markup import anchor
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from tests.report.results import MARKUP, result_of, wide
 from tests.support import check_sql
 

@@ -14,7 +14,7 @@ from skewcheck.report.html import render_html
 from skewcheck.report.markdown import render_markdown
 from skewcheck.report.terminal import summary_text
 from skewcheck.report.waterfall import waterfall
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import Day, History, Incident, Muted, Trend
 from skewcheck.result.impact import Impact, MetricGap, Step
 from skewcheck.result.model import FailingTogether

@@ -11,7 +11,7 @@ from markdown_it import MarkdownIt
 from skewcheck.report.markdown import render_markdown
 from skewcheck.report.sentences import headline
 from skewcheck.report.terminal import print_feature, print_summary, summary_text
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from tests.report.results import MARKUP, clean, result_of, skewed, wide
 from tests.support import check_sql, cli, write
 

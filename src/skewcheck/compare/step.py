@@ -9,9 +9,9 @@ from skewcheck.compare.features import compare_features, new_result
 from skewcheck.compare.verdict import fail
 from skewcheck.join.request import sample_columns
 from skewcheck.join.verdict import judge_join
-from skewcheck.result.base import Finding
 from skewcheck.result.diagnosis import Cause
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result, Sampling
 
 # With more of a side's rows unmatched than this, the matched ones may not speak for it.

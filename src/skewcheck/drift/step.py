@@ -15,8 +15,8 @@ from skewcheck.drift.judge import Judge, Verdict
 from skewcheck.drift.sample import UNREADABLE, draw_samples, summarised_sides, summary_of
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.rows import ROW, Rows
-from skewcheck.result.base import Finding
 from skewcheck.result.feature import Distribution, FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Population, PopulationShift, Result
 from skewcheck.rules.features import is_glob, matches
 

@@ -1,8 +1,8 @@
 """The experiment in sentences. A result is a note; only a reason to distrust it is a warning."""
 
 from skewcheck.common.text import listed, percent, plural
-from skewcheck.result.base import Finding
 from skewcheck.result.experiment import Experiment, FeatureSkew, Variant
+from skewcheck.result.finding import Finding
 
 TITLES = {
     "entry_rate": "Entry rate",

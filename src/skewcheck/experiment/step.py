@@ -10,8 +10,8 @@ from skewcheck.experiment.sequential import ERROR, Sequential, Sums, split_is_of
 from skewcheck.experiment.skew import skew_by_variant
 from skewcheck.experiment.visitors import Visitors, VisitTables
 from skewcheck.impact.plan import hide_carriers
-from skewcheck.result.base import Finding
 from skewcheck.result.experiment import Arm, Experiment, ExperimentSegment, Outcome, Variant
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules

@@ -13,7 +13,8 @@ from skewcheck.health.minutes import count_minutes
 from skewcheck.health.shares import judge_gauge, unanswered
 from skewcheck.health.usual import EarlierTraffic
 from skewcheck.health.volume import judge_volume
-from skewcheck.result.base import SEVERITY, Finding
+from skewcheck.result.base import SEVERITY
+from skewcheck.result.finding import Finding
 from skewcheck.result.health import Health, HealthCheck, HealthKind
 from skewcheck.result.model import Result
 

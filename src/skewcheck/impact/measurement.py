@@ -22,7 +22,7 @@ from skewcheck.impact.sentences import notes, summarise
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.impact.swaps import scorings_per_row
 from skewcheck.models import Model, ScoringError
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact, LeftOut
 from skewcheck.rules.impact import ImpactRules, Task
 

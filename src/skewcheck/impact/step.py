@@ -16,7 +16,7 @@ from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_ar
 from skewcheck.impact.measurement import Measurement
 from skewcheck.impact.sentences import unit_of
 from skewcheck.impact.verdict import Judge
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.result.model import Result
 from skewcheck.rules.impact import ImpactRules

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from skewcheck.common.text import percent, plural
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.sentences import unit_of, with_interval
-from skewcheck.result.base import Finding, Interval, Status
+from skewcheck.result.base import Interval, Status
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules

@@ -2,7 +2,8 @@
 
 from skewcheck.common.text import percent, plural
 from skewcheck.compare.comparison import Comparison
-from skewcheck.result.base import Finding, Status, worst
+from skewcheck.result.base import Status, worst
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join
 from skewcheck.rules.model import UNNAMED
 

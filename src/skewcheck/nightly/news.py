@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 
 from skewcheck.nightly.incidents import advance
 from skewcheck.nightly.record import FEATURE, Record, feature_of
-from skewcheck.result.base import Finding, Part
+from skewcheck.result.base import Part
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import Incident, Muted
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules

@@ -4,8 +4,9 @@ import datetime as dt
 from collections.abc import Collection, Iterator
 from typing import Literal
 
-from skewcheck.result.base import Finding, Part, Status
+from skewcheck.result.base import Part, Status
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.health import HealthCheck
 from skewcheck.result.history import Day
 from skewcheck.result.impact import Impact, MetricGap

@@ -24,7 +24,7 @@ from skewcheck.release.promotion import Promotion
 from skewcheck.release.step import measure_gate
 from skewcheck.release.traffic import latest_days
 from skewcheck.report.gate import render_gate_page, render_gate_slack
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.impact import ModelRules

@@ -14,7 +14,7 @@ from skewcheck.nightly.news import Heard, News, mute_on, news_for
 from skewcheck.nightly.record import record_of
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
 from skewcheck.report.slack import render_slack
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import History
 from skewcheck.result.model import Result
 from skewcheck.rules.alerts import AlertRules

@@ -4,7 +4,8 @@ from typing import Literal
 
 from skewcheck.common.text import listed
 from skewcheck.release.skew import blocking_findings
-from skewcheck.result.base import Finding, Status
+from skewcheck.result.base import Status
+from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
 
 # What a failing finding holds against the candidate, by the second part of its id.

@@ -8,7 +8,8 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.impact.selection import has_labels
 from skewcheck.release.contest import Referee, figures
 from skewcheck.release.entrants import Scores
-from skewcheck.result.base import Finding, Status
+from skewcheck.result.base import Status
+from skewcheck.result.finding import Finding
 from skewcheck.result.gate import ConstraintResult, Contest, Entrant, Gate
 
 

@@ -10,7 +10,7 @@ from skewcheck.impact.selection import has_labels
 from skewcheck.impact.split import Scope, split_gap
 from skewcheck.models import Model, ScoringError
 from skewcheck.release.entrants import Scores
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.result.impact import Step
 from skewcheck.rules.impact import ImpactRules

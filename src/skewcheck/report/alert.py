@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from urllib.parse import quote
 
 from skewcheck.report import slack_blocks as blocks
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 

@@ -9,7 +9,8 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
 from skewcheck.compare.comparison import Comparison
 from skewcheck.drift.evidently_samples import shareable_samples, using_evidently
-from skewcheck.result.base import SEVERITY, Finding, worst
+from skewcheck.result.base import SEVERITY, worst
+from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
 from skewcheck.rules.evidently import EvidentlyRules
 

@@ -6,7 +6,7 @@ from skewcheck.common.text import clipped
 from skewcheck.report import sentences
 from skewcheck.report.console import one_line
 from skewcheck.report.formats import between, figure, share, signed
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 

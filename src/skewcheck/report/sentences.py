@@ -4,7 +4,8 @@ import datetime as dt
 from collections import Counter
 
 from skewcheck.common.text import listed, percent, plural, upper_first
-from skewcheck.result.base import SEVERITY, Finding
+from skewcheck.result.base import SEVERITY
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import History, Incident
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling

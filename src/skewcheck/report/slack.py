@@ -11,7 +11,8 @@ from skewcheck.report import sentences
 from skewcheck.report import slack_blocks as blocks
 from skewcheck.report.alert import examples_of, owners_of, report_block
 from skewcheck.report.slack_blocks import Block
-from skewcheck.result.base import SEVERITY, Finding, Status
+from skewcheck.result.base import SEVERITY, Status
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import History, Incident
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules

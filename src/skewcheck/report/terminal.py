@@ -6,7 +6,7 @@ from pathlib import Path
 from skewcheck.common.text import listed
 from skewcheck.report import sentences
 from skewcheck.report.console import Console, one_line
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 

@@ -5,7 +5,7 @@ from typing import Any
 from skewcheck.nightly.news import News
 from skewcheck.report import sentences
 from skewcheck.report.alert import examples_of, owners_of, report_address
-from skewcheck.result.base import Finding
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import History
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from skewcheck.common.errors import SkewcheckError, suggestion
-from skewcheck.result.base import Finding, Part, Status
+from skewcheck.result.base import Part, Status
 from skewcheck.result.experiment import Experiment
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.health import Health
 from skewcheck.result.history import History
 from skewcheck.result.impact import Impact

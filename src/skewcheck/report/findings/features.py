@@ -4,9 +4,10 @@ import datetime as dt
 from collections.abc import Collection, Sequence
 
 from skewcheck.common.text import listed, number, percent
-from skewcheck.result.base import SEVERITY, Finding, Value, worst
+from skewcheck.result.base import SEVERITY, Value, worst
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules

@@ -1,0 +1,1 @@
+"""Every status is decided here, from what the steps measured. The words are in `report/findings/`."""

@@ -1,0 +1,75 @@
+"""What a run has to say, and the kinds of thing that it can say."""
+
+from enum import StrEnum
+
+from skewcheck.result.base import Part, Status
+
+
+class Kind(StrEnum):
+    """What a finding or an incident is about. Its id is this, then a subject where there can be several."""
+
+    FEATURE = "feature"
+
+    RUN = "run"
+    ERROR = "run/error"
+    HISTORY_ERROR = "run/history"
+    OUTPUT_ERROR = "run/outputs"
+    BAD_ROWS = "run/bad-rows"
+    NO_FEATURES = "run/no-features"
+    ALL_MISSING = "run/all-missing"
+
+    JOIN = "join"
+    COVERAGE = "join/coverage"
+
+    POPULATION = "population"
+
+    IMPACT = "impact"
+
+    HEALTH = "health"
+
+    EXPERIMENT = "experiment"
+
+    GATE = "gate"
+
+    EVIDENTLY = "evidently"
+    EVIDENTLY_EXPORT = "evidently/export"
+
+    def id(self, *subject: str) -> str:
+        """Returns the id of the finding of this kind about `subject`, such as `join/coverage/serving`."""
+        return "/".join([self.value, *subject])
+
+    @property
+    def topic(self) -> "Kind":
+        """The broadest kind that this one is a case of, such as `JOIN` for `COVERAGE`."""
+        return Kind(self.value.partition("/")[0])
+
+
+def parse_id(id_: str) -> tuple[Kind, str]:
+    """Returns the kind and the subject in an id. Nothing else takes an id apart."""
+    prefix = id_
+    while prefix and prefix not in Kind._value2member_map_:
+        prefix = prefix.rpartition("/")[0]
+    return (Kind(prefix), id_[len(prefix) + 1 :]) if prefix else (Kind.RUN, id_)
+
+
+class Finding(Part):
+    id: str
+    """The same from night to night: `feature/price`, `join/coverage/serving`, `impact/gap`."""
+    status: Status
+    features: list[str] = []
+    summary: str
+    """Plain sentences. They quote no example key or value, though they may name a slice."""
+    alert_summary: str | None = None
+    """For Slack and other receivers, where `summary` names a slice that is not a declared segment."""
+    advice: str | None = None
+    """What to do next; quotes nothing from the data."""
+    examples: list[str] = []
+    """Keys and values, for the report and result.json only."""
+
+    @property
+    def kind(self) -> Kind:
+        return parse_id(self.id)[0]
+
+    @property
+    def subject(self) -> str:
+        return parse_id(self.id)[1]
