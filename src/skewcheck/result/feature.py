@@ -1,6 +1,7 @@
 """What was found for one feature. Lists default by factory, since copying `[]` would triple the cost of making one."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import Field
 
@@ -72,16 +73,36 @@ class Drift(Part):
     drifted: bool
 
 
+class Subset(Part):
+    """The mismatches among some of the rows. A fault within its budget overall may be dense there."""
+
+    kind: Literal["positive_label", "present_offline", "present_serving", "slice", "period", "since_onset"]
+    mismatches: float
+    rows: float
+
+
+class Uncompared(Part):
+    """Why a feature's values could not be compared."""
+
+    kind: Literal["not_in_serving", "not_in_offline", "on_neither_side", "type_clash"]
+    detail: str = ""
+    """The two types, or a column with a similar name. Quotes no cell."""
+
+
 class FeatureResult(Part):
     name: str
-    status: Status
+    status: Status = "error"
+    """An error until it is judged."""
     type: str | None = None
     """number, integer, boolean, text, time, list or map."""
     reason: str | None = None
     """Why it fails, where its mismatch rate alone does not say so. Quotes no cell."""
     sensitive: bool = False
+    read_by_model: bool | None = None
+    uncompared: Uncompared | None = None
     compared: int = 0
     mismatches: int = 0
+    subsets: list[Subset] = Field(default_factory=list, repr=False)
     missing_in_serving: int = 0
     missing_in_offline: int = 0
     within_lag: int = 0
