@@ -10,7 +10,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from skewcheck.sources.draft import SAMPLE_ROWS
+from skewcheck.sources.raw import SAMPLE_ROWS
 from tests.sources.helpers import mismatches, refusal, result, rows_of, run, save
 
 OFFLINE = """from (values

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 import skewcheck
-from skewcheck.sources.draft import SAMPLE_ROWS
+from skewcheck.sources.raw import SAMPLE_ROWS
 from tests.sources.helpers import everything_written, mismatches, parquet, refusal, result, run, save
 
 

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from skewcheck.sources.draft import SAMPLE_ROWS
+from skewcheck.sources.raw import SAMPLE_ROWS
 from tests.sources.helpers import mismatches, refusal, result, rows_of, run, save
 
 RECORDS = [{"id": 1, "x": 1.5, "tags": ["a"], "geo": {"cc": "DE"}}, {"id": 2, "tags": [], "geo": {}}]

@@ -26,7 +26,7 @@ class Checksums:
         for name in filter(self._numbers.__contains__, names):
             value = column = dialect.quote(name)
             # Values that the sum does not see. One is enough to send the feature to the join.
-            unseen = [f"count({dialect.quote(residue)})" for residue in rows.with_residues([name])[1:]]
+            unseen = [f"count({dialect.quote(unparsed)})" for unparsed in rows.with_unparsed([name])[1:]]
             if name in self._narrowed and rows.types[name].nested:
                 value = dialect.transform(column, lambda x: f"coalesce(cast({dialect.as_float32(x)} as double), {x})")
             elif name in self._narrowed:

@@ -17,7 +17,7 @@ from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
 from skewcheck.join.index import Lineup
 from skewcheck.join.nearest import PAIRED_AT
-from skewcheck.join.rows import ROW, Rows, residue_of
+from skewcheck.join.rows import ROW, Rows, unparsed_of
 from skewcheck.result.model import Fallback, Input
 from skewcheck.rules.model import Rules
 
@@ -104,8 +104,8 @@ class Comparison:
         dialect, sides = self.engine.dialect, {"s": self.serving.unique, "o": offline or self.offline.unique}
         served, computed = (f"{side}.{dialect.quote(name)}" for side in sides)
         same = same_value(dialect, served, computed, sides["s"].types[name], self.tolerances.get(name, Tolerance()))
-        residues = [self._residue(side, rows, name) for side, rows in sides.items()]
-        return same if residues == ["null", "null"] else f"({same} and {' is not distinct from '.join(residues)})"
+        unparsed = [self._unparsed(side, rows, name) for side, rows in sides.items()]
+        return same if unparsed == ["null", "null"] else f"({same} and {' is not distinct from '.join(unparsed)})"
 
     def mismatch(self, name: str) -> str:
         """SQL over `pairs`, with `ROW`, for whether a feature is skewed on a row."""
@@ -114,8 +114,8 @@ class Comparison:
 
     def missing(self, side: str, name: str) -> str:
         """SQL over `pairs` for whether side `s` or `o` has no value."""
-        residue = self._residue(side, (self.serving if side == "s" else self.offline).unique, name)
-        unreadable = "" if residue == "null" else f" and {residue} is null"
+        unparsed = self._unparsed(side, (self.serving if side == "s" else self.offline).unique, name)
+        unreadable = "" if unparsed == "null" else f" and {unparsed} is null"
         return f"({side}.{self.engine.dialect.quote(name)} is null{unreadable})"
 
     def typed(self, frame: pl.DataFrame, names: Mapping[str, str] | None = None) -> pl.DataFrame:
@@ -125,11 +125,11 @@ class Comparison:
         times = [alias for alias, name in stands_for if served.get(name, computed.get(name)) == TIME]
         return frame.cast(dict.fromkeys(times, pl.Datetime("us", "UTC"))) if times else frame
 
-    def _residue(self, side: str, rows: Rows, name: str) -> str:
-        return f"{side}.{rows.dialect.quote(residue_of(name))}" if residue_of(name) in rows.types else "null"
+    def _unparsed(self, side: str, rows: Rows, name: str) -> str:
+        return f"{side}.{rows.dialect.quote(unparsed_of(name))}" if unparsed_of(name) in rows.types else "null"
 
 
 def _joined(serving: Rows, offline: Rows, on: list[str], names: Iterable[str]) -> str:
     names = [*on, *names]
-    left, right = (rows.select(rows.with_residues(names)) for rows in (serving, offline))
+    left, right = (rows.select(rows.with_unparsed(names)) for rows in (serving, offline))
     return f"{left} s join {right} o on {serving.dialect.same_key(on, 's', 'o')}"

@@ -15,7 +15,7 @@ from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
 from skewcheck.join.index import INPUT_CHANGED, Lineup
-from skewcheck.join.rows import ROW, Stored, residue_of
+from skewcheck.join.rows import ROW, Stored, unparsed_of
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
 # Each batch takes a while to start, but memory that is used again is faster than new memory.
@@ -121,8 +121,8 @@ class DirectSide:
         return frame.with_columns(changed) if changed else frame
 
     def _sampled(self, frame: pl.DataFrame) -> Columns:
-        residues = map(residue_of, self._as_floats.intersection(frame.columns))
-        nothing = {name: pl.Series(name, dtype=pl.String).clear(frame.height) for name in residues}
+        unparsed = map(unparsed_of, self._as_floats.intersection(frame.columns))
+        nothing = {name: pl.Series(name, dtype=pl.String).clear(frame.height) for name in unparsed}
         return in_common_type(frame).to_dict() | nothing
 
     @cached_property

@@ -68,7 +68,7 @@ def draw_sample(
 
     def scan(side: int, names: list[str]) -> tuple[pl.DataFrame, dict[str, Any]]:
         rows, engine = sides[side], comparison.engine
-        read = list(dict.fromkeys([UNIT, ROW, *rows.with_residues(names)]))
+        read = list(dict.fromkeys([UNIT, ROW, *rows.with_unparsed(names)]))
         row = engine.dialect.make_struct({name: engine.dialect.quote(name) for name in read})
         sampled = f"array_agg({row}) filter (where {in_share(UNIT, share)}) as sampled"
         found = engine.fetch(f"select {', '.join([sampled, *totals(rows, names)])} from {rows.select(read)} t")

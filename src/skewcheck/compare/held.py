@@ -14,7 +14,7 @@ from skewcheck.compare.same import is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
 from skewcheck.join.index import Lineup
-from skewcheck.join.rows import REQUEST, ROW, UNIT, residue_of
+from skewcheck.join.rows import REQUEST, ROW, UNIT, unparsed_of
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
 _REORDERED_IN_CACHE = 250_000
@@ -28,7 +28,7 @@ class Held:
         """Whether the feature's two values are all that it takes to compare them, and Polars holds them as they are."""
         sides = (self._comparison.serving.unique, self._comparison.offline.unique)
         plain = not any(
-            rows.types[name].nested or rows.types[name].wide or residue_of(name) in rows.types for rows in sides
+            rows.types[name].nested or rows.types[name].wide or unparsed_of(name) in rows.types for rows in sides
         )
         return plain and name not in self._comparison.excused
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.text import clipped
-from skewcheck.join.rows import REQUEST, residue_of
+from skewcheck.join.rows import REQUEST, unparsed_of
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import Example
 
@@ -46,9 +46,9 @@ class Sample:
     def shown(self, side: str, name: str, rows: np.ndarray) -> list[Value]:
         frame = self.serving if side == "serving" else self.offline
         values = _few(frame.get_column(name), rows)
-        if residue_of(name) in frame:
-            residues = _few(frame.get_column(residue_of(name)), rows)
-            values = [value if residue is None else residue for value, residue in zip(values, residues, strict=True)]
+        if unparsed_of(name) in frame:
+            unparsed = _few(frame.get_column(unparsed_of(name)), rows)
+            values = [value if text is None else text for value, text in zip(values, unparsed, strict=True)]
         return as_values(values)
 
     def examples(self, name: str, rows: np.ndarray, key: Sequence[str]) -> list[Example]:

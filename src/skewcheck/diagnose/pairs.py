@@ -10,7 +10,7 @@ from skewcheck.compare.arrays import commonest, distinct, hashes, marked, nulls,
 from skewcheck.compare.same import DEFAULT_RELATIVE
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import Context, narrowed
-from skewcheck.join.rows import residue_of
+from skewcheck.join.rows import unparsed_of
 from skewcheck.result.base import SideName
 
 if TYPE_CHECKING:
@@ -23,8 +23,8 @@ VALUE_BANDS = 8
 class Cells:
     """One side's values, over the whole sample."""
 
-    def __init__(self, values: pl.Series, residues: pl.Series | None, rough: bool) -> None:
-        self._values, self._residues, self._rough = values, residues, rough
+    def __init__(self, values: pl.Series, unparsed: pl.Series | None, rough: bool) -> None:
+        self._values, self._unparsed, self._rough = values, unparsed, rough
 
     @cached_property
     def values(self) -> pl.Series:
@@ -32,7 +32,7 @@ class Cells:
 
     @cached_property
     def missing(self) -> np.ndarray:
-        return nulls(self.values) if self._residues is None else nulls(self.values) & nulls(self._residues)
+        return nulls(self.values) if self._unparsed is None else nulls(self.values) & nulls(self._unparsed)
 
     @cached_property
     def numbers(self) -> np.ndarray:
@@ -43,7 +43,7 @@ class Cells:
     def codes(self) -> np.ndarray:
         """Equal where the values are, on either side."""
         codes = hashes(narrowed(self.values) if self._rough else self.values)
-        return codes if self._residues is None else np.where(nulls(self._residues), codes, hashes(self._residues))
+        return codes if self._unparsed is None else np.where(nulls(self._unparsed), codes, hashes(self._unparsed))
 
 
 class SomeCells(Cells):
@@ -80,7 +80,7 @@ class Case:
         self.scope = np.ones(context.size, bool)
         rough = not self.type.exact and self.tolerance.centre is None
         self.offline, self.serving = (
-            Cells(frame.get_column(name), frame.get_column(residue_of(name), default=None), rough)
+            Cells(frame.get_column(name), frame.get_column(unparsed_of(name), default=None), rough)
             for frame in (context.sample.offline, context.sample.serving)
         )
 

@@ -11,7 +11,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.drift.identifiers import names_an_identifier
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
-from skewcheck.join.rows import OWN, ROW, UNIT, Rows, residue_of
+from skewcheck.join.rows import OWN, ROW, UNIT, Rows, unparsed_of
 
 # Chance moves a distance by far less than the smallest large effect at these sizes, so more rows would add little.
 MOST_ROWS, FEWEST_ROWS, MOST_CELLS = 20_000, 6_000, 2_500_000
@@ -105,7 +105,7 @@ def summarised_sides(comparison: Comparison) -> list[Rows]:
         for name in comparison.columns.features:
             if found := _summaries(rows, name):
                 summaries |= found
-                needs += rows.with_residues([name])
+                needs += rows.with_unparsed([name])
         sides.append(rows.adding(summaries, needs))
     return sides
 
@@ -113,8 +113,8 @@ def summarised_sides(comparison: Comparison) -> list[Rows]:
 def _summaries(rows: Rows, name: str) -> dict[str, tuple[str, DataType]]:
     dialect, type_, found = rows.dialect, rows.types[name], {}
     value = f"t.{dialect.quote(name)}"
-    if residue_of(name) in rows.types:
-        unreadable = f"{value} is null and t.{dialect.quote(residue_of(name))} is not null"
+    if unparsed_of(name) in rows.types:
+        unreadable = f"{value} is null and t.{dialect.quote(unparsed_of(name))} is not null"
         found[summary_of(name, UNREADABLE)] = (f"({unreadable})", BOOLEAN)
     if type_.nested:
         found[name] = (f"cast({dialect.length(value)} as bigint)", INTEGER)

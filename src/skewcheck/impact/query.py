@@ -55,7 +55,7 @@ class PairedQuery:
         return f"({self.present('s')} and {self.present('o')} and not ({same}))"
 
     def fetch(self) -> pl.DataFrame:
-        relations = [f"{rows.select(rows.with_residues(self._needed))} {side}" for side, rows in self._sides.items()]
+        relations = [f"{rows.select(rows.with_unparsed(self._needed))} {side}" for side, rows in self._sides.items()]
         on = f" on {self._dialect.same_key(self._comparison.key, 's', 'o')}" if len(relations) == 2 else ""
         columns = ", ".join(f"{sql} as {alias}" for sql, alias in self._aliases.items())
         return self._comparison.engine.fetch(f"select {columns} from {' full join '.join(relations)}{on}")

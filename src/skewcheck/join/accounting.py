@@ -185,7 +185,7 @@ def _odd_keys(rows: dict[str, Rows], key: Sequence[str]) -> str:
 
 def _compared(rows: Rows, key: Sequence[str], content: Sequence[str]) -> tuple[list[str], list[str]]:
     """The columns that copies must agree in, and the rest."""
-    compared = rows.with_residues(content)
+    compared = rows.with_unparsed(content)
     return compared, sorted(rows.types.keys() - {*compared, *key})
 
 

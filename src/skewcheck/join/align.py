@@ -7,7 +7,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
-from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, residue_of
+from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, unparsed_of
 from skewcheck.rules.model import Rules
 from skewcheck.sources.table import Table
 
@@ -44,8 +44,8 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
                 incomparable[name] = reason
                 common = common_type(own, own) or TEXT
             columns[name] = (reader.value(sql, own, common), common)
-            if name not in rules.key and (residue := reader.residue(sql, own, common)):
-                columns[residue_of(name)] = (residue, TEXT)
+            if name not in rules.key and (unparsed := reader.unparsed(sql, own, common)):
+                columns[unparsed_of(name)] = (unparsed, TEXT)
         if side == "serving" and rules.fallback:
             columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
         rows[side] = Rows.reading(dialect, tables[side].relation, columns, _unconverted(tables[side], columns))

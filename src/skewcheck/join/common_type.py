@@ -102,7 +102,7 @@ class Reader:
             return f"case when not isnan({number}) then {number} end"
         return sql if common.kind == "boolean" else f"cast({sql} as {self._sql_type(common)})"
 
-    def residue(self, sql: str, own: DataType, common: DataType) -> str | None:
+    def unparsed(self, sql: str, own: DataType, common: DataType) -> str | None:
         """The value as text where `value` loses it, else null; None if it never does."""
         lost = self._is_lost(sql, own, common)
         return lost and f"case when {lost} then cast({sql} as string) end"

@@ -14,9 +14,9 @@ ROW, REQUEST, UNIT = f"{OWN}row", f"{OWN}request", f"{OWN}unit"
 FALLBACK = f"{OWN}fallback"
 
 
-def residue_of(name: str) -> str:
+def unparsed_of(name: str) -> str:
     """The column that holds, as text, each value that does not fit the type both sides are read in."""
-    return f"{OWN}residue_{name}"
+    return f"{OWN}unparsed_{name}"
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,11 @@ class Rows:
 
     @property
     def own_names(self) -> list[str]:
-        """The columns that skewcheck added, other than residues."""
-        return [name for name in self.types if name.startswith(OWN) and not name.startswith(residue_of(""))]
+        """The columns that skewcheck added, other than those of unparsed text."""
+        return [name for name in self.types if name.startswith(OWN) and not name.startswith(unparsed_of(""))]
 
-    def with_residues(self, names: Iterable[str]) -> list[str]:
-        return [held for name in names for held in (name, residue_of(name)) if held in self.types]
+    def with_unparsed(self, names: Iterable[str]) -> list[str]:
+        return [held for name in names for held in (name, unparsed_of(name)) if held in self.types]
 
     def select(self, names: Iterable[str]) -> str:
         """A query in brackets, to put after FROM or JOIN with an alias."""

@@ -31,7 +31,8 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
     window = (
         Window.of(rules.period, rules.date, rules.time, rules.match_within) if rules.period and rules.time else None
     )
-    serving_table, offline_table = load_sides(engine, rules)
+    sides = load_sides(engine, rules)
+    serving_table, offline_table = sides.serving, sides.offline
     # Until it is recomputed, the offline side is taken to look like the log.
     aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
     check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
@@ -105,10 +106,10 @@ def _keyed(
 
 def _check_time_is_readable(engine: Engine, rules: Rules, aligned: Aligned) -> None:
     for side, rows in (("serving", aligned.serving), ("offline", aligned.offline)):
-        if rules.time and len(held := rows.with_residues([rules.time])) == 2:
-            time, residue = map(engine.dialect.quote, held)
+        if rules.time and len(held := rows.with_unparsed([rules.time])) == 2:
+            time, unparsed = map(engine.dialect.quote, held)
             head = f"(select * from {rows.select(held)} t limit 1000)"
-            found = engine.row(f"select count({time}) as times, count({residue}) as others from {head} t")
+            found = engine.row(f"select count({time}) as times, count({unparsed}) as others from {head} t")
             if found["others"] > found["times"]:
                 raise SkewcheckError(
                     f"`time` names {rules.time}, but the {side} side's values are not times. "

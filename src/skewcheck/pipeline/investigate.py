@@ -15,7 +15,7 @@ from skewcheck.common.files import replacing
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import first_pass
 from skewcheck.engine.start import start_engine
-from skewcheck.join.rows import ROW, residue_of
+from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.step import pair
 from skewcheck.pipeline.privacy import discreet_errors, shown_location
 from skewcheck.result.base import HIDDEN
@@ -116,8 +116,8 @@ def _query(comparison: Comparison, feature: str) -> str:
     columns = [comparison.on_either_side(name) for name in context]
     for alias, (side, rows) in sides.items():
         columns.append(f"{alias}.{quote(feature)} as {quote(f'{feature}_{side}')}")
-        if residue_of(feature) in rows.types:
-            columns.append(f"{alias}.{quote(residue_of(feature))} as {quote(f'{feature}_{side}_text')}")
+        if unparsed_of(feature) in rows.types:
+            columns.append(f"{alias}.{quote(unparsed_of(feature))} as {quote(f'{feature}_{side}_text')}")
     pairs = comparison.pairs([ROW, feature, *context])
     return f"select s.{ROW}, {', '.join(columns)} from {pairs} where {comparison.mismatch(feature)}"
 

@@ -35,7 +35,7 @@ def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Pe
     if rules.period or "date" in rules.model_fields_set:
         limit = min(limit, Window.of(period, rules.date, rules.time).end)
     whole = rules.dated().model_copy(update={"period": None})
-    table, _ = load_sides(engine, whole)
+    table = load_sides(engine, whole).serving
     aligned = align(engine.dialect, whole, table, table)
     check_named_columns(whole, aligned, offline_is_known=False)
     time = engine.dialect.quote(rules.time)

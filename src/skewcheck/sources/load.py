@@ -11,11 +11,11 @@ from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
-from skewcheck.sources.draft import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Draft, Load, folded
 from skewcheck.sources.naming import filtered, named
+from skewcheck.sources.raw import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
 from skewcheck.sources.readers.partitions import is_calendar
-from skewcheck.sources.table import Table
+from skewcheck.sources.table import Sides, Table
 from skewcheck.sources.types.parsers import number_as_text
 
 # Partitions may be cut at midnight in any zone.
@@ -27,32 +27,32 @@ _NO_NAME = re.compile(rf"{UNNAMED}\d+|__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 @dataclass
 class _Side:
     load: Load
-    draft: Draft
+    raw: RawTable
     inputs: list[Input]
 
     def table(self) -> Table:
-        load, draft, direct = self.load, self.draft, self.draft.unchanged
-        relation = load.engine.view(filtered(load, draft), "source")
-        table = Table(relation, draft.types, load.source.timezone, self.inputs, draft.incidental)
+        load, raw, direct = self.load, self.raw, self.raw.unchanged
+        relation = load.engine.view(filtered(load, raw), "source")
+        table = Table(relation, raw.types, load.source.timezone, self.inputs, raw.incidental)
         if direct is None:
             return table
-        numbered = replace(draft, rows=direct.numbered, types=draft.types | {POSITION: INTEGER})
+        numbered = replace(raw, rows=direct.numbered, types=raw.types | {POSITION: INTEGER})
         return replace(table, direct=direct, numbered=f"({filtered(load, numbered)})")
 
 
-def load_sides(engine: Engine, rules: Rules) -> tuple[Table, Table | None]:
-    """Serving and offline, with one spelling for each column. Offline is None where it is recomputed."""
+def load_sides(engine: Engine, rules: Rules) -> Sides:
+    """Returns serving and offline, with one spelling for each column's name."""
     sides = _read_sides(engine, rules, _days_of(rules))
     if "offline" not in sides:
-        return sides["serving"].table(), None
-    if rules.time not in sides["offline"].draft.types and any(side.load.skipped_days for side in sides.values()):
+        return Sides(sides["serving"].table(), None)
+    if rules.time not in sides["offline"].raw.types and any(side.load.skipped_days for side in sides.values()):
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
         sides = _read_sides(engine, rules, None)
     serving, offline = sides["serving"], sides["offline"]
-    spellings = _by_folded(offline.draft.types)
-    serving.draft = serving.draft.renamed(engine, {n: spellings.get(folded(n), n) for n in serving.draft.types})
-    serving.draft, offline.draft = _in_view_of(serving, offline.draft), _in_view_of(offline, serving.draft)
-    return serving.table(), offline.table()
+    spellings = _by_folded(offline.raw.types)
+    serving.raw = serving.raw.renamed(engine, {n: spellings.get(folded(n), n) for n in serving.raw.types})
+    serving.raw, offline.raw = _in_view_of(serving, offline.raw), _in_view_of(offline, serving.raw)
+    return Sides(serving.table(), offline.table())
 
 
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
@@ -89,11 +89,11 @@ def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | No
         if rules.time and like.get(folded(rules.time), TEXT).kind not in ("date", "local_time", "instant"):
             load.like = like | {folded(rules.time): TIME}
         load.has_known_column = bool(rules.key or sides)
-        load.guessed = frozenset(folded(name) for other in sides.values() for name in other.draft.guessed)
+        load.guessed = frozenset(folded(name) for other in sides.values() for name in other.raw.guessed)
         side = sides[load.role] = _read(load, place, spellings)
-        types, guessed = side.draft.types, side.draft.guessed
+        types, guessed = side.raw.types, side.raw.guessed
         known = _by_folded(types) | spellings
-        unsure = side.draft.blank | {name for name in guessed if types[name] == TEXT}
+        unsure = side.raw.blank | {name for name in guessed if types[name] == TEXT}
         like = {folded(name): type_ for name, type_ in types.items() if name not in unsure}
     return sides
 
@@ -107,73 +107,71 @@ def _find(load: Load) -> Found:
 
 
 def _read(load: Load, found: Found, spellings: dict[str, str]) -> _Side:
-    draft = found.read(_finish)
+    raw = found.read(_finish)
     inputs = [found.input()]
-    if len(draft.types) > MAX_COLUMNS:
+    if len(raw.types) > MAX_COLUMNS:
         raise load.error(f"{load.source.location} has more than {MAX_COLUMNS:,} columns.")
-    for name, type_ in draft.types.items():
+    for name, type_ in raw.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
-    return _Side(load, named(load, draft, spellings), inputs)
+    return _Side(load, named(load, raw, spellings), inputs)
 
 
-def _finish(load: Load, draft: Draft) -> Draft:
-    draft = draft.with_incidental(filter(_NO_NAME.fullmatch, draft.types))
+def _finish(load: Load, raw: RawTable) -> RawTable:
+    raw = raw.with_incidental(filter(_NO_NAME.fullmatch, raw.types))
     if load.source.layout:
         from skewcheck.sources.layouts import flatten
 
         for layout in load.source.layout:
-            draft = flatten(load, draft, layout)
-    if load.engine.name == "duckdb" and (draft.untyped or draft.costly):
-        from skewcheck.sources.types.inference import settle
+            raw = flatten(load, raw, layout)
+    if load.engine.name == "duckdb" and (raw.untyped or raw.costly):
+        from skewcheck.sources.types.inference import infer_types
 
-        return settle(load, draft)
-    if draft.untyped:
-        from skewcheck.sources.types.spark_text import settle_on_spark
+        return infer_types(load, raw)
+    if raw.untyped:
+        from skewcheck.sources.types.spark_text import infer_types_on_spark
 
-        draft = settle_on_spark(load, draft)
-    if FILE not in draft.types:
-        return draft
-    types = {name: type_ for name, type_ in draft.types.items() if name != FILE}
-    rows = f"(select {load.engine.dialect.names(types)} from {draft.rows} t)"
-    return replace(draft, rows=rows, types=types, direct=draft.unchanged and draft.unchanged.renamed(rows, {}))
+        raw = infer_types_on_spark(load, raw)
+    if FILE not in raw.types:
+        return raw
+    types = {name: type_ for name, type_ in raw.types.items() if name != FILE}
+    rows = f"(select {load.engine.dialect.names(types)} from {raw.rows} t)"
+    return replace(raw, rows=rows, types=types, direct=raw.unchanged and raw.unchanged.renamed(rows, {}))
 
 
 def _depth(type_: DataType) -> int:
     return 1 + max(_depth(child) for _, child in type_.children) if type_.children else 0
 
 
-def _in_view_of(side: _Side, other: Draft) -> Draft:
+def _in_view_of(side: _Side, other: RawTable) -> RawTable:
     """What can only be settled once both sides are read."""
-    draft, engine, dialect = side.draft, side.load.engine, side.load.engine.dialect
-    for name, doubt in draft.doubts.items():
+    raw, engine, dialect = side.raw, side.load.engine, side.load.engine.dialect
+    for name, doubt in raw.doubts.items():
         if other.types.get(name, TEXT) != TEXT and name not in other.blank:
             raise side.load.error(doubt)
     # A postcode that lost its leading zeros in one of two untyped files is skew.
-    as_text = [n for n in draft.guessed if draft.types[n].kind in ("integer", "number") and n in other.codes]
+    as_text = [n for n in raw.guessed if raw.types[n].kind in ("integer", "number") and n in other.codes]
     values = {name: number_as_text(dialect.quote(name)) for name in as_text}
     # NA alone is missing beside numbers, and a country beside text.
     their_texts = other.blank | {name for name, type_ in other.types.items() if type_ == TEXT}
-    for name in draft.blank & other.types.keys():
-        if name not in their_texts if draft.types[name] == TEXT else other.types[name] == TEXT:
+    for name in raw.blank & other.types.keys():
+        if name not in their_texts if raw.types[name] == TEXT else other.types[name] == TEXT:
             values[name] = "cast(null as string)"
-    texts = [name for name, type_ in draft.types.items() if type_ == TEXT and name in their_texts]
-    if draft.missing_word and texts and draft.missing_word != other.missing_word:
+    texts = [name for name, type_ in raw.types.items() if type_ == TEXT and name in their_texts]
+    if raw.missing_word and texts and raw.missing_word != other.missing_word:
         # The writer's word for missing is that among text too, unless the other side has it as a value, as NA may be.
-        word = dialect.string(draft.missing_word)
+        word = dialect.string(raw.missing_word)
         uses = ", ".join(
             f"count_if(cast({dialect.quote(name)} as string) = {word}) as {dialect.quote(name)}" for name in texts
         )
         used = engine.row(f"select {uses} from {other.rows} t")
         values |= {name: f"nullif({dialect.quote(name)}, {word})" for name in texts if not used[name]}
     if values:
-        columns = ", ".join(f"{values.get(n, dialect.quote(n))} as {dialect.quote(n)}" for n in draft.types)
-        draft = replace(
-            draft, rows=f"(select {columns} from {draft.rows} t)", types=draft.types | dict.fromkeys(values, TEXT)
-        )
+        columns = ", ".join(f"{values.get(n, dialect.quote(n))} as {dialect.quote(n)}" for n in raw.types)
+        raw = replace(raw, rows=f"(select {columns} from {raw.rows} t)", types=raw.types | dict.fromkeys(values, TEXT))
     # A feature stays one when the log happens to be partitioned by it.
-    features = {n for n in draft.partitions if n in other.types and n not in other.incidental and not is_calendar(n)}
-    return replace(draft, incidental=draft.incidental - features)
+    features = {n for n in raw.partitions if n in other.types and n not in other.incidental and not is_calendar(n)}
+    return replace(raw, incidental=raw.incidental - features)
 
 
 def _days_of(rules: Rules) -> tuple[dt.date, dt.date] | None:

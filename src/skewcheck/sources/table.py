@@ -19,3 +19,10 @@ class Table:
     direct: Direct | None = None
     # With `direct`: the same rows as `relation`, with `POSITION`.
     numbered: str = ""
+
+
+@dataclass(frozen=True)
+class Sides:
+    serving: Table
+    # None where it is recomputed from the log.
+    offline: Table | None

@@ -60,7 +60,8 @@ def with_layouts(engine: Engine, rules: Rules) -> Rules:
 
 def propose(engine: Engine, rules: Rules) -> Proposal:
     """What `rules` already say is kept."""
-    serving_table, offline_table = load_sides(engine, rules)
+    loaded = load_sides(engine, rules)
+    serving_table, offline_table = loaded.serving, loaded.offline
     assert offline_table
     incidental = serving_table.incidental | offline_table.incidental
     aligned = align(engine.dialect, rules, serving_table, offline_table)

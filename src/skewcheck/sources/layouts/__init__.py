@@ -4,12 +4,12 @@ from collections.abc import Callable
 
 from skewcheck.engine.base import Engine
 from skewcheck.rules.source import Layout, LayoutName, Source
-from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.layouts import endpoints, long, nested, stores
+from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.readers.opening import find
 
-Flatten = Callable[[Load, Draft, Layout], Draft]
-Recognise = Callable[[Load, Draft], bool]
+Flatten = Callable[[Load, RawTable, Layout], RawTable]
+Recognise = Callable[[Load, RawTable], bool]
 
 # In the order that they are recognised.
 _LAYOUTS: dict[LayoutName, tuple[Flatten, Recognise]] = {
@@ -25,17 +25,17 @@ _LAYOUTS: dict[LayoutName, tuple[Flatten, Recognise]] = {
 }
 
 
-def flatten(load: Load, draft: Draft, layout: Layout) -> Draft:
-    return _LAYOUTS[layout.kind][0](load, draft, layout)
+def flatten(load: Load, raw: RawTable, layout: Layout) -> RawTable:
+    return _LAYOUTS[layout.kind][0](load, raw, layout)
 
 
 def recognise(engine: Engine, source: Source) -> LayoutName | None:
     """The layout that a source appears to have, or None for a plain table."""
     load, seen = Load(engine, source.model_copy(update={"layout": []}), "the source"), list[LayoutName]()
 
-    def look(load: Load, draft: Draft) -> Draft:
-        seen.extend(name for name, (_, is_so) in _LAYOUTS.items() if is_so(load, draft))
-        return draft
+    def look(load: Load, raw: RawTable) -> RawTable:
+        seen.extend(name for name, (_, is_so) in _LAYOUTS.items() if is_so(load, raw))
+        return raw
 
     find(load).read(look)
     return seen[0] if seen else None

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from skewcheck.engine.types import INTEGER, JSON, TEXT, list_of, map_of, struct_of
 from skewcheck.rules.source import Layout
-from skewcheck.sources.draft import FILE, Draft, Load
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
 from skewcheck.sources.layouts.reshape import BAD, POSITION, Column, as_json, column_named
+from skewcheck.sources.raw import FILE, Load, RawTable
 from skewcheck.sources.types.json_objects import as_json_text, is_array, is_object
 
 _CAPTURED = struct_of(dict.fromkeys(("observedContentType", "data", "encoding"), TEXT))
@@ -17,23 +17,23 @@ _REQUEST = struct_of({"instances": TEXTS, "dataframe_records": TEXTS, "dataframe
 _RESPONSE = struct_of({"predictions": list_of(JSON), "outputs": list_of(JSON)})
 
 
-def is_sagemaker(load: Load, draft: Draft) -> bool:
-    return bool(draft.find("captureData") and draft.find("eventMetadata"))
+def is_sagemaker(load: Load, raw: RawTable) -> bool:
+    return bool(raw.find("captureData") and raw.find("eventMetadata"))
 
 
-def is_vertex(load: Load, draft: Draft) -> bool:
-    return bool(draft.find("request_payload") and draft.find("logging_time"))
+def is_vertex(load: Load, raw: RawTable) -> bool:
+    return bool(raw.find("request_payload") and raw.find("logging_time"))
 
 
-def is_databricks(load: Load, draft: Draft) -> bool:
-    return all(map(draft.find, ("request", "response", "status_code")))
+def is_databricks(load: Load, raw: RawTable) -> bool:
+    return all(map(raw.find, ("request", "response", "status_code")))
 
 
-def sagemaker(load: Load, draft: Draft, layout: Layout) -> Draft:
+def sagemaker(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     dialect = load.engine.dialect
-    used = [column_named(load, draft, name, layout.kind) for name in ("captureData", "eventMetadata")]
-    capture = dialect.from_json(as_json(load, draft, used[0]), _CAPTURE)
-    event = dialect.from_json(as_json(load, draft, used[1]), struct_of(dict.fromkeys(_EVENT.values(), TEXT)))
+    used = [column_named(load, raw, name, layout.kind) for name in ("captureData", "eventMetadata")]
+    capture = dialect.from_json(as_json(load, raw, used[0]), _CAPTURE)
+    event = dialect.from_json(as_json(load, raw, used[1]), struct_of(dict.fromkeys(_EVENT.values(), TEXT)))
 
     def payload(part: str) -> str:
         data = f"_sc_capture.{part}.data"
@@ -54,20 +54,20 @@ def sagemaker(load: Load, draft: Draft, layout: Layout) -> Draft:
         return _one_row_each(load, _parsed(load, rows))
 
     facts = {name: Column(f"_sc_event.{field}", untyped="string") for name, field in _EVENT.items()}
-    if FILE in draft.types:
+    if FILE in raw.types:
         folder = dialect.string(r"([^/]+)/\d{4}/\d\d/\d\d/\d\d/[^/]+$")
         facts["variant"] = Column(f"nullif(regexp_extract({FILE}, {folder}, 1), '')")
-    return _spread(load, draft, split, used, layout, facts)
+    return _spread(load, raw, split, used, layout, facts)
 
 
-def vertex(load: Load, draft: Draft, layout: Layout) -> Draft:
+def vertex(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     dialect = load.engine.dialect
-    request, response = column_named(load, draft, "request_payload", layout.kind), draft.find("response_payload")
+    request, response = column_named(load, raw, "request_payload", layout.kind), raw.find("response_payload")
 
     def texts(name: str | None) -> str:
-        if name and draft.types[name] == TEXTS:
+        if name and raw.types[name] == TEXTS:
             return dialect.quote(name)
-        return dialect.from_json(as_json(load, draft, name) if name else "null::string", TEXTS)
+        return dialect.from_json(as_json(load, raw, name) if name else "null::string", TEXTS)
 
     def split(rows: str) -> str:
         return _one_row_each(
@@ -76,34 +76,34 @@ def vertex(load: Load, draft: Draft, layout: Layout) -> Draft:
             f"null::string as _sc_response, false as {IS_CSV}, {no_names(load)} as {NAMES} from {rows} t)",
         )
 
-    return _spread(load, draft, split, [request, *filter(None, [response])], layout, {})
+    return _spread(load, raw, split, [request, *filter(None, [response])], layout, {})
 
 
-def databricks(load: Load, draft: Draft, layout: Layout) -> Draft:
-    request, response = column_named(load, draft, "request", layout.kind), draft.find("response")
-    answer = as_json(load, draft, response) if response else "null::string"
-    status = load.engine.dialect.quote(name) if (name := draft.find("status_code")) else "200"
+def databricks(load: Load, raw: RawTable, layout: Layout) -> RawTable:
+    request, response = column_named(load, raw, "request", layout.kind), raw.find("response")
+    answer = as_json(load, raw, response) if response else "null::string"
+    status = load.engine.dialect.quote(name) if (name := raw.find("status_code")) else "200"
 
     def split(rows: str) -> str:
         # A request that failed was never scored.
         rows = (
-            f"(select *, {as_json(load, draft, request)} as _sc_request, {answer} as _sc_response, false as {IS_CSV}, "
+            f"(select *, {as_json(load, raw, request)} as _sc_request, {answer} as _sc_response, false as {IS_CSV}, "
             f"false as _sc_request_lines, false as _sc_response_lines from {rows} t "
             f"where coalesce(try_cast({status} as integer), 200) between 200 and 299)"
         )
         return _one_row_each(load, _parsed(load, rows))
 
-    return _spread(load, draft, split, [request, *filter(None, [response])], layout, {})
+    return _spread(load, raw, split, [request, *filter(None, [response])], layout, {})
 
 
 def _spread(
-    load: Load, draft: Draft, split: Callable[[str], str], used: list[str], layout: Layout, facts: dict[str, Column]
-) -> Draft:
+    load: Load, raw: RawTable, split: Callable[[str], str], used: list[str], layout: Layout, facts: dict[str, Column]
+) -> RawTable:
     # A prediction that is not JSON, such as a class in a line of CSV, is a string.
     spelt = load.engine.dialect.from_json("_sc_prediction", JSON)
     prediction = f"coalesce({load.engine.dialect.json_text(spelt)}, {as_json_text('cast(_sc_prediction as variant)')})"
     facts |= {POSITION: Column("_sc_position", INTEGER), "prediction": Column(prediction, untyped="json")}
-    return spread_instances(load, draft.with_incidental(draft.types), split, used, layout.inputs, facts)
+    return spread_instances(load, raw.with_incidental(raw.types), split, used, layout.inputs, facts)
 
 
 def _lines(load: Load, text: str) -> str:

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
-from skewcheck.sources.draft import Draft, Load
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
+from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.types.json_objects import (
     is_array,
     is_object,
@@ -35,18 +35,18 @@ def no_names(load: Load) -> str:
 
 def spread_instances(
     load: Load,
-    draft: Draft,
+    raw: RawTable,
     split: Callable[[str], str],
     used: Collection[str],
     inputs: Sequence[str],
     facts: Mapping[str, Column] | None = None,
-) -> Draft:
-    """`split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the draft's."""
+) -> RawTable:
+    """`split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the table's."""
     engine, dialect = load.engine, load.engine.dialect
-    kept = [dialect.quote(name) for name in draft.types if name not in used]
+    kept = [dialect.quote(name) for name in raw.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
     facts = {name: replace(column, sql=f"_sc_fact{n}") for n, (name, column) in enumerate((facts or {}).items())}
-    first = _parted(load, split(f"(select * from {draft.rows} t limit {_FIRST_RECORDS})"), inputs)
+    first = _parted(load, split(f"(select * from {raw.rows} t limit {_FIRST_RECORDS})"), inputs)
     in_first = f"select {_OBJECT}, _sc_line, _sc_named from {first} t where not {IS_CSV} limit {_FIRST_INSTANCES}"
     first = engine.store(in_first, "first")
     signs = signs_in_objects(load, first, _OBJECT)
@@ -54,12 +54,12 @@ def spread_instances(
     engine.drop(first)
     if signs and engine.name == "duckdb":
         with suppress(EngineError):
-            stored, features = _store_alike(load, _parted(load, split(draft.rows), inputs), kept, signs)
-            return replace(reshaped(load, draft, stored, used, features, facts), spent=(*draft.spent, stored))
+            stored, features = _store_alike(load, _parted(load, split(raw.rows), inputs), kept, signs)
+            return replace(reshaped(load, raw, stored, used, features, facts), spent=(*raw.spent, stored))
 
-    instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(draft.rows)} t"
+    instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(raw.rows)} t"
     instances = (engine.store if engine.in_process else engine.view)(instances, "instances")
-    keys, names, bare, has_bad = _take_census(load, draft, split, instances, inputs)
+    keys, names, bare, has_bad = _take_census(load, raw, split, instances, inputs)
     good = _parted(load, instances, inputs)
     if has_bad:
         good = f"(select * from {_judged(load, instances, inputs)} t where not {BAD})"
@@ -77,8 +77,8 @@ def spread_instances(
         features[name] = Column(cell, untyped="quoted" if kind == "json" or name in features else kind)
     if facts and not features:
         raise load.error(f"{load.source.location} has no instance that was scored.")
-    flat = reshaped(load, draft, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
-    return replace(flat, spent=(*draft.spent, instances) if engine.in_process else ())
+    flat = reshaped(load, raw, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
+    return replace(flat, spent=(*raw.spent, instances) if engine.in_process else ())
 
 
 def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
@@ -104,13 +104,13 @@ def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[st
 
 
 def _take_census(
-    load: Load, draft: Draft, split: Callable[[str], str], instances: str, inputs: Sequence[str]
+    load: Load, raw: RawTable, split: Callable[[str], str], instances: str, inputs: Sequence[str]
 ) -> tuple[list[str], list[str], Sequence[str], bool]:
     """The objects' keys, the names logged for arrays, the `inputs` if any needs them, and whether any is bad."""
     engine, dialect = load.engine, load.engine.dialect
     census = engine.store(
         f"select {dialect.nested_hash(_KEYS, TEXTS)} as form, first({_KEYS}) as keys, {NAMES} is null as bare, "
-        f"_sc_width as width, {BAD} as bad, case when {BAD} then {draft.file} end as path, "
+        f"_sc_width as width, {BAD} as bad, case when {BAD} then {raw.file} end as path, "
         f"count(*) as n from {_judged(load, instances, inputs)} t group by 1, 3, 4, 5, 6",
         "json_keys",
     )
@@ -125,7 +125,7 @@ def _take_census(
             f"`layout` names {len(inputs)}. List the model's inputs there, in order."
         )
     problem = "has a payload that is absent, cut short, or not of the form or width of the others"
-    meet_bad_records(load, draft, lambda rows: _judged(load, split(rows), inputs), found["bad"], found["path"], problem)
+    meet_bad_records(load, raw, lambda rows: _judged(load, split(rows), inputs), found["bad"], found["path"], problem)
     if found["twice"]:
         raise load.error(f"a payload of {load.source.location} has a feature twice, or one with no name.")
     keys, names = (keys_in(load, f"{census} where not bad and width is {what}") for what in ("null", "not null"))

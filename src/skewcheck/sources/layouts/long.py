@@ -5,36 +5,34 @@ from dataclasses import replace
 
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import Layout
-from skewcheck.sources.draft import FILE, MAX_COLUMNS, Draft, Load
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
+from skewcheck.sources.raw import FILE, MAX_COLUMNS, Load, RawTable
 
 _NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
 _BYTES_PER_CELL = 100
 
 
-def _first(draft: Draft, names: Sequence[str]) -> str | None:
-    return next(filter(None, map(draft.find, names)), None)
+def _first(raw: RawTable, names: Sequence[str]) -> str | None:
+    return next(filter(None, map(raw.find, names)), None)
 
 
-def is_long(load: Load, draft: Draft) -> bool:
-    return bool(_first(draft, _NAMES[:2]) and _first(draft, _VALUES))
+def is_long(load: Load, raw: RawTable) -> bool:
+    return bool(_first(raw, _NAMES[:2]) and _first(raw, _VALUES))
 
 
-def long(load: Load, draft: Draft, layout: Layout) -> Draft:
+def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     engine, dialect = load.engine, load.engine.dialect
-    name = column_named(load, draft, layout.name or _first(draft, _NAMES) or _NAMES[0], layout.kind)
-    values = [column_named(load, draft, n, layout.kind) for n in layout.value or [_first(draft, _VALUES) or _VALUES[0]]]
-    others = [other for other in draft.types if other not in (name, *values, FILE)]
-    by = [column_named(load, draft, n, layout.kind) for n in layout.by] or [
-        n for n in others if n not in draft.incidental
-    ]
+    name = column_named(load, raw, layout.name or _first(raw, _NAMES) or _NAMES[0], layout.kind)
+    values = [column_named(load, raw, n, layout.kind) for n in layout.value or [_first(raw, _VALUES) or _VALUES[0]]]
+    others = [other for other in raw.types if other not in (name, *values, FILE)]
+    by = [column_named(load, raw, n, layout.kind) for n in layout.by] or [n for n in others if n not in raw.incidental]
     if not by:
         raise load.error("the long layout needs a column that says which row a value belongs to.")
-    value = _value(load, draft, values)
+    value = _value(load, raw, values)
     cells = (
         f"select {dialect.names(others)}, cast({dialect.quote(name)} as string) as _sc_name, {value.sql} as _sc_value"
     )
-    cells = (engine.store if draft.costly else engine.view)(f"{cells} from {draft.rows} t", "long")
+    cells = (engine.store if raw.costly else engine.view)(f"{cells} from {raw.rows} t", "long")
     found = engine.fetch(f"select distinct _sc_name from {cells} order by 1 limit {MAX_COLUMNS + 1}")
     names = [feature or "" for feature in found["_sc_name"]]
     load.check_names(names, load.source.location)
@@ -48,19 +46,19 @@ def long(load: Load, draft: Draft, layout: Layout) -> Draft:
         parts = _pivot(load, cells, by, others, names, with_copies=True)
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
     wide = f"({' union all '.join(f'select * from {part}' for part in parts)})"
-    pivoted = reshaped(load, draft, wide, [name, *values, FILE], features)
-    return replace(pivoted, spent=(*draft.spent, *parts, *([cells] if draft.costly else [])))
+    pivoted = reshaped(load, raw, wide, [name, *values, FILE], features)
+    return replace(pivoted, spent=(*raw.spent, *parts, *([cells] if raw.costly else [])))
 
 
-def _value(load: Load, draft: Draft, names: Sequence[str]) -> Column:
+def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:
     """Several columns are one for each type, of which a row fills one."""
-    quote, kind = load.engine.dialect.quote, draft.untyped.get(names[0])
+    quote, kind = load.engine.dialect.quote, raw.untyped.get(names[0])
     if len(names) > 1 or kind == "json":
         texts = (
-            as_json(load, draft, n) if draft.untyped.get(n) == "json" else f"cast({quote(n)} as string)" for n in names
+            as_json(load, raw, n) if raw.untyped.get(n) == "json" else f"cast({quote(n)} as string)" for n in names
         )
         return Column(f"coalesce({', '.join(texts)})", TEXT, "cell" if kind == "cell" else "quoted")
-    type_ = draft.types[names[0]]
+    type_ = raw.types[names[0]]
     if type_ != TEXT:
         return Column(quote(names[0]), type_)
     return Column(f"cast({quote(names[0])} as string)", TEXT, "cell" if kind == "cell" else "quoted")

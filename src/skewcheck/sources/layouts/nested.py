@@ -8,7 +8,6 @@ import polars as pl
 
 from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
-from skewcheck.sources.draft import SAMPLE_ROWS, Draft, Load, folded
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
 from skewcheck.sources.layouts.reshape import (
     BAD,
@@ -21,6 +20,7 @@ from skewcheck.sources.layouts.reshape import (
     reshaped,
     value_named,
 )
+from skewcheck.sources.raw import SAMPLE_ROWS, Load, RawTable, folded
 from skewcheck.sources.types.json_objects import as_json_text, keys_in
 
 _ENTRIES = list_of(struct_of({"key": TEXT, "name": TEXT, "value": JSON}))
@@ -34,20 +34,18 @@ def _is_entries(type_: DataType) -> bool:
     return fields in (["key", "value"], ["name", "value"])
 
 
-def _forms(load: Load, draft: Draft) -> dict[str, str]:
+def _forms(load: Load, raw: RawTable) -> dict[str, str]:
     """The columns that hold an `object`, or a list of `objects`."""
     forms = {}
-    for name, type_ in draft.types.items():
+    for name, type_ in raw.types.items():
         if type_.kind in ("struct", "map") or _is_entries(type_):
             forms[name] = "object"
         elif type_.kind == "list" and type_.item.kind in ("struct", "map"):
             forms[name] = "objects"
-    texts = [
-        n for n, type_ in draft.types.items() if type_.kind in ("text", "other") and draft.untyped.get(n) != "number"
-    ]
+    texts = [n for n, type_ in raw.types.items() if type_.kind in ("text", "other") and raw.untyped.get(n) != "number"]
     if texts:
-        starts = ", ".join(f"max(left({as_json(load, draft, name)}, 500)) as c{n}" for n, name in enumerate(texts))
-        first = load.engine.row(f"select {starts} from (select * from {draft.rows} t limit {SAMPLE_ROWS})")
+        starts = ", ".join(f"max(left({as_json(load, raw, name)}, 500)) as c{n}" for n, name in enumerate(texts))
+        first = load.engine.row(f"select {starts} from (select * from {raw.rows} t limit {SAMPLE_ROWS})")
         for name, start in zip(texts, first.values(), strict=True):
             if re.match(rf'\s*\{{\s*["}}]|{_ENTRY_STARTS}', start or ""):
                 forms[name] = "object"
@@ -56,24 +54,24 @@ def _forms(load: Load, draft: Draft) -> dict[str, str]:
     return forms
 
 
-def _usual(load: Load, draft: Draft, form: str) -> list[str]:
-    names = [name for name, found in _forms(load, draft).items() if found == form]
+def _usual(load: Load, raw: RawTable, form: str) -> list[str]:
+    names = [name for name, found in _forms(load, raw).items() if found == form]
     return [name for name in names if re.fullmatch(_USUAL_NAMES, folded(name))] or names
 
 
-def is_nested(load: Load, draft: Draft) -> bool:
-    return any(re.fullmatch(_USUAL_NAMES, folded(name)) for name in _usual(load, draft, "object"))
+def is_nested(load: Load, raw: RawTable) -> bool:
+    return any(re.fullmatch(_USUAL_NAMES, folded(name)) for name in _usual(load, raw, "object"))
 
 
-def has_candidates(load: Load, draft: Draft) -> bool:
-    names = _usual(load, draft, "objects")
+def has_candidates(load: Load, raw: RawTable) -> bool:
+    names = _usual(load, raw, "objects")
     return len(names) == 1 and bool(re.fullmatch(_USUAL_NAMES, folded(names[0])))
 
 
-def _columns(load: Load, draft: Draft, layout: Layout, form: str) -> list[str]:
+def _columns(load: Load, raw: RawTable, layout: Layout, form: str) -> list[str]:
     if layout.column:
-        return list(dict.fromkeys(column_named(load, draft, name, layout.kind) for name in layout.column))
-    names = _usual(load, draft, form)
+        return list(dict.fromkeys(column_named(load, raw, name, layout.kind) for name in layout.column))
+    names = _usual(load, raw, form)
     if len(names) == 1 or (form == "object" and names and re.fullmatch(_USUAL_NAMES, folded(names[0]))):
         return names
     example = names[0] if names else "NAME"
@@ -82,14 +80,14 @@ def _columns(load: Load, draft: Draft, layout: Layout, form: str) -> list[str]:
     )
 
 
-def nested(load: Load, draft: Draft, layout: Layout) -> Draft:
-    for name in _columns(load, draft, layout, "object"):
-        draft = _spread(load, draft, column_named(load, draft, name, layout.kind), layout.inputs)
-    return draft
+def nested(load: Load, raw: RawTable, layout: Layout) -> RawTable:
+    for name in _columns(load, raw, layout, "object"):
+        raw = _spread(load, raw, column_named(load, raw, name, layout.kind), layout.inputs)
+    return raw
 
 
-def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft:
-    dialect, type_ = load.engine.dialect, draft.types[name]
+def _spread(load: Load, raw: RawTable, name: str, inputs: Sequence[str]) -> RawTable:
+    dialect, type_ = load.engine.dialect, raw.types[name]
     column = dialect.quote(name)
     if type_.kind == "struct":
         parts = pl.selectors.by_name(name).as_expr().struct
@@ -97,9 +95,9 @@ def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft
             field: Column(dialect.field(column, field), held, direct=parts[n])
             for n, (field, held) in enumerate(type_.children)
         }
-        return replace(reshaped(load, draft, draft.rows, [name], fields), costly=draft.costly)
+        return replace(reshaped(load, raw, raw.rows, [name], fields), costly=raw.costly)
     if type_.kind == "map" or _is_entries(type_):
-        return _spread_map(load, draft, name)
+        return _spread_map(load, raw, name)
     if type_.kind == "list" and not inputs:
         raise load.error(f"{name} is a list. Name its values with `inputs`, or use the candidates layout.")
     is_entries = "false" if inputs else dialect.matches("_sc_text", _ENTRY_STARTS)
@@ -110,16 +108,16 @@ def _spread(load: Load, draft: Draft, name: str, inputs: Sequence[str]) -> Draft
     instance = f"case when _sc_entries is not null then {values} when _sc_text not in ({nothing}) then _sc_text end"
 
     def split(rows: str) -> str:
-        rows = f"(select *, {as_json(load, draft, name)} as _sc_text from {rows} t)"
+        rows = f"(select *, {as_json(load, raw, name)} as _sc_text from {rows} t)"
         rows = f"(select *, {entries} as _sc_entries from {rows} t)"
         return f"(select *, {instance} as {INSTANCE}, {names} as {NAMES}, false {IS_CSV}, false {BAD} from {rows} t)"
 
-    return spread_instances(load, draft, split, [name], inputs)
+    return spread_instances(load, raw, split, [name], inputs)
 
 
-def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
+def _spread_map(load: Load, raw: RawTable, name: str) -> RawTable:
     """A map, or a list of its entries."""
-    engine, dialect, type_ = load.engine, load.engine.dialect, draft.types[name]
+    engine, dialect, type_ = load.engine, load.engine.dialect, raw.types[name]
     column = dialect.quote(name)
     (key, key_type), (value, held) = (type_ if type_.kind == "map" else type_.item).children
     keys, values = f"map_keys({column})", f"map_values({column})"
@@ -128,7 +126,7 @@ def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
         values = dialect.transform(column, lambda entry: dialect.field(entry, value))
     if key_type != TEXT:
         keys = dialect.transform(keys, lambda one: f"{one}::string")
-    rows = f"(select *, {keys} as _sc_keys, {values} as _sc_values from {draft.rows} t)"
+    rows = f"(select *, {keys} as _sc_keys, {values} as _sc_values from {raw.rows} t)"
     form = dialect.nested_hash("_sc_keys", TEXTS)
     lists = engine.store(f"select first(_sc_keys) as keys from {rows} t group by {form}", "map_keys")
     if engine.count(f"(select 1 from {lists} where not ({are_usable(load, 'keys')}))"):
@@ -140,24 +138,22 @@ def _spread_map(load: Load, draft: Draft, name: str) -> Draft:
         for n, feature in enumerate(keys_in(load, lists))
     }
     engine.drop(lists)
-    return reshaped(load, draft, rows, [name], features)
+    return reshaped(load, raw, rows, [name], features)
 
 
-def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
-    dialect, names = load.engine.dialect, _columns(load, draft, layout, "objects")
+def candidates(load: Load, raw: RawTable, layout: Layout) -> RawTable:
+    dialect, names = load.engine.dialect, _columns(load, raw, layout, "objects")
     position = {POSITION: Column("_sc_position", INTEGER)}
-    if all(draft.types[name].kind == "list" for name in names):
-        items = {name: Column(f"_sc_item{n}", draft.types[name].item) for n, name in enumerate(names)}
-        draft = reshaped(
-            load, draft, _zipped(load, draft.rows, list(map(dialect.quote, names))), names, items, position
-        )
-        forms = _forms(load, replace(draft, types={name: draft.types[name] for name in names}))
+    if all(raw.types[name].kind == "list" for name in names):
+        items = {name: Column(f"_sc_item{n}", raw.types[name].item) for n, name in enumerate(names)}
+        raw = reshaped(load, raw, _zipped(load, raw.rows, list(map(dialect.quote, names))), names, items, position)
+        forms = _forms(load, replace(raw, types={name: raw.types[name] for name in names}))
         for name in names:
             if forms.get(name) == "object" or (layout.inputs and len(names) == 1):
-                draft = _spread(load, draft, name, layout.inputs)
-        return draft
-    are_instances = len(names) == 1 and (layout.inputs or _forms(load, draft).get(names[0]) == "objects")
-    texts = {f"_sc_list{n}": as_json(load, draft, name) for n, name in enumerate(names)}
+                raw = _spread(load, raw, name, layout.inputs)
+        return raw
+    are_instances = len(names) == 1 and (layout.inputs or _forms(load, raw).get(names[0]) == "objects")
+    texts = {f"_sc_list{n}": as_json(load, raw, name) for n, name in enumerate(names)}
 
     def split(rows: str) -> str:
         type_ = TEXTS if are_instances else list_of(JSON)
@@ -168,11 +164,11 @@ def candidates(load: Load, draft: Draft, layout: Layout) -> Draft:
         return f"(select *, _sc_item0 as {INSTANCE}, false as {IS_CSV}, {no_names(load)} as {NAMES} from {rows} t)"
 
     if are_instances:
-        return spread_instances(load, draft, split, names, layout.inputs, position)
+        return spread_instances(load, raw, split, names, layout.inputs, position)
     items = {name: Column(dialect.json_text(f"_sc_item{n}"), untyped="json") for n, name in enumerate(names)}
-    bad = load.engine.row(f"select count(*) as n, min({draft.file}) as path from {split(draft.rows)} t where {BAD}")
-    meet_bad_records(load, draft, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
-    return reshaped(load, draft, f"(select * from {split(draft.rows)} t where not {BAD})", names, items, position)
+    bad = load.engine.row(f"select count(*) as n, min({raw.file}) as path from {split(raw.rows)} t where {BAD}")
+    meet_bad_records(load, raw, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
+    return reshaped(load, raw, f"(select * from {split(raw.rows)} t where not {BAD})", names, items, position)
 
 
 def _zipped(load: Load, rows: str, lists: Sequence[str]) -> str:

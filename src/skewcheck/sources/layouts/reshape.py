@@ -9,7 +9,7 @@ from skewcheck.common.errors import suggestion
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.rules.source import without_credentials
 from skewcheck.sources.direct import Direct
-from skewcheck.sources.draft import FILE, Draft, Load, Untyped, folded
+from skewcheck.sources.raw import FILE, Load, RawTable, Untyped, folded
 from skewcheck.sources.types.json_objects import as_json_text
 
 # An instance's place in its request, from 0.
@@ -23,31 +23,31 @@ class Column:
     sql: str
     type: DataType = TEXT
     untyped: Untyped | None = None
-    # The same from the draft's `direct` frame, where it is stored as it stands.
+    # The same from the table's `direct` frame, where it is stored as it stands.
     direct: pl.Expr | None = None
 
 
-def stored_column(load: Load, draft: Draft, name: str) -> Column:
+def stored_column(load: Load, raw: RawTable, name: str) -> Column:
     direct = pl.selectors.by_name(name, require_all=False).as_expr()
-    return Column(load.engine.dialect.quote(name), draft.types[name], draft.untyped.get(name), direct)
+    return Column(load.engine.dialect.quote(name), raw.types[name], raw.untyped.get(name), direct)
 
 
-def column_named(load: Load, draft: Draft, name: str, layout: str) -> str:
-    if found := draft.find(name):
+def column_named(load: Load, raw: RawTable, name: str, layout: str) -> str:
+    if found := raw.find(name):
         return found
-    others = [other for other in draft.types if other != FILE]
+    others = [other for other in raw.types if other != FILE]
     raise load.error(f"the {layout} layout needs the column {name}, which it lacks. {suggestion(name, others)}")
 
 
-def as_json(load: Load, draft: Draft, name: str) -> str:
+def as_json(load: Load, raw: RawTable, name: str) -> str:
     """A column as JSON text, whether it was stored as that, as JSON, or as nested types."""
     dialect = load.engine.dialect
     column = dialect.quote(name)
-    if draft.types[name].nested:
+    if raw.types[name].nested:
         return as_json_text(column)
-    if draft.untyped.get(name) == "json":
+    if raw.untyped.get(name) == "json":
         return f"case when {column} like '\"%' then {dialect.from_json(column, TEXT)} else {column}::string end"
-    return dialect.decode(column) if draft.types[name].kind == "binary" else f"{column}::string"
+    return dialect.decode(column) if raw.types[name].kind == "binary" else f"{column}::string"
 
 
 def value_named(load: Load, keys: str, values: str, name: str, usual_place: int) -> str:
@@ -66,22 +66,22 @@ def are_usable(load: Load, keys: str) -> str:
 
 def reshaped(
     load: Load,
-    draft: Draft,
+    raw: RawTable,
     rows: str,
     used: Collection[str],
     features: Mapping[str, Column],
     facts: Mapping[str, Column] | None = None,
-) -> Draft:
-    """The draft's columns less `used`, then `facts` about the logging, then `features`, all read from `rows`.
+) -> RawTable:
+    """The table's columns less `used`, then `facts` about the logging, then `features`, all read from `rows`.
 
     A feature keeps its name, since it is what the model saw. Another column of that name gets `log_` before it.
     """
     load.check_names(features, load.source.location)
     quote, taken = load.engine.dialect.quote, {folded(name) for name in features}
-    kept = {name: stored_column(load, draft, name) for name in draft.types if name not in used}
+    kept = {name: stored_column(load, raw, name) for name in raw.types if name not in used}
     columns, incidental = {}, set()
     for name, column, is_fact in [
-        *((name, column, name in draft.incidental) for name, column in kept.items()),
+        *((name, column, name in raw.incidental) for name, column in kept.items()),
         *((name, column, True) for name, column in (facts or {}).items()),
     ]:
         while folded(name) in taken:
@@ -93,33 +93,33 @@ def reshaped(
     columns |= features
     selected = ", ".join(f"{column.sql} as {quote(name)}" for name, column in columns.items())
     flat, direct = f"(select {selected} from {rows} t)", None
-    if rows == draft.rows and draft.unchanged:
+    if rows == raw.rows and raw.unchanged:
         stored = (column.direct.alias(name) for name, column in columns.items() if column.direct is not None)
-        direct = Direct(flat, draft.unchanged.frame.select(stored))
+        direct = Direct(flat, raw.unchanged.frame.select(stored))
     return replace(
-        draft,
+        raw,
         rows=flat,
         direct=direct,
         types={name: column.type for name, column in columns.items()},
         untyped={name: column.untyped for name, column in columns.items() if column.untyped},
         incidental=frozenset(incidental),
-        partitions=draft.partitions & incidental,
+        partitions=raw.partitions & incidental,
         with_doubles=None,
         costly=True,
     )
 
 
 def meet_bad_records(
-    load: Load, draft: Draft, build: Callable[[str], str], count: int, path: str | None, problem: str
+    load: Load, raw: RawTable, build: Callable[[str], str], count: int, path: str | None, problem: str
 ) -> None:
-    """`build` makes rows with a `BAD` column of the draft's, keeping its columns; `path` is a file that has one."""
+    """`build` makes rows with a `BAD` column of the table's, keeping its columns; `path` is a file that has one."""
 
     def describe() -> str:
         engine = load.engine
         if not (path or engine.in_process):
             return f"a record of {load.source.location} {problem}"
         of_file = f" where {FILE} = {engine.dialect.string(path)}" if path else ""
-        placed = f"(select *, {engine.dialect.row_position()} as _sc_place from {draft.rows} t{of_file})"
+        placed = f"(select *, {engine.dialect.row_position()} as _sc_place from {raw.rows} t{of_file})"
         numbered = f"(select *, row_number() over (order by _sc_place) as _sc_record from {placed} t)"
         record = engine.row(f"select min(_sc_record) as n from {build(numbered)} t where {BAD}")["n"]
         shown = (load.originals.get(path) or without_credentials(path)) if path else load.source.location

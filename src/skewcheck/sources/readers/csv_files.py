@@ -10,7 +10,7 @@ import polars as pl
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
-from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, UNNAMED, Draft, Load, Untyped, folded
+from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.csv_header import Header, read_header
 from skewcheck.sources.readers.csv_plain import is_plain, scan_plain
 from skewcheck.sources.readers.holding import hold, room
@@ -56,7 +56,7 @@ class CsvFiles:
         self._scans: dict[str, list[File]] = {}
         self._rewritten: set[File] = set()
 
-    def draft(self) -> Draft:
+    def table(self) -> RawTable:
         alike: dict[tuple[Header, str], list[File]] = {}
         for file, header in self.headers.items():
             alike.setdefault((header, compression_option(file)), []).append(file)
@@ -67,10 +67,10 @@ class CsvFiles:
         ):
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
-        draft = Draft.of_text(self._rows({}), untyped).with_partitions(self.partitions)
+        raw = RawTable.of_text(self._rows({}), untyped).with_partitions(self.partitions)
         return replace(
-            draft,
-            types=draft.types | {FILE: TEXT},
+            raw,
+            types=raw.types | {FILE: TEXT},
             with_doubles=lambda names: self._rows(dict.fromkeys(names, NUMBER)),
             held=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
@@ -81,7 +81,7 @@ class CsvFiles:
         scans = (self._scan(files, rejects, types) for rejects, files in self._scans.items())
         return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
 
-    def _held(self, types: Mapping[str, DataType]) -> Draft | None:
+    def _held(self, types: Mapping[str, DataType]) -> RawTable | None:
         load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))
         if sum(file.size for file in files) > room(load) or not all(is_plain(file, header) for file in files):
             return None

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from skewcheck.sources.draft import MAX_LINE_BYTES, UNNAMED, Load
+from skewcheck.sources.raw import MAX_LINE_BYTES, UNNAMED, Load
 from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.text_files import NOT_UTF8, lines_of, open_text
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
-from skewcheck.sources.draft import FILE, MAX_LINE_BYTES
+from skewcheck.sources.raw import FILE, MAX_LINE_BYTES
 from skewcheck.sources.readers.csv_header import Header
 from skewcheck.sources.readers.formats import compression_of
 from skewcheck.sources.readers.listing import File

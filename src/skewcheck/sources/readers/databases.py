@@ -7,7 +7,7 @@ from typing import Any
 
 from skewcheck.common.errors import import_extra, suggestion
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.draft import Draft, Load, Untyped, folded
+from skewcheck.sources.raw import Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.listing import File, fingerprint
 from skewcheck.sources.readers.parquet import read_scratch, write_batches
 from skewcheck.sources.readers.partitions import DAY_COLUMN
@@ -22,7 +22,7 @@ _REFUSALS = {
 _PLAIN_TYPES = r"bool|int[248]|float[48]|text|varchar|bytea|date|timestamp|timestamptz|interval"
 
 
-def read_duckdb(load: Load, files: Sequence[File]) -> Draft:
+def read_duckdb(load: Load, files: Sequence[File]) -> RawTable:
     source, engine, dialect = load.source, load.duckdb, load.engine.dialect
     if len(files) > 1:
         raise load.error(f"{source.location} holds several DuckDB files. Name one.")
@@ -53,7 +53,7 @@ def read_duckdb(load: Load, files: Sequence[File]) -> Draft:
             raise load.error(f"say with `table` or `query` what to read from {files[0].name}. {advice}")
         table = ".".join([database, *map(dialect.quote, found[0][:2])])
         if found[0][2] != "VIEW":
-            return load.draft(table)
+            return load.table(table)
         query = f"select * from {table}"
     # A query or view finds its tables only in a session of its own, and is better run once.
     path = load.scratch(".parquet")
@@ -70,7 +70,7 @@ def _bare(query: str) -> str:
     return query.strip().rstrip(";")
 
 
-def read_delta(load: Load) -> tuple[Draft, str]:
+def read_delta(load: Load) -> tuple[RawTable, str]:
     """Through its log, since its folder also holds rows that were deleted. Returns its version too."""
     import pyarrow as pa
 
@@ -103,7 +103,7 @@ def _day_filter(load: Load, table: Any, partitions: Sequence[str]) -> str | None
     return None
 
 
-def read_postgres(load: Load) -> Draft:
+def read_postgres(load: Load) -> RawTable:
     source = load.source
     if not (source.table or source.query):
         raise load.error(f"say with `table` or `query` what to read from {source.location}.")
@@ -125,8 +125,8 @@ def read_postgres(load: Load) -> Draft:
         state, said = getattr(error, "sqlstate", None) or "", re.search(r"ERROR:\s*(.*)", str(error))
         why = said[1] if said and state.startswith(_ABOUT_THE_QUERY) else f"the query failed {state}".strip()
         raise load.error(f"{source.location}: {why}.") from None
-    draft = read_scratch(load, path)
-    return replace(draft, untyped=untyped)
+    raw = read_scratch(load, path)
+    return replace(raw, untyped=untyped)
 
 
 def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped]]:

@@ -9,13 +9,13 @@ import polars as pl
 
 from skewcheck.engine.base import EngineError
 from skewcheck.sources.direct import UNREADABLE, Direct, is_simple
-from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.readers.parquet import read_scratch
 
 _FOR_THE_ENGINE: dict[Any, Any] = {pl.Int128: pl.Decimal(38, 0), pl.UInt128: pl.Decimal(38, 0), pl.Float16: pl.Float32}
 
 
-def read_frame(load: Load) -> Draft:
+def read_frame(load: Load) -> RawTable:
     frame = load.source.frame
     try:
         if isinstance(frame, pl.LazyFrame):
@@ -23,8 +23,8 @@ def read_frame(load: Load) -> Draft:
             frame.sink_parquet(path := load.scratch(".parquet"), compression="snappy")
             return read_scratch(load, path)
         if isinstance(frame, pl.DataFrame):
-            draft = _registered(load, frame.cast(_FOR_THE_ENGINE), frame.columns)
-            return replace(draft, direct=Direct(draft.rows, frame.lazy()))
+            raw = _registered(load, frame.cast(_FOR_THE_ENGINE), frame.columns)
+            return replace(raw, direct=Direct(raw.rows, frame.lazy()))
         return _read_arrow(load, frame)
     except (pl.exceptions.PolarsError, EngineError) as error:
         # Its own message may quote values.
@@ -33,7 +33,7 @@ def read_frame(load: Load) -> Draft:
         ) from error
 
 
-def _read_arrow(load: Load, frame: Any) -> Draft:
+def _read_arrow(load: Load, frame: Any) -> RawTable:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
@@ -46,20 +46,20 @@ def _read_arrow(load: Load, frame: Any) -> Draft:
             frame = pa.RecordBatchReader.from_stream(frame)
         except pa.ArrowInvalid as error:
             raise load.error(f"a {type(frame).__name__} is one column, not a frame.") from error
-    draft = _registered(load, frame, frame.schema.names)
+    raw = _registered(load, frame, frame.schema.names)
     if isinstance(frame, pa.Table):
-        simple = frame.select([place for place, type_ in enumerate(draft.types.values()) if is_simple(type_)])
+        simple = frame.select([place for place, type_ in enumerate(raw.types.values()) if is_simple(type_)])
         with suppress(*UNREADABLE):
-            return replace(draft, direct=Direct(draft.rows, pl.DataFrame(pl.from_arrow(simple, rechunk=False)).lazy()))
+            return replace(raw, direct=Direct(raw.rows, pl.DataFrame(pl.from_arrow(simple, rechunk=False)).lazy()))
     # A stream can be read only once.
-    return replace(draft, costly=isinstance(frame, pa.RecordBatchReader))
+    return replace(raw, costly=isinstance(frame, pa.RecordBatchReader))
 
 
-def _registered(load: Load, frame: Any, names: list[str]) -> Draft:
+def _registered(load: Load, frame: Any, names: list[str]) -> RawTable:
     load.check_names(names, "the frame")
     if not names:
         raise load.error("the frame has no columns.")
-    return load.draft(load.engine.register(frame, "frame"))
+    return load.table(load.engine.register(frame, "frame"))
 
 
 def _from_pandas(load: Load, frame: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from skewcheck.sources.direct import UNREADABLE, Direct
-from skewcheck.sources.draft import FILE, Draft, Load
+from skewcheck.sources.raw import FILE, Load, RawTable
 from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.partitions import partition_table
 
@@ -22,7 +22,9 @@ def room(load: Load) -> int:
     return (load.engine.join_memory or 0) // 2
 
 
-def hold(load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collection[str], same_as: str) -> Draft | None:
+def hold(
+    load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collection[str], same_as: str
+) -> RawTable | None:
     """None if Polars refuses the rows or they outgrow the room.
 
     `scan` has `FILE`, from which the partitions in `added` come as text. `same_as` is the query that users are given.
@@ -40,7 +42,7 @@ def hold(load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collectio
             return None
         name = load.engine.register(frame, "held")
         load.engine.definitions[name] = same_as
-        return replace(load.draft(name), direct=Direct(name, frame.lazy()))
+        return replace(load.table(name), direct=Direct(name, frame.lazy()))
     return None
 
 

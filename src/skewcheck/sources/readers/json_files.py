@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT, struct_of
-from skewcheck.sources.draft import FILE, MAX_LINE_BYTES, Draft, Load, Untyped
+from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import as_utf8, compression_option, explain_failure, lines_of, open_text
@@ -39,7 +39,7 @@ class JsonFiles:
         )
         return f"({' union all by name '.join(scans)})"
 
-    def draft(self) -> Draft:
+    def table(self) -> RawTable:
         load, dialect = self.load, self.load.duckdb.dialect
         if not self.files:
             raise load.error(f"{load.source.location} is empty.")
@@ -66,11 +66,11 @@ class JsonFiles:
             return with_columns(load, self._scan("read_json", f", records = true, columns = {{{columns}}}"), added)
 
         untyped: dict[str, Untyped] = kinds | dict.fromkeys(added, "quoted")
-        draft = replace(Draft.of_text(rows([]), untyped), with_doubles=rows)
+        raw = replace(RawTable.of_text(rows([]), untyped), with_doubles=rows)
         if bad["n"]:
             fields = f"unnest({dialect.from_json('j', struct_of(reading_types(kinds)))})"
-            draft = Draft.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
-        return replace(draft.with_partitions(added), types=draft.types | {FILE: TEXT})
+            raw = RawTable.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
+        return replace(raw.with_partitions(added), types=raw.types | {FILE: TEXT})
 
     def _first_bad_line(self, path: str) -> str:
         file = next(file for file in self.files if file.path == path)

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from skewcheck.engine.base import EngineError
 from skewcheck.result.model import Input
 from skewcheck.rules.source import Format
-from skewcheck.sources.draft import Draft, Load
+from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.readers.formats import format_of, why_not_read
 from skewcheck.sources.readers.listing import File, fingerprint, local_files
 from skewcheck.sources.readers.parquet import read_parquet
@@ -45,7 +45,7 @@ class Found:
             bad_rows=load.bad_rows,
         )
 
-    def read(self, finish: Callable[[Load, Draft], Draft]) -> Draft:
+    def read(self, finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
         """`finish` is where text is parsed, so its failures are the files' to explain."""
         load, files = self.load, self.files
         if self.format is None:
@@ -56,8 +56,8 @@ class Found:
             from skewcheck.sources.readers import databases
 
             if self.format == "delta":
-                draft, self.version = databases.read_delta(load)
-                return finish(load, draft)
+                raw, self.version = databases.read_delta(load)
+                return finish(load, raw)
             if self.format == "postgres":
                 return finish(load, databases.read_postgres(load))
         if self.remote:
@@ -69,7 +69,7 @@ class Found:
             return finish(load, read_parquet(load, files))
         return self._read_text(files, finish)
 
-    def _read_text(self, files: Sequence[File], finish: Callable[[Load, Draft], Draft]) -> Draft:
+    def _read_text(self, files: Sequence[File], finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
         from skewcheck.sources.readers.csv_files import CsvFiles
         from skewcheck.sources.readers.csv_totals import without_totals
         from skewcheck.sources.readers.json_files import JsonFiles
@@ -77,11 +77,11 @@ class Found:
         reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
         while True:
             try:
-                draft = finish(self.load, reader.draft())
+                raw = finish(self.load, reader.table())
             except EngineError as error:
                 reader.recover(error)
             else:
-                return without_totals(self.load, draft) if self.format == "csv" else draft
+                return without_totals(self.load, raw) if self.format == "csv" else raw
 
 
 def find(load: Load) -> Found:

@@ -13,7 +13,7 @@ import polars as pl
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE, Direct
-from skewcheck.sources.draft import FILE, Draft, Load
+from skewcheck.sources.raw import FILE, Load, RawTable
 from skewcheck.sources.readers.holding import hold, room
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import as_read, partition_table, partitions_from_paths
@@ -24,18 +24,18 @@ _MANY_FILES = 100
 _UNPACKED = 2
 
 
-def read_parquet(load: Load, files: Sequence[File]) -> Draft:
+def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
     size, partitions = sum(file.size for file in files), partition_table(load, files)
     read_once = len(files) >= _MANY_FILES and size < min(len(files) * _SMALL_BYTES, room(load) // _UNPACKED)
     try:
         if read_once and (held := _held(load, files, partitions)):
             return held
-        draft = _in_place(load, files, partitions)
+        raw = _in_place(load, files, partitions)
         if read_once:
             # A fault may be in a column that no query needs.
             with suppress(EngineError):
-                return replace(draft, rows=load.engine.store(f"select * from {draft.rows} t", "source"))
-        return draft
+                return replace(raw, rows=load.engine.store(f"select * from {raw.rows} t", "source"))
+        return raw
     except EngineError as error:
         culprit = next((file for file in files if not _opens(load, file)), None)
         if culprit is None:
@@ -45,14 +45,14 @@ def read_parquet(load: Load, files: Sequence[File]) -> Draft:
         raise load.error(f"{culprit.name} {problem}.") from error
 
 
-def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft | None:
+def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable | None:
     """None unless the files are alike, and Polars gives their columns the types that the engine does."""
-    first, quote = load.draft(_scan([files[0].path])), load.engine.dialect.quote
+    first, quote = load.table(_scan([files[0].path])), load.engine.dialect.quote
     if not _suits_polars(first, files[0].path):
         return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
-        if no_rows.columns != [*first.types] or load.draft(load.engine.register(no_rows, "none")).types != first.types:
+        if no_rows.columns != [*first.types] or load.table(load.engine.register(no_rows, "none")).types != first.types:
             return None
         added = partitions_from_paths(load, files, first.types)
         scan = _scan_in_polars([file.path for file in files], FILE)
@@ -60,26 +60,26 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft 
             typed = (f"{as_read(quote(name), partitions[name])} as {quote(name)}" for name in added)
             rows = f"(select * replace ({', '.join(typed)}) from {held.rows})" if added else held.rows
             direct = held.direct and replace(held.direct, rows=rows)
-            return replace(load.draft(rows), direct=direct).with_partitions(added)
+            return replace(load.table(rows), direct=direct).with_partitions(added)
     return None
 
 
-def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Draft:
-    def draft_of(alike: Sequence[File]) -> Draft:
-        texts = partitions_from_paths(load, alike, load.draft(_scan([alike[0].path])).types) if partitions.width else {}
+def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable:
+    def table_of(alike: Sequence[File]) -> RawTable:
+        texts = partitions_from_paths(load, alike, load.table(_scan([alike[0].path])).types) if partitions.width else {}
         added = {name: as_read(text, partitions[name]) for name, text in texts.items()}
-        draft = load.draft(f"({_query(load, alike, added)})").with_partitions(added)
-        return _with_direct(draft, [file.path for file in alike])
+        raw = load.table(f"({_query(load, alike, added)})").with_partitions(added)
+        return _with_direct(raw, [file.path for file in alike])
 
-    shards = {alike[0].name: draft_of(alike) for alike in _by_schema(load, files)}
+    shards = {alike[0].name: table_of(alike) for alike in _by_schema(load, files)}
     if len(shards) > 1:
         # An empty shard's columns and types are arbitrary.
-        shards = {name: draft for name, draft in shards.items() if load.engine.count(draft.rows)} or shards
+        shards = {name: raw for name, raw in shards.items() if load.engine.count(raw.rows)} or shards
     if len(shards) == 1:
         return shards.popitem()[1]
     from skewcheck.sources.readers.shards import united
 
-    return load.draft(united(load, shards)).with_partitions({n for draft in shards.values() for n in draft.partitions})
+    return load.table(united(load, shards)).with_partitions({n for raw in shards.values() for n in raw.partitions})
 
 
 def _by_schema(load: Load, files: Sequence[File]) -> list[list[File]]:
@@ -110,21 +110,21 @@ def _scan(paths: list[str], with_path: bool = False) -> str:
     return f"read_parquet({path_list(paths)}, {options})"
 
 
-def _with_direct(draft: Draft, paths: list[str]) -> Draft:
+def _with_direct(raw: RawTable, paths: list[str]) -> RawTable:
     with suppress(*UNREADABLE):
         # The engine renames a column whose name is taken but for its case, maybe to that of another.
-        if _suits_polars(draft, paths[0]) and {*(scan := _scan_in_polars(paths)).collect_schema()} <= {*draft.types}:
-            return replace(draft, direct=Direct(draft.rows, scan))
-    return draft
+        if _suits_polars(raw, paths[0]) and {*(scan := _scan_in_polars(paths)).collect_schema()} <= {*raw.types}:
+            return replace(raw, direct=Direct(raw.rows, scan))
+    return raw
 
 
-def _suits_polars(draft: Draft, path: str) -> bool:
+def _suits_polars(raw: RawTable, path: str) -> bool:
     """It panics aloud at an interval, or at a zone such as +05:30, even in a column that it is not asked for."""
 
     def kinds(types: Iterable[DataType]) -> set[str]:
         return {kind for type_ in types for kind in (type_.kind, *kinds(dict(type_.children).values()))}
 
-    found = kinds(set(draft.types.values()))
+    found = kinds(set(raw.types.values()))
     if "instant" not in found or "duration" in found:
         return "duration" not in found
     with suppress(ValueError, *UNREADABLE):
@@ -140,7 +140,7 @@ def _scan_in_polars(paths: list[str], path_column: str | None = None) -> pl.Lazy
 
 def _opens(load: Load, file: File) -> bool:
     try:
-        load.draft(_scan([file.path]))
+        load.table(_scan([file.path]))
     except EngineError:
         return False
     return True
@@ -155,5 +155,5 @@ def write_batches(schema: Any, batches: Any, path: Path) -> None:
             writer.write_batch(batch)
 
 
-def read_scratch(load: Load, path: Path) -> Draft:
-    return _with_direct(load.draft(_scan([str(path)])), [str(path)])
+def read_scratch(load: Load, path: Path) -> RawTable:
+    return _with_direct(load.table(_scan([str(path)])), [str(path)])

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import polars as pl
 
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.draft import FILE, Load, folded
+from skewcheck.sources.raw import FILE, Load, folded
 from skewcheck.sources.readers.listing import File
 
 DAY_COLUMN = r"_*(?:dt|ds|date|day|(?:event|log|request|partition)_date)"

@@ -13,7 +13,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from skewcheck.rules.source import Format, split_options
-from skewcheck.sources.draft import Load
+from skewcheck.sources.raw import Load
 from skewcheck.sources.readers.listing import File, is_data, split_glob
 from skewcheck.sources.readers.parquet import write_batches
 

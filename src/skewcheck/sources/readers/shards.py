@@ -7,7 +7,7 @@ from typing import NamedTuple
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import listed
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO, DataType, list_of
-from skewcheck.sources.draft import Draft, Load, folded
+from skewcheck.sources.raw import Load, RawTable, folded
 from skewcheck.sources.types.parsers import number_as_text
 
 _NUMBERS = {"boolean", "integer", "decimal", "number"}
@@ -30,7 +30,7 @@ class _Values(NamedTuple):
         return _Values(self.example, f"(select {sql} as v from {self.rows})", type_)
 
 
-def united(load: Load, shards: dict[str, Draft]) -> str:
+def united(load: Load, shards: dict[str, RawTable]) -> str:
     """`shards` has the rows of each kind of shard, by the name of one of its files."""
     quote = load.engine.dialect.quote
     columns: dict[str, dict[str, str]] = {}

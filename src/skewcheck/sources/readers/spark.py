@@ -16,7 +16,7 @@ from skewcheck.engine.spark.types import as_plain
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
-from skewcheck.sources.draft import FILE, Draft, Load, Untyped
+from skewcheck.sources.raw import FILE, Load, RawTable, Untyped
 from skewcheck.sources.readers.formats import format_of
 from skewcheck.sources.readers.listing import File, is_data
 from skewcheck.sources.readers.opening import Found, format_of_all
@@ -47,7 +47,7 @@ def find_with_spark(load: Load) -> Found:
 
 @dataclass
 class _FoundBySpark(Found):
-    def read(self, finish: Callable[[Load, Draft], Draft]) -> Draft:
+    def read(self, finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
         load, frame = self.load, self.load.source.frame
         if isinstance(frame, pl.LazyFrame):
             load = replace(load, source=load.source.model_copy(update={"frame": frame.collect()}))
@@ -55,28 +55,28 @@ class _FoundBySpark(Found):
             return Found(load, None).read(finish)
         try:
             with translating_errors():
-                draft = self._read_files() if self.files else self._read_table()
+                raw = self._read_files() if self.files else self._read_table()
         except EngineError as error:
             raise load.error(f"{load.source.location}: {error}") from error
-        return finish(load, draft)
+        return finish(load, raw)
 
-    def _read_table(self) -> Draft:
+    def _read_table(self) -> RawTable:
         source, engine = self.load.source, _engine(self.load)
         if source.frame is not None:
             name = engine.register(source.frame, "frame")
             if engine.session.table(name).isStreaming:
                 raise self.load.error("it is a stream. Check the table or files that the stream writes.")
-            return self._draft(name)
+            return self._table(name)
         if self.format == "delta":
             name = engine.register(engine.session.read.format("delta").load(source.address), "delta")
             engine.definitions[name] = f"select * from delta.{engine.dialect.quote(source.location)}"
-            return self._draft(name)
+            return self._table(name)
         table = str(source.table)
-        draft = self._draft(engine.view(f"select * from identifier({engine.dialect.string(table)})", "table"))
+        raw = self._table(engine.view(f"select * from identifier({engine.dialect.string(table)})", "table"))
         partitions = frozenset(
             column.name for column in engine.session.catalog.listColumns(table) if column.isPartition
         )
-        return replace(draft, incidental=partitions, partitions=partitions)
+        return replace(raw, incidental=partitions, partitions=partitions)
 
     def _scan(self) -> str:
         """The name of the files' rows, with `FILE`."""
@@ -104,30 +104,30 @@ class _FoundBySpark(Found):
             return engine.view(f"select * from {name} t({dialect.names([*load.source.columns, FILE])})", "named")
         return name
 
-    def _read_files(self) -> Draft:
+    def _read_files(self) -> RawTable:
         load, quote = self.load, self.load.engine.dialect.quote
-        draft, partitions = self._draft(self._scan()), _partitions(load, self.files)
-        if self.format == "csv" and load.known and not (load.source.layout or any(map(load.knows, draft.types))):
+        raw, partitions = self._table(self._scan()), _partitions(load, self.files)
+        if self.format == "csv" and load.known and not (load.source.layout or any(map(load.knows, raw.types))):
             # Saying which columns it has would print a row's values.
             raise load.error(
                 f"the first line of {self.files[0].name} names no column of the rules or of the other side. If it has "
                 "no header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
             )
-        stored = [name for name in draft.types if name != FILE]
+        stored = [name for name in raw.types if name != FILE]
         # A column that the files store keeps its own values.
-        partitions = {name: sql for name, sql in partitions.items() if not draft.find(name)}
+        partitions = {name: sql for name, sql in partitions.items() if not raw.find(name)}
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
-        rows = draft.rows
+        rows = raw.rows
         if self.format == "csv":
             rows = csv_rows(load, rows, stored)
             _refuse_open_quotes(load, self.files, rows, quote(stored[-1]))
-        draft = load.draft(f"(select {', '.join(columns)} from {rows} t)")
+        raw = load.table(f"(select {', '.join(columns)} from {rows} t)")
         if self.format in ("csv", "json"):
             kind: Untyped = "cell" if self.format == "csv" else "string"
-            draft = replace(draft, untyped={name: kind for name in stored if draft.types[name] == TEXT})
-        return replace(draft, incidental=frozenset(partitions), partitions=frozenset(partitions))
+            raw = replace(raw, untyped={name: kind for name in stored if raw.types[name] == TEXT})
+        return replace(raw, incidental=frozenset(partitions), partitions=frozenset(partitions))
 
-    def _draft(self, name: str) -> Draft:
+    def _table(self, name: str) -> RawTable:
         load, engine, quote = self.load, self.load.engine, self.load.engine.dialect.quote
         # PySpark's own schemas cannot hold every type that Spark reads.
         described = engine.fetch(f"describe select * from {name}").select("col_name", "data_type")
@@ -135,7 +135,7 @@ class _FoundBySpark(Found):
         columns = ", ".join(
             f"{as_plain(quote(column), type_)} as {quote(column)}" for column, type_ in described.rows()
         )
-        return load.draft(engine.view(f"select {columns} from {name}", "plain"))
+        return load.table(engine.view(f"select {columns} from {name}", "plain"))
 
 
 def _engine(load: Load) -> SparkEngine:

@@ -7,7 +7,7 @@ from typing import IO, TextIO
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import EngineError
-from skewcheck.sources.draft import MAX_LINE_BYTES, Load
+from skewcheck.sources.raw import MAX_LINE_BYTES, Load
 from skewcheck.sources.readers.formats import compression_of
 from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.partitions import partition_folders

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from skewcheck.engine.types import JSON, NUMBER, TEXT, DataType, map_of
-from skewcheck.sources.draft import MAX_COLUMNS, MAX_DEPTH, SAMPLE_ROWS, Load, Untyped, folded
+from skewcheck.sources.raw import MAX_COLUMNS, MAX_DEPTH, SAMPLE_ROWS, Load, Untyped, folded
 
 # An object with more keys than this is keyed by data, such as item ids, and is a map.
 _MOST_FIELDS = 2000

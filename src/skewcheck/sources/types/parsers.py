@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from skewcheck.engine.dialect import NAMES_A_ZONE
-from skewcheck.sources.draft import Load
+from skewcheck.sources.raw import Load
 
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "<na>", "null", "(null)", "none", "nil", "nan", "nat", "\\n"]
 _TRUE, _FALSE = ("t yes y 1 1.0 on wahr vrai verdadero", "f no n 0 0.0 off falsch faux falso")
@@ -15,7 +15,7 @@ WITH_UNIT = r"^[\s(\pP\pS]*(\p{Sc}\s?\pP?\d[\d.,\s]*|\d[\d.,\s\pZ]*(\p{Sc}|%|°?
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Parser:
     name: str
     # With {x} for the text.
     template: str
@@ -43,49 +43,47 @@ def number_as_text(number: str) -> str:
 
 
 # DuckDB's casts also take 1.5 for an integer, and 0x10 and 1_0 for numbers.
-INTEGER = Spelling("integer", "case when try_cast({x} as bigint)::varchar = {x} then try_cast({x} as bigint) end")
-NUMBER = Spelling("number", "case when not contains({x}, '_') then try_cast({x} as double) end")
+INTEGER = Parser("integer", "case when try_cast({x} as bigint)::varchar = {x} then try_cast({x} as bigint) end")
+NUMBER = Parser("number", "case when not contains({x}, '_') then try_cast({x} as double) end")
 # A number that loses nothing of its text, for where nothing else says that it is one.
-PLAIN_NUMBER = Spelling(
+PLAIN_NUMBER = Parser(
     "number",
     f"case when not ({is_code('{x}')} or contains({{x}}, '_')) and (length({{x}}) < 16 or contains({{x}}, '.') "
     "or contains(lower({x}), 'e') or abs(try_cast({x} as double)) < 9007199254740992) then try_cast({x} as double) end",
 )
-TRUE_OR_FALSE = Spelling("boolean", "case lower({x}) when 'true' then true when 'false' then false end")
-BOOLEAN = Spelling(
+TRUE_OR_FALSE = Parser("boolean", "case lower({x}) when 'true' then true when 'false' then false end")
+BOOLEAN = Parser(
     "boolean", f"case when {_one_of(f'true {_TRUE}')} then true when {_one_of(f'false {_FALSE}')} then false end"
 )
 # As pandas writes one: -1 days +23:59:55.
-DURATION = Spelling(
+DURATION = Parser(
     "duration",
     _guarded(r"^(-?\d+ days?,? \+?)?\d+:\d\d:\d\d(\.\d+)?$", "try_cast(translate({x}, '+,', '') as interval)"),
 )
-JSON = Spelling("json", "case when json_valid({x}) then {x}::json end")
+JSON = Parser("json", "case when json_valid({x}) then {x}::json end")
 
 _ISO_DAY = r"^\s*\d{4}[-/]\d\d?[-/]\d\d?"
-DATE = Spelling("date", _guarded(rf"{_ISO_DAY}\s*$", "try_cast({x} as date)"))
-COMPACT_DATE = Spelling("date", _guarded(r"^(19|20)\d{6}$", "try_strptime({x}, '%Y%m%d')::date"))
+DATE = Parser("date", _guarded(rf"{_ISO_DAY}\s*$", "try_cast({x} as date)"))
+COMPACT_DATE = Parser("date", _guarded(r"^(19|20)\d{6}$", "try_strptime({x}, '%Y%m%d')::date"))
 # Days since the spreadsheets' epoch. As seconds they would all fall on 1 January 1970.
-SERIAL_DATE = Spelling(
+SERIAL_DATE = Parser(
     "time",
     _guarded(r"^[1-7]\d{4}(\.\d+)?$", "timestamp '1899-12-30' + to_seconds(round(try_cast({x} as double) * 86400))"),
 )
-LOCAL_TIME = Spelling(
-    "time", _guarded(rf"{_ISO_DAY}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?\s*$", "try_cast({x} as timestamp)")
-)
+LOCAL_TIME = Parser("time", _guarded(rf"{_ISO_DAY}([ T]\d\d?:\d\d(:\d\d(\.\d+)?)?)?\s*$", "try_cast({x} as timestamp)"))
 
 
-def instant(load: Load) -> Spelling:
+def instant(load: Load) -> Parser:
     local = f"timezone({load.engine.dialect.string(load.source.timezone)}, {LOCAL_TIME.template})"
     zoned = _guarded(rf"(?i){_ISO_DAY}.*{NAMES_A_ZONE}", "try(cast({x} as timestamptz))")
-    return Spelling("time", f"coalesce({zoned}, {local})")
+    return Parser("time", f"coalesce({zoned}, {local})")
 
 
-def _dates(name: str, pattern: str, days: list[str]) -> Spelling:
+def _dates(name: str, pattern: str, days: list[str]) -> Parser:
     formats = ", ".join(f"'{day}{clock}'" for day in days for clock in _CLOCKS)
     # Whatever stands between the parts of the date becomes one space.
     spaced = r"regexp_replace(trim({x}), '^(\w+)[-/., ]+(\w+)[-/., ]+(\d+),?', '\1 \2 \3')"
-    return Spelling(name, _guarded(pattern, f"try_strptime({spaced}, [{formats}])"))
+    return Parser(name, _guarded(pattern, f"try_strptime({spaced}, [{formats}])"))
 
 
 DAY_FIRST = _dates("day first", r"^\s*\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?\b", ["%d %m %y", "%d %m %Y"])
@@ -98,11 +96,11 @@ NAMED_MONTH = _dates(
 )
 
 
-def formatted_time(load: Load, date_format: str) -> Spelling:
+def formatted_time(load: Load, date_format: str) -> Parser:
     """The format as it is given, or followed by a time of day."""
     clocks = [""] if "%H" in date_format or "%I" in date_format else _CLOCKS
     formats = ", ".join(load.engine.dialect.string(date_format + clock) for clock in clocks)
-    return Spelling("time", f"try_strptime(trim({{x}}), [{formats}])")
+    return Parser("time", f"try_strptime(trim({{x}}), [{formats}])")
 
 
 def number_pattern(decimal: str) -> str:

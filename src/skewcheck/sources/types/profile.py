@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from typing import Any
 
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
-from skewcheck.sources.draft import Load, Untyped, folded
-from skewcheck.sources.types import parsers as spelt
-from skewcheck.sources.types.parsers import MISSING_WORDS, Spelling
+from skewcheck.sources.raw import Load, Untyped, folded
+from skewcheck.sources.types import parsers
+from skewcheck.sources.types.parsers import MISSING_WORDS, Parser
 
 _NUMERIC = ("integer", "number", "decimal", "duration")
 _TIMES = ("date", "local_time", "instant", "time")
-_DAY_ORDERS = (spelt.DAY_FIRST, spelt.MONTH_FIRST)
-_BARE: dict[Spelling | None, DataType] = {
-    spelt.INTEGER: INTEGER,
-    spelt.NUMBER: NUMBER,
-    spelt.TRUE_OR_FALSE: BOOLEAN,
-    spelt.BOOLEAN: BOOLEAN,
+_DAY_ORDERS = (parsers.DAY_FIRST, parsers.MONTH_FIRST)
+_BARE: dict[Parser | None, DataType] = {
+    parsers.INTEGER: INTEGER,
+    parsers.NUMBER: NUMBER,
+    parsers.TRUE_OR_FALSE: BOOLEAN,
+    parsers.BOOLEAN: BOOLEAN,
 }
 
 
 @dataclass(frozen=True)
 class Choice:
     # None where the column is text.
-    spelling: Spelling | None = None
+    parser: Parser | None = None
     # The decimal sign, where numbers have to be rewritten before they are read.
     decimal: str | None = None
     # False where some cells fit no type. The column stays text, so that they can be told from missing values.
@@ -38,7 +38,7 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Survey:
+class Profiler:
     """Of the same file, so that one column's 13/02/2026 or 0,5 settles another's 01/02/2026 or 1,234."""
 
     load: Load
@@ -47,39 +47,39 @@ class Survey:
     counts: dict[str, dict[str, Any]]
 
     def add(self, rows: str, names: Sequence[str]) -> None:
-        groups: dict[tuple[Untyped, tuple[Spelling, ...]], list[str]] = {}
+        groups: dict[tuple[Untyped, tuple[Parser, ...]], list[str]] = {}
         for name in names:
             groups.setdefault((self.kinds[name], self._candidates(name)), []).append(name)
         for (kind, candidates), group in groups.items():
             found = self.load.engine.fetch(self._query(rows, group, kind, candidates))
             self.counts.update({group[int(row["n"])]: row for row in found.iter_rows(named=True)})
 
-    def _query(self, rows: str, names: list[str], kind: Untyped, candidates: tuple[Spelling, ...]) -> str:
+    def _query(self, rows: str, names: list[str], kind: Untyped, candidates: tuple[Parser, ...]) -> str:
         load, string = self.load, self.load.engine.dialect.string
         columns = ", ".join(f'{load.engine.dialect.quote(name)} as "{n}"' for n, name in enumerate(names))
         cells = f"from (select {columns} from {rows} t) unpivot include nulls (cell for n in (columns(*)))"
         # Long decimals all read alike, so ten of them stand for the rest.
         alike = r"case when regexp_matches(cell, '^-?(0|[1-9]\d*)\.\d{4,}$') then '0.062' || cell[-1] else cell end"
-        cells = f"select distinct n, {'cell' if spelt.SERIAL_DATE in candidates else alike} as x {cells}"
+        cells = f"select distinct n, {'cell' if parsers.SERIAL_DATE in candidates else alike} as x {cells}"
         missing = is_missing(load, "x", kind)
-        forms = {"v": "v"} | {f"v{n}": spelt.as_bare_number(load, "v", sign) for n, sign in enumerate(".,")}
-        point, comma = (f"regexp_matches(v, {string(spelt.number_pattern(sign))})" for sign in ".,")
+        forms = {"v": "v"} | {f"v{n}": parsers.as_bare_number(load, "v", sign) for n, sign in enumerate(".,")}
+        point, comma = (f"regexp_matches(v, {string(parsers.number_pattern(sign))})" for sign in ".,")
         measures = {
             "cells": "count(v)",
             "nulls": "count_if(x is null)",
             "words": f"list(x) filter (where {missing} and trim(x) <> '')",
             "numerals": r"count_if(regexp_matches(v, '\d'))",
             "codes": r"count_if(regexp_matches(v, '^(0|\+)\d+$'))",
-            "units": f"count_if(regexp_matches(v, {string(spelt.WITH_UNIT)}))",
+            "units": f"count_if(regexp_matches(v, {string(parsers.WITH_UNIT)}))",
             "points": f"count_if({point} and not {comma})",
             "commas": f"count_if({comma} and not {point})",
             "either": f"count_if({comma} and {point} and contains(v, ','))",
             "two_days": f"count_if({' <> '.join(order.read('v') for order in _DAY_ORDERS)})",
         }
-        for n, spelling in enumerate(candidates):
+        for n, parser in enumerate(candidates):
             for form, sign in zip(forms, (None, ".", ","), strict=True):
-                if sign is None or (kind == "cell" and spelling.name in ("integer", "number")):
-                    measures[f"{n}{sign or ''}"] = f"count({spelling.read(form)})"
+                if sign is None or (kind == "cell" and parser.name in ("integer", "number")):
+                    measures[f"{n}{sign or ''}"] = f"count({parser.read(form)})"
         values = f"select n, x, case when not ({missing}) then x end as v from ({cells})"
         values = f"select n, x, {', '.join(f'{sql} as {form}' for form, sql in forms.items())} from ({values})"
         totals = ", ".join(
@@ -87,41 +87,41 @@ class Survey:
         )
         return f"select n, {totals} from ({values}) group by n"
 
-    def _candidates(self, name: str) -> tuple[Spelling, ...]:
+    def _candidates(self, name: str) -> tuple[Parser, ...]:
         load, kind, expected = self.load, self.kinds[name], self.load.expected(name)
         like = expected.kind if expected else None
-        iso = (spelt.DATE, spelt.LOCAL_TIME, spelt.instant(load))
-        written: tuple[Spelling, ...] = ()
+        iso = (parsers.DATE, parsers.LOCAL_TIME, parsers.instant(load))
+        written: tuple[Parser, ...] = ()
         if kind == "cell" or like in _TIMES:
-            written = (*_DAY_ORDERS, spelt.NAMED_MONTH, spelt.YEAR_FIRST)
+            written = (*_DAY_ORDERS, parsers.NAMED_MONTH, parsers.YEAR_FIRST)
         if load.source.date_format:
-            written = (spelt.formatted_time(load, load.source.date_format),)
+            written = (parsers.formatted_time(load, load.source.date_format),)
         if like == "duration":
-            return spelt.NUMBER, spelt.DURATION
+            return parsers.NUMBER, parsers.DURATION
         if like == "decimal":
-            return spelt.INTEGER, spelt.NUMBER, spelt.TRUE_OR_FALSE
+            return parsers.INTEGER, parsers.NUMBER, parsers.TRUE_OR_FALSE
         if like == "number":
             is_guess = folded(load.final_name(name)) in load.guessed
-            return spelt.PLAIN_NUMBER if is_guess else spelt.NUMBER, spelt.TRUE_OR_FALSE
+            return parsers.PLAIN_NUMBER if is_guess else parsers.NUMBER, parsers.TRUE_OR_FALSE
         if like == "integer" or kind == "number":
-            return spelt.INTEGER, spelt.PLAIN_NUMBER, spelt.TRUE_OR_FALSE
+            return parsers.INTEGER, parsers.PLAIN_NUMBER, parsers.TRUE_OR_FALSE
         if like == "boolean":
-            return spelt.BOOLEAN, spelt.INTEGER
+            return parsers.BOOLEAN, parsers.INTEGER
         if like in _TIMES:
-            serial = [spelt.SERIAL_DATE] if kind == "cell" and like != "time" else []
-            return *iso, *written, *serial, spelt.COMPACT_DATE, spelt.INTEGER, spelt.PLAIN_NUMBER
+            serial = [parsers.SERIAL_DATE] if kind == "cell" and like != "time" else []
+            return *iso, *written, *serial, parsers.COMPACT_DATE, parsers.INTEGER, parsers.PLAIN_NUMBER
         if like in ("list", "map", "struct"):
-            return (spelt.JSON,)
+            return (parsers.JSON,)
         if like:
             return ()
-        guesses = () if kind == "string" else (spelt.INTEGER, spelt.PLAIN_NUMBER, spelt.TRUE_OR_FALSE)
+        guesses = () if kind == "string" else (parsers.INTEGER, parsers.PLAIN_NUMBER, parsers.TRUE_OR_FALSE)
         return *guesses, *iso, *written
 
     def choices(self) -> dict[str, Choice]:
         decimal, order = self._decimal(), self._day_order()
         return {name: self._choose(name, decimal, order) for name in self.kinds}
 
-    def _choose(self, name: str, decimal: str | None, order: Spelling | None) -> Choice:
+    def _choose(self, name: str, decimal: str | None, order: Parser | None) -> Choice:
         counts, expected = self.counts.get(name), self.load.expected(name)
         candidates = self._candidates(name)
         if not candidates or not counts:
@@ -131,12 +131,12 @@ class Survey:
             has_words = any(word != "\\N" for word in counts["words"] or []) and self.load.source.missing is None
             return Choice(None if has_words else candidates[0], is_blank=True)
         options = [
-            (fitting, Choice(spelling, sign))
-            for n, spelling in enumerate(candidates)
+            (fitting, Choice(parser, sign))
+            for n, parser in enumerate(candidates)
             # With decimal commas 1.234 is over a thousand, so it is never read as it stands.
             for sign in ([","] if decimal == "," and f"{n}," in counts else [None, decimal or "."])
             if (fitting := counts.get(f"{n}{sign or ''}")) is not None
-            and not (order and spelling in _DAY_ORDERS and spelling != order)
+            and not (order and parser in _DAY_ORDERS and parser != order)
         ]
         fitting, best = max(options, key=lambda option: option[0])
         fits = fitting == counts["cells"]
@@ -152,7 +152,7 @@ class Survey:
         if not expected and counts["codes"]:
             return Choice(is_code=True)
         doubt = None
-        if best.spelling in _DAY_ORDERS and not order and counts["two_days"]:
+        if best.parser in _DAY_ORDERS and not order and counts["two_days"]:
             doubt = (
                 f"the dates in {name} may have the day or the month first. Set `date_format` to %d/%m/%Y or %m/%d/%Y"
             )
@@ -162,9 +162,9 @@ class Survey:
         is_bare = self.kinds[name] in ("cell", "number") and fits and counts["cells"] and not is_respelt
         has_fractions = self.kinds[name] == "number" or (is_cell and bool(counts["points"]))
         # Without fractions it may yet turn out to hold codes or long ids.
-        bare = NUMBER if has_fractions and best.spelling == spelt.PLAIN_NUMBER else _BARE.get(best.spelling)
+        bare = NUMBER if has_fractions and best.parser == parsers.PLAIN_NUMBER else _BARE.get(best.parser)
         return Choice(
-            best.spelling, best.decimal, fits, bool(counts["codes"]), doubt=doubt, bare=bare if is_bare else None
+            best.parser, best.decimal, fits, bool(counts["codes"]), doubt=doubt, bare=bare if is_bare else None
         )
 
     def _decimal(self) -> str | None:
@@ -185,20 +185,20 @@ class Survey:
             return expected.kind in _NUMERIC
         return counts["cells"] in (counts["1."], counts["1,"])
 
-    def _day_order(self) -> Spelling | None:
+    def _day_order(self) -> Parser | None:
         leads = set()
         for name, counts in self.counts.items():
             candidates = self._candidates(name)
-            if spelt.DAY_FIRST in candidates:
+            if parsers.DAY_FIRST in candidates:
                 days, months = (counts[str(candidates.index(order))] for order in _DAY_ORDERS)
                 if days != months and max(days, months) > counts["cells"] / 2:
-                    leads.add(spelt.DAY_FIRST if days > months else spelt.MONTH_FIRST)
+                    leads.add(parsers.DAY_FIRST if days > months else parsers.MONTH_FIRST)
         return leads.pop() if len(leads) == 1 else None
 
     def missing_word(self, choices: dict[str, Choice]) -> str | None:
         """The one word that stands for missing among the numbers, if no cell is left empty instead."""
         counts = {name: found for name, found in self.counts.items() if self.kinds[name] == "cell"}
-        words = {word for name, found in counts.items() if choices[name].spelling for word in found["words"] or []}
+        words = {word for name, found in counts.items() if choices[name].parser for word in found["words"] or []}
         if self.load.source.missing is None and len(words) == 1 and not any(c["nulls"] for c in counts.values()):
             return str(words.pop())
         return None

@@ -7,7 +7,7 @@ from typing import Any
 from skewcheck.engine.dialect import NAMES_A_ZONE
 from skewcheck.engine.spark.dialect import SparkDialect
 from skewcheck.engine.types import JSON, TEXT
-from skewcheck.sources.draft import Draft, Load, Untyped
+from skewcheck.sources.raw import Load, RawTable, Untyped
 from skewcheck.sources.readers.csv_header import delimiter_of
 from skewcheck.sources.types.parsers import MISSING_WORDS
 
@@ -52,22 +52,22 @@ def csv_rows(load: Load, rows: str, names: list[str]) -> str:
     return f"(select * from {rows} t where not ({is_blank} or {is_header}))"
 
 
-def settle_on_spark(load: Load, draft: Draft) -> Draft:
+def infer_types_on_spark(load: Load, raw: RawTable) -> RawTable:
     """Each untyped column in the first type that all of its cells spell, found in one pass."""
     dialect = load.engine.dialect
-    columns = {name: _Untyped(load, name, kind) for name, kind in draft.untyped.items()}
+    columns = {name: _Untyped(load, name, kind) for name, kind in raw.untyped.items()}
     surveys = ", ".join(f"{dialect.make_list(column.counts())} as {column.name}" for column in columns.values())
     values, coded = {}, set()
-    for name, counts in load.engine.row(f"select {surveys} from {draft.rows} t").items():
+    for name, counts in load.engine.row(f"select {surveys} from {raw.rows} t").items():
         undecoded, codes, *rest = counts
         if undecoded and not load.source.encoding:
             raise load.error(f"{load.source.location} is not UTF-8 text. Set `encoding`, such as iso-8859-1.")
-        values[name] = columns[name].value(draft.rows, *rest)
+        values[name] = columns[name].value(raw.rows, *rest)
         coded |= {name} if codes else set()
-    selected = ", ".join(f"{values.get(name, dialect.quote(name))} as {dialect.quote(name)}" for name in draft.types)
-    typed = load.draft(load.engine.view(f"select {selected} from {draft.rows} t", "typed"))
+    selected = ", ".join(f"{values.get(name, dialect.quote(name))} as {dialect.quote(name)}" for name in raw.types)
+    typed = load.table(load.engine.view(f"select {selected} from {raw.rows} t", "typed"))
     guessed = frozenset(name for name in columns if not load.expected(name))
-    return replace(draft, rows=typed.rows, types=typed.types, untyped={}, guessed=guessed, codes=guessed & coded)
+    return replace(raw, rows=typed.rows, types=typed.types, untyped={}, guessed=guessed, codes=guessed & coded)
 
 
 class _Untyped:

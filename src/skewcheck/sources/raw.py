@@ -41,7 +41,7 @@ def folded(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Draft:
+class RawTable:
     # A name, a table function, or a query in brackets.
     rows: str
     types: dict[str, DataType]
@@ -53,7 +53,7 @@ class Draft:
     # The same rows with the given columns as DOUBLEs, where a reader is faster so. It fails on any other value.
     with_doubles: Callable[[Collection[str]], str] | None = None
     # The same rows in memory with the given columns typed, or None if they are too many or a value does not fit.
-    held: Callable[[Mapping[str, DataType]], "Draft | None"] | None = None
+    held: Callable[[Mapping[str, DataType]], "RawTable | None"] | None = None
     # Run when the rows have first been read in full, to raise for those that could not be.
     after_reading: Callable[[], None] | None = None
     # Stored tables that are of no use once the rows are.
@@ -187,8 +187,8 @@ class Load:
     def scratch(self, suffix: str = "") -> Path:
         return self.duckdb.spill_folder / f"{self.engine.new_name('input')}{suffix}"
 
-    def draft(self, rows: str) -> Draft:
-        return Draft(rows, self.engine.describe(f"select * from {rows} t"))
+    def table(self, rows: str) -> RawTable:
+        return RawTable(rows, self.engine.describe(f"select * from {rows} t"))
 
     def check_names(self, names: Collection[str], where: str) -> None:
         if len(names) > MAX_COLUMNS:
