@@ -18,7 +18,7 @@ from skewcheck.impact.metrics import REGISTER
 from skewcheck.impact.shapley import shapley
 from skewcheck.impact.swaps import Player, Swaps
 from skewcheck.models import load_model
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 FEATURES, LIST_LENGTH, TRAINING_ROWS = 20, 20, 100_000
 ERROR_RATES = np.linspace(0.02, 0.2, 8)

@@ -10,7 +10,7 @@ import pytest
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.release.promotion import Promotion
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 from tests.release.logs import lists, write_release
 from tests.support import cli
 
@@ -115,7 +115,7 @@ KILLER = """
 import itertools, os, signal, sys
 from pathlib import Path
 from skewcheck.release.promotion import Promotion
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 for last in itertools.count():
     folder = Path(f"kill{last:04}")

@@ -8,7 +8,8 @@ from skewcheck.impact.metrics import Metric, metrics_for
 from skewcheck.models import Model, load_model
 from skewcheck.result.model import Result
 from skewcheck.rules.features import matches
-from skewcheck.rules.impact import ImpactRules, ModelRules, Task
+from skewcheck.rules.impact import ImpactRules, Task
+from skewcheck.rules.model_source import ModelRules
 
 MOST_VARIANTS = 20
 _DEFAULT_SEGMENTS, _SEGMENT_VALUES = 4, 12

@@ -9,7 +9,8 @@ from skewcheck.models.base import Adapter, Model, ScoringError
 from skewcheck.models.endpoints import adapt_endpoint
 from skewcheck.models.files import as_input, load_file, model_file
 from skewcheck.models.objects import adapt_object
-from skewcheck.rules.impact import ModelRules, Task
+from skewcheck.rules.impact import Task
+from skewcheck.rules.model_source import ModelRules
 
 __all__ = ["Model", "ScoringError", "load_model"]
 

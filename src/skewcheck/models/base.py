@@ -11,7 +11,8 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.user_code import UserCodeError, describe_fault, running_user_code
 from skewcheck.impact.arrays import Floats
 from skewcheck.result.model import Input
-from skewcheck.rules.impact import ModelRules, Task
+from skewcheck.rules.impact import Task
+from skewcheck.rules.model_source import ModelRules
 
 _MOST_PATTERNS = 256
 # These speak of the machine or the network. Taken for a refusal, they would be blamed on serving, or win a gate.

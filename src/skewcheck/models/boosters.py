@@ -11,7 +11,7 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError, import_extra
 from skewcheck.models.base import Adapter
 from skewcheck.models.encoding import Categories, as_matrix, as_numbers, as_words, is_text
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 _LIST_CATEGORIES = "List each one's categories, in the order of their codes, under the model's `categories`."
 

@@ -10,7 +10,7 @@ from skewcheck.models.base import Adapter
 from skewcheck.models.encoding import is_text
 from skewcheck.models.http import Client
 from skewcheck.models.tensors import Feed, Tensor, adapt_tensors, choose_output
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 _BATCH_ROWS = 1000
 _DATATYPES: dict[str, np.dtype[Any]] = {

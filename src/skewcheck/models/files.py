@@ -15,7 +15,7 @@ from skewcheck.models.boosters import load_catboost, load_lightgbm, load_xgboost
 from skewcheck.models.objects import adapt_object
 from skewcheck.models.onnx import load_onnx
 from skewcheck.result.model import Input
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 _FORMATS: dict[str, tuple[Callable[[Path, ModelRules], Adapter], list[str]]] = {
     "lightgbm": (load_lightgbm, [".txt", ".lgb"]),

@@ -9,7 +9,7 @@ from urllib.parse import unquote, urlsplit
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.http import basic_login, call, persist
 from skewcheck.common.text import plural
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 # A 500 that outlasts the retries is how many servers say that the model raised.
 _INPUT_STATUSES = {400, 422, 500}

@@ -9,7 +9,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.models.base import Adapter
 from skewcheck.models.boosters import adapt_catboost, adapt_lightgbm, adapt_xgboost
 from skewcheck.models.encoding import as_matrix
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 # A classifier's `predict` gives labels, so it comes after the two that give scores.
 _METHODS = ("predict_proba", "decision_function", "predict", "__call__")

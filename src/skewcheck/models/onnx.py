@@ -9,7 +9,7 @@ import numpy as np
 from skewcheck.common.errors import import_extra
 from skewcheck.models.base import Adapter
 from skewcheck.models.tensors import Feed, Tensor, adapt_tensors, choose_output
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 _NUMPY_NAMES = {"float": "float32", "string": "object"}
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.models.base import Adapter, ScoringError
 from skewcheck.models.encoding import as_matrix, as_words
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 Feed = dict[str, NDArray[Any]]
 

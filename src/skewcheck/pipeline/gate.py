@@ -27,9 +27,9 @@ from skewcheck.report.gate import render_gate_page, render_gate_slack
 from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.rules.gate import GateRules
-from skewcheck.rules.impact import ModelRules
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.model import Rules, RunRules
+from skewcheck.rules.model_source import ModelRules
 
 AnyRules = TypeVar("AnyRules", bound=RunRules)
 File = str | os.PathLike[str] | None

@@ -19,7 +19,8 @@ from skewcheck.impact.selection import unscored
 from skewcheck.models import Model, ScoringError
 from skewcheck.release.first_release import is_absent
 from skewcheck.result.gate import Entrant
-from skewcheck.rules.impact import ModelRules, Task
+from skewcheck.rules.impact import Task
+from skewcheck.rules.model_source import ModelRules
 
 # The calls spent on finding what a model refuses. An endpoint's refusal costs a round of retries.
 _PROBES, _MOST_CALLS, _REMOTE_DIVISOR = 100, 5000, 20

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.result.gate import GateResult
-from skewcheck.rules.impact import ModelRules
 from skewcheck.rules.model import Rules
+from skewcheck.rules.model_source import ModelRules
 
 # Two letters swapped in a name of six are this alike; `ranker` and `ranker_v2` are less so.
 _ALIKE = 0.82

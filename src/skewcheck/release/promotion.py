@@ -9,7 +9,7 @@ from pathlib import Path
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import replacing
 from skewcheck.models.files import digest_of
-from skewcheck.rules.impact import ModelRules
+from skewcheck.rules.model_source import ModelRules
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from skewcheck.rules.base import Duration, Names, Section, Share
-from skewcheck.rules.impact import ModelSource
+from skewcheck.rules.model_source import ModelSource
 
 Margin = Annotated[float, Field(ge=0)]
 
