@@ -21,7 +21,7 @@ from skewcheck.experiment.sequential import Sums
 from skewcheck.experiment.step import judge_variants
 from skewcheck.result.experiment import Experiment
 from skewcheck.rules.experiment import ExperimentRules
-from skewcheck.stats.basic import Z95
+from skewcheck.stats.intervals import Z95
 
 NIGHTS, FIRST_DAY = 30, dt.datetime(2026, 3, 1)
 

@@ -3,15 +3,13 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
 from sklearn import metrics as sk
 
 import skewcheck
 from skewcheck.impact.cases import Cases
 from skewcheck.impact.metrics import REGISTER, metrics_for
-from skewcheck.impact.resampling import student_quantile
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 
 def gap(metric, cases, before, after):
@@ -64,11 +62,6 @@ def test_two_equally_good_rankers_differ_significantly_about_one_time_in_twenty(
 def test_one_request_has_no_interval():
     cases = Cases(np.array([0, 0]), np.array([0, 0]), np.array([1.0, 0]))
     assert cases.interval(gap(REGISTER["mrr"], cases, np.array([1.0, 0]), np.array([0.0, 1]))) is None
-
-
-@pytest.mark.parametrize("freedom", [1, 2, 3, 5, 30, 500])
-def test_student_quantile_agrees_with_scipy(freedom):
-    assert student_quantile(0.975, freedom) == pytest.approx(stats.t.ppf(0.975, freedom), rel=2e-3)
 
 
 @pytest.mark.filterwarnings("error")

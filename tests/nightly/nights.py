@@ -15,7 +15,7 @@ from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join, RowCounts
 from skewcheck.rules.load import load_rules
-from skewcheck.stats.basic import wilson_interval
+from skewcheck.stats.intervals import wilson_interval
 from tests.support import cli
 
 ROWS = 400

@@ -22,7 +22,7 @@ from skewcheck.compare.verdict import judge_limits
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.join.rows import REQUEST, ROW, UNIT
 from skewcheck.result.feature import FeatureResult
-from skewcheck.stats.basic import wilson_interval
+from skewcheck.stats.intervals import wilson_interval
 
 MOST_MOMENTS = 20_000
 # A feature with mismatches in fewer of the sample's requests than this has more requests fetched for it.

@@ -15,7 +15,7 @@ from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentra
 from skewcheck.engine.types import DataType
 from skewcheck.join.rows import OWN, REQUEST
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, ValueCount
-from skewcheck.stats.basic import wilson_interval
+from skewcheck.stats.intervals import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
 TIME, POSITIVE = f"{OWN}time", f"{OWN}positive"

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from skewcheck.compare.arrays import commonest, nulls
-from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.context import Context, digests
 from skewcheck.result.feature import FeatureResult
+from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 # The column may have skew of its own.
 AGREEMENT = 0.8
@@ -39,5 +39,5 @@ def _twin(context: Context, name: str) -> str | None:
     best = int(np.argmax((matrix[:, rows] == wanted[rows]).sum(axis=1)))
     agrees = matrix[best] == wanted
     chance = float((matrix[best, :: max(1, context.size // _PROBES), None] == wanted[rows]).mean())
-    is_beyond_chance = agrees.all() or surprise(int(agrees[rows].sum()), len(rows), chance) >= UNLIKELY
+    is_beyond_chance = agrees.all() or binomial_llr(int(agrees[rows].sum()), len(rows), chance) >= UNLIKELY
     return names[best] if min(agrees[rows].mean(), agrees.mean()) >= AGREEMENT and is_beyond_chance else None

@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from skewcheck.compare.arrays import marked
-from skewcheck.diagnose.chance import WHOLLY, association, separation
 from skewcheck.diagnose.pairs import Case
+from skewcheck.stats.significance import association, g_statistic
 
 # To stand out, some rows must be wrong this many times as often as the others, and have these odds against them.
 TIMES, ODDS = 2.0, 4.0
+# The share of some rows that stands for all of them.
+WHOLLY = 0.95
 
 
 class Contrast(NamedTuple):
@@ -49,7 +51,7 @@ class Contrast(NamedTuple):
     def fit(self, rows: np.ndarray) -> float:
         """How well these rows part the wrong from the right, to compare with other rows'."""
         both = self.wrong | self.right
-        return float(separation(*map(marked, (self.wrong & rows, both & rows, self.wrong, both))))
+        return float(g_statistic(*map(marked, (self.wrong & rows, both & rows, self.wrong, both))))
 
     def strength(self, inside: np.ndarray) -> float:
         """A chi-square for mismatches being much denser inside, or 0 where they are not."""

@@ -7,8 +7,8 @@ import numpy as np
 
 from skewcheck.compare.arrays import unique
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.chance import separation
 from skewcheck.diagnose.contrast import Contrast
+from skewcheck.stats.significance import g_statistic
 
 FEWEST_MISMATCHES = 10
 # Chi-squares, high since every pair of moments is a candidate: for there being a period, and for each of its edges.
@@ -80,7 +80,7 @@ def _densest(contrast: Contrast) -> Period | None:
     places = np.flatnonzero(is_wrong)
     ranks = unique(np.linspace(0, len(places) - 1, 33).astype(int))
     low, high = (ranks[side] for side in np.triu_indices(len(ranks), 1))
-    fits = separation(high - low + 1, places[high] - places[low] + 1, len(places), len(order))
+    fits = g_statistic(high - low + 1, places[high] - places[low] + 1, len(places), len(order))
     if fits.max() < STRENGTH / 2:
         return None
     inside = np.zeros(len(order), bool)

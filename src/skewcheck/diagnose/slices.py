@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from skewcheck.compare.arrays import distinct, marked
-from skewcheck.diagnose.chance import separation
 from skewcheck.diagnose.context import HOUR
 from skewcheck.diagnose.contrast import TIMES, Contrast
 from skewcheck.diagnose.segments import Segments
 from skewcheck.result.diagnosis import HOUR_OF_DAY
+from skewcheck.stats.significance import g_statistic
 
 FEWEST_MISMATCHES, FEWEST_IN_A_LEVEL = 10, 5
 # Chi-squares: on the held-out requests, where a few candidates are tried, and on all, where any might have been.
@@ -103,7 +103,7 @@ def _ranked(contrast: Contrast, segments: Segments) -> list[np.ndarray]:
     # Pulled towards the overall rate, so that a level of one row does not come first.
     order = np.lexsort((-(wrong + all_wrong / max(all_rows, 1)) / (rows + 1), segments.column_of))
     column, starts = segments.column_of, segments.starts
-    gains = separation(
+    gains = g_statistic(
         np.cumsum(wrong[order]) - column * all_wrong, np.cumsum(rows[order]) - column * all_rows, all_wrong, all_rows
     )
     gains -= _cost(contrast, segments) / 2 * (np.arange(len(order)) - starts[column] + 1)

@@ -6,10 +6,10 @@ import numpy as np
 
 from skewcheck.common.text import listed
 from skewcheck.compare.arrays import is_among
-from skewcheck.diagnose.chance import UNLIKELY
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
+from skewcheck.stats.significance import UNLIKELY
 
 # The rows wrong in both of two features, as a share of those wrong in either, from chance at 0 to all at 1.
 OVERLAP = 0.8

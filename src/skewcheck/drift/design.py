@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from skewcheck.drift.column import MISSING, Both, Column
-from skewcheck.drift.p_values import Sizes
+from skewcheck.stats.significance import Sizes
 
 # Groups on both sides cancel out only where their values agree between the sides at least this well.
 STEADY = 0.9

@@ -9,7 +9,7 @@ from skewcheck.common.text import number, percent
 from skewcheck.drift.column import MISSING, Both, Column, both
 from skewcheck.drift.design import Design
 from skewcheck.drift.lumps import sizes_for_a_value, sizes_for_ks
-from skewcheck.drift.p_values import Sizes, ks_p_value, mix_p_value, share_p_value
+from skewcheck.stats.significance import Sizes, ks_p_value, mix_p_value, share_p_value
 
 # The gap in cumulative or plain shares that a shift of a fifth of a standard deviation leaves.
 LARGE_GAP = 0.08

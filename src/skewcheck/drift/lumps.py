@@ -11,7 +11,7 @@ import numpy as np
 
 from skewcheck.compare.arrays import median
 from skewcheck.drift.column import Column
-from skewcheck.drift.p_values import Sizes
+from skewcheck.stats.significance import Sizes
 
 # How often chance alone may make a column look lumpy.
 BY_CHANCE = 0.02

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from skewcheck.diagnose.chance import surprise
+from skewcheck.stats.significance import binomial_llr
 
 # A log-likelihood ratio. Chance reaches it less than once in 400,000 tries, and a day holds many stretches to try.
 DECISIVE = 13.0
@@ -46,7 +46,7 @@ def bad_stretches(
                 continue
             usual = min(allowed, (all_bad - wrong + 1) / (all_known - requests + 2))
             throughout = requests > all_known / 2 and is_beyond(all_known, all_bad, allowed)
-            if throughout or surprise(wrong, requests, usual) >= DECISIVE:
+            if throughout or binomial_llr(wrong, requests, usual) >= DECISIVE:
                 found.append(stretch)
     return sorted(found, key=lambda stretch: stretch.start)
 

@@ -7,12 +7,12 @@ resamples, so a sum or difference of figures is a figure too, and its interval i
 import math
 from collections.abc import Callable
 from functools import cache
-from statistics import NormalDist
 
 import numpy as np
 
 from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, sums
 from skewcheck.result.base import Interval
+from skewcheck.stats.intervals import student_quantile
 
 Figure = Floats
 
@@ -90,20 +90,3 @@ def interval(figure: Figure, independent: int, confidence: float = 0.95) -> Inte
     spread = math.dist(resampled.tolist(), [estimate] * len(resampled)) / math.sqrt(len(resampled))
     reach = student_quantile((1 + confidence) / 2, freedom) * spread
     return (estimate - reach, estimate + reach) if math.isfinite(abs(estimate) + reach) else None
-
-
-def student_quantile(level: float, freedom: int) -> float:
-    """Closed forms up to two degrees of freedom, then Fisher's expansion. SciPy is too slow to import."""
-    if freedom == 1:
-        return math.tan(math.pi * (level - 0.5))
-    if freedom == 2:
-        return (2 * level - 1) / math.sqrt(2 * level * (1 - level))
-    z = NormalDist().inv_cdf(level)
-    terms = [
-        z,
-        (z**3 + z) / 4,
-        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
-        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
-        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
-    ]
-    return float(sum(term / freedom**power for power, term in enumerate(terms)))

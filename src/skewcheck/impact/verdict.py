@@ -11,7 +11,7 @@ from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 # A change below this share of the budget is worth no warning, however certain.
 _NOTABLE = 0.1

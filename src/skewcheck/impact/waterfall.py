@@ -9,7 +9,7 @@ from skewcheck.impact.split import Split
 from skewcheck.impact.swaps import Player
 from skewcheck.result.base import Interval
 from skewcheck.result.impact import FeatureImpact, Impact, Step
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 # Sums of the same figures in another order differ by about this share of the metric.
 _ROUNDING = 1e-12

@@ -19,7 +19,7 @@ from skewcheck.release.entrants import Scoring
 from skewcheck.result.gate import Contest, Difference
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 _RANKING_METRICS = ["precision_at_k", "recall_at_k", "ndcg_at_k"]
 # Means of the same figures in another order differ by about this share.

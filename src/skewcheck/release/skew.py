@@ -14,7 +14,7 @@ from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.result.impact import Step
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 
 def feature_costs(rows: Requests, rules: ImpactRules, main: Metric, model: Model, candidate: Scores) -> list[Step]:

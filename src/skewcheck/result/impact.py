@@ -6,7 +6,7 @@ from pydantic import Field
 
 from skewcheck.common.text import listed
 from skewcheck.result.base import Interval, Part, Value
-from skewcheck.stats.basic import excludes_zero
+from skewcheck.stats.intervals import excludes_zero
 
 _LEFT_OUT = {
     "pending": "still waiting for labels",

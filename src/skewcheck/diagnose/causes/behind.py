@@ -7,8 +7,8 @@ import numpy as np
 from skewcheck.common.text import duration
 from skewcheck.compare.arrays import distinct, is_among
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import beats
 from skewcheck.diagnose.pairs import Case, Pairs
+from skewcheck.stats.significance import beats
 
 NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide that, by recomputing it at earlier moments."
 _STALE_ADVICE = "Look at how often the online store is refreshed and at the stream's delay. `max_lag` allows a lag."

@@ -6,9 +6,9 @@ import numpy as np
 
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName, Value
+from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 # Values that say nothing about anyone, and so may be quoted.
 PLACEHOLDERS = {0, 1, -1, -99, -999, -9999, "", "-", "?", "[]", "0", "-1", "unknown", "unk", "none", "null", "nan"}
@@ -109,7 +109,7 @@ def clipped(pairs: Pairs) -> Fit | None:
             sources, trials = distinct(constant.other.numbers[hits]), distinct(pairs.requests[hits])
             # A count that goes only one past its cap has but one value to lose.
             is_varied = sources >= 3 or (hits.all() and distinct(truth[beyond(truth, level)]) <= 2 * sources)
-            if surprise(trials, trials, 1 - spared) >= 5 and is_varied and constant.stands_out():
+            if binomial_llr(trials, trials, 1 - spared) >= 5 and is_varied and constant.stands_out():
                 at = f"a {limit}" + (f" of {constant.placeholder}" if constant.placeholder else "")
                 return Fit(
                     hits,
@@ -157,7 +157,9 @@ def _fills_gaps(constant: _Constant) -> bool:
     if constant.side == "offline" and not (share >= 0.95 and (constant.placeholder or _is_mean(constant))):
         return False
     usual = constant.usual_share()
-    return bool(share >= max(0.5, 2 * usual) and trials >= 3 and surprise(share * trials, trials, usual) >= UNLIKELY)
+    return bool(
+        share >= max(0.5, 2 * usual) and trials >= 3 and binomial_llr(share * trials, trials, usual) >= UNLIKELY
+    )
 
 
 def _replaces_values(constant: _Constant) -> bool:

@@ -7,8 +7,8 @@ import polars as pl
 
 from skewcheck.compare.arrays import distinct, is_among, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.pairs import Pairs
+from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 # Each is applied on top of those before it.
 FOLDS: dict[str, Callable[[pl.Series], pl.Series]] = {
@@ -73,7 +73,7 @@ def recoded(pairs: Pairs) -> Fit | None:
     is_new = not is_among(pairs.serving.codes[hits], pairs.case.offline.codes).any()
     # Where there are only two labels, whatever is wrong with one makes it the other.
     chance = 0.1 if is_new else 1 / max(vocabulary - 1, 1)
-    if surprise(repeats, repeats, max(chance, 0.3)) < UNLIKELY or repeats < labels / 2:
+    if binomial_llr(repeats, repeats, max(chance, 0.3)) < UNLIKELY or repeats < labels / 2:
         return None
     summary = "Each offline label is served as one other label, always the same"
     return Fit(hits, recoded.plain, summary, exposed=is_among(pairs.case.offline.codes, pairs.offline.codes[hits]))

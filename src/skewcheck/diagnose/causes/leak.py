@@ -6,8 +6,8 @@ import numpy as np
 
 from skewcheck.compare.arrays import distinct, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import association
 from skewcheck.diagnose.pairs import Case, Cells, Pairs
+from skewcheck.stats.significance import association
 
 BLOCK_ROWS = 40
 # The causes that a leak can pass for. The others make serving a function of offline, which the label is no part of.

@@ -7,8 +7,9 @@ import numpy as np
 from skewcheck.common.text import duration
 from skewcheck.compare.arrays import commonest, distinct, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
-from skewcheck.diagnose.chance import UNLIKELY, WHOLLY
+from skewcheck.diagnose.contrast import WHOLLY
 from skewcheck.diagnose.pairs import Case, Numbers, Pairs
+from skewcheck.stats.significance import UNLIKELY
 
 # A factor, with the unit that it turns into and the one that it turns from.
 UNITS = {

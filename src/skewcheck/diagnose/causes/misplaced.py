@@ -6,9 +6,9 @@ import numpy as np
 
 from skewcheck.compare.arrays import commonest, distinct, marked, nulls, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, beats, surprise
 from skewcheck.diagnose.context import digests
 from skewcheck.diagnose.pairs import Pairs
+from skewcheck.stats.significance import UNLIKELY, beats, binomial_llr
 
 _PROBES = 48
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -50,7 +50,7 @@ def _is_no_coincidence(
     anywhere = other[: pairs.context.sample.uniform]
     chance = float(_copies(anywhere, served).mean()) / len(anywhere)
     trials = distinct(pairs.context.requests[rows])
-    if surprise(hits.mean() * trials, trials, chance) < UNLIKELY / 2 + math.log(columns):
+    if binomial_llr(hits.mean() * trials, trials, chance) < UNLIKELY / 2 + math.log(columns):
         return False
     if hits.mean() >= 0.98:
         return True

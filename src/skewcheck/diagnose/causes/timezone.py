@@ -8,9 +8,9 @@ import numpy as np
 
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median, unique
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
-from skewcheck.diagnose.chance import UNLIKELY, surprise
 from skewcheck.diagnose.context import DAY, HOUR
 from skewcheck.diagnose.pairs import Pairs
+from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 OFFSETS = np.array([*range(1, 15), 2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5]) * HOUR
 # Zones with daylight saving, one for each common set of rules.
@@ -131,7 +131,7 @@ def _next_day(pairs: Pairs) -> Fit | None:
     for from_midnight in (times % DAY, DAY - times % DAY):
         reach = float(np.nanquantile(from_midnight[pairs.rows[numbers.among][hits]], 0.98))
         usual = float((from_midnight[: pairs.context.sample.uniform] <= reach).mean())
-        if reach <= 14 * HOUR and surprise(trials, trials, usual) >= UNLIKELY:
+        if reach <= 14 * HOUR and binomial_llr(trials, trials, usual) >= UNLIKELY:
             return Fit(
                 numbers.marks(hits),
                 f"is a day {'ahead' if way > 0 else 'behind'} around midnight (a time zone)",

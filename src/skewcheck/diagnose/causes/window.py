@@ -8,9 +8,9 @@ import numpy as np
 from skewcheck.compare.arrays import distinct, marked, median
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
 from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
-from skewcheck.diagnose.chance import rank_correlation
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.join.columns import words_of
+from skewcheck.stats.significance import rank_correlation
 
 FEWEST_PAIRS = 12
 _NAMES_AN_AGGREGATE = re.compile(r"(^|_)(\d+_?(m|min|h|d|w|(minute|hour|day|week|month)s?)|sum|total|spend|count)(_|$)")
