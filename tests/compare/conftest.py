@@ -1,7 +1,7 @@
 import pytest
 
-from skewcheck.compare import held
-from skewcheck.join import index as lineup
+from skewcheck.compare import in_memory
+from skewcheck.join import index
 from skewcheck.sources.direct import Direct
 
 
@@ -11,7 +11,7 @@ def way(request, monkeypatch):
     if request.param == "fetched":
         monkeypatch.setattr(Direct, "agrees_on", lambda *_: frozenset())
     elif request.param == "direct":
-        monkeypatch.setattr(held, "_REORDERED_IN_CACHE", 0)
+        monkeypatch.setattr(in_memory, "_REORDERED_IN_CACHE", 0)
     elif request.param == "joined":
-        monkeypatch.setattr(lineup, "BYTES_PER_ROW", 10**15)
+        monkeypatch.setattr(index, "BYTES_PER_ROW", 10**15)
     return request.param

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck.compare import joined
+from skewcheck.compare import in_engine as joined
 from skewcheck.engine import memory
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.duckdb.engine import DuckDBEngine

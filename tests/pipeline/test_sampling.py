@@ -5,7 +5,7 @@ import re
 import pytest
 
 from skewcheck.engine.start import start_engine
-from skewcheck.join.step import pair
+from skewcheck.join.step import join
 from skewcheck.rules.load import load_rules
 from tests.support import ROOT, check_sql, cli, write
 
@@ -31,7 +31,7 @@ def test_a_service_can_log_just_the_sample(sql, group, python):
     impact = {"group": group, "score": "x"}
     rules = load_rules(None, {"serving": side, "offline": side, "key": "request,item", "sample": 0.1, "impact": impact})
     with start_engine(rules) as engine:
-        kept = engine.fetch(f"select distinct * from {pair(engine, rules).serving.matched.select(group)} t").rows()
+        kept = engine.fetch(f"select distinct * from {join(engine, rules).serving.matched.select(group)} t").rows()
     expected = [request for n in range(2000) for request in python(n) if in_sample(*request, share=0.1)]
     assert len(expected) > 150
     assert {tuple(map(str, request)) for request in kept} == {tuple(map(str, request)) for request in expected}

@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.sample import as_numbers, as_value
+from skewcheck.compare.sample import as_numbers
+from skewcheck.result.base import as_value
 from skewcheck.result.feature import Histogram, Scatter
 
 SCATTER_MISMATCHES, SCATTER_MATCHES = 90, 45

@@ -1,73 +1,41 @@
-"""The two sides, paired: what every later step works from."""
+"""What comparing the paired rows measured."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
-
-import polars as pl
 
 from skewcheck.compare.direct import DirectSide
 from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
-from skewcheck.engine.base import Engine
-from skewcheck.engine.types import TIME
-from skewcheck.join.accounting import Side
-from skewcheck.join.align import Aligned
-from skewcheck.join.columns import Columns
-from skewcheck.join.index import Lineup
-from skewcheck.join.nearest import PAIRED_AT
-from skewcheck.join.rows import ROW, Rows, unparsed_of
-from skewcheck.result.model import Fallback, Input
-from skewcheck.rules.model import Rules
-
-# The variant of an offline row that no variant served. It belongs to every variant's list.
-UNSERVED = "(not served)"
+from skewcheck.join.joined import Joined
+from skewcheck.join.rows import ROW, Rows
+from skewcheck.result.feature import FeatureResult
 
 
-@dataclass
-class Comparison:
-    """Columns keep their names, in a type common to both sides; times are BIGINT epoch microseconds."""
+@dataclass(frozen=True)
+class Comparison(Joined):
+    """The joined sides with each feature's measurements. These are empty where no rows are paired."""
 
-    engine: Engine
-    rules: Rules
-    aligned: Aligned
-    columns: Columns
-    serving: Side
-    offline: Side
-    # What pairs two rows: the rules' key, with the variant and the paired time where those apply.
-    # Empty in a check of distributions only, where no row is matched.
-    key: list[str]
-    request: list[str]
-    # The share of requests that `--sample` keeps.
-    share: float
-    inputs: list[Input]
-    # The same check on another date's data.
-    for_date: Callable[[date], "Comparison"]
-    fallback: Fallback | None = None
-    hash_is_key: bool = False
-    # The matched rows in memory, where they fit.
-    lineup: Lineup | None = None
-    # Serving and offline, where they are lined up and some of their columns need no engine.
-    direct: Sequence[DirectSide | None] = (None, None)
-    # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
-    recompute: Callable[[Rows, float], Rows] | None = None
-
-    # Filled in when the features are compared. Features with no mismatch have no evidence.
     sample: Sample = field(default_factory=Sample)
+    # Measured and not judged: no status is set.
+    features: dict[str, FeatureResult] = field(default_factory=dict)
+    # Only features with mismatches have evidence.
     evidence: dict[str, Evidence] = field(default_factory=dict)
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     # For a feature with `max_lag`: the table of the `ROW`s that the lag excuses.
     excused: dict[str, str] = field(default_factory=dict)
 
-    @property
-    def matched_rows(self) -> int:
-        return self.serving.counts.matched
+    @classmethod
+    def of(cls, joined: Joined) -> "Comparison":
+        """Returns a comparison with nothing measured yet."""
+        return cls(**{name: getattr(joined, name) for name in Joined.__dataclass_fields__})
 
-    @property
-    def shown_key(self) -> list[str]:
-        """The user's columns that identify a serving row."""
-        return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
+    @cached_property
+    def direct(self) -> list[DirectSide | None]:
+        index = self.index
+        return [
+            DirectSide(stored, index, side, index.keys[side].height or 0) if stored and index else None
+            for side, stored in enumerate(self.stored)
+        ]
 
     @cached_property
     def nested_bytes(self) -> dict[str, float]:
@@ -77,27 +45,6 @@ class Comparison:
             return {}
         head = self.engine.fetch(f"select * from {rows.select(nested)} t limit {HEAD_ROWS}")
         return {column.name: bytes_per_row(column) for column in head.get_columns()}
-
-    def pairs(self, names: Iterable[str], *, by_hash: bool = True, part: tuple[int, int] = (0, 1)) -> str:
-        """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.
-
-        `ROW` and `REQUEST` are names too. `part` is which of how many shares of the keys to read.
-        """
-        on = [ROW] if self.hash_is_key and by_hash else self.key
-        sides = [self.serving.unique, self.offline.unique]
-        if part[1] > 1:
-            sides = [rows.where(f"{ROW} % {part[1]} = {part[0]}", [ROW]) for rows in sides]
-        return _joined(sides[0], sides[1], on, names)
-
-    def pairs_at_lag(self, serving: Rows, names: Iterable[str], seconds: float) -> tuple[str, Rows]:
-        """As `pairs`, for these serving rows against offline recomputed that long before; and those offline rows."""
-        assert self.recompute
-        offline = self.recompute(serving, seconds)
-        return _joined(serving, offline, self.rules.key, names), offline
-
-    def on_either_side(self, name: str) -> str:
-        """SQL over `pairs` for a column: serving's, where serving has it."""
-        return f"{'s' if name in self.serving.unique.types else 'o'}.{self.engine.dialect.quote(name)}"
 
     def same(self, name: str, offline: Rows | None = None) -> str:
         """SQL over `pairs` for whether a column's two values match."""
@@ -111,25 +58,3 @@ class Comparison:
         """SQL over `pairs`, with `ROW`, for whether a feature is skewed on a row."""
         excused = f" and s.{ROW} not in (select * from {self.excused[name]})" if name in self.excused else ""
         return f"(not {self.same(name)}{excused})"
-
-    def missing(self, side: str, name: str) -> str:
-        """SQL over `pairs` for whether side `s` or `o` has no value."""
-        unparsed = self._unparsed(side, (self.serving if side == "s" else self.offline).unique, name)
-        unreadable = "" if unparsed == "null" else f" and {unparsed} is null"
-        return f"({side}.{self.engine.dialect.quote(name)} is null{unreadable})"
-
-    def typed(self, frame: pl.DataFrame, names: Mapping[str, str] | None = None) -> pl.DataFrame:
-        """A fetched frame with its times as UTC datetimes. `names` says which column an alias stands for."""
-        served, computed = self.serving.unique.types, self.offline.unique.types
-        stands_for = ((alias, (names or {}).get(alias, alias)) for alias in frame.columns)
-        times = [alias for alias, name in stands_for if served.get(name, computed.get(name)) == TIME]
-        return frame.cast(dict.fromkeys(times, pl.Datetime("us", "UTC"))) if times else frame
-
-    def _unparsed(self, side: str, rows: Rows, name: str) -> str:
-        return f"{side}.{rows.dialect.quote(unparsed_of(name))}" if unparsed_of(name) in rows.types else "null"
-
-
-def _joined(serving: Rows, offline: Rows, on: list[str], names: Iterable[str]) -> str:
-    names = [*on, *names]
-    left, right = (rows.select(rows.with_unparsed(names)) for rows in (serving, offline))
-    return f"{left} s join {right} o on {serving.dialect.same_key(on, 's', 'o')}"

@@ -14,7 +14,7 @@ from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
-from skewcheck.join.index import INPUT_CHANGED, Lineup
+from skewcheck.join.index import INPUT_CHANGED, JoinIndex
 from skewcheck.join.rows import ROW, Stored, unparsed_of
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
@@ -31,16 +31,16 @@ Columns = dict[str, pl.Series]
 class DirectSide:
     """Each method leaves out the columns that it cannot read, and the engine then reads those."""
 
-    def __init__(self, stored: Stored, lineup: Lineup, side: int, height: int) -> None:
+    def __init__(self, stored: Stored, index: JoinIndex, side: int, height: int) -> None:
         self._frame, self.names, self.height = stored.direct.frame, stored.names, height
-        self._lineup, self._side, self._as_floats = lineup, side, stored.as_floats
+        self._index, self._side, self._as_floats = index, side, stored.as_floats
 
     def at_places(self, names: Iterable[str], places: np.ndarray) -> Columns:
         return self._at(names, self._positions[places])
 
     def in_share(self, names: Iterable[str], share: float) -> Columns:
         """With `ROW` and in its order: the rows, matched or not, whose key is in that share."""
-        keys = self._lineup.keys[self._side]
+        keys = self._index.keys[self._side]
         rows = keys.frame[keys.order[: keys.hashes.searchsorted(last_in_share(share), "right")]]
         return {ROW: rows[ROW]} | self._at(names, rows[POSITION].to_numpy())
 
@@ -91,7 +91,7 @@ class DirectSide:
         except UNREADABLE:
             return {}
         sizes |= {mean.name: sizes[mean.name] + mean.item() for mean in means}
-        return {name: size * max(self.height, self._lineup.size) for name, size in sizes.items()}
+        return {name: size * max(self.height, self._index.size) for name, size in sizes.items()}
 
     def _at(self, names: Iterable[str], positions: np.ndarray) -> Columns:
         if not (names := [name for name in names if name in self.names]):
@@ -127,7 +127,7 @@ class DirectSide:
 
     @cached_property
     def _positions(self) -> np.ndarray:
-        return self._lineup.positions(self._side)
+        return self._index.positions(self._side)
 
     @cached_property
     def _gathered(self) -> pl.Series:
@@ -141,7 +141,7 @@ class DirectSide:
     def _weights(self) -> np.ndarray:
         weights = np.zeros(self.height, np.uint64)
         # An offline row that is set against several variants has several places.
-        np.add.at(weights, self._positions, self._lineup.row.to_numpy().view(np.uint64))
+        np.add.at(weights, self._positions, self._index.row.to_numpy().view(np.uint64))
         return weights
 
 

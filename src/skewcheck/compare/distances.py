@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.arrays import unique
-from skewcheck.compare.sample import as_value, as_values
+from skewcheck.compare.sample import as_values
 from skewcheck.compare.tally import Tally, weigh_the_same
 from skewcheck.engine.types import DataType
+from skewcheck.result.base import as_value
 from skewcheck.result.feature import Distribution
 
 PSI_BINS = 10

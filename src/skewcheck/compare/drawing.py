@@ -9,7 +9,6 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Columns, DirectSide
-from skewcheck.compare.sample import Sample
 from skewcheck.engine.dialect import in_share, last_in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.index import INPUT_CHANGED
@@ -43,18 +42,19 @@ def draw_sample(
 
     The `features` that `read_directly` leaves out are read by the engine. Returns each side's `totals` of those.
     """
-    lineup, wanted = comparison.lineup, _room(comparison)
+    index, wanted = comparison.index, _room(comparison)
     share, unit = min(1.0, wanted / comparison.matched_rows), REQUEST
     if not _agree_on_requests(comparison):
         unit = ROW
     elif share < 1 and comparison.request != comparison.key:
-        if lineup:
-            held = int((lineup.request <= last_in_share(share)).sum())
+        if index:
+            held = int((index.request <= last_in_share(share)).sum())
         else:
             requests = comparison.serving.matched.where(in_share(REQUEST, share), [REQUEST])
             held = comparison.engine.count(requests.select([REQUEST]))
         unit = REQUEST if wanted / _LEEWAY < held < wanted * _LEEWAY else ROW
-    sample = comparison.sample = Sample(share=share, unit=unit, room=wanted)
+    sample = comparison.sample
+    sample.share, sample.unit, sample.room = share, unit, wanted
     sides = _with_unit(comparison)
     places, columns = _lined_up(comparison, lambda units: units <= last_in_share(share))
     if read_directly:
@@ -94,11 +94,11 @@ def _agree_on_requests(comparison: Comparison) -> bool:
     """A group that is no part of the key may differ between a row's two sides, or between its copies."""
     if {*comparison.request} <= {*comparison.key}:
         return True
-    engine, lineup = comparison.engine, comparison.lineup
+    engine, index = comparison.engine, comparison.index
     total = f"select {engine.dialect.checksum(ROW, REQUEST)} as total from"
     sides = (side.matched.select([ROW, REQUEST]) for side in (comparison.serving, comparison.offline))
     totals = engine.each(engine.fetch, [f"{total} {rows} t" for rows in sides])
-    totals += [engine.evaluate(pl.DataFrame([lineup.row, lineup.request]), f"{total} frame")] if lineup else []
+    totals += [engine.evaluate(pl.DataFrame([index.row, index.request]), f"{total} frame")] if index else []
     return len({found.item() for found in totals}) == 1
 
 
@@ -124,10 +124,10 @@ def _lined_up(
     comparison: Comparison, is_wanted: Callable[[pl.Series], pl.Series], most: int | None = None
 ) -> tuple[np.ndarray, list[Columns]]:
     """The places of the rows whose unit is wanted, in the sample's order, and each side's hashes of them."""
-    if (lineup := comparison.lineup) is None:
+    if (index := comparison.index) is None:
         return np.empty(0, int), [{}, {}]
-    units = (lineup.row if comparison.sample.unit == ROW else lineup.request).alias(UNIT)
-    hashes = pl.DataFrame([units, lineup.row, lineup.request]).with_row_index("place")
+    units = (index.row if comparison.sample.unit == ROW else index.request).alias(UNIT)
+    hashes = pl.DataFrame([units, index.row, index.request]).with_row_index("place")
     hashes = hashes.filter(is_wanted(units)).sort(UNIT, ROW).slice(0, most)
     return hashes.drop_in_place("place").to_numpy(), [hashes.to_dict(), hashes.to_dict()]
 

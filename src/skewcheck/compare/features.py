@@ -13,13 +13,13 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Whole, read_features
 from skewcheck.compare.distances import no_distance
 from skewcheck.compare.drawing import add_requests, draw_sample
-from skewcheck.compare.held import Held
-from skewcheck.compare.joined import Joined, batches
+from skewcheck.compare.in_engine import EngineComparer, batches
+from skewcheck.compare.in_memory import InMemoryComparer
 from skewcheck.compare.mismatches import Mismatches, describe_mismatches
 from skewcheck.compare.same import Tolerance
 from skewcheck.compare.sample import Evidence
-from skewcheck.compare.verdict import judge_limits
 from skewcheck.engine.dialect import last_in_share
+from skewcheck.join.joined import Joined
 from skewcheck.join.rows import REQUEST, ROW, UNIT
 from skewcheck.result.feature import FeatureResult
 from skewcheck.stats.intervals import wilson_interval
@@ -30,7 +30,7 @@ ENOUGH_REQUESTS = 150
 SKEWED_BINS, CLEAN_BINS, CLEAN_CHART_ROWS = 24, 12, 1000
 
 
-def new_result(comparison: Comparison, name: str) -> FeatureResult:
+def new_result(comparison: Joined, name: str) -> FeatureResult:
     """A passing result, for the comparison to fill in."""
     rules, type_ = comparison.rules.for_column(name), comparison.offline.unique.types.get(name)
     return FeatureResult(
@@ -73,7 +73,7 @@ def first_pass(
     return clean
 
 
-def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> list[FeatureResult]:
+def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> None:
     names, compared = comparison.columns.features, _Compared(comparison)
     progress(f"Checking {len(names):,} features")
     compared.clean.update(first_pass(comparison, names, compared.add_whole))
@@ -89,9 +89,7 @@ def compare_features(comparison: Comparison, progress: Callable[[str], None]) ->
     _describe_clean(comparison, [results[name] for name in compared.clean], compared.clean)
     for name in moments:
         _illustrate(comparison, results[name])
-    for name, result in results.items():
-        judge_limits(result, comparison.rules.for_column(name))
-    return list(results.values())
+    comparison.features.update(results)
 
 
 class _Compared:
@@ -99,10 +97,13 @@ class _Compared:
 
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
-        self._held = Held(comparison, comparison.lineup) if comparison.lineup else None
-        self.results = {name: new_result(comparison, name) for name in comparison.columns.features}
-        for result in self.results.values():
-            result.compared = comparison.matched_rows
+        self._held = InMemoryComparer(comparison, comparison.index) if comparison.index else None
+        self.results = {
+            name: FeatureResult(
+                name=name, type=comparison.offline.unique.types[name].kind, compared=comparison.matched_rows
+            )
+            for name in comparison.columns.features
+        }
         # On how many rows each clean feature is missing.
         self.clean: dict[str, int] = {}
         # Where and when each skewed one mismatches.
@@ -120,7 +121,7 @@ class _Compared:
             serving, offline = held.fetch(fetched)
             each(lambda name: self._add(name, held.compare(serving[name], offline[name])), fetched)
         if others := [name for name in names if name not in fetched]:
-            joined = Joined(self._comparison, others)
+            joined = EngineComparer(self._comparison, others)
             each(lambda name: self._add(name, joined.compare(name)), others)
             joined.drop()
 
@@ -128,7 +129,9 @@ class _Compared:
         if isinstance(found, int):
             self.clean[name] = found
         else:
-            describe_mismatches(self.results[name], self._comparison.offline.unique.types[name], found)
+            comparison = self._comparison
+            type_, budget = comparison.offline.unique.types[name], comparison.rules.for_column(name).max_mismatch_rate
+            self.results[name].subsets = describe_mismatches(self.results[name], type_, found, budget)
             self.moments[name] = _moments(self._comparison, found.cells)
 
 

@@ -9,12 +9,12 @@ import polars as pl
 from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.sample import as_numbers, as_value
+from skewcheck.compare.sample import as_numbers
 from skewcheck.compare.tally import Tally
-from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, fail_if_concentrated, judge_rate
 from skewcheck.engine.types import DataType
 from skewcheck.join.rows import OWN, REQUEST
-from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, ValueCount
+from skewcheck.result.base import as_value
+from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, Subset, ValueCount
 from skewcheck.stats.intervals import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
@@ -76,8 +76,8 @@ def clustered_by(comparison: Comparison) -> list[str]:
     return [REQUEST] * (comparison.request != comparison.key) + entities
 
 
-def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatches) -> None:
-    """Fill in the counts, distances and status of a feature that has mismatches."""
+def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatches, budget: float) -> list[Subset]:
+    """Fill in the counts and distances of a feature that has mismatches. Returns its counts in each subset."""
     counts, cells = found.counts, found.cells
     feature.mismatches, feature.rate = counts.mismatches, counts.mismatches / feature.compared
     feature.missing_in_serving, feature.missing_in_offline = (
@@ -96,10 +96,13 @@ def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatch
     feature.distribution.missing_rate_serving = (counts.both_missing + counts.missing_in_serving) / feature.compared
     feature.distribution.missing_rate_offline = (counts.both_missing + counts.missing_in_offline) / feature.compared
 
-    judge_rate(feature)
-    fail_if_concentrated(feature, "the positive-label rows", counts.positive, found.positive_rows)
-    if feature.status != "fail" and counts.mismatches >= CONCENTRATED_MISMATCHES:
-        _judge_informative_rows(feature, shared, offline)
+    subsets = (
+        [Subset(kind="positive_label", mismatches=counts.positive, rows=found.positive_rows)]
+        if found.positive_rows
+        else []
+    )
+    # Counting by value is slow, and tells nothing more of a feature that is over its budget.
+    return subsets + (_informative_rows(shared, offline) if feature.rate <= budget else [])
 
 
 def _effective_rows(rate: float, rows: int, clusterings: list[Clusters]) -> float:
@@ -169,7 +172,7 @@ def _commonest_numbers(serving: pl.Series) -> pl.DataFrame:
     )
 
 
-def _judge_informative_rows(feature: FeatureResult, shared: Tally, wrong: Tally) -> None:
+def _informative_rows(shared: Tally, wrong: Tally) -> list[Subset]:
     """A rare flag that serving never sets is wrong on few rows, but on all that tell the model anything."""
     counts = (
         pl.concat([shared.frame().with_columns(wrong=0.0), wrong.frame().with_columns(wrong="rows")])
@@ -177,16 +180,12 @@ def _judge_informative_rows(feature: FeatureResult, shared: Tally, wrong: Tally)
         .sum()
     )
     if counts.is_empty():
-        return
-    commonest = counts.top_k(1, by=["rows", "value"]).row(0, named=True)
-    fail_if_concentrated(
-        feature,
-        "the rows where offline is neither missing nor its commonest value",
-        wrong.present - commonest["wrong"],
-        shared.present + wrong.present - commonest["rows"],
-    )
-    # A flag that is null unless set has one value only, and that value is all its news.
+        return []
+    commonest, present = counts.top_k(1, by=["rows", "value"]).row(0, named=True), shared.present + wrong.present
+    found = [
+        Subset(kind="uncommon_offline", mismatches=wrong.present - commonest["wrong"], rows=present - commonest["rows"])
+    ]
+    # A flag that is null unless set has only one value, so the test above finds no uncommon ones.
     if shared.missing + wrong.missing > commonest["rows"]:
-        fail_if_concentrated(
-            feature, "the rows where offline has a value", wrong.present, shared.present + wrong.present
-        )
+        found.append(Subset(kind="present_offline", mismatches=wrong.present, rows=present))
+    return found

@@ -1,22 +1,17 @@
 """Matched rows brought into memory, in bounded number, for diagnosis, examples and charts."""
 
-import datetime as dt
-import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from skewcheck.common.text import clipped
 from skewcheck.join.rows import REQUEST, unparsed_of
-from skewcheck.result.base import Value
+from skewcheck.result.base import Value, as_value
 from skewcheck.result.diagnosis import Example
 
-LONGEST_VALUE = 200
 # How many rows tell how large a column's values are.
 HEAD_ROWS = 200
 
@@ -79,20 +74,6 @@ def _few(column: pl.Series, rows: np.ndarray) -> list[Any]:
 
 def as_values(cells: Iterable[Any]) -> list[Value]:
     return [as_value(cell) for cell in cells]
-
-
-def as_value(cell: Any) -> Value:
-    """A cell as JSON can hold it and a page can show it."""
-    if isinstance(cell, Decimal):
-        cell = int(cell) if cell == cell.to_integral_value() else float(cell)
-    if isinstance(cell, float) and not math.isfinite(cell):
-        return None if math.isnan(cell) else str(cell)
-    if cell is None or isinstance(cell, bool | int | float):
-        return cell
-    if isinstance(cell, dt.datetime):
-        return cell.isoformat().replace("+00:00", "Z")
-    text = json.dumps(cell, default=str, ensure_ascii=False) if isinstance(cell, list | dict) else str(cell)
-    return clipped(text, LONGEST_VALUE)
 
 
 def as_numbers(values: pl.Series) -> np.ndarray:

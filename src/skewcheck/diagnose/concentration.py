@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.joined import FEATURES_PER_JOIN
+from skewcheck.compare.in_engine import FEATURES_PER_JOIN
 from skewcheck.compare.verdict import CONCENTRATED_MISMATCHES, CONCENTRATED_TIMES_BUDGET, fail_if_concentrated
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.slices import Region

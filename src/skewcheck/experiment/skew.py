@@ -1,7 +1,7 @@
 """How much of this run's skew falls on each variant."""
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.joined import batches
+from skewcheck.compare.in_engine import batches
 from skewcheck.join.rows import ROW
 from skewcheck.result.experiment import FeatureSkew, VariantSkew
 from skewcheck.result.model import Result

@@ -23,7 +23,7 @@ MOST_CROSSED = 0.01
 def compare_variants(comparison: Comparison, result: Result) -> None:
     rules = comparison.rules.experiment
     assert rules is not None
-    hide_carriers(comparison, result)
+    comparison = hide_carriers(comparison, result)
     _check_rules(comparison.rules, rules)
     try:
         tables = VisitTables.load(comparison, rules)

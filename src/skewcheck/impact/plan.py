@@ -1,5 +1,7 @@
 """Deciding what to read: the variants, their models, the models' inputs, and the segments."""
 
+from dataclasses import replace
+
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.common.text import listed
 from skewcheck.compare.comparison import Comparison
@@ -21,13 +23,13 @@ def may_quote(comparison: Comparison) -> bool:
     return bool(rules.examples) and not any(entry.sensitive for entry in rules.features.values())
 
 
-def hide_carriers(comparison: Comparison, result: Result) -> None:
-    """From here on, a feature that the diagnosis found to carry a sensitive column's values is sensitive too."""
+def hide_carriers(comparison: Comparison, result: Result) -> Comparison:
+    """Returns the comparison with rules in which a feature that carries a sensitive column's values is sensitive."""
     rules = comparison.rules
     carriers = [f.name for f in result.features if f.sensitive and not rules.for_column(f.name).sensitive]
     hidden = {name: rules.for_column(name).model_copy(update={"sensitive": True}) for name in carriers}
     others = {pattern: entry for pattern, entry in rules.features.items() if pattern not in hidden}
-    comparison.rules = rules.model_copy(update={"features": others | hidden})
+    return replace(comparison, rules=rules.model_copy(update={"features": others | hidden}))
 
 
 def column_names(comparison: Comparison) -> list[str]:

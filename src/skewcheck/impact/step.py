@@ -9,7 +9,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import listed
 from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.features import compare_features
+from skewcheck.compare.step import compare
 from skewcheck.impact import plan
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_are_wrong, judge_uncompared_inputs
@@ -30,7 +30,7 @@ def measure_impact(comparison: Comparison, result: Result) -> None:
         raise SkewcheckError("`impact` needs `score` (a column of scores), `model`, or both.")
     if not comparison.key:
         raise SkewcheckError("`impact` measures both sides on the same requests, so it needs `key`.")
-    plan.hide_carriers(comparison, result)
+    comparison = plan.hide_carriers(comparison, result)
     measurement = Measurement(comparison, rules, result.run.started)
     result.run.inputs = [*result.run.inputs, *measurement.inputs_read]
     named = [name for model in measurement.models if model.knows_inputs for name in model.inputs]
@@ -97,11 +97,9 @@ def _add_matured(comparison: Comparison, date: dt.date, result: Result) -> None:
     assert result.impact is not None
     findings: list[Finding] = []
     try:
-        earlier = comparison.for_date(date)
+        earlier = plan.hide_carriers(compare(comparison.for_date(date)), result)
         if not earlier.matched_rows or not earlier.columns.features:
             raise SkewcheckError("Its two sides have nothing to compare.")
-        plan.hide_carriers(earlier, result)
-        compare_features(earlier, lambda _: None)
         assert earlier.rules.impact is not None
         measurement = Measurement(earlier, earlier.rules.impact, result.run.started)
         result.impact.matured = _report(measurement, measurement.run(), findings)

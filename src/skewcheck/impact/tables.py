@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from skewcheck.compare.sample import as_value
 from skewcheck.impact.arrays import Flags
 from skewcheck.impact.cases import Cases, Scored
 from skewcheck.impact.metrics import Metric
@@ -14,6 +13,7 @@ from skewcheck.impact.metrics.ranking import rank_distribution
 from skewcheck.impact.replay import Scores
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.resampling import point, undefined
+from skewcheck.result.base import as_value
 from skewcheck.result.impact import Impact, MetricGap, RankShare, SegmentGap
 from skewcheck.rules.impact import Task
 

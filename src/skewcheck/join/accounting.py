@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from skewcheck.engine.base import Engine
-from skewcheck.join.index import Keys, Lineup, list_keys
+from skewcheck.join.index import JoinIndex, Keys, list_keys
 from skewcheck.join.rows import OWN, Rows
 from skewcheck.result.model import RowCounts
 
@@ -34,7 +34,7 @@ class Accounts:
     # Whether the hash of the key was shown to be as good as the key for joining.
     hash_is_key: bool
     # None where the rows are too many to hold, or in another process.
-    lineup: Lineup | None = None
+    index: JoinIndex | None = None
 
 
 def account(
@@ -60,7 +60,7 @@ def account(
             for everything, rows, found in zip(logged, scored, keys, strict=True)
         )
         if all(side.are_unique for side in keys):
-            return _from_unique_keys(serving, offline, key, Lineup(keys[0], keys[1]))
+            return _from_unique_keys(serving, offline, key, JoinIndex(keys[0], keys[1]))
         one_to_one = False
     else:
         totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
@@ -79,23 +79,23 @@ def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null
     return Side(logged, keyed, keyed, None, RowCounts(rows=rows, matched=rows - null_key, null_key=null_key))
 
 
-def _from_unique_keys(serving: Side, offline: Side, key: Sequence[str], lineup: Lineup) -> Accounts:
+def _from_unique_keys(serving: Side, offline: Side, key: Sequence[str], index: JoinIndex) -> Accounts:
     def against(side: Side, other: Side) -> Side:
-        if not (unmatched := side.counts.matched - lineup.size):
+        if not (unmatched := side.counts.matched - index.size):
             return side
-        counts = side.counts.model_copy(update={"matched": lineup.size, "unmatched": unmatched})
+        counts = side.counts.model_copy(update={"matched": index.size, "unmatched": unmatched})
         return replace(side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts)
 
-    return Accounts(against(serving, offline), against(offline, serving), hash_is_key=True, lineup=lineup)
+    return Accounts(against(serving, offline), against(offline, serving), hash_is_key=True, index=index)
 
 
-def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> Lineup | None:
+def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> JoinIndex | None:
     rows, left_out = serving.ambiguous, None
     if rows:
         left_out = engine.fetch(f"select {rows.hash_of(key)} as h from {rows.select(key)} t")["h"].to_numpy()
-    lineup = Lineup(keys[0], keys[1], left_out)
+    index = JoinIndex(keys[0], keys[1], left_out)
     # They differ only if two keys have one hash.
-    return lineup if lineup.size == serving.counts.matched else None
+    return index if index.size == serving.counts.matched else None
 
 
 def _settle_odd_keys(

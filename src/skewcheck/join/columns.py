@@ -83,12 +83,21 @@ def _fields_in(name: str, type_: DataType) -> Iterator[str]:
         yield from _fields_in(path, child_type)
 
 
-def sort_columns(rules: Rules, aligned: Aligned, incidental: Collection[str], previous: Collection[str]) -> Columns:
+def sort_columns(
+    rules: Rules,
+    aligned: Aligned,
+    incidental: Collection[str],
+    previous: Collection[str],
+    model_inputs: Collection[str],
+) -> Columns:
     """`previous` are the features that the last run compared."""
     impact = rules.impact
     # An amount that prices a mistake, such as a payment's, is often the model's input too.
     amounts = set(impact.money_columns()) - {impact.label, impact.value, impact.score} if impact else set()
     roles = {*rules.roles(), *(impact.group if impact else [])} - (amounts - {*rules.key, rules.time})
+    # The key is equal by construction, and under `match_within` the times are known to differ.
+    roles -= set(model_inputs) - {*rules.key, rules.variant, rules.time if rules.match_within is not None else None}
+    incidental = set(incidental) if rules.offline.recomputed else set(incidental).difference(model_inputs)
     serving, offline = (
         dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
         for rows in (aligned.serving, aligned.offline)

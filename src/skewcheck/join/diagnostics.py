@@ -7,12 +7,11 @@ from typing import Any
 import polars as pl
 
 from skewcheck.common.text import duration, listed, percent, plural
-from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.sample import as_value
 from skewcheck.join.columns import looks_like_id
+from skewcheck.join.joined import Joined
 from skewcheck.join.nearest import PAIRED_AT
 from skewcheck.join.rows import Rows
-from skewcheck.result.base import HIDDEN
+from skewcheck.result.base import HIDDEN, as_value
 
 PROBE_KEYS, PROBE_ROWS = 1000, 20_000
 # A repair is named when it would match this share of the probed keys.
@@ -36,48 +35,48 @@ _REPAIRS: dict[str, Callable[[str], str]] = {
 }
 
 
-def explain_unmatched(comparison: Comparison) -> tuple[list[str], list[str]]:
+def explain_unmatched(joined: Joined) -> tuple[list[str], list[str]]:
     """Sentences on what keeps the unmatched rows apart, and example keys of them."""
-    sides = {"serving": comparison.serving, "offline": comparison.offline}
+    sides = {"serving": joined.serving, "offline": joined.offline}
     reasons = [
         f"{percent(side.counts.null_key / side.counts.rows)} of {name} rows have a null in the key."
         for name, side in sides.items()
         if side.counts.null_key > side.counts.rows / 100
     ]
-    if comparison.recompute and (timeless := _rows_with_no_time(comparison)):
-        reasons.append(f"{plural(timeless, 'serving row')} had no {comparison.rules.time} to recompute at.")
-    key, examples, lonely = comparison.key, [], {}
+    if joined.recompute and (timeless := _rows_with_no_time(joined)):
+        reasons.append(f"{plural(timeless, 'serving row')} had no {joined.rules.time} to recompute at.")
+    key, examples, lonely = joined.key, [], {}
     for (name, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
         if side.counts.unmatched:
             lonely[name] = side.unique.lacking_key_in(other.unique.select(key), key)
-            keys = _probe(lonely[name], key, comparison.rules.examples)
-            examples += [f"only in {name}: {shown}" for shown in _shown_keys(comparison, keys)]
-    if "serving" in lonely and (beyond := _beyond_margin(comparison, lonely["serving"])):
+            keys = _probe(lonely[name], key, joined.rules.examples)
+            examples += [f"only in {name}: {shown}" for shown in _shown_keys(joined, keys)]
+    if "serving" in lonely and (beyond := _beyond_margin(joined, lonely["serving"])):
         reasons.append(beyond)
     elif len(lonely) == 2:
-        reasons += _periods_apart(comparison) or _keys_apart(comparison, lonely["serving"], lonely["offline"])
+        reasons += _periods_apart(joined) or _keys_apart(joined, lonely["serving"], lonely["offline"])
     return reasons, examples
 
 
-def explain_ambiguity(comparison: Comparison) -> tuple[str, list[str]]:
+def explain_ambiguity(joined: Joined) -> tuple[str, list[str]]:
     """Which further column would make the key unique, and example keys."""
-    engine, key, rules = comparison.engine, comparison.key, comparison.rules
+    engine, key, rules = joined.engine, joined.key, joined.rules
     frames, examples = [], list[str]()
-    for side in (comparison.serving, comparison.offline):
+    for side in (joined.serving, joined.offline):
         if rows := side.ambiguous:
             probed = rows.having_key_in(_probe(rows, key, PROBE_KEYS // 5), key).select(rows.types)
             order = rows.hash_of(rows.types)
             frames.append(engine.fetch(f"select * from {probed} t order by {order} limit {PROBE_ROWS}").unique())
-            examples = examples or _shown_keys(comparison, _probe(rows, key, rules.examples))
+            examples = examples or _shown_keys(joined, _probe(rows, key, rules.examples))
 
     def separates(name: str) -> bool:
         def distinct(frame: pl.DataFrame, names: Sequence[str]) -> int:
             return pl.DataFrame([frame.get_column(n) for n in dict.fromkeys(names) if n in frame]).n_unique()
 
-        content = [*key, name, *comparison.columns.features]
+        content = [*key, name, *joined.columns.features]
         return all(distinct(frame, [*key, name]) >= 0.99 * distinct(frame, content) for frame in frames)
 
-    serving, offline = comparison.serving.logged, comparison.offline.logged
+    serving, offline = joined.serving.logged, joined.offline.logged
     taken = {*key, *(rules.impact.roles() if rules.impact else [])}
     candidates = [n for n in serving.names if n not in taken and serving.types[n].kind in ("integer", "text", "time")]
 
@@ -96,9 +95,9 @@ def explain_ambiguity(comparison: Comparison) -> tuple[str, list[str]]:
     return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
 
 
-def _rows_with_no_time(comparison: Comparison) -> int:
-    rows, time = comparison.serving.unique, [str(comparison.rules.time)]
-    return comparison.engine.count(rows.where(f"not {rows.all_present(time)}", time).select([]))
+def _rows_with_no_time(joined: Joined) -> int:
+    rows, time = joined.serving.unique, [str(joined.rules.time)]
+    return joined.engine.count(rows.where(f"not {rows.all_present(time)}", time).select([]))
 
 
 def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
@@ -107,32 +106,32 @@ def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
     return f"(select * from ({keys}) t order by {rows.dialect.names(key)} limit {most})"
 
 
-def _shown_keys(comparison: Comparison, keys: str) -> list[str]:
-    frame = comparison.typed(comparison.engine.fetch(f"select * from {keys} t"))
-    hidden = [comparison.rules.for_column(name).sensitive for name in comparison.shown_key]
+def _shown_keys(joined: Joined, keys: str) -> list[str]:
+    frame = joined.typed(joined.engine.fetch(f"select * from {keys} t"))
+    hidden = [joined.rules.for_column(name).sensitive for name in joined.shown_key]
     return [
         ", ".join(
             f"{name} = {HIDDEN if hide else repr(as_value(cell))}"
-            for name, cell, hide in zip(comparison.shown_key, row, hidden, strict=True)
+            for name, cell, hide in zip(joined.shown_key, row, hidden, strict=True)
         )
         for row in sorted(frame.iter_rows(), key=repr)
     ]
 
 
-def _beyond_margin(comparison: Comparison, serving: Rows) -> str | None:
-    rules, engine = comparison.rules, comparison.engine
-    if not rules.period or PAIRED_AT in comparison.key:
+def _beyond_margin(joined: Joined, serving: Rows) -> str | None:
+    rules, engine = joined.rules, joined.engine
+    if not rules.period or PAIRED_AT in joined.key:
         return None
-    key = [name for name in comparison.key if name in comparison.aligned.offline.types]
+    key = [name for name in joined.key if name in joined.aligned.offline.types]
     probe = _probe(serving, key, PROBE_KEYS)
-    partners = comparison.aligned.offline.having_key_in(probe, key).select(key)
+    partners = joined.aligned.offline.having_key_in(probe, key).select(key)
     if engine.count(f"(select distinct * from {partners} t)") < CONVINCING * engine.count(probe):
         return None
     return f"Offline has those keys with {rules.time} outside the period. If they are partners, raise its `margin`."
 
 
-def _periods_apart(comparison: Comparison) -> list[str]:
-    rules, sides = comparison.rules, [comparison.serving.unique, comparison.offline.unique]
+def _periods_apart(joined: Joined) -> list[str]:
+    rules, sides = joined.rules, [joined.serving.unique, joined.offline.unique]
 
     def is_time(name: str) -> bool:
         return all(name in side.types and side.types[name].kind == "time" for side in sides)
@@ -141,25 +140,25 @@ def _periods_apart(comparison: Comparison) -> list[str]:
     time = next(filter(is_time, shown), None)
     if time is None or rules.for_column(time).sensitive:
         return []
-    spans = [_span(comparison, side, time) for side in sides]
+    spans = [_span(joined, side, time) for side in sides]
     starts, ends = zip(*spans, strict=True)
     if None in starts or max(starts) <= min(ends):
         return []
     # A short log that is off by a zone has no overlap either, and that is the better thing to say.
-    if time in comparison.shown_key and (max(starts) - min(starts)).total_seconds() <= WIDEST_OFFSET:
+    if time in joined.shown_key and (max(starts) - min(starts)).total_seconds() <= WIDEST_OFFSET:
         return []
     serving, offline = (f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}" for start, end in spans)
     return [f"The date ranges do not overlap: serving runs from {serving} UTC, and offline from {offline}."]
 
 
-def _span(comparison: Comparison, rows: Rows, time: str) -> tuple[Any, ...]:
+def _span(joined: Joined, rows: Rows, time: str) -> tuple[Any, ...]:
     column = rows.dialect.quote(time)
-    found = comparison.engine.fetch(f"select min({column}) as low, max({column}) as high from {rows.select([time])} t")
-    return comparison.typed(found, {"low": time, "high": time}).row(0)
+    found = joined.engine.fetch(f"select min({column}) as low, max({column}) as high from {rows.select([time])} t")
+    return joined.typed(found, {"low": time, "high": time}).row(0)
 
 
-def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[str]:
-    engine, key, dialect = comparison.engine, comparison.key, comparison.engine.dialect
+def _keys_apart(joined: Joined, serving: Rows, offline: Rows) -> list[str]:
+    engine, key, dialect = joined.engine, joined.key, joined.engine.dialect
     probe = engine.store(f"select * from {_probe(serving, key, PROBE_KEYS)} t", "probe")
     others, probed = engine.store(f"select * from {offline.select(key)} t", "unmatched"), engine.count(probe)
 
@@ -174,25 +173,25 @@ def _keys_apart(comparison: Comparison, serving: Rows, offline: Rows) -> list[st
     for how, repair in _REPAIRS.items():
         for names in [*([name] for name in texts), *([texts] if len(texts) > 1 else [])]:
             if would_match(key, names, repair):
-                return [f"The two sides' {listed(names)} differ {how}.{_types_apart(comparison, names)}"]
+                return [f"The two sides' {listed(names)} differ {how}.{_types_apart(joined, names)}"]
     for name in key:
         rest = [other for other in key if other != name]
         if serving.types[name].ordered and (not rest or would_match(rest)):
-            title = str(comparison.rules.time) if name == PAIRED_AT else name
+            title = str(joined.rules.time) if name == PAIRED_AT else name
             if serving.types[name].kind == "time":
-                reason = _clocks_apart(comparison, probe, others, name, rest)
+                reason = _clocks_apart(joined, probe, others, name, rest)
             else:
-                reason = _units_apart(comparison, probe, others, name)
+                reason = _units_apart(joined, probe, others, name)
             if reason:
                 return [f"The two sides' {title} {reason}"]
     if apart := [name for name in key if name != PAIRED_AT and not would_match([name])]:
         reason = f"The unmatched rows of the two sides have few or no values of {listed(apart)} in common."
-        return [reason + _types_apart(comparison, apart)]
+        return [reason + _types_apart(joined, apart)]
     return []
 
 
-def _types_apart(comparison: Comparison, names: Sequence[str]) -> str:
-    stored = comparison.aligned.stored_types
+def _types_apart(joined: Joined, names: Sequence[str]) -> str:
+    stored = joined.aligned.stored_types
     kinds = {name: [side[name].kind for side in stored.values() if name in side] for name in names}
     return "".join(
         f" The type of {name} is {found[0]} in serving and {found[-1]} offline."
@@ -201,9 +200,9 @@ def _types_apart(comparison: Comparison, names: Sequence[str]) -> str:
     )
 
 
-def _units_apart(comparison: Comparison, probe: str, others: str, name: str) -> str | None:
-    lowest = f"select cast(min({comparison.engine.dialect.quote(name)}) as double) as low"
-    lows = [comparison.engine.row(f"{lowest} from {table}")["low"] for table in (probe, others)]
+def _units_apart(joined: Joined, probe: str, others: str, name: str) -> str | None:
+    lowest = f"select cast(min({joined.engine.dialect.quote(name)}) as double) as low"
+    lows = [joined.engine.row(f"{lowest} from {table}")["low"] for table in (probe, others)]
     thousands = abs(math.log(lows[0] / lows[1], 1000)) if min(lows) > 1e8 else 0
     if not round(thousands) or abs(thousands - round(thousands)) >= 0.02:
         return None
@@ -213,16 +212,16 @@ def _units_apart(comparison: Comparison, probe: str, others: str, name: str) -> 
     )
 
 
-def _clocks_apart(comparison: Comparison, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
+def _clocks_apart(joined: Joined, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
     """The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out."""
-    engine, dialect = comparison.engine, comparison.engine.dialect
-    few = f"(select * from {probe} order by {dialect.names(comparison.key)} limit 100)"
+    engine, dialect = joined.engine, joined.engine.dialect
+    few = f"(select * from {probe} order by {dialect.names(joined.key)} limit 100)"
     gap = f"(s.{dialect.quote(name)} - o.{dialect.quote(name)}) / 1e6"
     near, quartered = f"abs({gap}) <= {WIDEST_OFFSET}", f"round({gap} / {QUARTER_HOUR})"
     gaps = engine.fetch(
         f"select {quartered} as quarters, min(abs({gap} - {QUARTER_HOUR} * {quartered})) as rest "
         f"from {few} s join {others} o on {' and '.join(filter(None, [dialect.same_key(rest, 's', 'o'), near]))} "
-        f"group by {dialect.names(comparison.key, 's')}, 1"
+        f"group by {dialect.names(joined.key, 's')}, 1"
     )
     if gaps.is_empty():
         return None

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.compare.arrays import is_among, run_starts, unique
 from skewcheck.engine.base import Engine
 from skewcheck.join.rows import REQUEST, ROW, Rows
 from skewcheck.sources.direct import POSITION
@@ -32,7 +31,7 @@ class Keys:
 
     @cached_property
     def are_unique(self) -> bool:
-        return bool(run_starts(self.hashes).all())
+        return bool((self.hashes[1:] != self.hashes[:-1]).all())
 
 
 def list_keys(engine: Engine, sides: Sequence[Rows], key: Sequence[str], request: Sequence[str]) -> list[Keys] | None:
@@ -71,12 +70,12 @@ def _order_of(hashes: np.ndarray) -> np.ndarray:
     order: np.ndarray = packed & low
     packed -= order
     tied = np.flatnonzero(packed[1:] == packed[:-1])
-    tied = unique(np.concatenate([tied, tied + 1]))
+    tied = np.union1d(tied, tied + 1) if len(tied) else tied
     order[tied] = order[tied][np.argsort(hashes[order[tied]], kind="stable")]
     return order
 
 
-class Lineup:
+class JoinIndex:
     """A row's place is its number in the order that serving has them."""
 
     def __init__(self, serving: Keys, offline: Keys, left_out: np.ndarray | None = None) -> None:
@@ -85,9 +84,9 @@ class Lineup:
         ours, theirs = serving.order, offline.order
         if not (serving.are_unique and np.array_equal(serving.hashes, offline.hashes)):
             found = np.searchsorted(offline.hashes, serving.hashes)
-            kept = (np.append(offline.hashes, -1)[found] == serving.hashes) & run_starts(serving.hashes)
+            kept = (np.append(offline.hashes, -1)[found] == serving.hashes) & (np.diff(serving.hashes, prepend=-1) != 0)
             if left_out is not None:
-                kept &= ~is_among(serving.hashes, left_out)
+                kept &= ~np.isin(serving.hashes, left_out)
             ours, theirs = ours[kept], theirs[found[kept]]
         partners = np.full(serving.frame.height, -1, np.int32)
         partners[ours] = theirs

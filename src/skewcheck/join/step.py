@@ -1,20 +1,20 @@
-"""From the rules to a `Comparison`: load, align, cut, and account for every row."""
+"""From the rules to a `Joined`: load, align, cut, and account for every row."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.compare.comparison import UNSERVED, Comparison
-from skewcheck.compare.direct import DirectSide
+from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
 from skewcheck.join.accounting import COUNTED, Accounts, Side, account
 from skewcheck.join.align import Aligned, align
 from skewcheck.join.columns import check_named_columns, sort_columns
+from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import Window
 from skewcheck.join.request import request_columns, sample_share, sampled
-from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
+from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows, Stored
 from skewcheck.result.model import Fallback
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
@@ -22,8 +22,13 @@ from skewcheck.sources.load import load_sides
 NO_VARIANT = "(none)"
 
 
-def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()) -> Comparison:
-    """Raises if a side has no rows. Whether any matched is for the caller to judge."""
+def join(
+    engine: Engine, undated: Rules, model_inputs: Collection[str] = (), previous_features: Collection[str] = ()
+) -> Joined:
+    """Returns the two sides with their rows paired. Raises if a side has no rows.
+
+    `model_inputs` are features whatever other role they have. `previous_features` are those of the last run.
+    """
     rules = undated.dated()
     if rules.offline.recomputed and rules.match_within is not None:
         # Recomputed rows are at the logged times exactly.
@@ -50,7 +55,9 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
         offline_table = recomputed.checked_table(sampled(engine, rules, in_period, request, share), request)
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
-    columns = sort_columns(rules, aligned, serving_table.incidental | offline_table.incidental, previous_features)
+    columns = sort_columns(
+        rules, aligned, serving_table.incidental | offline_table.incidental, previous_features, model_inputs
+    )
 
     serving, offline = (
         _naming_variants(sampled(engine, rules, rows, request, share), rules)
@@ -67,7 +74,7 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
     for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, share, fallback))
-    return Comparison(
+    return Joined(
         engine=engine,
         rules=rules,
         aligned=aligned,
@@ -78,11 +85,13 @@ def pair(engine: Engine, undated: Rules, previous_features: Collection[str] = ()
         request=request,
         share=share,
         inputs=[*serving_table.inputs, *offline_table.inputs],
-        for_date=lambda date: pair(engine, undated.model_copy(update={"date": date})),
+        for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,
         hash_is_key=accounts.hash_is_key,
-        lineup=accounts.lineup,
-        direct=[_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline))],
+        index=accounts.index,
+        stored=BySide(
+            *(_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline)))
+        ),
         recompute=recomputed.earlier if recomputed else None,
     )
 
@@ -162,14 +171,14 @@ def _once_for_each_variant(engine: Engine, serving: Rows, offline: Rows, key: Se
     return offline.adding(added, key, f"left join {served} v on {dialect.same_key(key, 't', 'v')}")
 
 
-def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> DirectSide | None:
+def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> Stored | None:
     """Copies of a repeated key agree only in the columns `agreed`, and only the engine knows which copy is kept."""
-    lineup, stored = accounts.lineup, rows.stored
-    if not (lineup and stored and (height := lineup.keys[side].height)):
+    index, stored = accounts.index, rows.stored
+    if not (index and stored and index.keys[side].height):
         return None
     if (accounts.serving, accounts.offline)[side].counts.repeated:
         stored = replace(stored, names=stored.names.intersection(agreed))
-    return DirectSide(stored, lineup, side, height)
+    return stored
 
 
 def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:

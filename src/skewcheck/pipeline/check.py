@@ -13,13 +13,16 @@ from skewcheck.diagnose.step import diagnose
 from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.health.step import check_health
 from skewcheck.health.usual import EarlierTraffic
-from skewcheck.join.step import pair
+from skewcheck.join.step import join
 from skewcheck.pipeline.privacy import conceal, discreet_errors, shown_rules
+from skewcheck.pipeline.verdict.compared import has_values, judge_compared
 from skewcheck.report.findings.features import conclude
 from skewcheck.result.model import Result, Run
 from skewcheck.rules.model import Rules, RunRules
 
 Progress = Callable[[str], None]
+# With more of a side's rows unmatched than this, the matched ones may not speak for it.
+MANY_UNMATCHED = 0.05
 
 
 def quietly(_: str) -> None:
@@ -54,9 +57,10 @@ def checking(
     started = time.monotonic()
     with discreet_errors(rules), start_engine(rules) as engine:
         progress("Pairing rows")
-        comparison = pair(engine, rules, previous_features)
-        result.run.inputs = comparison.inputs
-        if compare(comparison, result, progress):
+        joined = join(engine, rules, previous_features=previous_features)
+        result.run.inputs = joined.inputs
+        comparison = compare(joined, progress)
+        if judge_compared(comparison, result) and _test_distributions(comparison, result, progress):
             if any(entry.drift_test or entry.drift_threshold is not None for entry in rules.features.values()):
                 from skewcheck.drift.evidently_tests import run_drift_tests
 
@@ -88,3 +92,20 @@ def checking(
         conclude(result, rules)
         result.run.seconds = round(time.monotonic() - started, 2)
         yield comparison
+
+
+def _test_distributions(comparison: Comparison, result: Result, progress: Progress) -> bool:
+    """With no key, or with many unmatched rows, test the whole sides. Returns whether any value was compared."""
+    if not comparison.key:
+        from skewcheck.drift.step import compare_unpaired
+
+        progress("Comparing distributions")
+        compare_unpaired(comparison, result)
+    if not has_values(comparison, result):
+        return False
+    if any(side.counts.unmatched > MANY_UNMATCHED * side.counts.rows for side in comparison.sides):
+        from skewcheck.drift.step import compare_populations
+
+        progress("Comparing the whole populations")
+        compare_populations(comparison, result)
+    return True

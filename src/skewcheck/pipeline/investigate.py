@@ -16,7 +16,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.features import first_pass
 from skewcheck.engine.start import start_engine
 from skewcheck.join.rows import ROW, unparsed_of
-from skewcheck.join.step import pair
+from skewcheck.join.step import join
 from skewcheck.pipeline.privacy import discreet_errors, shown_location
 from skewcheck.result.base import HIDDEN
 from skewcheck.result.model import Result
@@ -74,10 +74,8 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
     if result.join is None or not found.compared:
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
-    if feature in rules.roles() and feature not in (rules.impact.money_columns() if rules.impact else []):
-        raise SkewcheckError(f"{feature} has another role in the rules, so its rows are not exported.")
     with discreet_errors(rules), start_engine(rules) as engine:
-        comparison = pair(engine, rules)
+        comparison = Comparison.of(join(engine, rules, [feature]))
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
         before = {found.fingerprint for found in result.run.inputs}

@@ -9,7 +9,6 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.sample import as_value
 from skewcheck.impact import plan
 from skewcheck.impact.arrays import Floats
 from skewcheck.impact.cases import Scored
@@ -22,7 +21,7 @@ from skewcheck.models import Model
 from skewcheck.release.contest import labelled_metric
 from skewcheck.release.entrants import Scoring, score_side, scoring_seconds
 from skewcheck.release.traffic import Traffic, zone_of
-from skewcheck.result.base import HIDDEN
+from skewcheck.result.base import HIDDEN, as_value
 from skewcheck.result.gate import ConstraintResult
 from skewcheck.rules.gate import Constraint, GateRules
 from skewcheck.rules.impact import ImpactRules, Task

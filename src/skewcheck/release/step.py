@@ -27,7 +27,7 @@ def measure_gate(comparison: Comparison, result: GateResult) -> None:
     """Fills in `result.gate`, and adds a finding for each reason that is not a feature's own."""
     impact, rules, gate = comparison.rules.impact, comparison.rules.gate, result.gate
     assert impact and rules and rules.candidate and rules.active
-    plan.hide_carriers(comparison, result)
+    comparison = plan.hide_carriers(comparison, result)
     plan.check_groups(comparison, impact)
     metrics = gate_metrics(impact, rules, plan.may_quote(comparison))
     constraints = Constraints(comparison, impact, rules, metrics[0])

@@ -76,7 +76,9 @@ class Drift(Part):
 class Subset(Part):
     """The mismatches among some of the rows. A fault within its budget overall may be dense there."""
 
-    kind: Literal["positive_label", "present_offline", "present_serving", "slice", "period", "since_onset"]
+    kind: Literal[
+        "positive_label", "uncommon_offline", "present_offline", "present_serving", "slice", "period", "since_onset"
+    ]
     mismatches: float
     rows: float
 

@@ -13,16 +13,16 @@ from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Misma
 from skewcheck.compare.same import is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
-from skewcheck.join.index import Lineup
+from skewcheck.join.index import JoinIndex
 from skewcheck.join.rows import REQUEST, ROW, UNIT, unparsed_of
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
 _REORDERED_IN_CACHE = 250_000
 
 
-class Held:
-    def __init__(self, comparison: Comparison, lineup: Lineup) -> None:
-        self._comparison, self._lineup = comparison, lineup
+class InMemoryComparer:
+    def __init__(self, comparison: Comparison, index: JoinIndex) -> None:
+        self._comparison, self._index = comparison, index
 
     def can_fetch(self, name: str) -> bool:
         """Whether the feature's two values are all that it takes to compare them, and Polars holds them as they are."""
@@ -36,7 +36,7 @@ class Held:
         """Serving's and offline's values, by place."""
         engine, sides = self._comparison.engine, (self._comparison.serving, self._comparison.offline)
         values = {name: engine.dialect.quote(name) for name in names}
-        return engine.each(lambda side: self._lineup.fetch(engine, side.matched, values, names), sides)
+        return engine.each(lambda side: self._index.fetch(engine, side.matched, values, names), sides)
 
     def compare_whole(self, serving: Whole, offline: Whole) -> Mismatches | int:
         """As `compare`, but a checksum is tried first, where that is faster and the sample has no mismatch already."""
@@ -64,8 +64,8 @@ class Held:
             # Only its commonest value is asked for, which a hash can stand for.
             offline = offline.hash().reinterpret(signed=True).set(offline.is_null(), None)
             cells = cells.with_columns(offline=offline.gather(places), serving=None)
-        row = pl.Series(ROW, self._lineup.row.to_numpy()[places])
-        unit = pl.Series(UNIT, row if comparison.sample.unit == ROW else self._lineup.request.to_numpy()[places])
+        row = pl.Series(ROW, self._index.row.to_numpy()[places])
+        unit = pl.Series(UNIT, row if comparison.sample.unit == ROW else self._index.request.to_numpy()[places])
         where = [unit, row, *([context[TIME].gather(places).alias("time")] if TIME in context else [])]
         cells = pl.DataFrame([*where, cells["offline"], cells["serving"]])
         cells = comparison.typed(cells, {"offline": name, "serving": name, "time": comparison.rules.time or ""})
@@ -110,7 +110,7 @@ class Held:
 
     @cached_property
     def _places(self) -> pl.Series:
-        return pl.Series(np.arange(self._lineup.size, dtype=np.uint32))
+        return pl.Series(np.arange(self._index.size, dtype=np.uint32))
 
     @cached_property
     def _context(self) -> dict[str, pl.Series]:
@@ -120,13 +120,13 @@ class Held:
             if own := {alias: c for alias, c in wanted.items() if alias not in columns and c[0] in side.unique.types}:
                 values = {alias: spell(quote(name)) for alias, (name, spell) in own.items()}
                 reads = [name for name, _ in own.values()]
-                columns |= self._lineup.fetch(comparison.engine, side.matched, values, reads).to_dict()
+                columns |= self._index.fetch(comparison.engine, side.matched, values, reads).to_dict()
         return columns
 
     @cached_property
     def _clusters(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """For requests and for each entity: which one each place is in, and their sizes."""
-        hashes = self._context | {REQUEST: self._lineup.request}
+        hashes = self._context | {REQUEST: self._index.request}
         found = [_members(hashes[name].to_numpy()) for name in clustered_by(self._comparison)]
         return [(members, np.bincount(members).astype(float)) for members in found]
 

@@ -40,7 +40,7 @@ def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
     return comparison.matched_rows * sum(bytes_per_row(comparison.sample.offline.get_column(name)) for name in names)
 
 
-class Joined:
+class EngineComparer:
     """A stored table of some features' pairs: `o_i`, `s_i` and the cell's fate `f_i` for feature i."""
 
     def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:

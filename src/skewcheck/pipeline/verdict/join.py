@@ -1,7 +1,7 @@
 """Whether enough rows matched, and what to say when they did not."""
 
 from skewcheck.common.text import percent, plural
-from skewcheck.compare.comparison import Comparison
+from skewcheck.join.joined import Joined
 from skewcheck.result.base import Status, worst
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join
@@ -10,20 +10,20 @@ from skewcheck.rules.model import UNNAMED
 MOST_AMBIGUOUS = 0.01
 
 
-def judge_join(comparison: Comparison) -> tuple[Join, list[Finding]]:
-    findings = [*_ambiguity(comparison), *_coverage(comparison), *_mostly_fallback(comparison)]
+def judge_join(joined: Joined) -> tuple[Join, list[Finding]]:
+    findings = [*_ambiguity(joined), *_coverage(joined), *_mostly_fallback(joined)]
     join = Join(
         status=worst(finding.status for finding in findings),
-        serving=comparison.serving.counts,
-        offline=comparison.offline.counts,
-        key=comparison.shown_key,
-        fallback=comparison.fallback,
+        serving=joined.serving.counts,
+        offline=joined.offline.counts,
+        key=joined.shown_key,
+        fallback=joined.fallback,
     )
     return join, findings
 
 
-def _ambiguity(comparison: Comparison) -> list[Finding]:
-    serving, offline = comparison.serving.counts, comparison.offline.counts
+def _ambiguity(joined: Joined) -> list[Finding]:
+    serving, offline = joined.serving.counts, joined.offline.counts
     if not (serving.ambiguous or offline.ambiguous):
         return []
     from skewcheck.join.diagnostics import explain_ambiguity
@@ -31,16 +31,16 @@ def _ambiguity(comparison: Comparison) -> list[Finding]:
     share = max(side.ambiguous / (side.rows - side.repeated) for side in (serving, offline))
     status: Status = "fail" if share > MOST_AMBIGUOUS else "warn"
     summary = (
-        f"The key ({', '.join(comparison.shown_key)}) is not unique: {plural(serving.ambiguous, 'serving row')} "
+        f"The key ({', '.join(joined.shown_key)}) is not unique: {plural(serving.ambiguous, 'serving row')} "
         f"and {plural(offline.ambiguous, 'offline row')} have a key whose rows differ, and were set aside."
     )
-    advice, examples = explain_ambiguity(comparison)
+    advice, examples = explain_ambiguity(joined)
     return [Finding(id="join/ambiguous", status=status, summary=summary, advice=advice, examples=examples)]
 
 
-def _mostly_fallback(comparison: Comparison) -> list[Finding]:
+def _mostly_fallback(joined: Joined) -> list[Finding]:
     """Serving health judges this where it runs."""
-    rules, fallback, scored = comparison.rules, comparison.fallback, comparison.serving.counts.rows
+    rules, fallback, scored = joined.rules, joined.fallback, joined.serving.counts.rows
     if not fallback or fallback.serving <= scored or rules.name != UNNAMED or "health" in rules.model_fields_set:
         return []
     summary = f"`fallback` is true on {percent(fallback.serving / (fallback.serving + scored))} of serving rows."
@@ -48,17 +48,17 @@ def _mostly_fallback(comparison: Comparison) -> list[Finding]:
     return [Finding(id="join/fallback", status="warn", summary=summary, advice=advice)]
 
 
-def _coverage(comparison: Comparison) -> list[Finding]:
-    rules = comparison.rules
-    counts = {"serving": comparison.serving.counts, "offline": comparison.offline.counts}
+def _coverage(joined: Joined) -> list[Finding]:
+    rules = joined.rules
+    counts = {"serving": joined.serving.counts, "offline": joined.offline.counts}
     short = [side for side in rules.expected_sides if counts[side].coverage < rules.min_coverage]
-    if comparison.matched_rows and not short:
+    if joined.matched_rows and not short:
         return []
     from skewcheck.join.diagnostics import explain_unmatched
 
-    reasons, examples = explain_unmatched(comparison)
-    if not comparison.matched_rows:
-        summary = f"No row matched on the key ({', '.join(comparison.shown_key)}), so nothing was compared."
+    reasons, examples = explain_unmatched(joined)
+    if not joined.matched_rows:
+        summary = f"No row matched on the key ({', '.join(joined.shown_key)}), so nothing was compared."
         return [Finding(id="join/none", status="error", summary=" ".join([summary, *reasons]), examples=examples)]
     findings: list[Finding] = []
     for side in short:
@@ -69,7 +69,7 @@ def _coverage(comparison: Comparison) -> list[Finding]:
         )
         part = "the log is a sample" if other == "serving" else "offline holds only some requests"
         advice = f"If {part}, say so with --expect {other} (`expect: {other}` in the rules). If not, rows were lost."
-        if side == "offline" and not rules.period and rules.time in comparison.aligned.offline.types:
+        if side == "offline" and not rules.period and rules.time in joined.aligned.offline.types:
             # First, since `expect` would also let a lost log pass.
             advice = f"If offline covers more days than the log, set `period: day` and pass --date. {advice}"
         findings.append(
