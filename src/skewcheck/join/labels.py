@@ -1,0 +1,24 @@
+"""What a label, a score or an amount means as a number, whatever type holds it. Nothing else reads a label."""
+
+from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.types import BOOLEAN, NUMBER, DataType
+from skewcheck.join.common_type import Reader
+
+
+def holds_outcomes(type_: DataType) -> bool:
+    """Returns whether `as_outcome` can read a column of this type."""
+    return not type_.nested and type_.kind not in ("time", "date", "instant", "local_time")
+
+
+def as_outcome(dialect: Dialect, sql: str, type_: DataType) -> str:
+    """Returns SQL for the value as a DOUBLE. Text may spell a number or a boolean; other text is null."""
+    reader = Reader(dialect, "UTC")
+    number = reader.value(sql, type_, NUMBER)
+    if type_.kind != "text":
+        return number
+    return f"coalesce({number}, cast({reader.value(sql, type_, BOOLEAN)} as double))"
+
+
+def is_positive(dialect: Dialect, sql: str, type_: DataType) -> str:
+    """Returns SQL for whether a label is positive; null where it is unknown."""
+    return f"({as_outcome(dialect, sql, type_)} > 0)"
