@@ -1,4 +1,4 @@
-"""Set up this checkout and run something in it: `python3 dev.py demo | test | lint | bench [ARGUMENTS]`.
+"""Set up this checkout and run something in it: `python3 dev.py demo | quick | test | lint | bench [ARGUMENTS]`.
 
 Needs only Python 3.11 or later. Without uv on the PATH, it installs one under .tools/.
 """
@@ -12,9 +12,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 EVERYTHING = ["--all-extras"]
+PYTEST = ["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
+QUICK = [*PYTEST, "-m", "not (java or browser or server or slow)"]
 TASKS = {
     "demo": (["--no-dev"], [["skewcheck", "demo"]]),
-    "test": (EVERYTHING, [["pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]]),
+    "quick": (EVERYTHING, [QUICK]),
+    "test": (EVERYTHING, [PYTEST]),
     "lint": (EVERYTHING, [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-imports"]]),
     "bench": (EVERYTHING, [["python", "benchmarks/run.py"]]),
 }

@@ -4,11 +4,28 @@ import sys
 
 import pytest
 
-os.environ |= {"DO_NOT_TRACK": "1", "ORT_DISABLE_TELEMETRY": "1", "AWS_EC2_METADATA_DISABLED": "true"}
+os.environ |= {
+    "DO_NOT_TRACK": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "FEAST_USAGE": "False",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 # Or every process that a test starts would compile the package again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-EXTRAS = ["pandas", "lightgbm", "xgboost", "catboost", "sklearn", "pyspark", "onnxruntime", "evidently"]
+EXTRAS = [
+    "pandas",
+    "lightgbm",
+    "xgboost",
+    "catboost",
+    "sklearn",
+    "pyspark",
+    "onnxruntime",
+    "evidently",
+    "mlflow",
+    "feast",
+]
 
 
 @pytest.fixture(autouse=True)
