@@ -4,8 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from skewcheck.api import CheckResult, SkewcheckError, check, load
-    from skewcheck.pipeline.gate import gate
+    from skewcheck.api import CheckResult, SkewcheckError, check, gate, load
 
 __version__ = "0.1.0"
 __all__ = ["CheckResult", "SkewcheckError", "check", "gate", "load"]
@@ -15,4 +14,4 @@ def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `skewcheck --help` imports no engine.
     if name not in __all__:
         raise AttributeError(f"module 'skewcheck' has no attribute {name!r}")
-    return getattr(importlib.import_module("skewcheck.pipeline.gate" if name == "gate" else "skewcheck.api"), name)
+    return getattr(importlib.import_module("skewcheck.api"), name)

@@ -1,15 +1,17 @@
 """skewcheck from Python."""
 
+import datetime as dt
 import os
 from pathlib import Path
 from typing import Any
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.notebook import CheckResult, plain_errors
+from skewcheck.notebook import CheckResult, GateDecision, plain_errors
 from skewcheck.pipeline.check import checking, new_result
+from skewcheck.result.gate import GateResult
 from skewcheck.rules.load import RulesError, load_rules
 
-__all__ = ["CheckResult", "SkewcheckError", "check", "load"]
+__all__ = ["CheckResult", "SkewcheckError", "check", "gate", "load"]
 
 
 @plain_errors
@@ -53,6 +55,38 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
         lines = (line for f in [*errors, *others] for line in (f.summary, f.advice, *f.examples) if line)
         raise SkewcheckError("\n".join(lines))
     return CheckResult.of(result, rules)
+
+
+@plain_errors
+def gate(
+    rules: str | os.PathLike[str] | None = None,
+    *,
+    candidate: Any = None,
+    active: Any = None,
+    promote: bool = False,
+    training_cutoff: str | dt.date | None = None,
+    last_days: int | None = None,
+    save: bool = False,
+    alert: bool = False,
+    **keys: Any,
+) -> GateResult:
+    """Should the candidate replace the active model? The answer is the result's `gate.decision`, "yes" or "no".
+
+    A model is a path, a URL, a function, a fitted object or the long form. Keywords override the rules file. Nothing
+    is written unless `save` or `out` is given, and nothing is sent unless `alert` is. Raises `SkewcheckError` when
+    the gate could not run or decide.
+    """
+    from skewcheck.pipeline.gate import run_gate
+
+    flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
+    write = save or alert or bool(keys.get("out"))
+    result, _, outcome = run_gate(rules, keys, flags, promote=promote, write=write, alert=alert)
+    if outcome.error:
+        raise outcome.error
+    if result.status == "error":
+        errors = (finding for finding in result.findings if finding.status == "error")
+        raise SkewcheckError("\n".join(line for error in errors for line in (error.summary, error.advice) if line))
+    return GateDecision.model_construct(**dict(result))
 
 
 @plain_errors

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 
 from skewcheck.common.text import printable
 from skewcheck.report.html import render_html
-from skewcheck.report.markup import anchor
+from skewcheck.report.page import anchor
 from skewcheck.result.finding import Finding
 from tests.report.results import MARKUP, result_of, wide
 from tests.support import check_sql

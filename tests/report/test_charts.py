@@ -5,9 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skewcheck.report import formats
-from skewcheck.report.axes import binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.report.charts import feature_charts
-from skewcheck.report.plot import Plot
+from skewcheck.report.plot import Plot, binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
 from skewcheck.result.feature import FeatureResult, Scatter
 from tests.report.results import START
 

@@ -10,10 +10,10 @@ import shutil
 import pytest
 
 import skewcheck
+from skewcheck.report.charts import waterfall
 from skewcheck.report.html import render_html
 from skewcheck.report.markdown import render_markdown
 from skewcheck.report.terminal import summary_text
-from skewcheck.report.waterfall import waterfall
 from skewcheck.result.finding import Finding
 from skewcheck.result.history import Day, History, Incident, Muted, Trend
 from skewcheck.result.impact import Impact, MetricGap, Step

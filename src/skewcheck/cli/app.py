@@ -6,16 +6,11 @@ from typing import Annotated
 import typer
 
 from skewcheck import __version__
-from skewcheck.cli.check import check
 from skewcheck.cli.demo import demo
-from skewcheck.cli.explain import explain
-from skewcheck.cli.failures import without_traceback
-from skewcheck.cli.gate import gate
-from skewcheck.cli.history import history
-from skewcheck.cli.init import init
-from skewcheck.cli.report import report
-from skewcheck.cli.schema import schema
-from skewcheck.cli.test_alert import test_alert
+from skewcheck.cli.jobs import check, gate
+from skewcheck.cli.runs import explain, history, report
+from skewcheck.cli.setup import init, schema, test_alert
+from skewcheck.cli.shared import without_traceback
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skewcheck.cli.failures import debug
-from skewcheck.cli.progress import showing_progress
+from skewcheck.cli.shared import debug, showing_progress
 from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:
@@ -92,7 +91,7 @@ def _play_week(rules: "Rules") -> "Result":
     """Returns the last night's result."""
     from skewcheck.common.files import write_text
     from skewcheck.demo.shop import WEEK
-    from skewcheck.nightly.overview import overview_of
+    from skewcheck.nightly.history import overview_of
     from skewcheck.nightly.store import reading, writing
     from skewcheck.report.history import render_index
 

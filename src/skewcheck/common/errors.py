@@ -1,4 +1,4 @@
-"""The one error that users are meant to see."""
+"""The errors that users are meant to see."""
 
 import difflib
 import importlib
@@ -34,3 +34,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module.partition('.')[0]}, which comes with the `{extra}` extra. In the skewcheck "
             f"folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+class HistoryError(SkewcheckError):
+    """The store could not be read or written."""

@@ -9,10 +9,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from skewcheck.common.errors import HistoryError
 from skewcheck.health.usual import RUNS_REMEMBERED, EarlierTraffic
-from skewcheck.nightly.errors import HistoryError
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.news import Change, Heard, News, Told
+from skewcheck.nightly.notifications import Change, Notification, NotifiedIncident, ReceiverState
 from skewcheck.nightly.record import Record
 from skewcheck.result.health import Health, Traffic
 from skewcheck.result.history import Incident
@@ -30,7 +30,11 @@ _TABLES = [
     "told (receiver text, date text, incidents text not null, primary key (receiver, date))",
     "notes (key text primary key, value text not null)",
 ]
-_INCIDENTS, _TOLD, _CHANGES = TypeAdapter(list[Incident]), TypeAdapter(list[Told]), TypeAdapter(list[Change])
+_INCIDENTS, _NOTIFIED, _CHANGES = (
+    TypeAdapter(list[Incident]),
+    TypeAdapter(list[NotifiedIncident]),
+    TypeAdapter(list[Change]),
+)
 
 
 @contextmanager
@@ -153,25 +157,29 @@ class Store:
         newest = "select max(date) from told t where t.receiver = told.receiver and t.date <= ?"
         self._all(f"delete from told where date < ({newest})", before)
 
-    def heard(self, receiver: str, date: dt.date) -> Heard:
+    def heard(self, receiver: str, date: dt.date) -> ReceiverState:
         query = "select incidents from told where receiver = ? and date {} order by date desc limit 1"
         told = self._all(query.format("<= ?"), receiver, date)
         later = self._all(query.format("> ? and date <= ?"), receiver, date, _tomorrow())
-        return Heard(
-            told=_TOLD.validate_json(told[0][0]) if told else [],
+        return ReceiverState(
+            told=_NOTIFIED.validate_json(told[0][0]) if told else [],
             undelivered=_CHANGES.validate_json(self.note(f"undelivered/{receiver}") or "[]"),
-            open_later={told.incident.id for told in _TOLD.validate_json(later[0][0])} if later else None,
+            open_later={told.incident.id for told in _NOTIFIED.validate_json(later[0][0])} if later else None,
         )
 
-    def known(self, date: dt.date) -> Heard:
+    def known(self, date: dt.date) -> ReceiverState:
         """What a receiver would know that had heard of every run before a date."""
-        return Heard(
-            [Told(incident=incident, on=date) for incident in self._incidents_before(date) if incident.is_open]
+        return ReceiverState(
+            [
+                NotifiedIncident(incident=incident, on=date)
+                for incident in self._incidents_before(date)
+                if incident.is_open
+            ]
         )
 
-    def owe(self, receiver: str, date: dt.date, news: News) -> None:
+    def owe(self, receiver: str, date: dt.date, news: Notification) -> None:
         """Written before sending, so that a run which dies leaves its alert for the next."""
-        self._all("replace into told values (?, ?, ?)", receiver, date, _TOLD.dump_json(news.told).decode())
+        self._all("replace into told values (?, ?, ?)", receiver, date, _NOTIFIED.dump_json(news.told).decode())
         self.set_note(f"undelivered/{receiver}", _CHANGES.dump_json(news.backlog).decode())
 
     def settle(self, receiver: str) -> bool:

@@ -14,7 +14,6 @@ from pydantic import ValidationError
 from skewcheck.common.errors import SkewcheckError, describe_error
 from skewcheck.common.files import write_text
 from skewcheck.engine.start import start_engine
-from skewcheck.notebook import GateDecision, plain_errors
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
 from skewcheck.pipeline.job import Outcome, error_finding, withdraw_outputs
 from skewcheck.pipeline.privacy import discreet_errors
@@ -33,36 +32,6 @@ from skewcheck.rules.model_source import ModelRules
 
 AnyRules = TypeVar("AnyRules", bound=RunRules)
 File = str | os.PathLike[str] | None
-
-
-@plain_errors
-def gate(
-    rules: File = None,
-    *,
-    candidate: Any = None,
-    active: Any = None,
-    promote: bool = False,
-    training_cutoff: str | dt.date | None = None,
-    last_days: int | None = None,
-    save: bool = False,
-    alert: bool = False,
-    **keys: Any,
-) -> GateResult:
-    """Should the candidate replace the active model? The answer is the result's `gate.decision`, "yes" or "no".
-
-    A model is a path, a URL, a function, a fitted object or the long form. Keywords override the rules file. Nothing
-    is written unless `save` or `out` is given, and nothing is sent unless `alert` is. Raises `SkewcheckError` when
-    the gate could not run or decide.
-    """
-    flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
-    write = save or alert or bool(keys.get("out"))
-    result, _, outcome = run_gate(rules, keys, flags, promote=promote, write=write, alert=alert)
-    if outcome.error:
-        raise outcome.error
-    if result.status == "error":
-        errors = (finding for finding in result.findings if finding.status == "error")
-        raise SkewcheckError("\n".join(line for error in errors for line in (error.summary, error.advice) if line))
-    return GateDecision.model_construct(**dict(result))
 
 
 def run_gate(
@@ -105,8 +74,7 @@ def run_gate(
             with suppress(SkewcheckError):
                 withdraw_outputs(place)
     if alert and place.alerts and place.alerts.slack:
-        from skewcheck.nightly.delivery.receivers import send_to_slack
-        from skewcheck.nightly.delivery.step import noting
+        from skewcheck.nightly.delivery import noting, send_to_slack
 
         with noting(problems, "slack"):
             send_to_slack(render_gate_slack(result, place, linked=bool(report)), place.alerts.slack, place.alerts)

@@ -6,11 +6,10 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from skewcheck.common.errors import SkewcheckError, describe_error
+from skewcheck.common.errors import HistoryError, SkewcheckError, describe_error
 from skewcheck.common.files import remove_outputs, write_text
-from skewcheck.nightly.errors import HistoryError
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.news import Heard, News, mute_on, news_for
+from skewcheck.nightly.notifications import Notification, ReceiverState, mute_on, notification_for
 from skewcheck.nightly.record import record_of
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
 from skewcheck.report.slack import render_slack
@@ -56,7 +55,7 @@ def backfill_date(rules: Rules, progress: Progress = quietly) -> Outcome:
     """Sends nothing. A stored verdict is not given up for an error, since an old date's data may have expired."""
     result, error = _check(rules, progress)
     if result.status == "error" and rules.name != UNNAMED:
-        from skewcheck.nightly.step import has_verdict
+        from skewcheck.nightly.history import has_verdict
 
         with suppress(HistoryError):
             if has_verdict(rules):
@@ -68,7 +67,7 @@ def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Out
     with suppress(OutputError):
         withdraw_outputs(rules)
     if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
-        from skewcheck.nightly.step import recall_receivers
+        from skewcheck.nightly.history import recall_receivers
 
         with suppress(HistoryError):
             rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
@@ -80,7 +79,7 @@ def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | No
     try:
         features, traffic = list[str](), None
         if rules.name != UNNAMED:
-            from skewcheck.nightly.step import recall
+            from skewcheck.nightly.history import recall
 
             features, traffic = recall(rules)
         with checking(rules, result, progress, previous_features=features, earlier=traffic) as comparison:
@@ -146,7 +145,7 @@ def _publish(rules: RunRules, result: Result, error: BaseException | None, *, al
 
 @contextmanager
 def _opening(rules: RunRules) -> Iterator["Store"]:
-    from skewcheck.nightly.step import remove_old_reports
+    from skewcheck.nightly.history import remove_old_reports
     from skewcheck.nightly.store import writing
 
     with writing(rules.home) as store:
@@ -171,11 +170,11 @@ def _store_write_send(rules: RunRules, result: Result, store: "Store | None", *,
     return outcome
 
 
-def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict[str, News]:
+def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict[str, Notification]:
     """Sets `result.history`. Slack's news is there with or without a receiver, for slack.json."""
     result.history = None
     if store:
-        from skewcheck.nightly.step import remember
+        from skewcheck.nightly.history import remember
 
         record, result.history = remember(store, result, rules)
         incidents = result.history.incidents
@@ -187,16 +186,16 @@ def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict
     if mutes := [mute for name in dict.fromkeys(troubled) if (mute := mute_on(rules, name))]:
         result.history = (result.history or History()).model_copy(update={"mutes": mutes})
 
-    def heard_by(receiver: str) -> Heard:
+    def heard_by(receiver: str) -> ReceiverState:
         if store is None:
-            return Heard()
+            return ReceiverState()
         return store.heard(receiver, rules.date) if getattr(rules.alerts, receiver, None) else store.known(rules.date)
 
     receivers = ["slack", "webhook"] if rules.alerts and rules.alerts.webhook else ["slack"]
-    return {name: news_for(heard_by(name), result, record, incidents, rules) for name in receivers}
+    return {name: notification_for(heard_by(name), result, record, incidents, rules) for name in receivers}
 
 
-def _write_outputs(rules: RunRules, result: Result, news: News, *, strict: bool) -> bool:
+def _write_outputs(rules: RunRules, result: Result, news: Notification, *, strict: bool) -> bool:
     """Returns whether there is a report. result.json is last, so a folder that has it is complete."""
     from skewcheck.report.html import render_html
 
@@ -216,9 +215,15 @@ def _write_outputs(rules: RunRules, result: Result, news: News, *, strict: bool)
 
 
 def _send(
-    rules: RunRules, alerts: AlertRules, result: Result, store: "Store | None", news: dict[str, News], *, linked: bool
+    rules: RunRules,
+    alerts: AlertRules,
+    result: Result,
+    store: "Store | None",
+    news: dict[str, Notification],
+    *,
+    linked: bool,
 ) -> Outcome:
-    from skewcheck.nightly.delivery.step import send_gauges, send_news, unready
+    from skewcheck.nightly.delivery import send_gauges, send_notifications, unready
 
     warnings = []
 
@@ -228,7 +233,9 @@ def _send(
 
     success = store.last_success() if store else None if result.status == "error" else result.run.started
     history = result.history or History()
-    history.undelivered = send_news(result, rules, alerts, news, linked=linked, settle=settle if store else None)
+    history.undelivered = send_notifications(
+        result, rules, alerts, news, linked=linked, settle=settle if store else None
+    )
     # Gauges tell how things stand now, which a run of an old date does not know.
     if not history.later_date:
         history.undelivered += send_gauges(result.model_copy(update={"history": history}), alerts, success)

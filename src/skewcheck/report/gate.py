@@ -7,7 +7,7 @@ from typing import Any, TextIO
 from skewcheck.common.text import listed, percent, plural
 from skewcheck.report import formats, sentences
 from skewcheck.report import slack_blocks as blocks
-from skewcheck.report.alert import report_block
+from skewcheck.report.alerts import report_block
 from skewcheck.report.console import Console, one_line
 from skewcheck.report.slack import SIGNS
 from skewcheck.report.terminal import shortest_path

@@ -7,7 +7,7 @@ from typing import TextIO
 from urllib.parse import quote
 
 from skewcheck.common.text import listed, percent, plural
-from skewcheck.nightly.overview import Overview, PastIncident
+from skewcheck.nightly.history import Overview, PastIncident
 from skewcheck.report import formats, sentences
 from skewcheck.report.console import Console
 from skewcheck.result.model import Result
@@ -99,8 +99,7 @@ def _standing(incident: PastIncident) -> str:
 
 
 def _gap_chart(overview: Overview) -> str | None:
-    from skewcheck.report.axes import number_axis, time_axis
-    from skewcheck.report.plot import Plot
+    from skewcheck.report.plot import Plot, number_axis, time_axis
 
     if not (metric := _metric(overview)):
         return None

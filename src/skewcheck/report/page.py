@@ -1,4 +1,4 @@
-"""Pages that are one file each: templates with autoescape, the stylesheet and the script inline."""
+"""Pages that are one file each: templates with autoescape, and the stylesheet and script inline."""
 
 import base64
 import hashlib
@@ -7,15 +7,16 @@ from contextlib import suppress
 from functools import cache
 from importlib.util import cache_from_source
 from pathlib import Path
+from urllib.parse import quote
 
 import jinja2
 from jinja2.bccache import Bucket
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from skewcheck import __version__
 from skewcheck.common import text as wording
+from skewcheck.common.text import printable
 from skewcheck.report import formats, sentences
-from skewcheck.report.markup import anchor, escaped, sort_key
 
 _FOLDER = Path(__file__).parent
 
@@ -89,3 +90,17 @@ def _environment() -> jinja2.Environment:
         "with_code": _with_code,
     }
     return environment
+
+
+def escaped(text: str) -> str:
+    """Escaping makes markup inert, but alone would let a direction mark in a name reorder the line around it."""
+    return str(escape(printable(text)))
+
+
+def anchor(feature: str) -> str:
+    """The fragment that links to a feature in report.html; the same in every run."""
+    return f"feature-{quote(feature, safe='')}"
+
+
+def sort_key(value: float | None) -> str:
+    return "" if value is None else f"{value:.6g}"

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from skewcheck.common.text import percent
-from skewcheck.nightly.news import Change, News, ids_of, is_muted
+from skewcheck.nightly.notifications import Change, Notification, ids_of, is_muted
 from skewcheck.nightly.record import FEATURE, feature_of
 from skewcheck.report import sentences
 from skewcheck.report import slack_blocks as blocks
-from skewcheck.report.alert import examples_of, owners_of, report_block
+from skewcheck.report.alerts import examples_of, owners_of, report_block
 from skewcheck.report.slack_blocks import Block
 from skewcheck.result.base import SEVERITY, Status
 from skewcheck.result.finding import Finding
@@ -25,26 +25,26 @@ _FRESH = ("new", "worsened")
 _COUNTED = {"new": "new", "worsened": "worse", "reminder": "still open", "resolved": "resolved"}
 
 
-def render_slack(result: Result, rules: RunRules, news: News, *, linked: bool = True) -> dict[str, Any]:
+def render_slack(result: Result, rules: RunRules, notification: Notification, *, linked: bool = True) -> dict[str, Any]:
     """With no news it still describes the run, for slack.json. `linked` is whether there is a report to open."""
     history = result.history or History()
     title = f"{result.status.upper()}: {result.name}, {result.run.date}"
-    findings = _Findings(result, rules, news)
+    findings = _Findings(result, rules, notification)
     parts = [
         blocks.header(f"{SIGNS[result.status]} {title}"),
         *_verdict(result, history, findings.in_full),
         *findings.render(),
-        *_closed(news.changes),
-        *_missed(news.missed),
+        *_closed(notification.changes),
+        *_missed(notification.missed),
     ]
     if history.mutes:
         muted = [f"{mute.feature} until {mute.until} ({mute.reason})" for mute in history.mutes]
         parts.append(blocks.small_print(f"Muted: {blocks.names(muted, 480)}"))
     if linked:
         parts.append(report_block(rules))
-    counts = Counter[str](change.kind for change in news.changes if history.days)
+    counts = Counter[str](change.kind for change in notification.changes if history.days)
     told = [f"{counts[kind]:,} {word}" for kind, word in _COUNTED.items() if kind in counts]
-    told += ["an earlier alert"] * bool(news.missed) + ["on a sample"] * bool(result.run.sample)
+    told += ["an earlier alert"] * bool(notification.missed) + ["on a sample"] * bool(result.run.sample)
     return blocks.message(f"skewcheck {title}" + (f" ({', '.join(told)})" if told else ""), parts)
 
 
@@ -68,10 +68,10 @@ def _verdict(result: Result, history: History, told: Sequence[Finding]) -> Itera
 class _Findings:
     """A run's findings, less what is muted, as those to tell in full and those only to name."""
 
-    def __init__(self, result: Result, rules: RunRules, news: News) -> None:
+    def __init__(self, result: Result, rules: RunRules, notification: Notification) -> None:
         self._result, self._rules, self._history = result, rules, result.history or History()
         self._open = {incident.id: incident for incident in self._history.incidents if incident.is_open}
-        changes = [change for change in [*news.missed, *news.changes] if change.kind in _KINDS]
+        changes = [change for change in [*notification.missed, *notification.changes] if change.kind in _KINDS]
         # Where an id has several kinds, the one first in `_KINDS` stands.
         self._kinds = {change.id: kind for kind in reversed(_KINDS) for change in changes if change.kind == kind}
         # A warning is shown only when it is the worst that there is, or the rules ask for it.
@@ -80,7 +80,7 @@ class _Findings:
         found = [finding for finding in result.findings if SEVERITY[finding.status] >= least and self._ids(finding)]
         # Within that, the result's own order holds, which is by damage.
         found.sort(key=lambda finding: (finding.status != "error", self._kind(finding) not in _FRESH))
-        told = [f for f in found if self._kind(f) or f.status == "error" or not news.worth_sending]
+        told = [f for f in found if self._kind(f) or f.status == "error" or not notification.is_due]
         self.in_full = told[:MOST_FINDINGS]
         shown = {finding.id for finding in self.in_full}
         self._named = [id_ for finding in found if finding.id not in shown for id_ in self._ids(finding)]

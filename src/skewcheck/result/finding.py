@@ -65,6 +65,8 @@ class Finding(Part):
     """What to do next; quotes nothing from the data."""
     examples: list[str] = []
     """Keys and values, for the report and result.json only."""
+    accepted: bool = False
+    """A fault that the user has accepted, and that is within its limits. Its status is pass."""
 
     @property
     def kind(self) -> Kind:

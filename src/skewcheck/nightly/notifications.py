@@ -1,4 +1,4 @@
-"""What a receiver has not heard yet: the difference between the incidents and what it was last told."""
+"""What a receiver has not been told yet: the difference between the incidents and its last notification."""
 
 import datetime as dt
 from collections.abc import Collection, Sequence
@@ -24,7 +24,7 @@ class Change(Part):
     """Kept so that an alert which is delivered late can still say what was wrong."""
 
 
-class Told(Part):
+class NotifiedIncident(Part):
     """An incident as a receiver last heard of it."""
 
     incident: Incident
@@ -34,24 +34,24 @@ class Told(Part):
     """It came from a run of an old date, which the runs after that date know nothing of."""
 
 
-class Heard(NamedTuple):
+class ReceiverState(NamedTuple):
     """What a receiver knew before a run."""
 
-    told: Sequence[Told] = ()
+    told: Sequence[NotifiedIncident] = ()
     undelivered: Sequence[Change] = ()
     # The ids that are open on the newest date, where that is after the run's.
     open_later: Collection[str] | None = None
 
 
-class News(NamedTuple):
+class Notification(NamedTuple):
     changes: list[Change]
     # From earlier runs, whose alerts did not arrive.
     missed: list[Change]
     # What the receiver knows once this is delivered.
-    told: list[Told]
+    told: list[NotifiedIncident]
 
     @property
-    def worth_sending(self) -> bool:
+    def is_due(self) -> bool:
         return bool(self.changes or self.missed)
 
     @property
@@ -75,20 +75,22 @@ def ids_of(finding: Finding) -> list[str]:
     return [f"{FEATURE}{name}" for name in finding.features] if grouped else [finding.id]
 
 
-def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[Incident], rules: RunRules) -> News:
+def notification_for(
+    heard: ReceiverState, result: Result, record: Record, incidents: Sequence[Incident], rules: RunRules
+) -> Notification:
     date, is_old = rules.date, heard.open_later is not None
     known = {told.incident.id: told for told in heard.told}
     # Against what this receiver was told, and not against a peak that came and went without its hearing of it.
     since_told = {id_: advance(told.incident, record) for id_, told in known.items()}
     current = since_told | {incident.id: incident for incident in incidents if incident.is_open}
     days = rules.alerts.remind_after_days if rules.alerts else None
-    told: dict[str, Told] = {}
+    told: dict[str, NotifiedIncident] = {}
     kinds: dict[str, ChangeKind] = {}
     for id_, incident in current.items():
         before, muted = known.get(id_), is_muted(rules, incident.feature)
         if before is None:
             if incident.checked and not muted:
-                kinds[id_], told[id_] = "new", Told(incident=incident, on=date, out_of_order=is_old)
+                kinds[id_], told[id_] = "new", NotifiedIncident(incident=incident, on=date, out_of_order=is_old)
         elif incident.state == "resolved":
             if not is_old or (before.out_of_order and id_ not in (heard.open_later or ())):
                 kinds[id_] = "resolved"
@@ -99,7 +101,7 @@ def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[I
             told[id_] = before
             if since_told[id_].state == "worsened":
                 kinds[id_] = "worsened"
-                told[id_] = Told(incident=since_told[id_], on=date, out_of_order=before.out_of_order)
+                told[id_] = NotifiedIncident(incident=since_told[id_], on=date, out_of_order=before.out_of_order)
             elif not is_old and ((before.muted and incident.checked) or (days and (date - before.on).days >= days)):
                 kinds[id_] = "reminder"
 
@@ -123,7 +125,7 @@ def news_for(heard: Heard, result: Result, record: Record, incidents: Sequence[I
         Change(id=id_, title=current[id_].title, kind=kinds[id_], date=date, summary=summaries.get(id_))
         for id_ in sorted(kinds, key=lambda id_: (place.get(id_, len(place)), id_))
     ]
-    return News(changes, missed, list(told.values()))
+    return Notification(changes, missed, list(told.values()))
 
 
 def _is_still_news(change: Change, still_open: Collection[str], rules: RunRules) -> bool:

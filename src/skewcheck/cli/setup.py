@@ -1,25 +1,26 @@
-"""`skewcheck init`."""
+"""The commands that help to set a check up: `init`, `test-alert` and `schema`."""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from skewcheck.cli import options
+from skewcheck.cli import shared
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
 from skewcheck.common.text import listed, plural, printable
 
 
 def init(
-    serving: options.Serving = None,
-    offline: options.Offline = None,
-    key: options.Key = None,
-    time: options.Time = None,
-    entities: options.Entities = None,
-    segments: options.Segments = None,
-    date: options.Date = None,
+    serving: shared.Serving = None,
+    offline: shared.Offline = None,
+    key: shared.Key = None,
+    time: shared.Time = None,
+    entities: shared.Entities = None,
+    segments: shared.Segments = None,
+    date: shared.Date = None,
     out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write the rules.")] = Path("rules.yaml"),
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
@@ -50,3 +51,29 @@ def init(
     print(f"Wrote {out}.")
     print(printable("\n".join(f"  {title:<9} {text}" for title, text in lines.items() if text)))
     print(f"Read it over, then run: skewcheck check {shlex.quote(str(out))}")
+
+
+def test_alert(rules: Annotated[str, typer.Argument(help="A rules file with an `alerts` section.")]) -> None:
+    """Send a test message to every receiver in the rules. Exits 3 if one is not reached."""
+    from skewcheck.nightly.delivery import send_tests
+    from skewcheck.rules.load import load_run_rules
+
+    loaded = load_run_rules(rules, {})
+    alerts = loaded.alerts
+    if not (alerts and (alerts.slack or alerts.webhook or alerts.prometheus)):
+        raise SkewcheckError(f"{rules} names no receiver. Add one, such as `alerts: {{slack: {{}}}}`.")
+    failed = False
+    for receiver, problem in send_tests(loaded, alerts):
+        if problem:
+            failed = True
+            print(f"error: {printable(problem)}", file=sys.stderr)
+        else:
+            print(f"{receiver} was reached.", flush=True)
+    raise typer.Exit(3 if failed else 0)
+
+
+def schema() -> None:
+    """Print the JSON Schema of a rules file."""
+    from skewcheck.rules.schema import rules_schema
+
+    print(rules_schema(), end="")

@@ -1,0 +1,152 @@
+"""The commands that read finished runs: `explain`, `report` and `history`."""
+
+import datetime as dt
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from skewcheck.cli import shared
+from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.text import plural, printable
+
+
+def explain(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or its result.json.")],
+    feature: Annotated[str, typer.Argument(help="The feature's name.")],
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write all its mismatching rows to a .parquet or .csv file.")
+    ] = None,
+    rules: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Read the inputs by these rules, not those stored in the run.")
+    ] = None,
+) -> None:
+    """Show one feature of a finished run in depth, and export its mismatching rows."""
+    from skewcheck.report.terminal import print_feature
+    from skewcheck.result.model import Result
+
+    if export and export.suffix.lower() not in (".parquet", ".csv"):
+        raise SkewcheckError("--export takes a file that ends in .parquet or .csv.")
+    result = Result.load(run)
+    found = result.feature(feature)
+    print_feature(result, feature)
+    if not (export or found.mismatches):
+        return
+    from skewcheck.pipeline.investigate import reopened
+    from skewcheck.rules.load import load_rules
+
+    try:
+        with reopened(result, feature, load_rules(rules, {}) if rules else None) as mismatches:
+            inputs = mismatches.comparison.inputs
+            if export and _is_an_input(export, [read.location for read in (*result.run.inputs, *inputs)]):
+                raise SkewcheckError(f"{export} is one of the run's inputs, or would be read as one. Export elsewhere.")
+            # The same files under the same rules give the same count, so the join is spared.
+            is_same = not rules and all(read.fingerprint for read in inputs)
+            if mismatches.changed or (not is_same and mismatches.count != found.mismatches):
+                _tell(
+                    f"Changed since that run: {', '.join(mismatches.changed) or 'the inputs'}. {feature} now differs "
+                    f"on {plural(mismatches.count, 'row')}; it was {found.mismatches:,}."
+                )
+            if export:
+                mismatches.export(export)
+                _tell(f"Wrote {plural(mismatches.count, 'row')} to {export}.")
+    except SkewcheckError as error:
+        if export:
+            raise
+        _tell(f"The inputs could not be read again: {error}")
+
+
+def _is_an_input(path: Path, locations: list[str]) -> bool:
+    path = path.resolve()
+    return any(path.is_relative_to(Path(place).resolve()) or path.match(place) for place in locations)
+
+
+def _tell(news: str) -> None:
+    print(printable(news), file=sys.stderr)
+
+
+def report(
+    run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or its result.json.")],
+    markdown: Annotated[bool, typer.Option("--markdown", help="A summary for a pull request or a CI page.")] = False,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: report.html beside result.json; Markdown goes to standard output."),
+    ] = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Put this feature's section first. May be repeated.")
+    ] = None,
+) -> None:
+    """Render a finished run again from its result.json, as HTML or Markdown.
+
+    Exits 0 whatever the run's verdict was, and 2 if it could not be read.
+    """
+    from skewcheck.common.errors import SkewcheckError
+    from skewcheck.common.files import write_text
+    from skewcheck.report.console import one_line
+    from skewcheck.report.html import render_html
+    from skewcheck.report.markdown import render_markdown
+    from skewcheck.result.gate import Gate, GateResult
+    from skewcheck.result.model import Result
+
+    class AnyResult(Result):
+        gate: Gate | None = None
+
+    result = AnyResult.load(run)
+    endings = [".md"] if markdown else [".html", ".md"]
+    if out and out.suffix.lower() not in endings:
+        raise SkewcheckError(f"--out takes a file that ends in {' or '.join(endings)}, which {out} does not.")
+    markdown = markdown or (out is not None and out.suffix.lower() == ".md")
+    if markdown and feature:
+        raise SkewcheckError("--feature is for the HTML report. For one feature as text, use `skewcheck explain`.")
+    if result.gate:
+        from skewcheck.report.gate import render_gate_page
+
+        if markdown or feature:
+            raise SkewcheckError(f"{run} holds a gate's decision, which has a page but no Markdown or --feature.")
+        text = render_gate_page(GateResult.load(run))
+    else:
+        text = render_markdown(result) if markdown else render_html(result, feature or ())
+    if markdown and not out:
+        # UTF-8 whatever the locale, since it is piped to a file or a forge.
+        sys.stdout.buffer.write(text.encode())
+        return
+    out = out or (run if run.is_dir() else run.parent) / "report.html"
+    write_text(out, text)
+    print(f"Wrote {one_line(str(out))}")
+
+
+def history(
+    rules: Annotated[str, typer.Argument(help="A rules file, or the folder reports/<name>/.")],
+    runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many of the newest runs to show.")] = 30,
+    forget: Annotated[
+        dt.datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="Remove this date's run first.")
+    ] = None,
+    json: shared.Json = False,
+) -> None:
+    """Show past runs and incidents, and write index.html beside the reports."""
+    from skewcheck.common.files import write_text
+    from skewcheck.nightly.history import overview_of
+    from skewcheck.nightly.store import FILE_NAME, reading, writing
+    from skewcheck.report.history import print_overview, render_index
+    from skewcheck.rules.load import load_run_rules
+
+    if (folder := Path(rules).resolve()).is_dir():
+        loaded = load_run_rules(None, {"name": folder.name, "reports": folder.parent})
+    else:
+        loaded = load_run_rules(rules, {})
+    if forget and (loaded.home / FILE_NAME).exists():
+        with writing(loaded.home) as changing:
+            if not changing.forget(forget.date()):
+                raise SkewcheckError(f"The history of {loaded.name} has no run of {forget.date()}.")
+            changing.commit()
+    with reading(loaded.home) as store:
+        overview = overview_of(store, loaded, runs) if store else None
+    if not (overview and overview.runs):
+        raise SkewcheckError(f"{loaded.home} holds no run yet. `skewcheck check` keeps one for each date.")
+    page = loaded.home / "index.html"
+    write_text(page, render_index(overview, loaded.home))
+    if json:
+        print(overview.model_dump_json())
+    else:
+        print_overview(overview, page, sys.stdout)

@@ -1,1 +1,0 @@
-"""Getting a message to Slack, a webhook or Prometheus."""
