@@ -13,7 +13,7 @@ from skewcheck.result.feature import FeatureResult
 
 @dataclass(frozen=True)
 class Comparison(Joined):
-    """The joined sides with each feature's measurements. These are empty where no rows are paired."""
+    """The joined sides with each feature's measurements. With no paired rows, only the uncompared are there."""
 
     sample: Sample = field(default_factory=Sample)
     # Measured and not judged: no status is set.
@@ -28,6 +28,11 @@ class Comparison(Joined):
     def of(cls, joined: Joined) -> "Comparison":
         """Returns a comparison with nothing measured yet."""
         return cls(**{name: getattr(joined, name) for name in Joined.__dataclass_fields__})
+
+    @property
+    def sampled_by(self) -> list[str]:
+        """The request's columns, or the key where requests are too large to sample whole."""
+        return self.key if self.sample.unit == ROW else self.request
 
     @cached_property
     def direct(self) -> list[DirectSide | None]:

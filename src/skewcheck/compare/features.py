@@ -98,12 +98,9 @@ class _Compared:
     def __init__(self, comparison: Comparison) -> None:
         self._comparison = comparison
         self._held = InMemoryComparer(comparison, comparison.index) if comparison.index else None
-        self.results = {
-            name: FeatureResult(
-                name=name, type=comparison.offline.unique.types[name].kind, compared=comparison.matched_rows
-            )
-            for name in comparison.columns.features
-        }
+        self.results = {name: comparison.new_feature(name) for name in comparison.columns.features}
+        for result in self.results.values():
+            result.compared = comparison.matched_rows
         # On how many rows each clean feature is missing.
         self.clean: dict[str, int] = {}
         # Where and when each skewed one mismatches.

@@ -9,13 +9,14 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
+from skewcheck.compare.mismatches import POSITIVE, TIME, Counts, Mismatches, clustered_by, context_of
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.index import INPUT_CHANGED
 from skewcheck.join.rows import REQUEST, ROW, UNIT
+from skewcheck.stats.clusters import ClusterSums
 
 FEATURES_PER_JOIN = 20
 # What a join holds for each row, besides its features.
@@ -101,9 +102,9 @@ class EngineComparer:
             varied=nested or comparison.sample.offline.get_column(name).n_unique() >= FEW_DISTINCT,
         )
 
-    def _count_clusters(self) -> dict[str, list[Clusters]]:
+    def _count_clusters(self) -> dict[str, list[ClusterSums]]:
         skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}
-        counted = {name: list[Clusters]() for name in skewed.values()}
+        counted = {name: list[ClusterSums]() for name in skewed.values()}
         for cluster in clustered_by(self.comparison) if skewed else []:
             wrong = ", ".join(f"cast(count(case when f_{i} > 0 then 1 end) as double) as m_{i}" for i in skewed)
             sums = ", ".join(f"sum(m_{i} * m_{i}) as mm_{i}, sum(m_{i} * n) as mn_{i}" for i in skewed)
@@ -113,7 +114,7 @@ class EngineComparer:
             )
             for index, name in skewed.items():
                 counted[name].append(
-                    Clusters(found["clusters"], found["nn"], found[f"mm_{index}"], found[f"mn_{index}"])
+                    ClusterSums(found["clusters"], found["nn"], found[f"mm_{index}"], found[f"mn_{index}"])
                 )
         return counted
 

@@ -9,12 +9,13 @@ import polars as pl
 from skewcheck.compare.arrays import numbered, run_starts
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Whole
-from skewcheck.compare.mismatches import POSITIVE, TIME, Clusters, Counts, Mismatches, clustered_by, context_of
+from skewcheck.compare.mismatches import POSITIVE, TIME, Counts, Mismatches, clustered_by, context_of
 from skewcheck.compare.same import is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.rows import REQUEST, ROW, UNIT, unparsed_of
+from skewcheck.stats.clusters import ClusterSums
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
 _REORDERED_IN_CACHE = 250_000
@@ -142,7 +143,7 @@ def _members(hashes: np.ndarray) -> np.ndarray:
     return np.repeat(numbers, np.diff(starts, append=len(hashes)))
 
 
-def _clustered(members: np.ndarray, sizes: np.ndarray) -> Clusters:
+def _clustered(members: np.ndarray, sizes: np.ndarray) -> ClusterSums:
     wrong = np.bincount(members, minlength=len(sizes)).astype(float)
     nn, mm, mn = (float(np.einsum("i,i", *pair)) for pair in ((sizes, sizes), (wrong, wrong), (wrong, sizes)))
-    return Clusters(len(sizes), nn, mm, mn)
+    return ClusterSums(len(sizes), nn, mm, mn)

@@ -15,6 +15,7 @@ from skewcheck.engine.types import DataType
 from skewcheck.join.rows import OWN, REQUEST
 from skewcheck.result.base import as_value
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, Subset, ValueCount
+from skewcheck.stats.clusters import ClusterSums, effective_sample_size
 from skewcheck.stats.intervals import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
@@ -30,15 +31,6 @@ class Counts(NamedTuple):
     positive: int
 
 
-class Clusters(NamedTuple):
-    """Sums over requests, or over one kind of entity, of which each has n rows and m mismatches."""
-
-    number: int
-    nn: float
-    mm: float
-    mn: float
-
-
 class Mismatches(NamedTuple):
     """What comparing one feature found, in memory or in the engine."""
 
@@ -48,7 +40,7 @@ class Mismatches(NamedTuple):
     cells: pl.DataFrame
     # The offline values of the other rows.
     matching: Tally
-    clusters: list[Clusters]
+    clusters: list[ClusterSums]
 
 
 def context_of(comparison: Comparison) -> dict[str, tuple[str, Callable[[str], str]]]:
@@ -84,7 +76,9 @@ def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatch
         counts.missing_in_serving,
         counts.missing_in_offline,
     )
-    feature.interval = wilson_interval(feature.rate, _effective_rows(feature.rate, feature.compared, found.clusters))
+    feature.interval = wilson_interval(
+        feature.rate, effective_sample_size(feature.rate, feature.compared, found.clusters)
+    )
     weight = counts.mismatches / max(cells.height, 1)
     shared, offline = found.matching, Tally.of(cells["offline"], weight)
     if type_.nested:
@@ -103,18 +97,6 @@ def describe_mismatches(feature: FeatureResult, type_: DataType, found: Mismatch
     )
     # Counting by value is slow, and tells nothing more of a feature that is over its budget.
     return subsets + (_informative_rows(shared, offline) if feature.rate <= budget else [])
-
-
-def _effective_rows(rate: float, rows: int, clusterings: list[Clusters]) -> float:
-    """What the rows are worth as independent trials, given that mismatches cluster."""
-    worth = float(rows)
-    for clusters in clusterings:
-        spread = clusters.mm - 2 * rate * clusters.mn + rate**2 * clusters.nn
-        if rate == 1:
-            worth = min(worth, clusters.number)
-        elif spread > 0:
-            worth = min(worth, rate * (1 - rate) * rows**2 / spread)
-    return worth
 
 
 def _errors(cells: pl.DataFrame) -> Errors | None:

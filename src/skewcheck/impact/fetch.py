@@ -17,7 +17,7 @@ from skewcheck.impact.query import PairedQuery
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of
 from skewcheck.join.common_type import Reader
-from skewcheck.join.request import FEW_VALUES
+from skewcheck.join.sampling import FEW_VALUES
 from skewcheck.rules.impact import Cell, ImpactRules
 
 MOST_CELLS = 50_000_000

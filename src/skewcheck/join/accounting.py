@@ -192,10 +192,7 @@ def _compared(rows: Rows, key: Sequence[str], content: Sequence[str]) -> tuple[l
 def _repeated_rows(engine: Engine, rows: Rows, key: Sequence[str], keys: str, count: int) -> Rows:
     """They are needed twice, so unless they are many the side is read for them once."""
     rows = rows.having_key_in(keys, key)
-    if count * len(rows.types) > _MOST_STORED_CELLS:
-        return rows
-    stored = engine.store(f"select * from {rows.select(rows.types)} t", "repeated")
-    return Rows.reading(rows.dialect, stored, {n: (rows.dialect.quote(n), type_) for n, type_ in rows.types.items()})
+    return rows if count * len(rows.types) > _MOST_STORED_CELLS else rows.kept_in(engine, "repeated")
 
 
 def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> str:

@@ -1,17 +1,20 @@
 """Which columns are features, and whether those that the rules name exist."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.engine.types import DataType
 from skewcheck.join.align import Aligned
+from skewcheck.result.feature import Uncompared
 from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.model import Rules
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
+# Given all columns, the names that the model says it reads. A side may lack some.
+ModelInputs = Callable[[Sequence[str]], Collection[str]]
 
 
 @dataclass(frozen=True)
@@ -19,10 +22,15 @@ class Columns:
     features: list[str]
     # Columns only in the log, less those that are ignored or have another role.
     context: list[str]
-    # Features that only offline has.
-    absent: list[str]
-    # Other features that cannot be compared, with the reason.
-    uncompared: dict[str, str]
+    # Features that cannot be compared.
+    uncompared: dict[str, Uncompared]
+    # Empty where no model names its inputs.
+    model_inputs: frozenset[str]
+
+    @property
+    def absent(self) -> list[str]:
+        """The features that only offline has."""
+        return [name for name, why in self.uncompared.items() if why.kind == "not_in_serving"]
 
 
 def words_of(name: str) -> list[str]:
@@ -84,28 +92,24 @@ def _fields_in(name: str, type_: DataType) -> Iterator[str]:
 
 
 def sort_columns(
-    rules: Rules,
-    aligned: Aligned,
-    incidental: Collection[str],
-    previous: Collection[str],
-    model_inputs: Collection[str],
+    rules: Rules, aligned: Aligned, incidental: Collection[str], previous: Collection[str], model_inputs: ModelInputs
 ) -> Columns:
-    """`previous` are the features that the last run compared."""
-    impact = rules.impact
+    """Returns each column's role. `previous` are the features that the last run compared."""
+    either = list(dict.fromkeys([*aligned.offline.names, *aligned.serving.names]))
+    inputs, impact = dict.fromkeys(model_inputs(either)), rules.impact
     # An amount that prices a mistake, such as a payment's, is often the model's input too.
     amounts = set(impact.money_columns()) - {impact.label, impact.value, impact.score} if impact else set()
     roles = {*rules.roles(), *(impact.group if impact else [])} - (amounts - {*rules.key, rules.time})
     # The key is equal by construction, and under `match_within` the times are known to differ.
-    roles -= set(model_inputs) - {*rules.key, rules.variant, rules.time if rules.match_within is not None else None}
-    incidental = set(incidental) if rules.offline.recomputed else set(incidental).difference(model_inputs)
+    roles -= inputs.keys() - {*rules.key, rules.variant, rules.time if rules.match_within is not None else None}
+    # What a recomputation copies from the log would only be compared with itself.
+    incidental = set(incidental) if rules.offline.recomputed else set(incidental).difference(inputs)
     serving, offline = (
         dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
         for rows in (aligned.serving, aligned.offline)
     )
     shared = [name for name in offline if name in serving and name not in incidental]
     described = {*rules.entities, *rules.segments, *incidental, *amounts, rules.gate and rules.gate.baseline}
-    uncompared = {name: aligned.incomparable[name] for name in shared if name in aligned.incomparable}
-
     named = [
         pattern
         for pattern, entry in rules.features.items()
@@ -115,16 +119,29 @@ def sort_columns(
     def is_required(name: str) -> bool:
         return name in previous or any(matches(name, pattern) for pattern in named)
 
+    uncompared = {}
+    for name in offline:
+        if name not in serving and (name not in described or is_required(name)):
+            uncompared[name] = Uncompared(kind="not_in_serving")
+        elif name in aligned.incomparable and name not in incidental:
+            uncompared[name] = Uncompared(kind="type_clash", detail=aligned.incomparable[name])
     for name in serving:
         if name not in offline and is_required(name):
-            uncompared[name] = "offline lacks it"
-    either = [*aligned.serving.names, *aligned.offline.names]
+            uncompared[name] = Uncompared(kind="not_in_offline")
     for pattern in named:
         if not rules.ignores(pattern) and not any(matches(name, pattern) for name in either):
-            uncompared[pattern] = f"the rules name it, but neither side has it. {suggestion(pattern, shared)}"
+            uncompared[pattern] = Uncompared(kind="on_neither_side", detail=suggestion(pattern, shared))
+    # Not even `ignore` lets a side lack what the model reads.
+    for name in inputs:
+        if name not in either:
+            uncompared[name] = Uncompared(kind="on_neither_side", detail=suggestion(name, either))
+        elif name not in aligned.serving.types:
+            uncompared[name] = Uncompared(kind="not_in_serving")
+        elif name not in aligned.offline.types:
+            uncompared[name] = Uncompared(kind="not_in_offline")
     return Columns(
         features=[name for name in shared if name not in uncompared],
         context=[name for name in serving if name not in offline and name not in uncompared and name not in amounts],
-        absent=[name for name in offline if name not in serving and (name not in described or is_required(name))],
         uncompared=uncompared,
+        model_inputs=frozenset(inputs),
     )

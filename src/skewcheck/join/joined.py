@@ -14,7 +14,9 @@ from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
-from skewcheck.join.rows import ROW, Rows, Stored, unparsed_of
+from skewcheck.join.rows import REQUEST, ROW, Rows, Stored, unparsed_of
+from skewcheck.join.sampling import Sampler
+from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Fallback, Input
 from skewcheck.rules.model import Rules
 
@@ -36,8 +38,8 @@ class Joined:
     # Empty in a check of distributions only, where no row is matched.
     key: list[str]
     request: list[str]
-    # The share of requests that `--sample` keeps.
-    share: float
+    # The requests that `--sample` keeps.
+    sampler: Sampler
     inputs: list[Input]
     # The same check on another date's data.
     for_date: Callable[[date], "Joined"]
@@ -55,6 +57,10 @@ class Joined:
         return BySide(self.serving, self.offline)
 
     @property
+    def share(self) -> float:
+        return self.sampler.share
+
+    @property
     def matched_rows(self) -> int:
         return self.serving.counts.matched
 
@@ -62,6 +68,11 @@ class Joined:
     def shown_key(self) -> list[str]:
         """The user's columns that identify a serving row."""
         return [str(self.rules.time) if name == PAIRED_AT else name for name in self.key]
+
+    def new_feature(self, name: str) -> FeatureResult:
+        """Returns a feature's result with nothing measured or judged."""
+        type_, inputs = self.offline.unique.types.get(name), self.columns.model_inputs
+        return FeatureResult(name=name, type=type_ and type_.kind, read_by_model=name in inputs if inputs else None)
 
     def pairs(self, names: Iterable[str], *, by_hash: bool = True, part: tuple[int, int] = (0, 1)) -> str:
         """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.
@@ -79,6 +90,11 @@ class Joined:
         assert self.recompute
         offline = self.recompute(serving, seconds)
         return _joined(serving, offline, self.rules.key, names), offline
+
+    def served_requests(self, hashes: pl.Series) -> Rows:
+        """Returns the matched serving rows of the requests with these `REQUEST` hashes, stored in the engine."""
+        chosen = self.engine.register(hashes.unique().sort().to_frame(REQUEST), "chosen")
+        return self.serving.matched.having_key_in(chosen, [REQUEST]).kept_in(self.engine, "requests")
 
     def on_either_side(self, name: str) -> str:
         """SQL over `pairs` for a column: serving's, where serving has it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import POSITION, Direct
@@ -104,6 +105,11 @@ class Rows:
             return f"{self.build(names)} union all select {self.dialect.names(names)} from {relation}"
 
         return Rows(self.dialect, self.types, build)
+
+    def kept_in(self, engine: Engine, hint: str) -> "Rows":
+        """The same rows, computed now and stored in the engine."""
+        table = engine.store(f"select * from {self.select(self.types)} t", hint)
+        return Rows.reading(self.dialect, table, {n: (self.dialect.quote(n), type_) for n, type_ in self.types.items()})
 
     def hashable(self, name: str, value: str | None = None) -> str:
         """The column, or `value` in its place, in a form whose hash differs when it does."""

@@ -9,12 +9,12 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
 from skewcheck.join.accounting import COUNTED, Accounts, Side, account
 from skewcheck.join.align import Aligned, align
-from skewcheck.join.columns import check_named_columns, sort_columns
+from skewcheck.join.columns import ModelInputs, check_named_columns, sort_columns
 from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import Window
-from skewcheck.join.request import request_columns, sample_share, sampled
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows, Stored
+from skewcheck.join.sampling import keep_user_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
@@ -23,11 +23,11 @@ NO_VARIANT = "(none)"
 
 
 def join(
-    engine: Engine, undated: Rules, model_inputs: Collection[str] = (), previous_features: Collection[str] = ()
+    engine: Engine, undated: Rules, model_inputs: ModelInputs = lambda _: (), previous_features: Collection[str] = ()
 ) -> Joined:
     """Returns the two sides with their rows paired. Raises if a side has no rows.
 
-    `model_inputs` are features whatever other role they have. `previous_features` are those of the last run.
+    `previous_features` are those that the last run compared.
     """
     rules = undated.dated()
     if rules.offline.recomputed and rules.match_within is not None:
@@ -46,13 +46,13 @@ def join(
         _check_fallback(engine, aligned.serving)
     request = request_columns(engine, rules, aligned.serving, aligned.offline)
     in_period = window.inside(aligned.serving) if window else aligned.serving
-    share = sample_share(engine, rules, in_period, request)
+    sampler = user_sample(engine, rules, in_period, request)
     recomputed = None
     if offline_table is None:
         from skewcheck.join.recomputed import Recomputed
 
         recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
-        offline_table = recomputed.checked_table(sampled(engine, rules, in_period, request, share), request)
+        offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler), request)
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
     columns = sort_columns(
@@ -60,7 +60,7 @@ def join(
     )
 
     serving, offline = (
-        _naming_variants(sampled(engine, rules, rows, request, share), rules)
+        _naming_variants(keep_user_sample(engine, rules, rows, sampler), rules)
         for rows in (aligned.serving, aligned.offline)
     )
     logged, key, variant = _keyed(engine, rules, serving, offline, window)
@@ -73,7 +73,7 @@ def join(
     accounts = account(engine, logged, (serving, offline), key, request, [*columns.features, *outcomes])
     for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
         if not side.counts.rows:
-            raise SkewcheckError(_why_empty(rules, name, share, fallback))
+            raise SkewcheckError(_why_empty(rules, name, sampler.share, fallback))
     return Joined(
         engine=engine,
         rules=rules,
@@ -83,7 +83,7 @@ def join(
         offline=_hashed(accounts.offline, key, request),
         key=key,
         request=request,
-        share=share,
+        sampler=sampler,
         inputs=[*serving_table.inputs, *offline_table.inputs],
         for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,

@@ -75,7 +75,7 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
     with discreet_errors(rules), start_engine(rules) as engine:
-        comparison = Comparison.of(join(engine, rules, [feature]))
+        comparison = Comparison.of(join(engine, rules, lambda _: [feature]))
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
         before = {found.fingerprint for found in result.run.inputs}

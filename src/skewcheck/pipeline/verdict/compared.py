@@ -3,15 +3,19 @@
 from skewcheck.common.text import listed, plural
 from skewcheck.compare.carriers import mark_carriers
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.features import new_result
 from skewcheck.compare.verdict import fail, fail_if_concentrated, judge_limits, judge_rate
-from skewcheck.join.request import sample_columns
 from skewcheck.pipeline.verdict.join import judge_join
 from skewcheck.result.diagnosis import Cause
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result, Sampling
 
+_UNCOMPARED = {
+    "not_in_serving": "serving never logs it",
+    "not_in_offline": "offline lacks it",
+    "on_neither_side": "the rules name it, but neither side has it. ",
+    "type_clash": "",
+}
 _SUBSETS = {
     "positive_label": "the positive-label rows",
     "uncommon_offline": "the rows where offline is neither missing nor its commonest value",
@@ -33,7 +37,7 @@ def judge_compared(comparison: Comparison, result: Result) -> bool:
         return False
     if comparison.share < 1:
         result.run.sample = _sampling(comparison)
-    compared = [_judged(comparison, name) for name in comparison.features]
+    compared = [_judged(comparison, name) for name, f in comparison.features.items() if not f.uncompared]
     mark_carriers(comparison, compared)
     result.features += compared
     return True
@@ -71,14 +75,12 @@ def has_values(comparison: Comparison, result: Result) -> bool:
 
 def _uncompared(comparison: Comparison) -> list[FeatureResult]:
     results = []
-    for name in comparison.columns.absent:
-        results.append(feature := new_result(comparison, name))
-        fail(feature, "serving never logs it")
-        advice = f"If it is not a feature, pass --ignore {name} or add it to `ignore`."
-        feature.causes = [Cause(kind="absent", share=1.0, summary="Serving never logs it", advice=advice)]
-    for name, reason in comparison.columns.uncompared.items():
-        results.append(feature := new_result(comparison, name))
-        fail(feature, reason)
+    for name, why in comparison.columns.uncompared.items():
+        results.append(feature := _judged(comparison, name))
+        fail(feature, _UNCOMPARED[why.kind] + why.detail)
+        if why.kind == "not_in_serving":
+            advice = f"If it is not a feature, pass --ignore {name} or add it to `ignore`."
+            feature.causes = [Cause(kind="absent", share=1.0, summary="Serving never logs it", advice=advice)]
     return results
 
 
@@ -99,7 +101,7 @@ def _nothing_to_compare(comparison: Comparison) -> Finding:
 
 def _sampling(comparison: Comparison) -> Sampling:
     rows = comparison.serving.matched
-    by = sample_columns(comparison.rules, [name for name in comparison.request if name in rows.names])
+    by = list(comparison.sampler.by)
     requests = comparison.engine.count(f"(select distinct * from {rows.select(by)} t)")
     return Sampling(
         share=comparison.share,
