@@ -1,0 +1,1 @@
+"""The search for the smallest change to the offline SQL that gives the served values."""
