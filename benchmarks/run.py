@@ -36,6 +36,7 @@ SCALE = [
 ]
 OTHER_SCRIPTS = [
     "attribution.py",
+    "bugs.py",
     "diagnosis.py",
     "drift.py",
     "experiment.py",
