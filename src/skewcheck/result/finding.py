@@ -17,15 +17,32 @@ class Kind(StrEnum):
     BAD_ROWS = "run/bad-rows"
     NO_FEATURES = "run/no-features"
     ALL_MISSING = "run/all-missing"
+    TOO_FEW_ROWS = "run/too-few-rows"
+    STALE_LOG = "run/stale-log"
 
     JOIN = "join"
     COVERAGE = "join/coverage"
+    NO_MATCH = "join/none"
+    AMBIGUOUS = "join/ambiguous"
+    MOSTLY_FALLBACK = "join/fallback"
 
     POPULATION = "population"
+    POPULATION_SHIFT = "population/shift"
 
     IMPACT = "impact"
+    GAP = "impact/gap"
+    NO_GAP = "impact/no-gap"
+    NOT_EVALUATED = "impact/not-evaluated"
+    MODEL = "impact/model"
+    UNSCORED = "impact/unscored"
+    REFUSED = "impact/refused"
+    CLASS_LABELS = "impact/class-labels"
+    NO_POSITIVES = "impact/no-positives"
+    NO_MODEL = "impact/no-model"
+    MATURED = "impact/matured"
 
     HEALTH = "health"
+    VOLUME = "health/volume"
 
     EXPERIMENT = "experiment"
 
@@ -50,6 +67,11 @@ def parse_id(id_: str) -> tuple[Kind, str]:
     while prefix and prefix not in Kind._value2member_map_:
         prefix = prefix.rpartition("/")[0]
     return (Kind(prefix), id_[len(prefix) + 1 :]) if prefix else (Kind.RUN, id_)
+
+
+def is_under(id_: str, start: str) -> bool:
+    """Returns whether an id is `start`, or one with further parts, as a variant's is."""
+    return f"{id_}/".startswith(f"{start}/")
 
 
 class Finding(Part):
