@@ -107,7 +107,9 @@ def test_nothing_but_missing_values_decides_nothing(key):
     with pytest.raises(SkewcheckError, match="no value was compared"):
         check_sql(side.format("null"), side.format("null"), **rules)
     one_value = side.format("if(i = 0, 1, null)")
-    assert check_sql(one_value, one_value, **rules).status == ("pass" if key else "warn")
+    result = check_sql(one_value, one_value, **rules)
+    assert result.feature("y").status == ("pass" if key else "warn")
+    assert (result.status, result.feature("x").status) == ("warn", "warn")
 
 
 def test_an_amount_that_prices_mistakes_is_still_a_feature():

@@ -7,7 +7,7 @@ from polars import col
 
 import skewcheck
 from skewcheck.pipeline.check import new_result
-from skewcheck.report.findings.features import conclude
+from skewcheck.report.findings.features import feature_findings
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.rules.load import load_rules
@@ -86,14 +86,12 @@ def test_damage_orders_findings_before_rate_does():
             ("w", "warn", 0.01, 1),
         ]
     ] + [FeatureResult(name="drifted", status="fail", reason="its PSI is 0.4, over the limit of 0.2")]
-    conclude(result, rules)
-    assert [finding.summary for finding in result.findings] == [
+    assert [finding.summary for finding in feature_findings(result, rules)] == [
         "dear differs on 20% of rows; MAE rises by 0.065",
         "wide differs on 90% of rows; MAE rises by 0.003",
         "drifted's PSI is 0.4, over the limit of 0.2",
         "w differs on 1% of rows; MAE rises by 1",
     ]
-    assert result.status == "fail"
 
 
 def test_a_sensitive_feature_shows_no_parameter():

@@ -171,7 +171,7 @@ def test_empty_constant_and_infinite_columns(random):
 
     result = check(side(2.5), side(1.5))
     assert {f.name: f.status for f in result.features} == {
-        "empty": "pass",
+        "empty": "warn",
         "same": "pass",
         "other": "fail",
         "wild": "pass",

@@ -1,11 +1,10 @@
 """For a feature that is never served, the log's column that holds its values under another name."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from skewcheck.compare.arrays import commonest, nulls
 from skewcheck.diagnose.context import Context, digests
+from skewcheck.result.diagnosis import Cause
 from skewcheck.result.feature import FeatureResult
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
@@ -14,18 +13,20 @@ AGREEMENT = 0.8
 _PROBES = 200
 
 
-def name_twins(context: Context, absent: Sequence[FeatureResult]) -> None:
-    for feature in absent if context.comparison.columns.context else []:
-        if twin := _twin(context, feature.name):
-            if feature.sensitive:
-                context.sensitive_twins.add(twin)
-            cause = feature.causes[0]
-            cause.column = twin
-            cause.summary += f", but the log's {twin} holds the same values"
-            cause.advice = f"If they are one feature, add `rename: {{{twin}: {feature.name}}}` to `serving`."
+def absence(feature: FeatureResult, context: Context | None) -> Cause:
+    """Returns the cause for a feature that serving never logs. `context` is None where no rows are paired."""
+    name, summary = feature.name, "Serving never logs it"
+    if copy := context and context.comparison.columns.context and _renamed_copy(context, name):
+        advice = f"If they are one feature, add `rename: {{{copy}: {name}}}` to `serving`."
+        summary += f", but the log's {copy} holds the same values"
+    elif feature.read_by_model:
+        advice = f"The model reads {name}: log it, or find out what serving feeds the model in its place."
+    else:
+        advice = f"If it is not a feature, pass --ignore {name} or add it to `ignore`."
+    return Cause(kind="absent", share=1.0, summary=summary, advice=advice, column=copy or None)
 
 
-def _twin(context: Context, name: str) -> str | None:
+def _renamed_copy(context: Context, name: str) -> str | None:
     names, matrix = context.alike("serving", name)
     values = context.sample.offline.get_column(name)
     if not names:

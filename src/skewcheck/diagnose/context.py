@@ -11,6 +11,7 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
 from skewcheck.join.rows import REQUEST, ROW, UNIT
 from skewcheck.result.base import SideName
+from skewcheck.rules.sensitivity import Sensitivity
 
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
@@ -22,22 +23,12 @@ Labels = Callable[[], pl.Series | None]
 class Context:
     """Arrays have one item for each row of the sample."""
 
-    def __init__(self, comparison: Comparison, fetch_labels: Labels | None = None) -> None:
-        self._fetch_labels = fetch_labels
+    def __init__(self, comparison: Comparison, private: Sensitivity, fetch_labels: Labels | None = None) -> None:
+        self.private, self._fetch_labels = private, fetch_labels
         self.comparison, self.sample, self.rules = comparison, comparison.sample, comparison.rules
         self.size = self.sample.serving.height
         self.types = {**comparison.serving.unique.types, **comparison.offline.unique.types}
-        # The log's columns that hold a sensitive feature's values under another name.
-        self.sensitive_twins: set[str] = set()
         self._matrices: dict[tuple[str, str], tuple[list[str], np.ndarray]] = {}
-
-    def is_sensitive(self, name: str) -> bool:
-        return name in self.sensitive_twins or self.rules.for_column(name).sensitive
-
-    @cached_property
-    def hides_time(self) -> bool:
-        """An onset is the time of one row, so a sensitive time column decides verdicts but dates nothing."""
-        return bool(self.rules.time and self.is_sensitive(self.rules.time))
 
     def holds(self, name: str | None) -> bool:
         return name in self.types
@@ -124,7 +115,7 @@ class Context:
             names = [
                 other
                 for other in getattr(self.comparison, side).unique.names
-                if self._family(other) == family and (other in wanted or self.is_sensitive(other))
+                if self._family(other) == family and (other in wanted or self.private.hides(other))
             ]
             matrix = np.empty((len(names), self.size), np.uint32)
             for place, other in enumerate(names):

@@ -75,6 +75,8 @@ class Case:
     def __init__(self, context: Context, name: str) -> None:
         self.context, self.name, self.type = context, name, context.types[name]
         self.evidence, self.tolerance = context.comparison.evidence[name], context.comparison.tolerances[name]
+        self.budget, measured = context.rules.for_column(name).max_mismatch_rate, context.comparison.features[name]
+        self.is_over_budget = measured.mismatches > self.budget * measured.compared
         self.lag: Lag | None = None
         # The rows in the feature's slices and period, once those are known.
         self.scope = np.ones(context.size, bool)

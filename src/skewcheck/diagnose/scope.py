@@ -13,7 +13,7 @@ from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.period import Period, find_period, sharpened, widened
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.slices import Region, find_regions
-from skewcheck.result.base import HIDDEN, Value
+from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
 
@@ -35,7 +35,7 @@ class Scope(NamedTuple):
         regions, period = _locate(exposed, segments)
         period = period or _since_frozen(explanation)
         is_capped = any(claim.detector.kind == "clipped" for claim in explanation.claims)
-        if not (regions or exposed.right.any() or (is_capped and feature.status == "fail")):
+        if not (regions or exposed.right.any() or (is_capped and explanation.case.is_over_budget)):
             # The values that show the fault may be those of one segment, which is then wholly broken.
             found = [region for region in find_regions(whole, segments)[:1] if len(region.parts[0]) == 1]
             regions = [region for region in found if whole.rate(region.rows) == whole.share(region.rows) == 1]
@@ -64,6 +64,7 @@ class Scope(NamedTuple):
         elsewhere = self.contrast.rate(~_union(self.regions)) if self.regions else 0.0
         times = self.segments.context.times
         during = self.period.rows(times) if self.period and times is not None else None
+        feature.slices = []
         for cell in self.cells():
             mismatches, rows = self.contrast.counts(cell.rows)
             feature.slices.append(
@@ -76,8 +77,6 @@ class Scope(NamedTuple):
                     share_of_mismatches=self.contrast.share(cell.rows),
                 )
             )
-        if self.segments.context.hides_time:
-            return
         if hours := list(dict.fromkeys(str(s.where[HOUR_OF_DAY]) for s in feature.slices if HOUR_OF_DAY in s.where)):
             feature.daily_pattern = f"every day {listed([f'from {span}'.replace('-', ' to ') for span in hours])} UTC"
         if self.period:
@@ -97,10 +96,7 @@ class Scope(NamedTuple):
         return runs
 
     def _value(self, levels: np.ndarray) -> Value:
-        name, context = self.segments.segment(levels[0]).name, self.segments.context
-        if context.hides_time if name == HOUR_OF_DAY else context.is_sensitive(name):
-            return HIDDEN
-        if name != HOUR_OF_DAY:
+        if self.segments.segment(levels[0]).name != HOUR_OF_DAY:
             return self.segments.value(levels[0])
         first = self.segments.hour(levels[0]) or 0
         return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"

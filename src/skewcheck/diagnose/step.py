@@ -1,12 +1,13 @@
 """The diagnosis step: why, where and since when each skewed feature differs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.diagnose.absent import name_twins
-from skewcheck.diagnose.concentration import judge_concentration
+from skewcheck.diagnose.absent import absence
+from skewcheck.diagnose.concentration import count_subsets
 from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.pairs import Case
@@ -15,26 +16,40 @@ from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.timeline import Traffic
 from skewcheck.diagnose.together import find_together
 from skewcheck.result.feature import FeatureResult
-from skewcheck.result.model import Result
+from skewcheck.result.model import FailingTogether
+from skewcheck.rules.sensitivity import Sensitivity
 
 # The sweep reruns the user's SQL many times, so it is kept for features with more than this share left to explain.
 WORTH_A_SWEEP = 0.05
 
 
-def diagnose(comparison: Comparison, result: Result, labels: Labels | None = None) -> None:
-    """`labels` fetches the sample's labels, where they are in a table of their own."""
-    if not comparison.key:
-        return
-    context, absent = Context(comparison, labels), set(comparison.columns.absent)
-    skewed = [f for f in result.features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
+@dataclass(frozen=True)
+class Diagnosis:
+    # The features as they were measured, with their causes, slices and onsets added.
+    features: list[FeatureResult]
+    together: list[FailingTogether]
+    # With any feature that a cause shows to hold a sensitive column's values.
+    private: Sensitivity
+
+
+def diagnose(
+    comparison: Comparison, measured: Sequence[FeatureResult], private: Sensitivity, labels: Labels | None = None
+) -> Diagnosis:
+    """Returns why, where and since when each feature differs. `labels` fetches the sample's from their own table."""
+    context = Context(comparison, private, labels) if comparison.sample.uniform else None
+    features, together = [feature.model_copy() for feature in measured], []
+    skewed = [f for f in features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):
-        name_twins(context, [feature for feature in result.features if feature.name in absent])
-        if skewed:
-            _diagnose_skewed(context, skewed, result)
+        for feature in features:
+            if feature.uncompared and feature.uncompared.kind == "not_in_serving":
+                feature.causes = [absence(feature, context)]
+        if context and skewed:
+            together = _diagnose_skewed(context, skewed)
+    return Diagnosis(features, together, context.private if context else private)
 
 
-def _diagnose_skewed(context: Context, features: Sequence[FeatureResult], result: Result) -> None:
+def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> list[FailingTogether]:
     segments, traffic = Segments(context), Traffic.of(context)
     found, scopes = list(zip(features, _explain(context, features), strict=True)), []
     for feature, explanation in found:
@@ -45,13 +60,13 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult], result
             scope = Scope.of(explanation, feature, segments)
         scope.describe(feature)
         scopes.append((feature, scope))
-        # A feature that carries a sensitive column's values is as sensitive.
-        feature.sensitive |= any(map(context.is_sensitive, explanation.other_columns))
-        feature.causes = explanation.causes(feature.sensitive)
+        if any(map(context.private.hides, explanation.other_columns)):
+            context.private = context.private.including([feature.name])
+        feature.causes = explanation.causes(context.private.hides(feature.name))
         feature.lag_curve = explanation.case.lag.curve if explanation.case.lag else []
         feature.timeline = traffic.timeline(scope.contrast, feature.mismatches) if traffic else None
-    judge_concentration(context.comparison, scopes)
-    result.together = find_together(found)
+    count_subsets(context.comparison, scopes)
+    return find_together(found)
 
 
 def _explain(context: Context, features: Sequence[FeatureResult]) -> list[Explanation]:

@@ -25,7 +25,7 @@ class Traffic(NamedTuple):
 
     @classmethod
     def of(cls, context: Context) -> "Traffic | None":
-        if context.times is None or context.hides_time:
+        if context.times is None:
             return None
         times = np.sort(context.times[(context.times >= 0) & (context.times < 2**37)])
         if not len(times) or times[0] == times[-1]:

@@ -14,11 +14,16 @@ from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.health.step import check_health
 from skewcheck.health.usual import EarlierTraffic
 from skewcheck.join.step import join
-from skewcheck.pipeline.privacy import conceal, discreet_errors, shown_rules
-from skewcheck.pipeline.verdict.compared import has_values, judge_compared
-from skewcheck.report.findings.features import conclude
-from skewcheck.result.model import Result, Run
+from skewcheck.pipeline.privacy.redact import redact
+from skewcheck.pipeline.privacy.settings import redact_errors, redact_rules
+from skewcheck.pipeline.privacy.taint import find_sensitive
+from skewcheck.pipeline.verdict.features import Objection, judge_feature
+from skewcheck.pipeline.verdict.join import judge_join
+from skewcheck.pipeline.verdict.run import judge_inputs, with_status
+from skewcheck.report.findings.features import feature_findings, in_order_of_damage
+from skewcheck.result.model import AnyResult, Result, Run, Sampling
 from skewcheck.rules.model import Rules, RunRules
+from skewcheck.rules.sensitivity import Sensitivity
 
 Progress = Callable[[str], None]
 # With more of a side's rows unmatched than this, the matched ones may not speak for it.
@@ -36,7 +41,7 @@ def new_result(rules: RunRules) -> Result:
         started=dt.datetime.now(dt.UTC).replace(microsecond=0),
         version=__version__,
         engine=engine_name(rules),
-        rules=shown_rules(rules),
+        rules=redact_rules(rules),
     )
     return Result(name=rules.name, status="error", run=run)
 
@@ -55,24 +60,49 @@ def checking(
     `measure` takes the place of the cost, health and variants steps: the gate scores its own models there.
     """
     started = time.monotonic()
-    with discreet_errors(rules), start_engine(rules) as engine:
+    with redact_errors(rules), start_engine(rules) as engine:
         progress("Pairing rows")
-        joined = join(engine, rules, previous_features=previous_features)
-        result.run.inputs = joined.inputs
-        comparison = compare(joined, progress)
-        if judge_compared(comparison, result) and _test_distributions(comparison, result, progress):
+        comparison = compare(join(engine, rules, previous_features=previous_features), progress)
+        result.run.inputs, result.run.sample = comparison.inputs, _sampling(comparison)
+        result.features = list(comparison.features.values())
+        has_pairs = bool(comparison.matched_rows or not comparison.key) and bool(comparison.columns.features)
+        objections: dict[str, list[Objection]] = {}
+        if has_pairs and not comparison.key:
+            from skewcheck.drift.step import compare_unpaired
+
+            progress("Comparing distributions")
+            compare_unpaired(comparison, result)
+            objections = {f.name: [(f.status, f.reason)] for f in result.features if f.reason}
+        private = _find_sensitive(comparison, result)
+        result.findings += (errors := list(judge_inputs(comparison, result.features)))
+        has_values = has_pairs and all(finding.status != "error" for finding in errors)
+        if comparison.key:
+            result.join, findings = judge_join(comparison)
+            result.findings += findings
+        labels = None
+        if rules.impact and rules.impact.labels:
+            from skewcheck.impact.labels import sample_labels
+
+            labels = partial(sample_labels, comparison, result.run.started)
+        progress("Looking for causes")
+        diagnosis = diagnose(comparison, result.features, private, labels)
+        private, result.together = diagnosis.private, diagnosis.together
+        result.features = [judge_feature(f, private, objections.get(f.name, ())) for f in diagnosis.features]
+        for feature in result.features:
+            feature.sensitive = private.hides(feature.name)
+        if has_values:
+            if any(
+                side.counts.unmatched > MANY_UNMATCHED * side.counts.rows for side in comparison.sides if comparison.key
+            ):
+                from skewcheck.drift.step import compare_populations
+
+                progress("Comparing the whole populations")
+                compare_populations(comparison, result)
             if any(entry.drift_test or entry.drift_threshold is not None for entry in rules.features.values()):
                 from skewcheck.drift.evidently_tests import run_drift_tests
 
                 progress("Running Evidently's tests")
                 run_drift_tests(comparison, result)
-            progress("Looking for causes")
-            labels = None
-            if rules.impact and rules.impact.labels:
-                from skewcheck.impact.labels import sample_labels
-
-                labels = partial(sample_labels, comparison, result.run.started)
-            diagnose(comparison, result, labels)
             if measure:
                 measure(comparison, result)
             elif rules.impact:
@@ -88,24 +118,27 @@ def checking(
             compare_variants(comparison, result)
         if queries := [feature.sql for feature in result.features if feature.sql]:
             result.run.sql = engine.script(queries)
-        conceal(result, rules)
-        conclude(result, rules)
         result.run.seconds = round(time.monotonic() - started, 2)
+        vars(result).update(vars(conclude(result, rules, private)))
         yield comparison
 
 
-def _test_distributions(comparison: Comparison, result: Result, progress: Progress) -> bool:
-    """With no key, or with many unmatched rows, test the whole sides. Returns whether any value was compared."""
-    if not comparison.key:
-        from skewcheck.drift.step import compare_unpaired
+def conclude(judged: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
+    """Returns the result that every output is made from. Faults are worded last, from what `redact` leaves."""
+    shown = redact(judged, rules, private)
+    shown = shown.model_copy(update={"features": in_order_of_damage(shown.features, shown.impact)})
+    return with_status(shown, feature_findings(shown, rules))
 
-        progress("Comparing distributions")
-        compare_unpaired(comparison, result)
-    if not has_values(comparison, result):
-        return False
-    if any(side.counts.unmatched > MANY_UNMATCHED * side.counts.rows for side in comparison.sides):
-        from skewcheck.drift.step import compare_populations
 
-        progress("Comparing the whole populations")
-        compare_populations(comparison, result)
-    return True
+def _find_sensitive(comparison: Comparison, result: Result) -> Sensitivity:
+    sample, wrong = comparison.sample, {name: evidence.wrong for name, evidence in comparison.evidence.items()}
+    return find_sensitive(comparison, result.features, sample.serving, sample.offline, wrong)
+
+
+def _sampling(comparison: Comparison) -> Sampling | None:
+    if comparison.share == 1:
+        return None
+    by = list(comparison.sampler.by)
+    requests = comparison.engine.count(f"(select distinct * from {comparison.serving.matched.select(by)} t)")
+    smallest = 1 - 0.05 ** (1 / max(requests, 1))
+    return Sampling(share=comparison.share, by=by, requests=requests, smallest_detectable_rate=smallest)

@@ -16,7 +16,7 @@ from skewcheck.common.files import write_text
 from skewcheck.engine.start import start_engine
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
 from skewcheck.pipeline.job import Outcome, error_finding, withdraw_outputs
-from skewcheck.pipeline.privacy import discreet_errors
+from skewcheck.pipeline.privacy.settings import redact_errors
 from skewcheck.release.decision import decide, settle
 from skewcheck.release.first_release import check_first_release
 from skewcheck.release.promotion import Promotion
@@ -88,7 +88,7 @@ def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progre
     promotion = Promotion.plan(candidate, active) if promote else None
     check_first_release(rules, candidate, active)
     if days := rules.gate.last_days:
-        with discreet_errors(rules), start_engine(rules) as engine:
+        with redact_errors(rules), start_engine(rules) as engine:
             rules = rules.model_copy(update={"period": latest_days(engine, rules, days, dt.datetime.now(dt.UTC))})
     result = _new_result(rules)
     with checking(rules, result, progress, measure=lambda comparison, _: measure_gate(comparison, result)):

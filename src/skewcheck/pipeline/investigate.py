@@ -17,11 +17,12 @@ from skewcheck.compare.features import first_pass
 from skewcheck.engine.start import start_engine
 from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.step import join
-from skewcheck.pipeline.privacy import discreet_errors, shown_location
+from skewcheck.pipeline.privacy.settings import redact_errors, redact_location
 from skewcheck.result.base import HIDDEN
 from skewcheck.result.model import Result
 from skewcheck.rules.load import load_rules
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
 
 ROWS_PER_FETCH = 500_000
 # A spreadsheet takes a cell that starts so for a formula.
@@ -36,8 +37,7 @@ class Mismatches:
     feature: str
     # The inputs whose files are not what they were in the run.
     changed: list[str]
-    # The features that the run hid, some only because they carried a sensitive column's values.
-    hidden: set[str]
+    private: Sensitivity
 
     @cached_property
     def table(self) -> str:
@@ -58,8 +58,7 @@ class Mismatches:
             yield frame.with_columns(
                 pl.lit(HIDDEN).alias(name)
                 for name in frame.columns
-                if (shown := sides.get(name.removesuffix("_text"), name)) in self.hidden
-                or comparison.rules.for_column(shown).sensitive
+                if self.private.hides(sides.get(name.removesuffix("_text"), name))
             )
 
     def export(self, path: Path) -> None:
@@ -74,14 +73,14 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
     if result.join is None or not found.compared:
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
-    with discreet_errors(rules), start_engine(rules) as engine:
+    with redact_errors(rules), start_engine(rules) as engine:
         comparison = Comparison.of(join(engine, rules, lambda _: [feature]))
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
         before = {found.fingerprint for found in result.run.inputs}
-        changed = [shown_location(new.location, rules) for new in comparison.inputs if new.fingerprint not in before]
-        hidden = {other.name for other in result.features if other.sensitive}
-        yield Mismatches(comparison, feature, changed, hidden)
+        changed = [redact_location(new.location, rules) for new in comparison.inputs if new.fingerprint not in before]
+        hidden = [*result.run.tainted, *(other.name for other in result.features if other.sensitive)]
+        yield Mismatches(comparison, feature, changed, Sensitivity(rules).including(hidden))
 
 
 def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:

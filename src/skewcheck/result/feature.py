@@ -73,14 +73,20 @@ class Drift(Part):
     drifted: bool
 
 
+# A subset is dense with this many mismatches, at this many times the feature's budget.
+DENSE_MISMATCHES, DENSE_TIMES_BUDGET = 20, 10
+
+
 class Subset(Part):
     """The mismatches among some of the rows. A fault within its budget overall may be dense there."""
 
-    kind: Literal[
-        "positive_label", "uncommon_offline", "present_offline", "present_serving", "slice", "period", "since_onset"
-    ]
+    kind: Literal["positive_label", "uncommon_offline", "present_offline", "slice", "period", "since_onset"]
     mismatches: float
     rows: float
+    requests: float | None = None
+    """About how many requests hold the mismatches."""
+    burst_seconds: float | None = None
+    """How long the mismatches last, where that is a small part of the log's time."""
 
 
 class Uncompared(Part):
@@ -130,3 +136,9 @@ class FeatureResult(Part):
     impact: FeatureImpact | None = None
     sql: str | None = Field(default=None, repr=False)
     """Counts the mismatches, after `run.sql`."""
+
+    @property
+    def has_values(self) -> bool:
+        """Whether any value was compared. Missing equals missing, but that shows nothing of the two pipelines."""
+        found = self.distribution
+        return bool(self.compared) and not (found and found.missing_rate_serving == found.missing_rate_offline == 1)

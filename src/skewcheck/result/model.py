@@ -3,7 +3,7 @@
 import datetime as dt
 import json
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.result.base import Part, Status
@@ -44,6 +44,8 @@ class Run(Part):
     sample: Sampling | None = None
     rules: dict[str, Any] = {}
     inputs: list[Input] = []
+    tainted: list[str] = []
+    """The columns that were hidden because they hold a sensitive column's values."""
     sql: str | None = None
     """Statements that define the relations which each feature's `sql` reads."""
 
@@ -132,3 +134,6 @@ class Result(Part):
             raise SkewcheckError(f"Could not read {file}: {error.strerror}.{advice}") from error
         except (ValueError, LookupError, TypeError) as error:
             raise SkewcheckError(f"{file} is not a result.json written by `skewcheck check`.") from error
+
+
+AnyResult = TypeVar("AnyResult", bound=Result)

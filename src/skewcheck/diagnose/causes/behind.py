@@ -46,7 +46,7 @@ def frozen(pairs: Pairs) -> Fit | None:
         hits = pairs.present & (ours >= 0) & ~is_among(ours, entities[rows[1:][moved]])
         since = dt.datetime.fromtimestamp(int(times[rows].min()), dt.UTC)
         summary = f"Serving keeps one value for each {name} while offline goes on changing"
-        return Fit(hits, frozen.plain, summary, {} if pairs.context.hides_time else {"since": since})
+        return Fit(hits, frozen.plain, summary, {"since": since})
     return None
 
 

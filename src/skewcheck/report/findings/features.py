@@ -1,4 +1,4 @@
-"""Each skewed feature as a sentence, everything in order of damage, and the run's verdict."""
+"""Each fault in the features as a sentence, in order of damage."""
 
 import datetime as dt
 from collections.abc import Collection, Sequence
@@ -7,7 +7,7 @@ from skewcheck.common.text import listed, number, percent
 from skewcheck.result.base import SEVERITY, Value, worst
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules
@@ -17,20 +17,22 @@ NOTABLE_SHARE = 0.2
 MOST_SLICES, MOST_IGNORED = 3, 8
 
 
-def conclude(result: Result, rules: Rules) -> None:
-    def rank(features: Sequence[FeatureResult]) -> tuple[float, ...]:
-        return (
-            -max(SEVERITY[feature.status] for feature in features),
-            -sum(_damage(feature, result.impact) for feature in features),
-            -max(1.0 if _is_absent(feature) else feature.rate or 0 for feature in features),
-        )
+def in_order_of_damage(features: Sequence[FeatureResult], impact: Impact | None) -> list[FeatureResult]:
+    return sorted(features, key=lambda feature: (*_rank([feature], impact), feature.name))
 
-    result.features.sort(key=lambda feature: (*rank([feature]), feature.name))
-    groups = sorted(_groups(result.features), key=rank)
-    result.findings += [_finding(group, result, rules) for group in groups]
-    result.findings.sort(key=lambda finding: -SEVERITY[finding.status])
-    statuses = [finding.status for finding in result.findings] + [feature.status for feature in result.features]
-    result.status = worst([*statuses, result.join.status] if result.join else statuses)
+
+def feature_findings(result: Result, rules: Rules) -> list[Finding]:
+    """Returns one finding for each fault of a judged and redacted result, the most damaging first."""
+    groups = _groups(in_order_of_damage(result.features, result.impact))
+    return [_finding(group, result, rules) for group in sorted(groups, key=lambda group: _rank(group, result.impact))]
+
+
+def _rank(features: Sequence[FeatureResult], impact: Impact | None) -> tuple[float, ...]:
+    return (
+        -max(SEVERITY[feature.status] for feature in features),
+        -sum(_damage(feature, impact) for feature in features),
+        -max(1.0 if _is_absent(feature) else feature.rate or 0 for feature in features),
+    )
 
 
 def _damage(feature: FeatureResult, impact: Impact | None) -> float:
@@ -70,7 +72,7 @@ def _finding(group: Sequence[FeatureResult], result: Result, rules: Rules) -> Fi
         summary = _with_subject(first.name, first.reason or "its distribution differs between the sides")
     return Finding(
         # The first by name, which does not change with the night's figures.
-        id=f"feature/{min(names)}",
+        id=Kind.FEATURE.id(min(names)),
         status=worst(feature.status for feature in group),
         features=names,
         summary=summary,

@@ -1,0 +1,129 @@
+"""Taking out of a result the values that its readers may not see. Every output is made from what this returns."""
+
+from typing import Any, TypeVar
+
+from skewcheck.pipeline.privacy.settings import private_sql, redact_location
+from skewcheck.result.base import HIDDEN, Part, Value
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
+from skewcheck.result.feature import Distribution, FeatureResult
+from skewcheck.result.impact import Impact
+from skewcheck.result.model import AnyResult, Result
+from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
+
+AnyPart = TypeVar("AnyPart", bound=Part)
+
+# What a cause may say of a sensitive feature. The rest is in the feature's own unit.
+_CAUSE_FIELDS_SHOWN = {"kind", "share", "summary", "headline", "advice", "side", "column", "since", "lag_seconds"}
+
+
+def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
+    """Returns a copy without the values of sensitive columns, and under `examples: 0` without any cell."""
+    run, features = result.run, [_feature(feature, rules, private) for feature in result.features]
+    inputs = [_with(found, location=redact_location(found.location, rules)) for found in run.inputs]
+    if run.sql and _hides_sql(run.sql, result, rules, private):
+        run, features = _with(run, sql=None), [_with(feature, sql=None) for feature in features]
+    population = result.population
+    if population:
+        shifts = [_with(s, distribution=_distribution(s.distribution, s.name, private)) for s in population.shifts]
+        population = _with(population, shifts=shifts)
+    return _with(
+        result,
+        run=_with(run, inputs=inputs, tainted=sorted(private.tainted)),
+        features=features,
+        population=population,
+        impact=result.impact and _impact(result.impact, rules, private),
+    )
+
+
+def _with(part: AnyPart, **changes: Any) -> AnyPart:
+    return part.model_copy(update=changes)
+
+
+def _hides_sql(sql: str, result: Result, rules: Rules, private: Sensitivity) -> bool:
+    """With a value taken out the SQL would count other rows, so it is withheld whole."""
+    # The SQL that reads a JSON object names its keys.
+    has_keys = any(feature.type in ("map", "struct") and private.hides(feature.name) for feature in result.features)
+    return has_keys or bool(private_sql(rules)) or redact_location(sql, rules) != sql
+
+
+def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> FeatureResult:
+    hidden = private.hides(feature.name)
+    if not (hidden or private.patterns or not private.shows_examples):
+        return feature
+    feature = _with(
+        feature,
+        sensitive=hidden,
+        examples=_examples(feature.examples, private),
+        causes=[_with(cause, examples=_examples(cause.examples, private)) for cause in feature.causes],
+        slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in feature.slices],
+        distribution=feature.distribution and _distribution(feature.distribution, feature.name, private),
+    )
+    if hidden or not private.shows_examples:
+        feature = _without_cells(feature)
+    if hidden:
+        feature = _without_magnitudes(feature)
+    return _without_times(feature) if private.hides(rules.time) else feature
+
+
+def _examples(examples: list[Example], private: Sensitivity) -> list[Example]:
+    return [
+        _with(example, key={name: HIDDEN if private.hides(name) else part for name, part in example.key.items()})
+        for example in examples
+    ]
+
+
+def _where(where: dict[str, Value], rules: Rules, private: Sensitivity) -> dict[str, Value]:
+    """Under `examples: 0`, only the declared segments keep their values."""
+
+    def is_shown(name: str) -> bool:
+        if name == HOUR_OF_DAY:
+            return not private.hides(rules.time)
+        return not private.hides(name) and (private.shows_examples or name in (*rules.segments, rules.variant))
+
+    return {name: value if is_shown(name) else HIDDEN for name, value in where.items()}
+
+
+def _distribution(distribution: Distribution, name: str, private: Sensitivity) -> Distribution:
+    if private.hides(name):
+        return _with(distribution, wasserstein=None, linf_value=None, unseen_values=[])
+    return distribution if private.shows_examples else _with(distribution, linf_value=None, unseen_values=[])
+
+
+def _without_cells(feature: FeatureResult) -> FeatureResult:
+    return _with(
+        feature,
+        examples=[],
+        wrong_values=[],
+        wrong_pairs=[],
+        scatter=None,
+        histogram=None if feature.histogram and feature.histogram.labels else feature.histogram,
+        causes=[_with(cause, examples=[], value=None) for cause in feature.causes],
+    )
+
+
+def _without_magnitudes(feature: FeatureResult) -> FeatureResult:
+    """Drops whatever is in the feature's own unit: an error against a default of 0 is the value itself."""
+    return _with(
+        feature,
+        errors=None,
+        histogram=None,
+        sql=None,
+        lag_curve=[_with(point, mean_error=None) for point in feature.lag_curve],
+        causes=[Cause(**cause.model_dump(include=_CAUSE_FIELDS_SHOWN)) for cause in feature.causes],
+    )
+
+
+def _without_times(feature: FeatureResult) -> FeatureResult:
+    """An onset is the time of one row, so a sensitive time column decides verdicts but dates nothing."""
+    causes = [_with(cause, since=None) for cause in feature.causes]
+    return _with(feature, onset=None, ended=None, daily_pattern=None, timeline=None, causes=causes)
+
+
+def _impact(impact: Impact, rules: Rules, private: Sensitivity) -> Impact:
+    return _with(
+        impact,
+        segments=[_with(segment, where=_where(segment.where, rules, private)) for segment in impact.segments],
+        variants=[_impact(variant, rules, private) for variant in impact.variants],
+        matured=impact.matured and _impact(impact.matured, rules, private),
+    )

@@ -1,0 +1,154 @@
+"""Finding the tainted columns: those that hold a sensitive column's values under another name."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.result.feature import FeatureResult
+from skewcheck.rules.sensitivity import Sensitivity
+
+# A column with this many different values identifies its rows, so one of its values found elsewhere is no accident.
+IDENTIFYING_VALUES = 50
+# Shorter text, such as a country's code, is met by chance inside other text and in other columns.
+IDENTIFYING_LENGTH = 6
+# A copy agrees with its original on this share of rows. It may have skew of its own.
+COPY_AGREEMENT = 0.8
+# Numbers coincide by chance, so it takes this many different ones, and this many times as many as chance gives.
+FEWEST_NUMBERS, TIMES_CHANCE = 5, 3
+SHARE_OF_MISMATCHES = 0.2
+
+
+def find_sensitive(
+    joined: Comparison,
+    features: Sequence[FeatureResult],
+    serving: pl.DataFrame,
+    offline: pl.DataFrame,
+    mismatches: Mapping[str, np.ndarray] | None,
+) -> Sensitivity:
+    """Returns the rules' sensitive columns together with those that they taint, judged on a sample of each side.
+
+    Where the samples are paired row by row, `mismatches` has each skewed feature's mismatching rows in them.
+    """
+    private = Sensitivity(joined.rules)
+    if not private.patterns:
+        return private
+    known = {*joined.aligned.serving.names, *joined.aligned.offline.names}
+    sides = [[_comparable(column) for column in side if column.name in known] for side in (serving, offline)]
+    tainted = set[str]()
+    for columns in sides if mismatches is None else [[*sides[0], *sides[1]]]:
+        secrets = [column for column in columns if private.hides(column.name)]
+        for column in columns:
+            wrong = (mismatches or {}).get(column.name)
+            if not private.hides(column.name) and any(_holds_in_same_row(column, secret, wrong) for secret in secrets):
+                tainted.add(column.name)
+    tainted.update(_sharing_values(joined, private, features, sides, paired=mismatches is not None))
+    return private.including(name for name in tainted if not private.hides(name))
+
+
+def _comparable(column: pl.Series) -> pl.Series:
+    """Returns text without case or padding, nested values as text, and numbers and flags as floats."""
+    if column.dtype.is_nested():
+        is_numbers = isinstance(column.dtype, pl.List) and column.dtype.inner.is_numeric()
+        return (
+            column if is_numbers else column.to_frame().to_struct(column.name).struct.json_encode().str.to_lowercase()
+        )
+    if column.dtype == pl.String:
+        return column.str.strip_chars().str.to_lowercase().replace("", None)
+    return column.cast(pl.Int64) if column.dtype == pl.Boolean else column
+
+
+def _holds_in_same_row(values: pl.Series, secret: pl.Series, wrong: np.ndarray | None) -> bool:
+    if pl.String in (values.dtype, secret.dtype) and not (values.dtype.is_nested() or secret.dtype.is_nested()):
+        values, secret = values.cast(pl.String), secret.cast(pl.String)
+    elif values.dtype != secret.dtype and not (values.dtype.is_numeric() and secret.dtype.is_numeric()):
+        return False
+    equal = _equal(values, secret)
+    if not equal.any():
+        return False
+    is_text, found = values.dtype == pl.String, secret.filter(equal)
+    by_chance = _equal(values, secret.reverse()).sum()
+    if secret.n_unique() >= IDENTIFYING_VALUES:
+        if is_text and (found.str.len_chars() >= IDENTIFYING_LENGTH).any():
+            return True
+        if found.n_unique() >= FEWEST_NUMBERS and len(found) > TIMES_CHANCE * (by_chance + 1):
+            return True
+    if wrong is not None and len(held := secret.gather(wrong).filter(equal.gather(wrong))):
+        is_many = len(held) >= SHARE_OF_MISMATCHES * len(wrong) and held.n_unique() >= FEWEST_NUMBERS
+        if is_text or is_many:
+            return True
+    # Any two sparse columns agree on their zeros, so a copy must agree on the other rows too.
+    present = values.is_not_null() & secret.is_not_null()
+    uncommon = present & (secret != found.mode().head(1))
+    return all(equal.filter(rows).sum() >= COPY_AGREEMENT * int(rows.sum()) for rows in (present, uncommon)) and (
+        is_text or uncommon.any()
+    )
+
+
+def _equal(values: pl.Series, secret: pl.Series) -> pl.Series:
+    """Returns whether each value is its row's secret, or is text that contains it."""
+    if values.dtype.is_float() or secret.dtype.is_float():
+        values, secret = values.cast(pl.Float32), secret.cast(pl.Float32)
+    equal = values == secret
+    if values.dtype == pl.String:
+        contains = pl.select(pl.lit(values).str.contains(pl.lit(secret), literal=True)).to_series()
+        equal |= contains & (secret.str.len_chars() >= IDENTIFYING_LENGTH)
+    return equal.fill_null(False)
+
+
+def _sharing_values(
+    joined: Comparison,
+    private: Sensitivity,
+    features: Sequence[FeatureResult],
+    sides: list[list[pl.Series]],
+    *,
+    paired: bool,
+) -> Iterator[str]:
+    """Yields the text columns that hold a secret of another row, or of a row that is not in the samples."""
+    serving, offline = ({c.name: c.drop_nulls() for c in side if c.dtype == pl.String} for side in sides)
+    secrets = [column for side in (serving, offline) for name, column in side.items() if private.hides(name)]
+    identifying = [column for column in secrets if column.n_unique() >= IDENTIFYING_VALUES]
+    quoted = {feature.name: set(_quoted_text(feature)) for feature in features if not private.hides(feature.name)}
+    confirmed = _held_by(joined, {column.name for column in identifying}, set().union(*quoted.values()))
+    yield from (name for name, values in quoted.items() if values & confirmed)
+
+    every_secret = _pooled(secrets).implode()
+    long_secrets = (pooled := _pooled(identifying)).filter(pooled.str.len_chars() >= IDENTIFYING_LENGTH).implode()
+    for side, other in ((serving, offline), (offline, serving)):
+        for name, values in side.items():
+            if values.is_in(long_secrets).any():
+                yield name
+            elif not paired and len(values):
+                is_secret = values.is_in(every_secret)
+                # A feature holds secrets that its other side never has, or a one-sided column is made of secrets.
+                if name in other:
+                    if (is_secret & ~values.is_in(other[name].implode())).any():
+                        yield name
+                elif is_secret.sum() >= COPY_AGREEMENT * len(values):
+                    yield name
+
+
+def _pooled(columns: Sequence[pl.Series]) -> pl.Series:
+    return pl.concat([pl.Series(dtype=pl.String), *columns]).unique()
+
+
+def _quoted_text(feature: FeatureResult) -> Iterator[str]:
+    """Yields the text that a feature's counts quote. They are over all rows, so the samples may lack it."""
+    values = [found.value for found in feature.wrong_values]
+    values += [value for pair in feature.wrong_pairs for value in (pair.offline, pair.serving)]
+    values += [*feature.distribution.unseen_values, feature.distribution.linf_value] if feature.distribution else []
+    return (value for value in values if isinstance(value, str) and len(value) >= IDENTIFYING_LENGTH)
+
+
+def _held_by(joined: Comparison, secrets: Iterable[str], values: set[str]) -> set[str]:
+    """Returns those of the values that any row of these columns holds."""
+    dialect, held = joined.engine.dialect, set[str]()
+    wanted = ", ".join(map(dialect.string, sorted(values)))
+    for name in secrets if values else ():
+        for rows in (joined.aligned.serving, joined.aligned.offline):
+            if name in rows.types and rows.types[name].kind == "text":
+                column = dialect.quote(name)
+                query = f"select distinct {column} from {rows.select([name])} t where {column} in ({wanted})"
+                held.update(joined.engine.fetch(query).to_series())
+    return held

@@ -1,0 +1,34 @@
+"""Whether a run compared anything, and its status as a whole."""
+
+from collections.abc import Iterator, Sequence
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.report.findings import run as words
+from skewcheck.result.base import SEVERITY, worst
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
+from skewcheck.result.model import AnyResult
+
+
+def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> Iterator[Finding]:
+    """Yields a warning for rows that were left out, and an error if the rows that matched had nothing to compare."""
+    if any(found.bad_rows for found in comparison.inputs):
+        yield words.bad_rows("warn", comparison.inputs)
+    if comparison.key and not comparison.matched_rows:
+        return
+    columns = comparison.columns
+    # An entity's id is the same on both sides whatever the pipelines do.
+    telling = set(columns.features) - set(comparison.rules.entities)
+    measured = [feature for feature in features if feature.name in telling]
+    if not telling:
+        yield words.no_features("error", columns, features)
+    elif measured and not any(feature.has_values for feature in measured):
+        yield words.all_missing("error")
+
+
+def with_status(result: AnyResult, findings: Sequence[Finding] = ()) -> AnyResult:
+    """Returns the result with these findings too, the worst first, and with the worst status of any of its parts."""
+    findings = sorted([*result.findings, *findings], key=lambda finding: -SEVERITY[finding.status])
+    statuses = [finding.status for finding in findings] + [feature.status for feature in result.features]
+    status = worst([*statuses, result.join.status] if result.join else statuses)
+    return result.model_copy(update={"findings": findings, "status": status})

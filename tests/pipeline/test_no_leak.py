@@ -1,0 +1,145 @@
+"""A secret is planted in every way that it can travel, every section is turned on, and every output is searched."""
+
+import datetime as dt
+import json
+from pathlib import Path
+
+import polars as pl
+import pytest
+import yaml
+
+import skewcheck
+from tests.nightly.receivers import HOOK, Receiver
+from tests.support import cli
+
+SECRET, ROWS = "hushhush", 600
+EMAILS = [f"{SECRET}{i % 200}@example.org" for i in range(ROWS)]
+ILLNESSES = [f"{SECRET}-{'abc'[i % 3]}" for i in range(ROWS)]
+COUNTRIES = [["de", "fr", "us", "it"][i // 7 % 4] for i in range(ROWS)]
+SOME_EMAILS = [EMAILS[i] if i % 5 == 0 else COUNTRIES[i] for i in range(ROWS)]
+
+# What serving and offline hold besides the ordinary columns. `private` is the column that the rules mark.
+WAYS = {
+    "as a skewed feature": ({"private": ILLNESSES[::-1]}, {"private": ILLNESSES}),
+    "logged under another name": ({"dx": ILLNESSES}, {"private": ILLNESSES}),
+    "as a log-only copy": ({"private": ILLNESSES, "note": ILLNESSES}, {"private": ILLNESSES}),
+    "as a log-only copy in capitals": ({"note": [i.upper() for i in ILLNESSES]}, {"private": ILLNESSES}),
+    "as a copy on both sides": ({"private": ILLNESSES, "dx": ILLNESSES}, {"private": ILLNESSES, "dx": ILLNESSES}),
+    "in another feature": ({"private": EMAILS, "country": SOME_EMAILS}, {"private": EMAILS}),
+    "in another offline feature": ({"private": EMAILS}, {"private": EMAILS, "country": SOME_EMAILS}),
+    "in another row's feature": ({"private": EMAILS, "country": SOME_EMAILS[::-1]}, {"private": EMAILS}),
+    "inside other text": ({"private": EMAILS, "country": [f"<{value}>" for value in SOME_EMAILS]}, {"private": EMAILS}),
+    "as the keys of an object": (
+        {"private": [{illness: 2} for illness in ILLNESSES]},
+        {"private": [{illness: 1} for illness in ILLNESSES]},
+    ),
+}  # fmt: skip
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    server = Receiver()
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setenv("SLACK_WEBHOOK_URL", server.address + HOOK)
+    monkeypatch.setenv("HOOK_URL", f"{server.address}/hook")
+    yield server
+    server.close()
+
+
+def write_side(name, extra, *, skewed):
+    start = dt.datetime(2026, 3, 1)
+    rows = [
+        {
+            "id": i,
+            "ts": (start + dt.timedelta(minutes=2 * i)).isoformat(),
+            "user": i % 150,
+            "arm": "ab"[i % 150 % 2],
+            "country": COUNTRIES[i],
+            # Wrong for one illness only, so that any copy of it makes the best slice.
+            "price": (i % 97 + 1) * (100 if skewed and i % 3 == 0 else 1),
+            "y": int(i % 97 > 50),
+            "score": i % 97 / 97,
+            **{column: values[i] for column, values in extra.items()},
+        }
+        for i in range(ROWS)
+    ]
+    Path("in").mkdir(exist_ok=True)
+    Path("in", name).write_text("\n".join(map(json.dumps, rows)))
+
+
+def outputs(way, receiver, *, keyed, sensitive, evidently=False):
+    """Returns each output of a run that holds the secret."""
+    write_side("serving.jsonl", WAYS[way][0], skewed=True)
+    write_side("offline.jsonl", WAYS[way][1], skewed=False)
+    Path("scorer.py").write_text("def score(rows):\n    return rows['price'].clip(0, 97) / 97\n")
+    rules = {
+        "name": "clinic",
+        "date": "2026-03-01",
+        "serving": "in/serving.jsonl",
+        "offline": "in/offline.jsonl",
+        "time": "ts",
+        "entities": ["user"],
+        "variant": "arm",
+        "features": {"private": {"sensitive": sensitive}},
+        "experiment": {"control": "a", "visitor": "user", "order": "y"},
+        "alerts": {
+            "slack": {"examples": True},
+            "webhook": {"url_env": "HOOK_URL", "examples": True},
+            "prometheus": {"textfile": "reports/gauges.prom"},
+            "level": "warn",
+        },
+    }
+    if keyed:
+        rules |= {"key": "id", "impact": {"label": "y", "score": "score", "model": {"python": "scorer:score"}}}
+    if evidently:
+        rules["evidently"] = {"report": True, "workspace": "reports/workspace"}
+    Path("rules.yaml").write_text(yaml.safe_dump(rules))
+    checked, run = cli("check", "rules.yaml"), "reports/clinic/2026-03-01"
+    assert checked.status == 1, checked.said
+    result = skewcheck.load(run)
+    texts = {"check": checked.said, "repr": repr(result), "notebook": result._repr_html_()}
+    texts |= {"markdown": cli("report", run, "--markdown").said, "history": cli("history", "reports/clinic").said}
+    for place, feature in enumerate(result.features):
+        export = ["--export", f"reports/{place}.csv"] if feature.mismatches else []
+        texts[f"explain {place}"] = cli("explain", run, feature.name, *export).said
+    texts |= {f"alert {place}": request.body.decode() for place, request in enumerate(receiver.requests)}
+    texts |= {str(file): file.read_text("latin-1") for file in Path("reports").rglob("*") if file.is_file()}
+    assert len(receiver.requests) == 2
+    return [name for name, text in texts.items() if SECRET in text.lower()]
+
+
+@pytest.mark.parametrize("keyed", [True, False], ids=["keyed", "keyless"])
+@pytest.mark.parametrize("way", WAYS)
+def test_no_output_holds_the_secret(way, keyed, receiver):
+    assert outputs(way, receiver, keyed=keyed, sensitive=True) == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["in another feature", "as a copy on both sides"])
+@pytest.mark.parametrize("keyed", [True, False], ids=["keyed", "keyless"])
+def test_evidently_is_not_given_the_secret(way, keyed, receiver):
+    assert outputs(way, receiver, keyed=keyed, sensitive=True, evidently=True) == []
+    assert Path("reports/clinic/2026-03-01/evidently.html").exists()
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_the_search_finds_a_secret_that_is_not_marked(way, receiver):
+    assert "reports/clinic/2026-03-01/result.json" in outputs(way, receiver, keyed=True, sensitive=False)
+
+
+def test_a_number_in_another_feature_is_hidden_but_a_related_count_is_not():
+    i = pl.int_range(ROWS)
+    offline = pl.select(id=i, salary=31_000.5 + i * 7, age=i % 50, visits=i % 3, orders=i % 4)
+    serving = offline.with_columns(age=pl.when(i % 9 == 0).then("salary").otherwise("age"), orders=i % 4 + 1)
+    marks = {"salary": {"sensitive": True}, "visits": {"sensitive": True}}
+    for key in (["id"], []):
+        result = skewcheck.check(serving, offline, key=key, features=marks, ignore=[] if key else "id")
+        assert result.run.tainted == ["age"]
+
+
+def test_a_rare_secret_outside_the_sample_is_hidden():
+    i = pl.int_range(120_000)
+    offline = pl.select(email=pl.format("{}@" + SECRET, i), country=(i % 3).cast(pl.String))
+    serving = offline.with_columns(country=pl.when(i == 77_777).then("email").otherwise("country"))
+    result = skewcheck.check(serving, offline, features={"email": {"sensitive": True}})
+    assert SECRET not in result.model_dump_json()
