@@ -1,6 +1,6 @@
 """How well a bug in serving code is reported: as one finding, with the edit of the query and the gain of a fix.
 
-    python benchmarks/bugs.py [--retail online_retail.parquet] [--set open] [--pipeline shop] [--bug NAME] [-v]
+    python benchmarks/bugs.py [--retail online_retail.parquet] [--set open held-out] [--pipeline shop] [--bug NAME] [-v]
 
 Each case switches on one or two bugs in a Python service and checks its log against a query (see pipelines/).
 Without --retail only the pairs over flights run. The held-out set is for measuring, and never for tuning.
@@ -12,13 +12,13 @@ counted apart and must be within 0.0002. CPU time is that of the check with SQL 
 """
 
 import argparse
-from importlib import import_module
 from pathlib import Path
 
+from pipelines import blind, delays, returns, shop
 from pipelines.score import Bench, Mark
 
 WORK = Path(__file__).parent / ".work" / "pipelines"
-SETS = {"open": ["delays", "returns", "shop"]}
+SETS = {"open": [(module.PAIR, module.CASES) for module in (delays, returns, shop)], "held-out": blind.HELD_OUT}
 SMALL_GAIN = 0.002
 
 
@@ -65,9 +65,8 @@ def main() -> None:
     asked = parser.parse_args()
     marks: dict[str, list[Mark]] = {}
     for name in asked.sets:
-        for module in (import_module(f"pipelines.{module}") for module in SETS[name]):
-            pair = module.PAIR
-            cases = [case for case in module.CASES if not asked.bug or any(b.name in asked.bug for b in case.bugs)]
+        for pair, every_case in SETS[name]:
+            cases = [case for case in every_case if not asked.bug or any(b.name in asked.bug for b in case.bugs)]
             if (
                 not cases
                 or pair.name not in (asked.pipeline or [pair.name])
