@@ -33,6 +33,10 @@ def refunds_added(self, r):
     return sum((abs(invoice.total) for invoice in self.after(r.customer_id, r.ts - self.MONTH)), 0.0)
 
 
+def every_cancellation(self, r):
+    return sum(invoice.kind == "cancellation" for invoice in self.history[r.customer_id])
+
+
 def wrong_account(self, invoice):
     self.keep(invoice.customer_id + (luck(invoice) < 0.05), invoice)
 
@@ -78,8 +82,8 @@ ON_RETURNS = [
     Case(Bug("first_tier_sticks", on_tiers=lambda s, change: s.tiers.setdefault(change.customer_id, change.tier))),
     Case(
         Bug(
-            "today_is_24_hours",
-            profile=amended(Returns.profile, invoices_today=lambda s, r: len(s.after(r.customer_id, r.ts - DAY))),
+            "cancellations_never_expire",
+            quarter=amended(Returns.quarter, cancellations_90d=every_cancellation),
         ),
         Bug(
             "rate_not_smoothed",
