@@ -12,7 +12,8 @@ import skewcheck
 from skewcheck.demo.folder import fill
 from tests.support import cli
 
-BUGS = {"price", "offer_views_1h", "member_avg_basket"}
+TASTE = {"member_category_orders", "member_category_affinity", "member_knows_category"}
+BUGS = {"price", "offer_views_1h", "member_avg_basket", *TASTE}
 
 
 def skewed(result):
@@ -30,7 +31,7 @@ def result(demo_folder):
 
 
 def test_the_two_pipelines_differ_by_the_planted_bugs_alone(result):
-    assert (skewed(result), len(result.features)) == (BUGS, 12)
+    assert (skewed(result), len(result.features)) == (BUGS, 14)
     assert result.impact.model_effect == 0
 
 
@@ -44,9 +45,22 @@ def test_each_bug_is_diagnosed(printed, result):
     assert "3 hours" in next(line for line in printed.splitlines() if "offer_views_1h" in line)
 
 
+def test_the_query_without_its_filter_gives_the_served_taste(demo_folder, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(demo_folder, "copy"))
+    query = Path("features.sql")
+    query.write_text(query.read_text("utf-8").replace(" and o.bought_for = 'self'", ""), "utf-8")
+    assert skewed(skewcheck.check("rules.yaml")) == BUGS - TASTE
+
+
 def test_each_bug_has_its_cost(demo_folder, printed, result):
     effects = {name: result.feature(name).impact.effect for name in BUGS}
-    assert effects["price"] < effects["member_avg_basket"] < effects["offer_views_1h"] == 0
+    assert (
+        effects["price"]
+        < effects["member_category_orders"]
+        < effects["member_avg_basket"]
+        < effects["offer_views_1h"]
+        == 0
+    )
     cost = f"MRR falls by {-effects['price']:.2g}"
     assert cost in printed
     assert cost in (demo_folder / "reports/shop/2026-03-01/report.html").read_text("utf-8")
@@ -69,7 +83,7 @@ def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo_folde
     nights = [skewcheck.load(folder) for folder in [*sorted(Path("reports/shop").glob("2026-02-*")), "out"]]
     assert nights[0].status == "pass"
     cache, lag = {"member_avg_basket"}, {"member_avg_basket", "offer_views_1h"}
-    assert list(map(skewed, nights)) == [set(), {"category"}, {"category"}, cache, lag, lag, BUGS]
+    assert list(map(skewed, nights)) == [set(), {"category"}, {"category"}, cache, lag, lag | TASTE, BUGS]
     assert "resolved: category" in ran[-1].said
     assert not any(night.history.later_date for night in nights)
     assert "member_avg_basket" in Path("reports/shop/index.html").read_text("utf-8")

@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+from tests.demo.test_demo import BUGS
 from tests.support import ROOT, cli
 
 
@@ -20,7 +21,7 @@ def test_the_command_in_each_example_finds_the_demos_bugs(demo_folder, name):
     ran = cli(*shlex.split(command), "--json")
     assert ran.status == 1
     failing = {feature["name"] for feature in ran.json["features"] if feature["status"] == "fail"}
-    assert failing == {"price", "offer_views_1h", "member_avg_basket"}
+    assert failing == BUGS
 
 
 def test_flights(monkeypatch):

@@ -21,7 +21,7 @@ def names(page):
 
 def test_the_first_screen_answers_the_reader_on_call(show, demo):
     page = show(demo.to_html())
-    expect(page.locator("h1")).to_have_text("Fail 3 of 12 features are skewed")
+    expect(page.locator("h1")).to_have_text("Fail 6 of 14 features are skewed")
     tiles = page.locator(".tile")
     answers = dict(zip(tiles.locator("dt").all_text_contents(), tiles.locator("b").all_text_contents(), strict=True))
     assert list(answers) == ["Cost", "Fix first", "Why", "Where", "Since"]
@@ -56,7 +56,7 @@ def test_sorting_by_mouse_and_keyboard(show, demo):
     expect(page.locator("th[aria-sort=descending]")).to_have_text("Feature")
     # As numbers: as text, 7.6% would come before 21%.
     page.get_by_role("button", name="Differs").click()
-    assert names(page)[:3] == ["offer_views_1h", "price", "member_avg_basket"]
+    assert [names(page)[at] for at in (0, 3, 5)] == ["offer_views_1h", "price", "member_avg_basket"]
     # The greatest loss first, and a feature with no figure last in both directions.
     page.get_by_role("button", name="MRR").click()
     assert (names(page)[0], names(page)[-1]) == ("price", "rating")
@@ -70,8 +70,8 @@ def test_search_and_filters_combine(show, demo):
     page.keyboard.type("MEMBER_")
     assert sorted(names(page)) == sorted(f.name for f in demo.features if "member_" in f.name)
     page.get_by_label("Status", exact=True).select_option("Fail")
-    assert names(page) == ["member_avg_basket"]
-    expect(page.locator("output")).to_have_text("1 of 12")
+    assert sorted(names(page)) == sorted(f.name for f in demo.features if "member_" in f.name and f.status == "fail")
+    expect(page.locator("output")).to_have_text("4 of 14")
     page.get_by_label("Type", exact=True).select_option("text")
     expect(page.locator("output")).to_have_text("Nothing matches")
 

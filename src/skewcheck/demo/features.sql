@@ -5,7 +5,8 @@ with member_orders as (
         r.request_id,
         r.offer_id,
         count(case when o.ts >= r.ts - interval 30 days then 1 end) as member_orders_30d,
-        count(case when o.category = f.category then 1 end) as member_category_orders,
+        -- A gift says nothing of the member's own taste.
+        count(case when o.category = f.category and o.bought_for = 'self' then 1 end) as member_category_orders,
         -- Profiles are built once a night, from the orders before midnight.
         avg(case when o.ts < date_trunc('day', r.ts) then o.amount end) as member_avg_basket
     from requests r
@@ -42,6 +43,8 @@ select
     m.joined_at > r.ts - interval 90 days as member_is_new,
     coalesce(mo.member_orders_30d, 0) as member_orders_30d,
     coalesce(mo.member_category_orders, 0) as member_category_orders,
+    mo.member_category_orders / (mo.member_orders_30d + 1) as member_category_affinity,
+    mo.member_category_orders > 0 as member_knows_category,
     mo.member_avg_basket
 from requests r
 join offers f on f.offer_id = r.offer_id

@@ -14,6 +14,7 @@ _TERMS = {
     "discount": pl.col("discount"),
     "rating": pl.col("rating"),
     "taste": pl.col("member_category_orders").log1p(),
+    "affinity": pl.col("member_category_affinity"),
     "sales": pl.col("offer_orders").log1p(),
     "crowd": pl.col("offer_views_1h").log1p(),
 }

@@ -52,11 +52,13 @@ def simulate(seed: int = 7) -> Shop:
     checkout = bought.select(
         "member_id", "category", ts=pl.col("ts") + world.random.integers(20, 600, len(bought)), amount="price"
     ).with_columns(offer_id=bought["offer_id"])
+    views = world.views()
+    own = pl.concat([world.earlier_orders(), checkout], how="diagonal").with_columns(bought_for=pl.lit("self"))
     return Shop(
         members=world.members,
         offers=world.offers,
-        views=world.views(),
-        orders=pl.concat([world.earlier_orders(), checkout], how="diagonal").sort("ts", maintain_order=True),
+        views=views,
+        orders=pl.concat([own, world.gifts()], how="diagonal").sort("ts", maintain_order=True),
         requests=requests,
         purchases=bought.select("request_id", "offer_id", purchased=pl.lit(1), turnover="price"),
     )
@@ -146,7 +148,16 @@ class _World:
         """Of the weeks before, from sales that have closed."""
         random, count = self.random, 10 * MEMBERS
         member = np.concatenate([np.arange(MEMBERS), random.choice(MEMBERS, count - MEMBERS, p=self.activity)])
-        category = (random.random((count, 1)) > self.taste[member].cumsum(axis=1)[:, :-1]).sum(axis=1)
+        return self._past_orders(member, self.taste[member])
+
+    def gifts(self) -> pl.DataFrame:
+        """Each member's presents for one friend, whose taste is another member's."""
+        member = self.random.choice(MEMBERS, 6 * MEMBERS, p=self.activity)
+        return self._past_orders(member, self.taste[member - 1]).with_columns(bought_for=pl.lit("gift"))
+
+    def _past_orders(self, member: Ints, taste: Floats) -> pl.DataFrame:
+        random, count = self.random, len(member)
+        category = (random.random((count, 1)) > taste.cumsum(axis=1)[:, :-1]).sum(axis=1)
         return pl.DataFrame(
             {
                 "member_id": member,

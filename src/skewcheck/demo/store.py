@@ -11,10 +11,11 @@ import polars as pl
 
 from skewcheck.demo.shop import DAY, HOUR, MEMBERS, WEEK, Shop, midnight
 
-_, _TUESDAY, _WEDNESDAY, _THURSDAY, _FRIDAY, _, _SUNDAY = map(midnight, WEEK)
+_, _TUESDAY, _WEDNESDAY, _THURSDAY, _FRIDAY, _SATURDAY, _SUNDAY = map(midnight, WEEK)
 NEW_CATALOGUE_API = range(_TUESDAY + 10 * HOUR, _WEDNESDAY + 16 * HOUR)
 SMALLER_CACHE = _THURSDAY
 SLOW_VIEWS_CONSUMER, VIEWS_BACKLOG = _FRIDAY + 11 * HOUR, 3 * HOUR
+NEW_TASTE_SERVICE = _SATURDAY
 IOS_RELEASE = _SUNDAY + 14 * HOUR + 5 * 60
 
 
@@ -50,11 +51,11 @@ class FeatureStore:
     def __init__(self, shop: Shop) -> None:
         self._members = shop.members.rows_by_key("member_id", named=True, unique=True)
         self._offers = shop.offers.rows_by_key("offer_id", named=True, unique=True)
-        self._orders = _Topic(shop.orders.select("ts", "member_id", "offer_id", "category", "amount"))
+        self._orders = _Topic(shop.orders.select("ts", "member_id", "offer_id", "category", "amount", "bought_for"))
         self._views = _Topic(shop.views.select("ts", "offer_id"))
         self._recent_orders, self._recent_views = _Windows(30 * DAY), _Windows(HOUR)
         self._offer_orders: Counter[int] = Counter()
-        self._category_orders: Counter[tuple[int, str]] = Counter()
+        self._category_orders: Counter[tuple[int, str, str]] = Counter()
         self._baskets: dict[int, list[float]] = defaultdict(list)
         self._profiles: dict[int, float] = {}
         self._cache: dict[int, float] = {}
@@ -86,6 +87,7 @@ class FeatureStore:
 
     def offer_features(self, offer: int, member: int, platform: str) -> dict[str, Any]:
         listing = self._offers[offer]
+        category_orders = self._orders_in(listing["category"], member)
         return {
             "price": self._price_from_app(listing, platform),
             "discount": (listing["list_price"] - listing["price"]) / listing["list_price"],
@@ -94,8 +96,15 @@ class FeatureStore:
             "ends_soon": listing["ends_at"] - self._now <= 3 * HOUR,
             "offer_orders": self._offer_orders[offer],
             "offer_views_1h": self._recent_views.count(offer, self.watermark),
-            "member_category_orders": self._category_orders[member, listing["category"]],
+            "member_category_orders": category_orders,
+            "member_category_affinity": category_orders / (self._recent_orders.count(member, self._now) + 1),
+            "member_knows_category": category_orders > 0,
         }
+
+    def _orders_in(self, category: str, member: int) -> int:
+        """The new service counts every order. Nobody told its authors that the old one left gifts out."""
+        gifts = self._category_orders[member, category, "gift"] if self._now >= NEW_TASTE_SERVICE else 0
+        return self._category_orders[member, category, "self"] + gifts
 
     def _price_from_app(self, listing: dict[str, Any], platform: str) -> float:
         """The app sends the price that it shows. The new iOS app keeps money in cents."""
@@ -103,10 +112,10 @@ class FeatureStore:
         return float(round(listing["price"] * 100) if in_cents else listing["price"])
 
     def _read_orders(self, until: int) -> None:
-        for ts, member, offer, category, amount in self._orders.before(until):
+        for ts, member, offer, category, amount, bought_for in self._orders.before(until):
             self._recent_orders.add(member, ts)
             self._offer_orders[offer] += 1
-            self._category_orders[member, category] += 1
+            self._category_orders[member, category, bought_for] += 1
             self._baskets[member].append(amount)
 
     def _build_profiles(self, now: int) -> None:
