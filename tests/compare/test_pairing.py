@@ -5,6 +5,7 @@ import traceback
 import pytest
 
 from skewcheck import SkewcheckError
+from skewcheck.report.terminal import summary_text
 from tests.support import check_sql
 
 PLAIN = "select i id, i x from range({}) t(i)"
@@ -139,13 +140,17 @@ def test_each_variant_finds_its_own_nearest_row():
 def test_midnight_splits_no_pair(pairing):
     side = "select i id, i % 7 member, timestamp '2026-03-01' + to_seconds(i * 600 + {}) ts, i x from range(432) t(i)"
     result = check_sql(side.format(5), side.format(-5), time="ts", period="1d", date="2026-03-02", **pairing)
-    assert counts(result.join.serving) == counts(result.join.offline) == {"rows": 144, "matched": 144}
+    assert (
+        counts(result.join.serving)
+        == counts(result.join.offline)
+        == {"rows": 144, "matched": 144, "outside_period": 288}
+    )
 
 
 def test_a_period_still_shows_rows_that_the_log_lost():
     side = "select i id, timestamp '2026-03-01' + to_hours(i) ts, i x from range({}) t(i)"
     result = check_sql(side.format(36), side.format(72), time="ts", period="day", date="2026-03-02")
-    assert counts(result.join.offline) == {"rows": 24, "matched": 12, "unmatched": 12}
+    assert counts(result.join.offline) == {"rows": 24, "matched": 12, "unmatched": 12, "outside_period": 48}
 
 
 def test_renames_and_filters(tmp_path):
@@ -205,7 +210,7 @@ def test_the_next_days_snapshot_is_in_the_margin_but_makes_no_key_ambiguous():
     offline = """select i id, date '2026-02-28' + d::int ts, d x from range(10) t(i), range(3) u(d)
         union all select 10, date '2026-03-02', 1"""
     result = check_sql(serving, offline, time="ts", period="1d", date="2026-03-01")
-    assert (result.status, counts(result.join.offline)) == ("pass", {"rows": 11, "matched": 11})
+    assert (result.status, counts(result.join.offline)) == ("pass", {"rows": 11, "matched": 11, "outside_period": 20})
 
 
 def test_partners_beyond_the_margin_are_named():
@@ -217,3 +222,60 @@ def test_partners_beyond_the_margin_are_named():
 def test_a_log_that_is_mostly_fallback_is_not_a_pass():
     result = check_sql("select i id, i x from range(100) t(i)", PLAIN.format(100), fallback="id > 1")
     assert (result.status, join_finding(result).summary) == ("warn", "`fallback` is true on 98% of serving rows.")
+
+
+@pytest.mark.parametrize("placeholder", ["1970-01-01", "1970-01-21 12:00", "0001-01-01", "9999-12-31"])
+def test_rows_with_a_placeholder_for_a_time_stay_in_the_period(placeholder):
+    offline = "select i id, timestamp '2026-03-01' + to_minutes(i) ts, i + 1 x from range(100) t(i)"
+    serving = f"select id, if(id < 30, timestamp '{placeholder}', ts) ts, if(id < 30, 0, x) x from ({offline})"
+    result = check_sql(serving, offline, time="ts", period="1d", date="2026-03-01", expect="serving")
+    assert (result.feature("x").mismatches, result.join.status) == (30, "warn")
+    assert "On 30 serving rows, ts is a placeholder" in join_finding(result).summary
+
+
+DAY_OF_LOG = """select i id, timestamp '2026-03-01' + to_seconds(i * 30) ts, if(i % 31 = 0, 'fr', 'de') country, i x
+    from range(2880) t(i)"""
+
+
+@pytest.mark.parametrize(
+    ("lost", "rules", "said"),
+    [
+        ("hour(ts) = 7", {}, "120 of the 120 serving rows in the hour from 2026-03-01 07:00 UTC are unmatched"),
+        ("country = 'fr'", {"segments": "country"}, "93 of the 93 serving rows where country is 'fr' are unmatched"),
+        ("country = 'fr'", {}, "93 of the 93 serving rows for 1 value of country are unmatched"),
+        ("hash(id) % 25 = 0", {}, None),
+        ("hash(id) % 3 = 0", {"min_coverage": 0.5}, None),
+        ("country = 'fr'", {"expect": "offline"}, None),
+    ],
+)
+def test_unmatched_rows_warn_where_they_gather(lost, rules, said):
+    result = check_sql(DAY_OF_LOG, f"select id, x from ({DAY_OF_LOG}) where not ({lost})", time="ts", **rules)
+    assert result.join.status == ("warn" if said else "pass")
+    assert not said or join_finding(result).summary.startswith(said)
+
+
+def test_a_sensitive_column_is_not_named_as_a_gap():
+    offline = f"select id, x from ({DAY_OF_LOG}) where country = 'de'"
+    result = check_sql(DAY_OF_LOG, offline, segments="country", features={"country": {"sensitive": True}})
+    assert "'fr'" not in result.model_dump_json()
+
+
+@pytest.mark.parametrize(
+    ("column", "first", "second"),
+    [
+        ("trips", "i", "i + 1000"),
+        ("brand_id", "i", "i + 1000"),
+        ("last_seen", "date '2026-01-01'", "date '2026-01-02'"),
+    ],
+)
+def test_advice_never_puts_a_corrected_feature_in_the_key(column, first, second):
+    serving = f"select i id, {first} {column} from range(100) t(i)"
+    result = check_sql(serving, f"{serving} union all select i, {second} from range(10) t(i)")
+    assert join_finding(result).id == "join/ambiguous"
+    assert "--key" not in join_finding(result).advice
+
+
+def test_columns_only_in_the_log_are_named():
+    result = check_sql("select 1 id, 1 x, 2 price_v2", "select 1 id, 1 x")
+    assert result.join.log_only == ["price_v2"]
+    assert "Only in the log, so not compared: price_v2." in summary_text(result)

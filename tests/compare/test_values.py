@@ -1,14 +1,17 @@
 """What counts as the same value."""
 
+import numpy as np
+import polars as pl
 import pytest
 
+import skewcheck
 from skewcheck import SkewcheckError
 from tests.support import check_sql, cli, write
 
 # (offline, serving, mismatches)
 CASES = {
     "float32 storage": ("[1.111, 0.1, 250.75]::double[]", "[1.111, 0.1, 250.75]::float[]", 0),
-    "just outside the default": ("[1, 100, 5]::double[]", "[1.000002, 100.00005, 5]::double[]", 1),
+    "just outside the default": ("[1, 100, 5]::double[]", "[1.0002, 100.00005, 5]::double[]", 1),
     "tiny values": ("[1e-13, 1e-9, 0]::double[]", "[2e-13, 2e-9, -0.0]::double[]", 1),
     "beyond float32's range": ("[1e300, 1e-300, 2]::double[]", "[2e300, 0, 2]::double[]", 1),
     "infinities": ("['inf', 'inf', 1, 1e308]::double[]", "['inf', '-inf', 'inf', -1e308]::double[]", 3),
@@ -151,3 +154,42 @@ def test_a_segment_that_carries_a_sensitive_columns_values_is_hidden_beside_othe
     serving, offline = side.format("'ill' || i % 2", "if(i % 2 = 0, -i, i)"), side.format("'gold'", "i")
     result = check_sql(serving, offline, segments="tier", features={"illness": {"sensitive": True}})
     assert "ill0" not in result.model_dump_json() + result.mismatching_rows("x").write_csv()
+
+
+def _float32_features():
+    """Each as a pair: computed in float64, and in float32."""
+    random = np.random.default_rng(0)
+    raw, weights = random.normal(51, 15, (3000, 64)), random.normal(size=64)
+
+    def computed(kind):
+        values = raw.astype(kind)
+        scaled = (values - kind(51.37)) * kind(1 / 14.9)
+        return {
+            "z": scaled[:, 0],
+            "min_max": (values[:, 1] - kind(raw[:, 1].min())) / kind(np.ptp(raw[:, 1])),
+            "dot": scaled @ weights.astype(kind),
+            "vector": list(scaled[:, :8]),
+        }
+
+    return [pl.DataFrame(computed(kind)).with_row_index("id") for kind in (np.float32, np.float64)]
+
+
+def test_float32_arithmetic_is_not_skew_but_one_part_in_10_000_is():
+    serving, offline = _float32_features()
+    assert {f.mismatches for f in skewcheck.check(serving, offline, key="id").features} == {0}
+    scaled = offline.with_columns(pl.exclude("id") * 1.0001)
+    assert min(f.rate for f in skewcheck.check(scaled, offline, key="id").features) > 0.8
+
+
+@pytest.mark.parametrize(
+    ("offline", "serving"),
+    [
+        ("if(i % 2 = 0, 0, i * 1e6)::double", "if(i % 2 = 0, 1, i * 1e6)::double"),
+        ("pow(10, -i / 20)", "if(i > 160, 2, 1) * pow(10, -i / 20)"),
+        ("[i + 0.5, i * 1e-7]", "[i + 0.5, i * 2e-7]"),
+    ],
+    ids=["counts", "many powers of ten", "a slot with a small unit"],
+)
+def test_large_values_do_not_hide_errors_in_small_ones(offline, serving):
+    sides = (f"select i id, {value} x from range(200) t(i)" for value in (serving, offline))
+    assert check_sql(*sides).feature("x").rate > 0.15

@@ -1,5 +1,6 @@
 """The one definition of "same value"."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -15,10 +16,14 @@ from skewcheck.rules.features import FeatureRules
 DEFAULT_RELATIVE, DEFAULT_ABSOLUTE = 1e-6, 1e-12
 # The default tolerance hides no change above this share of a feature's spread.
 SHARE_OF_SPREAD = 1e-3
+# Float32 arithmetic errs by a share of its operands, which near zero is far more than a share of the result.
+# This share of a feature's scale covers it, and a difference of one part in 10,000 still shows.
+ARITHMETIC_NOISE = 1e-5
 # Two doubles that round to one float32 are this close, relative to their size.
 FLOAT32_STEP = 2.0**-23
 # Keeps 1.01 - 1.00, which is 0.010000000000000009, within a tolerance of 0.01.
 _ROUNDING_SLACK = 1 + 1e-9
+_LISTS_SEEN = 1000
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,7 @@ class Tolerance:
 
     @classmethod
     def of(cls, rules: FeatureRules, offline: pl.Series | None = None) -> Self:
-        """`offline` is a sample of the feature."""
+        """Returns the rules' tolerance, or else the default for a feature of which `offline` is a sample."""
         if rules.abs_tol is not None or rules.rel_tol is not None:
             return cls(rules.abs_tol or 0.0, rules.rel_tol or 0.0, declared=True)
         if offline is None:
@@ -46,7 +51,7 @@ class Tolerance:
         quarter = len(values) // 4
         centre, spread = float(values[len(values) // 2]), float(values[-1 - quarter]) - float(values[quarter])
         if DEFAULT_RELATIVE * abs(centre) <= SHARE_OF_SPREAD * spread:
-            return cls()
+            return cls(max(DEFAULT_ABSOLUTE, _noise(offline, values, spread)))
         # Rounded so that another sample gives the same figures; a spread of last digits is no spread.
         spread = 2.0 ** np.floor(np.log2(max(spread, abs(centre) * 1e-10)))
         return cls(centre=round(centre / spread) * float(spread), spread=float(spread))
@@ -58,9 +63,30 @@ class Tolerance:
         return type_.kind == "number" and loose and (self.declared or not type_.exact)
 
 
+def _noise(offline: pl.Series, values: np.ndarray, spread: float) -> float:
+    """Returns the error that float32 arithmetic may leave. `values` are the distinct floats of `offline`."""
+    if (values == np.round(values)).all():
+        # Counts are exact, however large the other counts are.
+        return 0.0
+    # Where sizes span many powers of ten, the spread says nothing of the typical value.
+    middle = (len(values) - 1) // 2
+    scale = min(spread, 2 * float(np.partition(np.abs(values), middle)[middle]))
+    if offline.dtype == pl.List(pl.Float64):
+        # A vector's slots may each have a unit of their own, and the smallest must not be drowned.
+        lists = offline.head(_LISTS_SEEN).drop_nulls()
+        if lists.list.len().n_unique() == 1 and (width := len(lists[0])):
+            sizes = np.fmax.reduce(np.abs(lists.explode().to_numpy()).reshape(-1, width))
+            scale = min(scale, 2 * float(sizes[sizes > 0].min(initial=np.inf)))
+    elif offline.dtype.is_nested():
+        # A map's values may too.
+        return 0.0
+    # Rounded up so that another sample gives the same figure.
+    return ARITHMETIC_NOISE * 2.0 ** (math.ceil(4 * math.log2(scale)) / 4) if 0 < scale < 1e38 else 0.0
+
+
 def _floats_in(values: pl.Series) -> np.ndarray:
     if isinstance(values.dtype, pl.List):
-        return _floats_in(values.head(1000).explode())
+        return _floats_in(values.head(_LISTS_SEEN).explode())
     if isinstance(values.dtype, pl.Struct):
         return np.concatenate([_floats_in(field) for field in values.struct.unnest()])
     return values.to_numpy() if values.dtype.is_float() else np.empty(0)

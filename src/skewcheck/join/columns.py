@@ -13,6 +13,13 @@ from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.model import Rules
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
+_REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
+_ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
+TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
+# The words in the name of a request's own time, as against a feature's, such as last_purchase_at.
+_OWN_TIME_WORDS = {*TIME_WORDS, *_REQUEST_WORDS, "date", "utc", "ms", "log", "logging", "logged", "served", "scored"}
+_OWN_TIME_WORDS |= {"requested", "predicted", "created", "order", "transaction", "invoice"}
+
 # Given all columns, the names that the model says it reads. A side may lack some.
 ModelInputs = Callable[[Sequence[str]], Collection[str]]
 
@@ -39,6 +46,19 @@ def words_of(name: str) -> list[str]:
 
 def looks_like_id(name: str) -> bool:
     return any(word in _ID_WORDS for word in words_of(name)[-1:])
+
+
+def names_an_id(name: str) -> bool:
+    """Returns whether it is an id, or an entity's bare name, such as `user`."""
+    return looks_like_id(name) or name.lower() in _ENTITY_NAMES | {"request"}
+
+
+def names_a_request(name: str) -> bool:
+    return bool(_REQUEST_WORDS & set(words_of(name)))
+
+
+def names_request_time(name: str) -> bool:
+    return set(words_of(name)) <= _OWN_TIME_WORDS
 
 
 def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) -> None:

@@ -1,98 +1,171 @@
-"""Why rows do not match, or why a key is not unique. Sentences name columns; only examples hold values."""
+"""Join diagnostics: why rows do not match, and why a key is not unique."""
 
+import datetime as dt
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import polars as pl
 
-from skewcheck.common.text import duration, listed, percent, plural
-from skewcheck.join.columns import looks_like_id
+from skewcheck.common.sides import BySide
+from skewcheck.join.columns import names_an_id, names_request_time
 from skewcheck.join.joined import Joined
 from skewcheck.join.nearest import PAIRED_AT
 from skewcheck.join.rows import Rows
-from skewcheck.result.base import HIDDEN, as_value
+from skewcheck.result.base import HIDDEN, SideName, Value, as_value
+from skewcheck.rules.features import is_glob, matches
+from skewcheck.rules.sensitivity import Sensitivity
 
 PROBE_KEYS, PROBE_ROWS = 1000, 20_000
 # A repair is named when it would match this share of the probed keys.
 CONVINCING = 0.3
 # Zones differ by whole quarter hours, and from UTC by up to this many seconds.
 QUARTER_HOUR, WIDEST_OFFSET = 900, 15 * 3600
+# Times this many seconds off a whole quarter hour are still a zone apart.
+ZONE_JITTER = 5
+# A smaller share of null keys does not explain a poor match.
+FEWEST_NULL_KEYS = 0.01
+# A column completes a key if it tells apart this share of the rows that differ.
+SEPARATED = 0.99
+MOST_CANDIDATES = 50
 
-_REPAIRS: dict[str, Callable[[str], str]] = {
-    "in letter case": lambda value: f"lower({value})",
-    "in spaces around the value": lambda value: f"trim({value})",
-    "in padding with leading zeros": lambda value: f"trim(leading '0' from {value})",
-    "in a trailing .0": lambda value: (
+Repair = Literal["case", "spaces", "zeros", "point_zero", "separators", "affix"]
+_REPAIRS: dict[Repair, Callable[[str], str]] = {
+    "case": lambda value: f"lower({value})",
+    "spaces": lambda value: f"trim({value})",
+    "zeros": lambda value: f"trim(leading '0' from {value})",
+    "point_zero": lambda value: (
         f"case when right({value}, 2) = '.0' then left({value}, length({value}) - 2) else {value} end"
     ),
-    "in case, spaces, padding or separators": lambda value: (
-        f"trim(leading '0' from translate(lower({value}), ' -_', ''))"
-    ),
-    "in a prefix or suffix around the number": lambda value: (
-        f"nullif(trim(leading '0' from regexp_extract({value}, '^[^0-9]*([0-9]+)[^0-9]*$', 1)), '')"
-    ),
+    "separators": lambda value: f"trim(leading '0' from translate(lower({value}), ' -_', ''))",
+    "affix": lambda value: f"nullif(trim(leading '0' from regexp_extract({value}, '^[^0-9]*([0-9]+)[^0-9]*$', 1)), '')",
 }
 
 
-def explain_unmatched(joined: Joined) -> tuple[list[str], list[str]]:
-    """Sentences on what keeps the unmatched rows apart, and example keys of them."""
-    sides = {"serving": joined.serving, "offline": joined.offline}
-    reasons = [
-        f"{percent(side.counts.null_key / side.counts.rows)} of {name} rows have a null in the key."
-        for name, side in sides.items()
-        if side.counts.null_key > side.counts.rows / 100
+class NullKeys(NamedTuple):
+    side: SideName
+    share: float
+
+
+class NoTime(NamedTuple):
+    """Serving rows with no time to recompute at."""
+
+    column: str
+    rows: int
+
+
+class BeyondMargin(NamedTuple):
+    """Offline has the keys, with this time column outside the period."""
+
+    column: str
+
+
+class DatesApart(NamedTuple):
+    spans: BySide[tuple[dt.datetime, dt.datetime]]
+
+
+class ValuesApart(NamedTuple):
+    columns: Sequence[str]
+    # What would make them match; None if the sides have few values in common however they are spelt.
+    repair: Repair | None
+    # The kinds of type that they were stored in, where these differ.
+    types: dict[str, BySide[str]]
+
+
+class UnitsApart(NamedTuple):
+    column: str
+    factor: int
+
+
+class ClocksApart(NamedTuple):
+    column: str
+    # How far serving is ahead for a time zone; otherwise the typical size of the gap.
+    seconds: float
+    is_zone: bool
+
+
+Obstacle = NullKeys | NoTime | BeyondMargin | DatesApart | ValuesApart | UnitsApart | ClocksApart
+ExampleKey = dict[str, Value]
+
+
+class Unmatched(NamedTuple):
+    obstacles: list[Obstacle]
+    # The keys that only a side has, with sensitive parts hidden.
+    examples: dict[SideName, list[ExampleKey]]
+
+
+class Ambiguity(NamedTuple):
+    # A further column that would make the key unique.
+    column: str | None
+    only_in_log: bool
+    examples: list[ExampleKey]
+
+
+def explain_unmatched(joined: Joined, private: Sensitivity) -> Unmatched:
+    """Returns what keeps the unmatched rows apart."""
+    obstacles: list[Obstacle] = [
+        NullKeys(name, side.counts.null_key / side.counts.rows)
+        for name, side in joined.sides.items()
+        if side.counts.null_key > FEWEST_NULL_KEYS * side.counts.rows
     ]
-    if joined.recompute and (timeless := _rows_with_no_time(joined)):
-        reasons.append(f"{plural(timeless, 'serving row')} had no {joined.rules.time} to recompute at.")
-    key, examples, lonely = joined.key, [], {}
-    for (name, side), other in zip(sides.items(), reversed(sides.values()), strict=True):
-        if side.counts.unmatched:
-            lonely[name] = side.unique.lacking_key_in(other.unique.select(key), key)
-            keys = _probe(lonely[name], key, joined.rules.examples)
-            examples += [f"only in {name}: {shown}" for shown in _shown_keys(joined, keys)]
-    if "serving" in lonely and (beyond := _beyond_margin(joined, lonely["serving"])):
-        reasons.append(beyond)
-    elif len(lonely) == 2:
-        reasons += _periods_apart(joined) or _keys_apart(joined, lonely["serving"], lonely["offline"])
-    return reasons, examples
+    if joined.rules.offline.recomputed and (timeless := _rows_with_no_time(joined)):
+        obstacles.append(NoTime(str(joined.rules.time), timeless))
+    lonely = {name: joined.unmatched(name) for name, side in joined.sides.items() if side.counts.unmatched}
+    if "serving" in lonely and _are_beyond_margin(joined, lonely["serving"]):
+        obstacles.append(BeyondMargin(str(joined.rules.time)))
+    elif len(lonely) == 2 and (found := _dates_apart(joined, private) or _keys_apart(joined, **lonely)):
+        obstacles.append(found)
+    return Unmatched(obstacles, {name: _example_keys(joined, rows, private) for name, rows in lonely.items()})
 
 
-def explain_ambiguity(joined: Joined) -> tuple[str, list[str]]:
-    """Which further column would make the key unique, and example keys."""
+def explain_ambiguity(joined: Joined, private: Sensitivity) -> Ambiguity:
+    """Returns a column that would make the key unique. It is never a feature, whose skew a key would hide."""
     engine, key, rules = joined.engine, joined.key, joined.rules
-    frames, examples = [], list[str]()
-    for side in (joined.serving, joined.offline):
-        if rows := side.ambiguous:
-            probed = rows.having_key_in(_probe(rows, key, PROBE_KEYS // 5), key).select(rows.types)
-            order = rows.hash_of(rows.types)
-            frames.append(engine.fetch(f"select * from {probed} t order by {order} limit {PROBE_ROWS}").unique())
-            examples = examples or _shown_keys(joined, _probe(rows, key, rules.examples))
+    ambiguous = {name: side.ambiguous for name, side in joined.sides.items() if side.ambiguous}
+    first = next(iter(ambiguous.values()))
+    probe = _probe(first, key, PROBE_KEYS // 5)
+    frames = {
+        name: engine.fetch(
+            f"select * from {rows.having_key_in(probe, key).select(rows.types)} t "
+            f"order by {rows.hash_of(rows.types)} limit {PROBE_ROWS}"
+        )
+        for name, rows in ambiguous.items()
+    }
+
+    def distinct(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
+        return pl.DataFrame([frame.get_column(name) for name in dict.fromkeys(names) if name in frame]).unique()
 
     def separates(name: str) -> bool:
-        def distinct(frame: pl.DataFrame, names: Sequence[str]) -> int:
-            return pl.DataFrame([frame.get_column(n) for n in dict.fromkeys(names) if n in frame]).n_unique()
-
         content = [*key, name, *joined.columns.features]
-        return all(distinct(frame, [*key, name]) >= 0.99 * distinct(frame, content) for frame in frames)
+        return all(len(distinct(f, [*key, name])) >= SEPARATED * len(distinct(f, content)) for f in frames.values())
 
-    serving, offline = joined.serving.logged, joined.offline.logged
-    taken = {*key, *(rules.impact.roles() if rules.impact else [])}
-    candidates = [n for n in serving.names if n not in taken and serving.types[n].kind in ("integer", "text", "time")]
+    def pairs_up(name: str) -> bool:
+        """A part of the key gives the rows partners. A corrected feature, such as brand_id, leaves them alone."""
+        if name not in joined.columns.features or name in rules.entities or len(frames) < 2:
+            return True
+        keys = {side: distinct(frame, [*key, name]) for side, frame in frames.items()}
+        shared = len(keys["serving"].join(keys["offline"], [*key, name], "semi"))
+        return all(shared >= rules.min_coverage * len(keys[side]) for side in rules.expected_sides)
 
-    def unlikeliness(name: str) -> int:
-        """Ids and times come first, then what only the log has; last, features that merely happen to differ."""
-        if name not in offline.types:
-            return 2
-        return 0 if looks_like_id(name) else 1 if serving.types[name].kind == "time" else 3
+    column = next((name for name in _key_candidates(joined) if separates(name) and pairs_up(name)), None)
+    return Ambiguity(column, column not in joined.offline.logged.types, _example_keys(joined, first, private))
 
-    name = next(filter(separates, sorted(candidates, key=unlikeliness)[:50]), None)
-    if name is None:
-        return "No further column makes it unique. Remove the conflicting rows, or choose with `where`.", examples
-    if name not in offline.types:
-        advice = f"If it names the model, set `variant: {name}`. If not, add it to offline and to the key."
-        return f"Rows of one key differ in {name}, which only the log has. {advice}", examples
-    return f"Adding {name} would make it unique: --key {','.join([*rules.key, name])}", examples
+
+def _key_candidates(joined: Joined) -> list[str]:
+    """Returns the ids, then the request's times, then what only the log has."""
+    rules, serving, offline = joined.rules, joined.serving.logged, joined.offline.logged
+    named = [pattern for pattern, entry in rules.features.items() if entry.model_fields_set != {"sensitive"}]
+    known_features = {
+        name
+        for name in joined.columns.features
+        if name in joined.columns.model_inputs or any(matches(name, each) for each in named if not is_glob(each))
+    }
+    taken = {*joined.key, *(rules.impact.roles() if rules.impact else []), *known_features}
+    plain = [n for n in serving.names if n not in taken and serving.types[n].kind in ("integer", "text", "time")]
+    shared = [name for name in plain if name in offline.types and name not in joined.aligned.incomparable]
+    ids = [name for name in shared if name in rules.entities or names_an_id(name)]
+    times = [n for n in shared if serving.types[n].kind == "time" and (n == rules.time or names_request_time(n))]
+    return [*ids, *times, *(name for name in plain if name not in offline.types)][:MOST_CANDIDATES]
 
 
 def _rows_with_no_time(joined: Joined) -> int:
@@ -106,49 +179,45 @@ def _probe(rows: Rows, key: Sequence[str], most: int) -> str:
     return f"(select * from ({keys}) t order by {rows.dialect.names(key)} limit {most})"
 
 
-def _shown_keys(joined: Joined, keys: str) -> list[str]:
-    frame = joined.typed(joined.engine.fetch(f"select * from {keys} t"))
-    hidden = [joined.rules.for_column(name).sensitive for name in joined.shown_key]
+def _example_keys(joined: Joined, rows: Rows, private: Sensitivity) -> list[ExampleKey]:
+    frame = joined.typed(joined.engine.fetch(f"select * from {_probe(rows, joined.key, joined.rules.examples)} t"))
     return [
-        ", ".join(
-            f"{name} = {HIDDEN if hide else repr(as_value(cell))}"
-            for name, cell, hide in zip(joined.shown_key, row, hidden, strict=True)
-        )
+        {
+            name: HIDDEN if private.hides(name) else as_value(cell)
+            for name, cell in zip(joined.shown_key, row, strict=True)
+        }
         for row in sorted(frame.iter_rows(), key=repr)
     ]
 
 
-def _beyond_margin(joined: Joined, serving: Rows) -> str | None:
+def _are_beyond_margin(joined: Joined, serving: Rows) -> bool:
     rules, engine = joined.rules, joined.engine
     if not rules.period or PAIRED_AT in joined.key:
-        return None
+        return False
     key = [name for name in joined.key if name in joined.aligned.offline.types]
     probe = _probe(serving, key, PROBE_KEYS)
     partners = joined.aligned.offline.having_key_in(probe, key).select(key)
-    if engine.count(f"(select distinct * from {partners} t)") < CONVINCING * engine.count(probe):
-        return None
-    return f"Offline has those keys with {rules.time} outside the period. If they are partners, raise its `margin`."
+    return engine.count(f"(select distinct * from {partners} t)") >= CONVINCING * engine.count(probe)
 
 
-def _periods_apart(joined: Joined) -> list[str]:
-    rules, sides = joined.rules, [joined.serving.unique, joined.offline.unique]
+def _dates_apart(joined: Joined, private: Sensitivity) -> DatesApart | None:
+    rules, sides = joined.rules, joined.sides.map(lambda side: side.unique)
 
     def is_time(name: str) -> bool:
         return all(name in side.types and side.types[name].kind == "time" for side in sides)
 
-    shown = filter(None, [rules.time, *(rules.key if rules.examples else [])])
+    shown = filter(None, [rules.time, *(rules.key if private.shows_examples else [])])
     time = next(filter(is_time, shown), None)
-    if time is None or rules.for_column(time).sensitive:
-        return []
-    spans = [_span(joined, side, time) for side in sides]
+    if time is None or private.hides(time):
+        return None
+    spans = sides.map(lambda side: _span(joined, side, time))
     starts, ends = zip(*spans, strict=True)
     if None in starts or max(starts) <= min(ends):
-        return []
+        return None
     # A short log that is off by a zone has no overlap either, and that is the better thing to say.
     if time in joined.shown_key and (max(starts) - min(starts)).total_seconds() <= WIDEST_OFFSET:
-        return []
-    serving, offline = (f"{start:%Y-%m-%d %H:%M} to {end:%Y-%m-%d %H:%M}" for start, end in spans)
-    return [f"The date ranges do not overlap: serving runs from {serving} UTC, and offline from {offline}."]
+        return None
+    return DatesApart(spans)
 
 
 def _span(joined: Joined, rows: Rows, time: str) -> tuple[Any, ...]:
@@ -157,7 +226,7 @@ def _span(joined: Joined, rows: Rows, time: str) -> tuple[Any, ...]:
     return joined.typed(found, {"low": time, "high": time}).row(0)
 
 
-def _keys_apart(joined: Joined, serving: Rows, offline: Rows) -> list[str]:
+def _keys_apart(joined: Joined, serving: Rows, offline: Rows) -> Obstacle | None:
     engine, key, dialect = joined.engine, joined.key, joined.engine.dialect
     probe = engine.store(f"select * from {_probe(serving, key, PROBE_KEYS)} t", "probe")
     others, probed = engine.store(f"select * from {offline.select(key)} t", "unmatched"), engine.count(probe)
@@ -173,46 +242,38 @@ def _keys_apart(joined: Joined, serving: Rows, offline: Rows) -> list[str]:
     for how, repair in _REPAIRS.items():
         for names in [*([name] for name in texts), *([texts] if len(texts) > 1 else [])]:
             if would_match(key, names, repair):
-                return [f"The two sides' {listed(names)} differ {how}.{_types_apart(joined, names)}"]
+                return ValuesApart(names, how, _stored_kinds(joined, names))
     for name in key:
         rest = [other for other in key if other != name]
         if serving.types[name].ordered and (not rest or would_match(rest)):
-            title = str(joined.rules.time) if name == PAIRED_AT else name
-            if serving.types[name].kind == "time":
-                reason = _clocks_apart(joined, probe, others, name, rest)
-            else:
-                reason = _units_apart(joined, probe, others, name)
-            if reason:
-                return [f"The two sides' {title} {reason}"]
-    if apart := [name for name in key if name != PAIRED_AT and not would_match([name])]:
-        reason = f"The unmatched rows of the two sides have few or no values of {listed(apart)} in common."
-        return [reason + _types_apart(joined, apart)]
-    return []
+            is_time = serving.types[name].kind == "time"
+            found = (
+                _clocks_apart(joined, probe, others, name, rest)
+                if is_time
+                else _units_apart(joined, probe, others, name)
+            )
+            if found:
+                return found
+    apart = [name for name in key if name != PAIRED_AT and not would_match([name])]
+    return ValuesApart(apart, None, _stored_kinds(joined, apart)) if apart else None
 
 
-def _types_apart(joined: Joined, names: Sequence[str]) -> str:
-    stored = joined.aligned.stored_types
-    kinds = {name: [side[name].kind for side in stored.values() if name in side] for name in names}
-    return "".join(
-        f" The type of {name} is {found[0]} in serving and {found[-1]} offline."
-        for name, found in kinds.items()
-        if len(set(found)) > 1
-    )
+def _stored_kinds(joined: Joined, names: Sequence[str]) -> dict[str, BySide[str]]:
+    serving, offline = joined.aligned.stored_types["serving"], joined.aligned.stored_types["offline"]
+    kinds = {name: BySide[str](serving[name].kind, offline[name].kind) for name in names if name in offline}
+    return {name: kind for name, kind in kinds.items() if kind.serving != kind.offline}
 
 
-def _units_apart(joined: Joined, probe: str, others: str, name: str) -> str | None:
+def _units_apart(joined: Joined, probe: str, others: str, name: str) -> UnitsApart | None:
     lowest = f"select cast(min({joined.engine.dialect.quote(name)}) as double) as low"
     lows = [joined.engine.row(f"{lowest} from {table}")["low"] for table in (probe, others)]
     thousands = abs(math.log(lows[0] / lows[1], 1000)) if min(lows) > 1e8 else 0
     if not round(thousands) or abs(thousands - round(thousands)) >= 0.02:
         return None
-    return (
-        f"look like epoch times in different units, {1000 ** round(thousands):,} times apart. "
-        "Name it with --time, which reads any unit."
-    )
+    return UnitsApart(name, 1000 ** round(thousands))
 
 
-def _clocks_apart(joined: Joined, probe: str, others: str, name: str, rest: Sequence[str]) -> str | None:
+def _clocks_apart(joined: Joined, probe: str, others: str, name: str, rest: Sequence[str]) -> ClocksApart | None:
     """The commonest gap to any row of the same key, to the quarter hour: a zone's offset stands out."""
     engine, dialect = joined.engine, joined.engine.dialect
     few = f"(select * from {probe} order by {dialect.names(joined.key)} limit 100)"
@@ -231,12 +292,7 @@ def _clocks_apart(joined: Joined, probe: str, others: str, name: str, rest: Sequ
     if fits.is_empty():
         return None
     quarters, _, seconds = fits.row(0)
-    if quarters and seconds <= 5:
-        direction = "ahead of" if quarters > 0 else "behind"
-        return (
-            f"look to be in different time zones: serving is {duration(quarters * QUARTER_HOUR)} {direction} offline. "
-            "Set `timezone` on the side whose times have no zone."
-        )
+    title = str(joined.rules.time) if name == PAIRED_AT else name
     if not quarters:
-        return f"are typically {duration(seconds)} apart. Pair rows by nearest time, with a `match_within` above that."
-    return None
+        return ClocksApart(title, seconds, is_zone=False)
+    return ClocksApart(title, quarters * QUARTER_HOUR, is_zone=True) if seconds <= ZONE_JITTER else None

@@ -16,6 +16,7 @@ from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
 from skewcheck.join.rows import REQUEST, ROW, Rows, Stored, unparsed_of
 from skewcheck.join.sampling import Sampler
+from skewcheck.result.base import SideName
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Fallback, Input
 from skewcheck.rules.model import Rules
@@ -44,6 +45,8 @@ class Joined:
     # The same check on another date's data.
     for_date: Callable[[date], "Joined"]
     fallback: Fallback | None
+    # Rows with a placeholder for a time, such as 1970, which `period` keeps.
+    undated: BySide[int]
     hash_is_key: bool
     # The matched rows in memory, where they fit.
     index: JoinIndex | None
@@ -90,6 +93,11 @@ class Joined:
         assert self.recompute
         offline = self.recompute(serving, seconds)
         return _joined(serving, offline, self.rules.key, names), offline
+
+    def unmatched(self, side: SideName) -> Rows:
+        """Returns a side's rows whose key the other side lacks."""
+        own, other = (self.serving, self.offline) if side == "serving" else (self.offline, self.serving)
+        return own.unique.lacking_key_in(other.unique.select(self.key), self.key)
 
     def served_requests(self, hashes: pl.Series) -> Rows:
         """Returns the matched serving rows of the requests with these `REQUEST` hashes, stored in the engine."""

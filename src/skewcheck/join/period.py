@@ -3,11 +3,21 @@
 import datetime as dt
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import Engine
 from skewcheck.join.rows import Rows
 from skewcheck.rules.model import Period
+
+# Times before 1971 or from 2200 on stand for none: zero, seconds read as milliseconds, or the year 9999.
+_FIRST_REAL, _LAST_REAL = 31_536_000 * 10**6, 7_258_118_400 * 10**6
+
+
+class RowsRead(NamedTuple):
+    rows: int
+    # Those whose time is a placeholder.
+    undated: int
 
 
 @dataclass(frozen=True)
@@ -29,9 +39,18 @@ class Window:
         return cls(time, *(round(seconds * 1e6) for seconds in moments))
 
     def holds(self, rows: Rows, margin: int = 0) -> str:
-        """A row with no time is kept: leaving it out could hide a fault."""
+        """Returns SQL for whether a row is kept. One with no real time is, since leaving it out could hide a fault."""
         time = rows.dialect.quote(self.time)
-        return f"({time} is null or ({time} >= {self.start - margin} and {time} < {self.end + margin}))"
+        inside = f"{time} >= {self.start - margin} and {time} < {self.end + margin}"
+        return f"({time} is null or ({inside}) or {self._is_placeholder(time)})"
+
+    def count(self, engine: Engine, rows: Rows) -> RowsRead:
+        timed = self.time in rows.types
+        placeholder = self._is_placeholder(rows.dialect.quote(self.time)) if timed else "false"
+        read = rows.select([self.time] if timed else [])
+        return RowsRead(
+            *engine.fetch(f"select count(*) as n, count(case when {placeholder} then 1 end) as p from {read} t").row(0)
+        )
 
     def inside(self, rows: Rows, margin: int = 0) -> Rows:
         return rows.where(self.holds(rows, margin), [self.time]) if self.time in rows.types else rows
@@ -51,6 +70,9 @@ class Window:
         union = " union ".join(f"select * from {rows} t" for rows in elsewhere)
         others = engine.store(f"select * from ({union}) t except select * from {inside.select(key)} t", "other_periods")
         return inside, offline.lacking_key_in(others, key)
+
+    def _is_placeholder(self, time: str) -> str:
+        return f"{time} not between {_FIRST_REAL} and {_LAST_REAL}" if self.start >= _FIRST_REAL else "false"
 
     def _outside(self, rows: Rows) -> Rows:
         return rows.where(f"not {self.holds(rows)}", [self.time])

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.sides import BySide
@@ -63,6 +64,7 @@ def join(
         _naming_variants(keep_user_sample(engine, rules, rows, sampler), rules)
         for rows in (aligned.serving, aligned.offline)
     )
+    read = BySide(serving, offline).map(partial(window.count, engine)) if window else None
     logged, key, variant = _keyed(engine, rules, serving, offline, window)
     request = [PAIRED_AT if name == rules.time and PAIRED_AT in key else name for name in request]
     serving, offline, fallback = _without_fallback(engine, *logged, key) if rules.fallback else (*logged, None)
@@ -74,19 +76,26 @@ def join(
     for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, sampler.share, fallback))
+    paired = BySide(_hashed(accounts.serving, key, request), _hashed(accounts.offline, key, request))
+    if read:
+        paired = BySide(
+            _with_cut_rows(paired.serving, read.serving.rows - (fallback.serving if fallback else 0)),
+            _with_cut_rows(paired.offline, read.offline.rows - (fallback.offline if fallback else 0)),
+        )
     return Joined(
         engine=engine,
         rules=rules,
         aligned=aligned,
         columns=columns,
-        serving=_hashed(accounts.serving, key, request),
-        offline=_hashed(accounts.offline, key, request),
+        serving=paired.serving,
+        offline=paired.offline,
         key=key,
         request=request,
         sampler=sampler,
         inputs=[*serving_table.inputs, *offline_table.inputs],
         for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,
+        undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         stored=BySide(
@@ -179,6 +188,10 @@ def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) ->
     if (accounts.serving, accounts.offline)[side].counts.repeated:
         stored = replace(stored, names=stored.names.intersection(agreed))
     return stored
+
+
+def _with_cut_rows(side: Side, read: int) -> Side:
+    return replace(side, counts=side.counts.model_copy(update={"outside_period": read - side.counts.rows}))
 
 
 def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:

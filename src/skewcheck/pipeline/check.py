@@ -77,7 +77,7 @@ def checking(
         result.findings += (errors := list(judge_inputs(comparison, result.features)))
         has_values = has_pairs and all(finding.status != "error" for finding in errors)
         if comparison.key:
-            result.join, findings = judge_join(comparison)
+            result.join, findings = judge_join(comparison, private)
             result.findings += findings
         labels = None
         if rules.impact and rules.impact.labels:

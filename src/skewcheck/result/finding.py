@@ -25,6 +25,8 @@ class Kind(StrEnum):
     NO_MATCH = "join/none"
     AMBIGUOUS = "join/ambiguous"
     MOSTLY_FALLBACK = "join/fallback"
+    UNMATCHED_GAP = "join/gap"
+    UNDATED = "join/undated"
 
     POPULATION = "population"
     POPULATION_SHIFT = "population/shift"

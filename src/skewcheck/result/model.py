@@ -57,6 +57,8 @@ class RowCounts(Part):
     repeated: int = 0
     ambiguous: int = 0
     null_key: int = 0
+    outside_period: int = 0
+    """Rows that were read and that `period` cut. They are not among `rows`."""
 
     @property
     def coverage(self) -> float:
@@ -76,6 +78,10 @@ class Join(Part):
     offline: RowCounts
     key: list[str] = []
     fallback: Fallback | None = None
+    mismatching_rows: int | None = None
+    """The matched rows on which any feature mismatches."""
+    log_only: list[str] = []
+    """Columns that only the log has, and that are therefore not compared."""
 
 
 class PopulationShift(Part):

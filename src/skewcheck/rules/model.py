@@ -172,7 +172,7 @@ class Rules(RunRules):
         return self
 
     @property
-    def expected_sides(self) -> list[str]:
+    def expected_sides(self) -> list[Literal["serving", "offline"]]:
         expect = self.expect or ("serving" if self.offline.recomputed else "both")
         return ["serving", "offline"] if expect == "both" else [expect]
 

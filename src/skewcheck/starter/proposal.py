@@ -10,7 +10,15 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import Engine
 from skewcheck.join.align import Aligned, align
-from skewcheck.join.columns import check_named_columns, looks_like_id, words_of
+from skewcheck.join.columns import (
+    TIME_WORDS,
+    check_named_columns,
+    looks_like_id,
+    names_a_request,
+    names_an_id,
+    names_request_time,
+    words_of,
+)
 from skewcheck.join.rows import Rows
 from skewcheck.rules.model import Rules
 from skewcheck.sources.layouts import recognise
@@ -18,12 +26,6 @@ from skewcheck.sources.load import load_sides
 
 HEAD_ROWS = 100_000
 MOST_KEY_PARTS, MOST_KEY_CANDIDATES, MOST_SEGMENTS, MOST_SEGMENT_VALUES = 3, 8, 6, 40
-_REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
-_ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
-_TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
-# The words in the name of a request's own time, as against a feature's, such as last_purchase_at.
-_OWN_TIME_WORDS = {*_TIME_WORDS, *_REQUEST_WORDS, "date", "utc", "ms", "log", "logging", "logged", "served", "scored"}
-_OWN_TIME_WORDS |= {"requested", "predicted", "created", "order", "transaction", "invoice"}
 _LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
 _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
 _VARIANT = re.compile(r"variant|model(_name|_id|_version)?|arm", re.I)
@@ -102,7 +104,7 @@ def _is_binary(rows: pl.DataFrame, name: str) -> bool:
 
 
 def _entities(aligned: Aligned, logged: pl.DataFrame) -> list[str]:
-    ids = [name for name in logged.columns if _identifies(name) and not _names_a_request(name)]
+    ids = [name for name in logged.columns if names_an_id(name) and not names_a_request(name)]
     return [n for n in ids if aligned.serving.types[n].kind != "time" and 1 < logged[n].n_unique() < logged.height]
 
 
@@ -127,26 +129,14 @@ def _fallback(engine: Engine, only_logged: pl.DataFrame) -> tuple[str, str] | No
     return None
 
 
-def _names_own_time(name: str) -> bool:
-    return set(words_of(name)) <= _OWN_TIME_WORDS
-
-
 def _may_be_feature(time: str | None, shared: list[str]) -> bool:
-    return time in shared and not _names_own_time(time)
-
-
-def _identifies(name: str) -> bool:
-    return looks_like_id(name) or name.lower() in _ENTITY_NAMES | {"request"}
-
-
-def _names_a_request(name: str) -> bool:
-    return bool(_REQUEST_WORDS & set(words_of(name)))
+    return time in shared and not names_request_time(time)
 
 
 def _time(aligned: Aligned, serving: pl.DataFrame, incidental: frozenset[str]) -> str | None:
     def is_time(name: str) -> bool:
         kind, values = aligned.serving.types[name].kind, serving[name].drop_nulls()
-        if kind == "time" or values.is_empty() or not _TIME_WORDS & set(words_of(name)):
+        if kind == "time" or values.is_empty() or not TIME_WORDS & set(words_of(name)):
             return kind == "time"
         if kind == "text":
             return values.head(100).str.contains(r"^\d{4}-\d\d-\d\d[T ]\d").all()
@@ -154,7 +144,7 @@ def _time(aligned: Aligned, serving: pl.DataFrame, incidental: frozenset[str]) -
 
     # The request's own time has a short name, such as ts or event_time, and the most values.
     def rank(name: str) -> tuple[bool, bool, int]:
-        return _names_own_time(name), name not in incidental, serving[name].n_unique()
+        return names_request_time(name), name not in incidental, serving[name].n_unique()
 
     return max(filter(is_time, serving.columns), key=rank, default=None)
 
@@ -195,8 +185,8 @@ def _candidate_keys(
     aligned: Aligned, serving: pl.DataFrame, shared: list[str], time: str | None
 ) -> Iterator[tuple[str, ...]]:
     """The likeliest first: ids, then varied text, each alone before it is joined by the time."""
-    ids = [name for name in shared if _identifies(name) and name != time]
-    ids.sort(key=lambda name: (not _names_a_request(name), -serving[name].n_unique()))
+    ids = [name for name in shared if names_an_id(name) and name != time]
+    ids.sort(key=lambda name: (not names_a_request(name), -serving[name].n_unique()))
     texts = [name for name in shared if aligned.serving.types[name].kind == "text" and name not in (*ids, time)]
     texts = [name for name in texts if serving[name].n_unique() > MOST_SEGMENT_VALUES]
     with_time = [time] if time in shared else []

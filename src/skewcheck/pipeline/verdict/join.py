@@ -1,84 +1,61 @@
-"""Whether enough rows matched, and what to say when they did not."""
+"""Whether enough rows matched, and whether those that did not are a fair share."""
 
-from skewcheck.common.text import percent, plural
+from collections.abc import Iterator
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.join.diagnostics import explain_ambiguity, explain_unmatched
+from skewcheck.join.gaps import find_gap
 from skewcheck.join.joined import Joined
-from skewcheck.result.base import Status, worst
+from skewcheck.report.findings import join as words
+from skewcheck.result.base import worst
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join
 from skewcheck.rules.model import UNNAMED
+from skewcheck.rules.sensitivity import Sensitivity
 
 MOST_AMBIGUOUS = 0.01
 
 
-def judge_join(joined: Joined) -> tuple[Join, list[Finding]]:
-    findings = [*_ambiguity(joined), *_coverage(joined), *_mostly_fallback(joined)]
+def judge_join(joined: Comparison, private: Sensitivity) -> tuple[Join, list[Finding]]:
+    """Returns the row counts with their status, and the findings. Only a fault is diagnosed, since that reads rows."""
+    findings = [*_ambiguity(joined, private), *_coverage(joined, private), *_set_aside(joined)]
     join = Join(
         status=worst(finding.status for finding in findings),
         serving=joined.serving.counts,
         offline=joined.offline.counts,
         key=joined.shown_key,
         fallback=joined.fallback,
+        log_only=joined.columns.context,
     )
     return join, findings
 
 
-def _ambiguity(joined: Joined) -> list[Finding]:
-    serving, offline = joined.serving.counts, joined.offline.counts
-    if not (serving.ambiguous or offline.ambiguous):
-        return []
-    from skewcheck.join.diagnostics import explain_ambiguity
-
-    share = max(side.ambiguous / (side.rows - side.repeated) for side in (serving, offline))
-    status: Status = "fail" if share > MOST_AMBIGUOUS else "warn"
-    summary = (
-        f"The key ({', '.join(joined.shown_key)}) is not unique: {plural(serving.ambiguous, 'serving row')} "
-        f"and {plural(offline.ambiguous, 'offline row')} have a key whose rows differ, and were set aside."
-    )
-    advice, examples = explain_ambiguity(joined)
-    return [Finding(id="join/ambiguous", status=status, summary=summary, advice=advice, examples=examples)]
+def _ambiguity(joined: Joined, private: Sensitivity) -> Iterator[Finding]:
+    share = max(side.counts.ambiguous / (side.counts.rows - side.counts.repeated) for side in joined.sides)
+    if share:
+        yield words.ambiguous("fail" if share > MOST_AMBIGUOUS else "warn", joined, explain_ambiguity(joined, private))
 
 
-def _mostly_fallback(joined: Joined) -> list[Finding]:
-    """Serving health judges this where it runs."""
-    rules, fallback, scored = joined.rules, joined.fallback, joined.serving.counts.rows
-    if not fallback or fallback.serving <= scored or rules.name != UNNAMED or "health" in rules.model_fields_set:
-        return []
-    summary = f"`fallback` is true on {percent(fallback.serving / (fallback.serving + scored))} of serving rows."
-    advice = "They were not compared. Check that the condition is true only where no model scored."
-    return [Finding(id="join/fallback", status="warn", summary=summary, advice=advice)]
-
-
-def _coverage(joined: Joined) -> list[Finding]:
-    rules = joined.rules
-    counts = {"serving": joined.serving.counts, "offline": joined.offline.counts}
-    short = [side for side in rules.expected_sides if counts[side].coverage < rules.min_coverage]
-    if joined.matched_rows and not short:
-        return []
-    from skewcheck.join.diagnostics import explain_unmatched
-
-    reasons, examples = explain_unmatched(joined)
+def _coverage(joined: Joined, private: Sensitivity) -> Iterator[Finding]:
     if not joined.matched_rows:
-        summary = f"No row matched on the key ({', '.join(joined.shown_key)}), so nothing was compared."
-        return [Finding(id="join/none", status="error", summary=" ".join([summary, *reasons]), examples=examples)]
-    findings: list[Finding] = []
-    for side in short:
-        other = "offline" if side == "serving" else "serving"
-        summary = (
-            f"Only {percent(counts[side].coverage)} of {side} rows are matched ({counts[side].matched:,} of "
-            f"{counts[side].rows - counts[side].repeated:,}), under the {percent(rules.min_coverage)} needed."
-        )
-        part = "the log is a sample" if other == "serving" else "offline holds only some requests"
-        advice = f"If {part}, say so with --expect {other} (`expect: {other}` in the rules). If not, rows were lost."
-        if side == "offline" and not rules.period and rules.time in joined.aligned.offline.types:
-            # First, since `expect` would also let a lost log pass.
-            advice = f"If offline covers more days than the log, set `period: day` and pass --date. {advice}"
-        findings.append(
-            Finding(
-                id=f"join/coverage/{side}",
-                status="fail",
-                summary=" ".join([summary, *([] if findings else reasons)]),
-                advice=advice if counts[other].coverage >= rules.min_coverage and counts[side].unmatched else None,
-                examples=[] if findings else examples,
+        yield words.no_match("error", joined, explain_unmatched(joined, private))
+        return
+    rules = joined.rules
+    short = [name for name in rules.expected_sides if getattr(joined, name).counts.coverage < rules.min_coverage]
+    for name in rules.expected_sides:
+        if name in short:
+            # The explanation covers both sides, so it is given once.
+            yield words.low_coverage(
+                "fail", joined, name, explain_unmatched(joined, private) if name == short[0] else None
             )
-        )
-    return findings
+        elif gap := find_gap(joined, name, private):
+            yield words.gap("warn", gap, is_declared=gap.column in (*rules.segments, rules.variant), private=private)
+
+
+def _set_aside(joined: Joined) -> Iterator[Finding]:
+    rules, fallback, scored = joined.rules, joined.fallback, joined.serving.counts.rows
+    # Serving health judges fallback rows where it runs.
+    if fallback and fallback.serving > scored and rules.name == UNNAMED and "health" not in rules.model_fields_set:
+        yield words.mostly_fallback("warn", fallback.serving / (fallback.serving + scored))
+    if any(joined.undated):
+        yield words.undated("warn", str(rules.time), joined.undated)
