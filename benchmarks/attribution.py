@@ -52,7 +52,7 @@ def main() -> None:
         pl.Series(name, np.where(random.random(rows) < rate, random.normal(size=rows), offline[name]))
         for name, rate in zip(skewed, ERROR_RATES, strict=True)
     )
-    model = load_model(ModelRules(python=train(options.trees, random)), "ranking", offline.columns, [])
+    model = load_model(ModelRules(python=train(options.trees, random)), "ranking").bind(offline.columns, [])
     request = np.arange(rows) // LIST_LENGTH
     cases, scored_rows = Cases(request, request, label), []
 

@@ -71,7 +71,7 @@ def server(monkeypatch):
 
 
 def load(url, **more):
-    return load_model(ImpactRules(model={"url": url, **more}).model, "ranking", ROWS.columns, ROWS.columns)
+    return load_model(ImpactRules(model={"url": url, **more}).model, "ranking").bind(ROWS.columns, ROWS.columns)
 
 
 def test_mlflow_in_batches_with_a_token(server, monkeypatch):

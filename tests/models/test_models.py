@@ -46,7 +46,7 @@ WITHOUT_COUNTRY = TRAIN.assign(country=TRAIN.country.where(TRAIN.age < 0))
 
 
 def load(model, task="classification", **more):
-    return load_model(ImpactRules(model=model).model, task, LOGGED.columns, ["age", "unit price"], **more)
+    return load_model(ImpactRules(model=model).model, task, **more).bind(LOGGED.columns, ["age", "unit price"])
 
 
 def small_lightgbm(data=TRAIN, **fit):
@@ -256,4 +256,4 @@ def test_a_models_error_is_not_quoted_when_columns_are_sensitive():
 
 def test_more_than_one_score_per_row_is_an_error():
     with pytest.raises(SkewcheckError, match=r"shape \(400, 3\)"):
-        load(lambda frame: np.ones((len(frame), 3))).score(LOGGED)
+        load(lambda frame: np.ones((len(frame), 3)), "regression").score(LOGGED)

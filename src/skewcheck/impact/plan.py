@@ -85,7 +85,7 @@ def sensitive_units(comparison: Comparison, rules: ImpactRules) -> set[str]:
 
 def load_for(comparison: Comparison, source: ModelRules, task: Task) -> Model:
     names, features = column_names(comparison), {*comparison.columns.features, *comparison.columns.absent}
-    return load_model(source, task, names, [name for name in names if name in features], may_quote(comparison))
+    return load_model(source, task, may_quote(comparison)).bind(names, [name for name in names if name in features])
 
 
 def load_models(comparison: Comparison, rules: ImpactRules, variants: list[str]) -> list[Model]:

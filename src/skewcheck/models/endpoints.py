@@ -1,18 +1,26 @@
-"""Models behind the Open Inference Protocol or MLflow's /invocations."""
+"""Adapters for model servers: the Open Inference Protocol, and MLflow's /invocations."""
 
+import json
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.models.base import Adapter
-from skewcheck.models.encoding import is_text
-from skewcheck.models.http import Client
-from skewcheck.models.tensors import Feed, Tensor, adapt_tensors, choose_output
+from skewcheck.common.http import basic_login, call, persist
+from skewcheck.common.text import plural
+from skewcheck.models.adapter import Adapter, as_text, choose_output, is_text, read_mlflow_predictions
+from skewcheck.models.tensors import Feed, Tensor, adapt_tensors
 from skewcheck.rules.model_source import ModelRules
 
 _BATCH_ROWS = 1000
+# A 500 that outlasts the retries is how many servers say that the model raised.
+_INPUT_STATUSES = {400, 422, 500}
 _DATATYPES: dict[str, np.dtype[Any]] = {
     "BOOL": np.dtype(bool),
     "BYTES": np.dtype(object),
@@ -21,43 +29,103 @@ _DATATYPES: dict[str, np.dtype[Any]] = {
 }
 
 
+class RefusedError(Exception):
+    """The server is up but would not take this body. The text is the server's, so it may quote the data."""
+
+
+class _Client:
+    """Sends JSON to a model's server and reads its answer. No error names a credential."""
+
+    def __init__(self, rules: ModelRules) -> None:
+        self._rules, self._address = rules, urlsplit(rules.url or "")
+        self.path = self._address.path.rstrip("/")
+        self._headers = {"Content-Type": "application/json"}
+        self._secrets = [basic_login(rules.url or ""), self._address.query, unquote(self._address.password or "")]
+        if rules.token_env:
+            token = os.environ.get(rules.token_env, "").strip()
+            if not token or not token.isprintable():
+                raise SkewcheckError(f"Set {rules.token_env} to the token of the model {rules.describe()}.")
+            self._headers["Authorization"] = f"Bearer {token}"
+            self._secrets.insert(0, token)
+
+    def call(self, path: str, body: Any = None, optional: bool = False) -> Any:
+        """GET without a body, POST with one. An `optional` path that the server lacks gives None."""
+        data = None if body is None else json.dumps(body, allow_nan=False, default=str).encode()
+        rules, address = self._rules, self._address._replace(path=path).geturl()
+        timeout = rules.timeout.total_seconds()
+        attempt = partial(call, "POST" if data else "GET", address, data, self._headers, timeout, read=True)
+        response = persist(attempt, timeout, rules.retries, first_pause=0.25, longest_pause=30)
+        if response.succeeded:
+            try:
+                return json.loads(response.body)
+            except ValueError:
+                raise SkewcheckError(f"The model {rules.describe()} did not answer in JSON.") from None
+        if optional and response.status in (400, 404, 405, 501):
+            return None
+        if data and response.status in _INPUT_STATUSES:
+            raise RefusedError(f"status {response.status}, {self._redact(response.body.decode(errors='replace'))}")
+        why = response.silence or f"it answered with status {response.status}"
+        raise SkewcheckError(
+            f"Could not call the model {rules.describe()} in {plural(response.tries, 'attempt')}: {why}. "
+            "Check its `url` and `token_env`, or give it a longer `timeout` or smaller `batch_rows`."
+        )
+
+    def _redact(self, text: str) -> str:
+        for secret in filter(None, self._secrets):
+            text = text.replace(secret, "***")
+        return text
+
+
 def adapt_endpoint(rules: ModelRules) -> Adapter:
-    client = Client(rules)
+    client = _Client(rules)
     if rules.protocol == "mlflow" or (rules.protocol is None and client.path.endswith("/invocations")):
-        return _mlflow(client, rules)
-    if rules.protocol == "open_inference" or "/v2/models/" in client.path:
-        return _open_inference(client, rules)
-    raise SkewcheckError(
-        f"The model's url, {rules.describe()}, should end in /invocations (MLflow) or /v2/models/NAME/infer "
-        "(Open Inference). For another path, set `protocol` to mlflow or open_inference."
-    )
+        adapter = _adapt_mlflow(client, rules)
+    elif rules.protocol == "open_inference" or "/v2/models/" in client.path:
+        adapter = _adapt_open_inference(client, rules)
+    else:
+        raise SkewcheckError(
+            f"The model's url, {rules.describe()}, should end in /invocations (MLflow) or /v2/models/NAME/infer "
+            "(Open Inference). For another path, set `protocol` to mlflow or open_inference."
+        )
+    return replace(adapter, predict=partial(_predict_typed, adapter, rules.batch_rows or adapter.batch_rows))
 
 
-def _without_infinities(inputs: pl.DataFrame) -> pl.DataFrame:
-    """JSON has neither NaN nor infinity. NaN goes as null; infinity must not pass for missing."""
-    floats = [column for column in inputs if column.dtype.is_float()]
-    if any(column.is_infinite().any() for column in floats):
+def _predict_typed(adapter: Adapter, most_rows: int, inputs: pl.DataFrame) -> Any:
+    """Scores a batch in which a column of numbers may be all null, by adding a row that has a value there.
+
+    KServe and MLflow take a column's type from its values. All nulls make it `object`, which boosters refuse.
+    """
+    inputs = inputs.fill_nan(None).cast({pl.Null: pl.Float64})
+    empty = [c.name for c in inputs if (c.dtype.is_numeric() or c.dtype == pl.Boolean) and not c.count()]
+    if not empty or most_rows == 1:
+        return adapter.predict(inputs)
+    extra_row = inputs.head(1).with_columns(pl.lit(0).cast(inputs[name].dtype).alias(name) for name in empty)
+    outputs = [adapter.predict(part.vstack(extra_row)) for part in inputs.iter_slices(most_rows - 1)]
+    if isinstance(outputs[0], Mapping):
+        return {name: np.concatenate([output[name][:-1] for output in outputs]) for name in outputs[0]}
+    return np.concatenate([output[:-1] for output in outputs])
+
+
+def _for_json(inputs: pl.DataFrame) -> pl.DataFrame:
+    """The frame with null for NaN. JSON has no infinity either, and that must not pass for missing."""
+    if any(column.is_infinite().any() for column in inputs if column.dtype.is_float()):
         raise ValueError("an infinite value cannot be sent in JSON")
-    return inputs.with_columns(column.fill_nan(None) for column in floats)
+    return inputs.fill_nan(None)
 
 
-def _mlflow(client: Client, rules: ModelRules) -> Adapter:
+def _adapt_mlflow(client: _Client, rules: ModelRules) -> Adapter:
     def predict(inputs: pl.DataFrame) -> Any:
-        body = {"dataframe_split": {"columns": inputs.columns, "data": _without_infinities(inputs).rows()}}
+        # Booleans among nulls would be read as `object` too.
+        typed = inputs.with_columns(c.cast(pl.Float64) for c in inputs if c.dtype == pl.Boolean and c.has_nulls())
+        body = {"dataframe_split": {"columns": inputs.columns, "data": _for_json(typed).rows()}}
         reply = client.call(client.path, body)
-        predictions = reply["predictions"] if isinstance(reply, dict) else reply
-        if isinstance(predictions, dict):
-            return predictions[choose_output(list(predictions), rules)]
-        if predictions and isinstance(predictions[0], dict):
-            output = choose_output(list(predictions[0]), rules)
-            return [row[output] for row in predictions]
-        return predictions
+        return read_mlflow_predictions(reply["predictions"] if isinstance(reply, dict) else reply, rules)
 
     # The server shows no signature, and a model saved without one takes its columns by position.
     return Adapter(predict, None, by_position=True, batch_rows=_BATCH_ROWS)
 
 
-def _open_inference(client: Client, rules: ModelRules) -> Adapter:
+def _adapt_open_inference(client: _Client, rules: ModelRules) -> Adapter:
     home = client.path.removesuffix("/infer")
     declared = (client.call(home, optional=True) or {}).get("inputs") or []
 
@@ -73,12 +141,9 @@ def _open_inference(client: Client, rules: ModelRules) -> Adapter:
         return np.array(output["data"], dtype=np.float64).reshape(output["shape"])
 
     def predict_undeclared(inputs: pl.DataFrame) -> Any:
-        return run({column.name: _tensor_like(column).fill(column.to_frame(), rules) for column in inputs})
+        return run({column.name: _as_array(column, rules) for column in inputs})
 
-    tensors = [
-        Tensor(spec["name"], _DATATYPES[spec["datatype"]], [None if size < 0 else size for size in spec["shape"]])
-        for spec in declared
-    ]
+    tensors = [Tensor.declared(spec["name"], _DATATYPES[spec["datatype"]], spec["shape"]) for spec in declared]
     if not tensors and rules.frame == "numpy":
         tensors = [Tensor("input-0", _DATATYPES["FP64"], [None, None])]
     if tensors:
@@ -86,14 +151,18 @@ def _open_inference(client: Client, rules: ModelRules) -> Adapter:
     return Adapter(predict_undeclared, None, by_position=True, batch_rows=_BATCH_ROWS)
 
 
-def _tensor_like(column: pl.Series) -> Tensor:
-    datatype = "BYTES" if is_text(column) or column.dtype.is_temporal() else "FP64"
+def _as_array(column: pl.Series, rules: ModelRules) -> Any:
+    """The column for a server that declares no inputs, in the type nearest to its own."""
+    if is_text(column) or column.dtype.is_temporal():
+        return as_text(column).to_numpy()
+    datatype = "FP64"
     if not column.has_nulls() and (column.dtype.is_integer() or column.dtype == pl.Boolean):
         datatype = "INT64" if column.dtype.is_integer() else "BOOL"
-    return Tensor(column.name, _DATATYPES[datatype], [None])
+    shape: list[int | None] = [None, None] if column.dtype.is_nested() else [None]
+    return Tensor(column.name, _DATATYPES[datatype], shape).fill(column.to_frame(), rules)
 
 
 def _encode(name: str, values: Any) -> dict[str, Any]:
     datatype = next(datatype for datatype, dtype in _DATATYPES.items() if dtype == values.dtype)
-    data = _without_infinities(pl.DataFrame({name: values.ravel().tolist()})).to_series().to_list()
+    data = _for_json(pl.DataFrame({name: values.ravel().tolist()})).to_series().to_list()
     return {"name": name, "shape": list(values.shape), "datatype": datatype, "data": data}

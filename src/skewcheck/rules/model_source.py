@@ -37,6 +37,7 @@ class ModelRules(Section):
     path: Location | None = None
     format: Literal["lightgbm", "xgboost", "catboost", "onnx"] | None = None
     unpickle: bool = False
+    mlflow: str | None = Field(default=None, pattern=r"^(models|runs):/")
 
     python: Code = None
     folder: Location = Field(default=".", validate_default=True)
@@ -49,14 +50,24 @@ class ModelRules(Section):
     retries: int = Field(default=3, ge=0, le=10)
 
     inputs: Names = Field(default_factory=list)
-    categories: dict[str, list[str | int | float | bool]] = Field(default_factory=dict)
+    categories: dict[str, list[str | int | float | bool] | Literal["codes"]] = Field(default_factory=dict)
+    missing: float | None = None
+    classes: list[str | int | float | bool] = Field(default_factory=list)
     output: str | None = None
     batch_rows: int | None = Field(default=None, ge=1)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _reads_mlflow_address(cls, given: Any) -> Any:
+        """An address in `path` moves to `mlflow`, so that nothing takes it for a file."""
+        if isinstance(given, dict) and str(given.get("path")).startswith(("models:/", "runs:/")):
+            return {**given, "path": None, "mlflow": given["path"]}
+        return given
+
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if sum(origin is not None for origin in (self.path, self.python, self.url)) != 1:
-            raise ValueError("give exactly one of path, python and url")
+        if sum(origin is not None for origin in (self.path, self.mlflow, self.python, self.url)) != 1:
+            raise ValueError("give exactly one of path, mlflow, python and url")
         return self
 
     @field_validator("url")
@@ -81,11 +92,22 @@ class ModelRules(Section):
         parts = urlsplit(url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
+    @property
+    def is_file(self) -> bool:
+        return self.path is not None
+
+    @property
+    def kind(self) -> str:
+        """Its origin and, for a file, its suffix. Models of one kind can share their other settings."""
+        if self.path is not None:
+            return f"file{Path(self.path).suffix}"
+        return "mlflow" if self.mlflow else "url" if self.url else "python"
+
     def describe(self) -> str:
         """Where the model comes from, fit for any output."""
         if self.url is not None:
             return self._without_credentials(self.url)
-        return self.path or describe_code(self.python)
+        return self.path or self.mlflow or describe_code(self.python)
 
 
 def _read_model(value: Any) -> Any:
@@ -96,5 +118,5 @@ def _read_model(value: Any) -> Any:
     return {"python": value} if callable(value) or hasattr(value, "predict") else value
 
 
-# The long form, or just a file, a URL, a function or an object.
+# The long form, or just a file, an address, a function or an object.
 ModelSource = Annotated[ModelRules, BeforeValidator(_read_model, json_schema_input_type=ModelRules | str)]
