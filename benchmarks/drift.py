@@ -3,7 +3,7 @@
     python benchmarks/drift.py --runs 300 --engine-runs 3
 
 A verdict rests on a bounded sample of each side. Most runs therefore draw just that sample and hand it to the
-product's own judge; the first `--engine-runs` of each line write the whole sides and go through `skewcheck.check`.
+product's own tests; the first `--engine-runs` of each line write the whole sides and go through `skewcheck.check`.
 """
 
 import argparse
@@ -17,8 +17,10 @@ import numpy as np
 import polars as pl
 
 import skewcheck
-from skewcheck.drift.judge import Judge
-from skewcheck.drift.sample import MOST_ROWS, Samples
+from skewcheck.common.sides import BySide
+from skewcheck.compare.tally import Tally
+from skewcheck.drift.samples import MOST_ROWS, Samples
+from skewcheck.drift.two_sample import Counts, TwoSampleTests
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT
 
 FEATURES = 100
@@ -83,31 +85,34 @@ SAME = {
     "independent rows": World(),
     "users, declared": World(100, "declared"),
     "users, undeclared": World(100, "undeclared"),
-    "users, no column": World(100),
     "uneven users in half the features, declared": World(50, "declared", 1.2),
-    "uneven users in half the features, no column": World(50, "absent", 1.2),
     "uneven users with noise, undeclared": World(100, "undeclared", 1.2, noise=0.3),
-    "users in half of all-discrete features, no column": World(50, discrete=True),
+    "users in half of all-discrete features, declared": World(50, "declared", discrete=True),
 }
+# Nothing shows that these rows repeat, so chance between two sets of users looks like a shift.
+UNSEEN_USERS = World(50)
 SIZES = [50, 200, 1000, 5000, 50_000, 1_000_000]
 CHANGED = {
     "shift of 0.3 deviations": (World(change=lambda _, values: values + 0.3), 5000),
     "5% newly missing": (World(change=lambda random, v: v.set(pl.Series(random.random(len(v)) < 0.05), None)), 5000),
+    "one value in 1,000 is -9999": (World(change=lambda _, v: v.scatter(range(0, len(v), 1000), -9999)), 5000),
     "shift of 0.01 deviations": (World(change=lambda _, values: values + 0.01), 1_000_000),
 }
 
 
-def by_judge(world: World, rows: int, random: np.random.Generator) -> set[str] | None:
-    """The features that fail, or None if the check cannot decide."""
-    frames = [world.side(random, rows, min(rows, MOST_ROWS), serving) for serving in (False, True)]
-    types = {name: TYPES[type(dtype)] for name, dtype in frames[0].schema.items()}
-    judge = Judge(Samples(frames, [rows, rows], types, world.entities))
-    verdicts = {name: judge.verdict(name) for name in types}
-    failed = {name for name, verdict in verdicts.items() if verdict.drift.drifted}
-    return failed if failed or any(verdicts[name].testable for name in types if name not in judge.set_aside) else None
+def by_sample(world: World, rows: int, random: np.random.Generator) -> dict[str, str] | None:
+    """Each feature's status, or None if the check cannot decide."""
+    frames = BySide(*(world.side(random, rows, min(rows, MOST_ROWS), serving) for serving in (True, False)))
+    types = {name: TYPES[type(dtype)] for name, dtype in frames.offline.schema.items()}
+    samples = Samples(frames.map(pl.DataFrame.to_dict), BySide(rows, rows), types, world.entities)
+    tests = TwoSampleTests(samples)
+    drifts = {name: tests.test(name, Counts(samples.cells(name).map(Tally.of), BySide(0, 0))) for name in types}
+    if not any(drift.drifted or (drift.testable and name not in tests.set_aside) for name, drift in drifts.items()):
+        return None
+    return {name: "fail" if d.drifted else "warn" if d.stands_out else "pass" for name, d in drifts.items()}
 
 
-def by_engine(world: World, rows: int, random: np.random.Generator) -> set[str] | None:
+def by_engine(world: World, rows: int, random: np.random.Generator) -> dict[str, str] | None:
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{side}.parquet") for side in ("serving", "offline")]
         for path in paths:
@@ -118,7 +123,7 @@ def by_engine(world: World, rows: int, random: np.random.Generator) -> set[str] 
             if "nothing was decided" not in str(error):
                 raise
             return None
-    return {feature.name for feature in result.features if feature.status == "fail"}
+    return {f.name: f.status for f in result.features if f.drift.stands_out}
 
 
 def simulate(title: str, world: World, rows: int, options: argparse.Namespace) -> Counter[str]:
@@ -126,10 +131,18 @@ def simulate(title: str, world: World, rows: int, options: argparse.Namespace) -
     for run in range(options.runs):
         random = np.random.default_rng([options.seed, rows, run, *title.encode()])
         whole = run < options.engine_runs
-        failed = (by_engine if whole else by_judge)(world, rows, random)
-        counts.update(runs=1, engine=whole, undecided=failed is None, failed=bool(failed), first="f0" in (failed or ()))
+        statuses = (by_engine if whole else by_sample)(world, rows, random)
+        counts.update(runs=1, engine=whole, undecided=statuses is None)
+        if statuses:
+            found = set(statuses.values())
+            counts.update(failed="fail" in found, outliers="warn" in found, first=statuses.get("f0") == "fail")
     caught = counts["first"] if world.change else ""
-    cells = [title, f"{rows:,}", counts["runs"], counts["engine"], counts["failed"], caught, counts["undecided"]]
+    cells = [
+        title,
+        f"{rows:,}",
+        *(counts[key] for key in ("runs", "engine", "failed", "outliers", "undecided")),
+        caught,
+    ]
     print("|", " | ".join(map(str, cells)), "|", flush=True)
     return counts
 
@@ -143,12 +156,14 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
 
-    print("| Serving against offline | Rows | Runs | Whole check | Failed | Changed feature failed | Undecided |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+    print("| Serving against offline | Rows | Runs | Whole check | Failed | Out of range | Undecided | Caught |")
+    print("|---|--:|--:|--:|--:|--:|--:|--:|")
     total: Counter[str] = Counter()
     for title, world in SAME.items():
         for rows in options.sizes if options.only in title else []:
             total += simulate(title, world, rows, options)
+    for rows in options.sizes if options.only in "users with no column" else []:
+        simulate("users with no column", UNSEEN_USERS, rows, options)
     for title, (world, rows) in CHANGED.items():
         if options.only in title and rows in options.sizes:
             simulate(title, world, rows, options)

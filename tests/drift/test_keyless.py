@@ -112,6 +112,107 @@ def test_an_id_with_few_values_is_a_category(random):
     assert result.status == "fail"
 
 
+@pytest.mark.parametrize(("default", "share"), [(0, 1), (0, 0.2), (-1, 0.1), (77, 1), ("unknown", 0.3), ("b77", 0.9)])
+@pytest.mark.parametrize("entities", [[], ["brand_id"]])
+def test_a_default_id_fails_and_hides_no_other_fault(random, default, share, entities):
+    def side(shift):
+        ids = pl.Series(random.integers(1, 500, ROWS))
+        return pl.DataFrame({"brand_id": "b" + ids.cast(str) if isinstance(default, str) else ids, "x": shift})
+
+    serving = side(random.normal(0.4, size=ROWS))
+    defaulted = pl.when(pl.int_range(ROWS) < share * ROWS).then(pl.lit(default)).otherwise("brand_id")
+    result = check(serving.with_columns(brand_id=defaulted), side(random.normal(size=ROWS)), entities=entities)
+    assert failing(result) == {"brand_id": "value_share", "x": "ks"}
+    assert result.feature("brand_id").drift.value == default
+
+
+def test_a_time_left_at_the_epoch_fails_but_a_log_of_one_date_does_not(random):
+    def side(seconds, days):
+        times = {"signed_up": seconds, "day": 1_770_000_000 + days * 86400}
+        return {name: pl.Series(own * 1000).cast(pl.Datetime("ms")) for name, own in times.items()} | {"x": 1.0}
+
+    seconds = random.integers(1.6e9, 1.7e9, ROWS)
+    result = check(side(seconds * 0, np.full(ROWS, 90)), side(seconds, random.integers(90, size=ROWS)))
+    assert failing(result) == {"signed_up": "value_share"}
+    assert result.feature("signed_up").drift.value == "1970-01-01T00:00:00Z"
+
+
+@pytest.mark.parametrize(
+    ("rows", "wild", "status", "words"),
+    [
+        (1, 1e9, "warn", "far above offline's range on 0.0033% of serving rows, up to 1000000000"),
+        (90, -9999, "warn", "far below offline's range on 0.3% of serving rows, down to -9999"),
+        (3, np.inf, "warn", "far above"),
+        (1200, np.arange(1200) + 5000, "fail", "far above offline's range on 4% of serving rows, up to 6199"),
+    ],
+)
+def test_values_far_outside_offlines_range(random, rows, wild, status, words):
+    serving, offline = random.normal(40, 10, (2, 30_000))
+    serving[-rows:] = wild
+    result = check({"age": serving}, {"age": offline})
+    assert result.status == status
+    assert words in result.findings[0].summary
+
+
+def test_new_records_in_a_long_tail_are_not_out_of_range(random):
+    def side():
+        tails = {f"pareto{i}": random.pareto(0.7, 2000) for i in range(30)}
+        return tails | {f"cauchy{i}": random.standard_cauchy(2000) for i in range(30)}
+
+    serving, offline = side(), side()
+    assert sum(serving[name].max() > 3 * offline[name].max() for name in serving) > 5
+    assert check(serving, offline).status == "pass"
+
+
+@pytest.mark.parametrize("noisy", ["serving", "offline", "both"])
+def test_float32_arithmetic_is_not_a_shift_but_one_part_in_a_thousand_is(random, noisy):
+    def side(name, factor=1.0):
+        counts, other = random.poisson(3, ROWS), random.normal(size=ROWS).astype(np.float32)
+        exact = (counts - 3) / 1.7
+        rounded = (exact.astype(np.float32) + 5 * other - 5 * other).astype(float)
+        return {"z": (rounded if noisy in (name, "both") else exact) * factor}
+
+    feature = check(side("serving"), side("offline")).feature("z")
+    assert (feature.status, feature.distribution.ks < 0.04) == ("pass", True)
+    assert check(side("serving", 1.001), side("offline")).status == "fail"
+
+
+def test_a_fact_has_one_figure_where_the_tests_read_a_sample(random):
+    def side(change):
+        return {
+            "gone": np.where(random.random(50_000) < change * 0.495, np.nan, 1.0),
+            "shifted": random.normal(change * 0.6, size=50_000),
+            "plan": np.where(random.random(50_000) < change * 0.3, "free", random.choice(["free", *"abc"], 50_000)),
+        }
+
+    result = check(side(1), side(0))
+    gone, shifted, plan = map(result.feature, ("gone", "shifted", "plan"))
+    assert gone.drift.share_serving == gone.drift.effect == gone.distribution.missing_rate_serving
+    assert shifted.drift.effect == shifted.distribution.ks
+    assert f"{shifted.distribution.ks:.3f}" in shifted.reason
+    assert (plan.drift.value, plan.drift.effect) == ("free", pytest.approx(plan.distribution.linf))
+
+
+@pytest.mark.parametrize("hiding", [{}, {"examples": 0}, {"features": {"x": {"sensitive": True}}}])
+def test_the_value_that_moved_is_named_but_not_in_alerts_nor_where_it_is_hidden(random, hiding):
+    serving, offline = random.normal(size=(2, ROWS))
+    serving[:400] = 12345.5
+    result = check({"x": serving}, {"x": offline}, **hiding)
+    (finding,) = result.findings
+    assert "--entities" in finding.advice
+    if hiding:
+        assert "12345" not in result.feature("x").drift.model_dump_json() + finding.model_dump_json()
+    else:
+        assert finding.summary == "x is 12345.5 on 8% of serving rows and 0% of offline rows"
+        assert "12345" not in finding.alert_summary
+
+
+def test_the_summary_names_what_was_not_tested():
+    sides = (f"select i + {first} user_id, i % 7 x from range(500) t(i)" for first in (0, 500))
+    serving, offline = (write(sql, f"{place}.parquet") for place, sql in enumerate(sides))
+    assert "identifiers or times: user_id" in cli("check", "--serving", serving, "--offline", offline).stdout
+
+
 def test_too_few_rows_is_an_error_and_not_a_pass():
     sides = [write(f"select i * {scale} x from range(3) t(i)", f"{scale}.parquet") for scale in (100, 1)]
     ran = cli("check", "--serving", sides[0], "--offline", sides[1], "--json")
@@ -149,7 +250,7 @@ def test_lists_are_judged_by_length_and_norm(random):
     result = check(side(2, 10), side(1, 20))
     assert set(failing(result)) == {"scaled", "recent"}
     assert "norms are higher" in result.feature("scaled").reason
-    assert "lengths" in result.feature("recent").reason
+    assert "length" in result.feature("recent").reason
 
 
 def test_maps_are_judged_by_size_and_norm():
@@ -195,9 +296,10 @@ def test_the_same_files_give_the_same_findings(tmp_path, random):
     assert all(drift == drifts[0] for drift in drifts)
 
 
-def test_no_scipy_is_imported():
-    side = write("select i % 7 x from range(100) t(i)", "side.parquet")
-    code = f"import sys, skewcheck; skewcheck.check({side!r}, {side!r}); print({{'scipy', 'evidently'}} & set(sys.modules))"
+@pytest.mark.slow
+def test_numbers_are_tested_without_importing_scipy():
+    sides = [write(f"select i % 7 x from range({rows}) t(i)", f"{rows}.parquet") for rows in (100, 200)]
+    code = f"import sys, skewcheck; skewcheck.check(*{sides!r}); print({{'scipy', 'evidently'}} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 

@@ -1,4 +1,4 @@
-"""Rows that repeat for each user are worth fewer, and no real fault may hide behind that."""
+"""Rows that repeat for each user count as fewer, and no real fault may hide behind that."""
 
 import numpy as np
 import polars as pl
@@ -30,15 +30,12 @@ def failing(*frames, **rules):
 
 SHAPES = {
     "declared": (lambda frame: frame, ["who"]),
-    "undeclared": (lambda frame: frame, []),
-    "absent": (lambda frame: frame.drop("who"), []),
-    "one witness": (lambda frame: frame.select("number0", "count0", "price", "slot"), []),
-    "discrete only": (lambda frame: frame.drop("who", "^number.*$"), []),
+    "named like an id": (lambda frame: frame.rename({"who": "user_id"}), []),
 }
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_a_side_is_worth_its_users_for_their_features_and_its_rows_for_others(shape):
+def test_the_effective_size_is_the_users_for_their_features_and_the_rows_for_others(shape):
     cut, entities = SHAPES[shape]
     for seed in range(3):
         result = skewcheck.check(*map(cut, sides(seed)), entities=entities)
@@ -47,7 +44,7 @@ def test_a_side_is_worth_its_users_for_their_features_and_its_rows_for_others(sh
         assert result.feature("slot").drift.effective_rows > 1000
 
 
-@pytest.mark.parametrize("shape", ["declared", "undeclared", "absent"])
+@pytest.mark.parametrize("shape", SHAPES)
 def test_faults_do_not_hide_among_repeated_users(shape):
     cut, entities = SHAPES[shape]
     serving, offline = map(cut, sides(4))
@@ -55,13 +52,6 @@ def test_faults_do_not_hide_among_repeated_users(shape):
         pl.col("number0", "count0") * 100, pl.col("kind0").str.to_lowercase(), pl.col("price") * 1.4
     )
     assert failing(serving, offline, entities=entities) == {"number0", "count0", "kind0", "price"}
-
-
-@pytest.mark.parametrize("fill", [0.0, 1.649])
-def test_rows_filled_with_defaults_are_not_taken_for_one_busy_user(fill):
-    serving, offline = (side.select("^number.*$") for side in sides(5, 400, 10))
-    serving = serving.select(pl.when(pl.int_range(pl.len()) < 400).then(fill).otherwise(pl.all()).name.keep())
-    assert failing(serving, offline) == set(offline.columns)
 
 
 def test_one_busy_user_is_not_a_default():
@@ -97,8 +87,8 @@ def test_a_change_in_the_mix_of_a_category_is_not_taken_for_other_users():
 
 def test_a_handful_of_users_decides_nothing():
     frames = (side.drop("price", "slot") for side in sides(9, 4, 300))
-    with pytest.raises(skewcheck.SkewcheckError, match="worth about 4"):
-        skewcheck.check(*frames)
+    with pytest.raises(skewcheck.SkewcheckError, match="count as about 4"):
+        skewcheck.check(*frames, entities="who")
 
 
 def baskets(random, day):
@@ -128,44 +118,14 @@ def test_a_code_of_few_values_that_only_the_log_has_does_not_group_the_rows():
     assert failing(offline.with_columns(pl.col("x") + 0.6, country_id=np.arange(4000) % 4), offline) == {"x"}
 
 
-def shoppers(seed):
-    """Two coarse features of users, some of whom are very busy, and nothing else to tell the users by."""
-    random = np.random.default_rng(seed)
-    rows = np.append(random.integers(50, 250, 12), random.geometric(0.15, 2000))
-    abroad = random.random(len(rows)) < np.where(rows >= 50, 0.5, 0.2)
-    user = np.repeat(np.arange(len(rows)), rows)
-    countries, orders = abroad * random.integers(1, 20, len(rows)), random.geometric(0.04, len(rows))
-    return pl.DataFrame({"country": WORDS[countries][user], "orders": orders[user]})
+def test_users_that_no_column_shows_fail_with_advice_to_declare_them():
+    result = skewcheck.check(*(side.drop("who") for side in sides(1)))
+    assert result.status == "fail"
+    assert "--entities" in result.findings[0].advice
 
 
-def test_busy_users_who_show_only_as_lumps_raise_no_alarm():
-    assert [failing(shoppers(seed), shoppers(seed + 1)) for seed in range(0, 12, 2)] == [set()] * 6
-
-
-FEW_ROWS = pl.int_range(pl.len()) % 30 == 0
-FAULTS = {
-    "a default": pl.when(FEW_ROWS).then(pl.lit("unknown")).otherwise("country").alias("country"),
-    "small categories renamed": pl.col("country").replace(WORDS[7:10], ["x", "y", "z"]),
-    "one category merged into another": pl.col("country").replace(WORDS[9], WORDS[10]),
-    "a shift": pl.col("orders") + pl.Series(np.random.default_rng(0).poisson(4, 15_000)),
-    "half doubled": pl.col("orders") * (1 + pl.int_range(pl.len()) % 2),
-    "some in other units": pl.col("orders") * pl.when(pl.int_range(pl.len()) % 6 == 0).then(100).otherwise(1),
-}
-
-
-@pytest.mark.parametrize("fault", FAULTS)
-def test_a_fault_in_a_coarse_feature_is_not_taken_for_lumps(fault):
-    random = np.random.default_rng(13)
-    serving, offline = (
-        pl.DataFrame({"country": WORDS[random.geometric(0.25, 15_000)], "orders": random.geometric(0.04, 15_000)})
-        for _ in range(2)
-    )
-    assert failing(serving.with_columns(FAULTS[fault]), offline) == {FAULTS[fault].meta.output_name()}
-
-
-def test_a_fault_that_looks_like_lumps_does_not_pass():
+def test_a_fault_that_busy_users_could_also_have_made_fails():
     random = np.random.default_rng(5)
     serving, offline = (pl.DataFrame({"orders": random.geometric(0.04, 15_000)}) for _ in range(2))
     rounded = pl.when(pl.int_range(pl.len()) % 3 == 0).then(pl.col("orders") // 5 * 5 + 5).otherwise("orders")
-    found = skewcheck.check(serving.select(orders=rounded), offline).feature("orders")
-    assert (found.status, found.reason.endswith("a few busy users could explain that")) == ("warn", True)
+    assert failing(serving.select(orders=rounded), offline) == {"orders"}

@@ -56,6 +56,13 @@ class Tolerance:
         spread = 2.0 ** np.floor(np.log2(max(spread, abs(centre) * 1e-10)))
         return cls(centre=round(centre / spread) * float(spread), spread=float(spread))
 
+    def allowed(self, values: np.ndarray) -> np.ndarray:
+        """Returns how far a number may be from each of these offline values. `_within` says the same in SQL."""
+        allowed = self.relative * np.abs(values)
+        if self.centre is not None:
+            allowed = np.minimum(allowed, SHARE_OF_SPREAD * np.maximum(self.spread, np.abs(values - self.centre)))
+        return np.asarray(np.maximum(self.absolute, allowed))
+
     def covers_float32(self, type_: DataType) -> bool:
         """Whether numbers that are equal as float32 always match, alone or in a list."""
         type_ = type_.item if type_.kind == "list" else type_

@@ -1,166 +1,130 @@
-"""Comparing two populations whose rows are not paired."""
+"""Comparing the distributions of two sides whose rows are not paired."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import polars as pl
 
-from skewcheck.common.text import listed, plural
+from skewcheck.common.sides import BySide
 from skewcheck.compare.charts import histogram
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
-from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS, new_result
+from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS
 from skewcheck.compare.tally import FEW_DISTINCT, MOST_VALUES, Tally, fetch_tally
-from skewcheck.compare.verdict import fail, judge_limits
-from skewcheck.drift.judge import Judge, Verdict
-from skewcheck.drift.sample import UNREADABLE, draw_samples, summarised_sides, summary_of
+from skewcheck.drift.samples import UNREADABLE, Samples, draw_samples, summarised_sides, summary_of
+from skewcheck.drift.two_sample import Counts, TwoSampleTests
 from skewcheck.engine.types import INTEGER
-from skewcheck.join.rows import ROW, Rows
-from skewcheck.result.feature import Distribution, FeatureResult
-from skewcheck.result.finding import Finding
-from skewcheck.result.model import Population, PopulationShift, Result
+from skewcheck.join.rows import OWN, ROW, Rows
+from skewcheck.result.feature import Distribution, Drift, FeatureResult
+from skewcheck.result.model import Population, PopulationShift
 from skewcheck.rules.features import is_glob, matches
 
 POPULATION_ROWS = 8_000
-_OF_VALUES = {"max_ks", "max_wasserstein", "max_psi", "max_js", "max_linf", "max_unseen_rate", "drift_test"}
+_LIMITS_ON_VALUES = {"max_ks", "max_wasserstein", "max_psi", "max_js", "max_linf", "max_unseen_rate", "drift_test"}
 
 
-def compare_unpaired(comparison: Comparison, result: Result) -> None:
-    """With no key, distributions decide each feature's status."""
-    judge = Judge(draw_samples(comparison), _asked_for(comparison))
-    sides = summarised_sides(comparison)
-    verdicts = {name: judge.verdict(name) for name in comparison.columns.features}
+@dataclass(frozen=True)
+class Distributions:
+    """What a check with no key measured."""
 
-    def describe(name: str) -> FeatureResult | None:
-        aside, rules = name in judge.set_aside, comparison.rules.for_column(name)
-        if aside and not verdicts[name].drift.drifted and rules.max_missing_rate is None:
+    # Measured and not judged. An identifier or time is here only if it drifted or has a limit on missing values.
+    features: Mapping[str, FeatureResult]
+    population: Population
+    # Each side's sampled rows, without lists and maps.
+    sample: BySide[pl.DataFrame]
+
+
+def measure_drift(comparison: Comparison) -> Distributions:
+    """Returns each feature's distances and surest difference between the whole sides."""
+    tests = TwoSampleTests(draw_samples(comparison), _with_limits(comparison))
+    samples, sides = tests.samples, summarised_sides(comparison)
+
+    def measure(name: str) -> FeatureResult | None:
+        is_set_aside = name in tests.set_aside
+        has_limit = is_set_aside and comparison.rules.for_column(name).max_missing_rate is not None
+        if is_set_aside and not (has_limit or tests.test(name, _sampled(samples, name)).drifted):
             return None
-        feature = _judged(comparison, judge, name, verdicts[name], _whole_distribution(comparison, judge, sides, name))
-        return None if aside and feature.status != "fail" else feature
-
-    features = list(filter(None, comparison.engine.each(describe, verdicts)))
-    result.features += features
-    result.population = _population(judge)
-    if not any(feature.status == "fail" for feature in features):
-        if not features:
-            result.findings.append(_only_identifiers(judge.set_aside))
-        elif not any(verdicts[feature.name].testable for feature in features):
-            result.findings.append(_too_few_rows(judge, features))
-            for feature in features:
-                feature.status = "error"
-
-
-def compare_populations(comparison: Comparison, result: Result) -> None:
-    """Where many rows are unmatched, warn of features that agree on pairs yet differ between the whole sides."""
-    judge = Judge(draw_samples(comparison, POPULATION_ROWS), _asked_for(comparison))
-    result.population = population = _population(judge)
-    reasons = {}
-    for name in filter(judge.may_differ, comparison.columns.features):
-        if (verdict := judge.verdict(name)).drift.drifted:
-            tallies = [_sampled_tally(judge, name, side) for side in range(2)]
-            unreadable = [float(side.mean()) for side in judge.unreadable(name)]
-            distribution = _distribution(judge, name, tallies, unreadable)
-            population.shifts.append(PopulationShift(name=name, distribution=distribution, drift=verdict.drift))
-            reasons[name] = verdict.reason
-    population.shifts.sort(key=lambda shift: (-shift.drift.effect, shift.name))
-    # A feature that already fails on pairs would be reported twice.
-    failing = {feature.name for feature in result.features if feature.status == "fail"}
-    if names := [shift.name for shift in population.shifts if shift.name not in failing]:
-        result.findings.append(
-            Finding(
-                id="population/shift",
-                status="warn",
-                features=names,
-                summary=f"Counting unmatched rows too, the two sides differ in {listed(names)}. "
-                f"For {names[0]}, {reasons[names[0]]}.",
-                advice="The model may be trained on other traffic than it serves. Check how each side is filtered.",
+        distribution, drift = _measured(tests, name, _whole(comparison, samples, sides, name))
+        if is_set_aside:
+            distribution = Distribution(
+                missing_rate_serving=distribution.missing_rate_serving,
+                missing_rate_offline=distribution.missing_rate_offline,
             )
-        )
+        feature = comparison.new_feature(name)
+        feature.compared, feature.distribution, feature.drift = samples.rows.serving, distribution, drift
+        if not (is_set_aside or samples.types[name].nested):
+            serving, offline = _typed(samples, name)
+            feature.histogram = histogram(offline, serving, SKEWED_BINS if drift.drifted else CLEAN_BINS)
+        return feature
+
+    names = comparison.columns.features
+    # A second thread helps only while the first waits for the engine.
+    found = list(map(measure, names)) if samples.heights == samples.rows else comparison.engine.each(measure, names)
+    nested = {name for name, type_ in samples.types.items() if type_.nested}
+    flat = samples.columns.map(lambda side: [c for n, c in side.items() if not (n in nested or n.startswith(OWN))])
+    return Distributions(
+        features={feature.name: feature for feature in found if feature},
+        population=_population(tests, []),
+        sample=flat.map(lambda columns: comparison.typed(pl.DataFrame(columns))),
+    )
 
 
-def _asked_for(comparison: Comparison) -> frozenset[str]:
-    """Features that the rules name with a limit on their values."""
+def measure_population(comparison: Comparison) -> Population:
+    """Returns the features that differ between the whole sides, unmatched rows included, judging by a sample."""
+    tests, shifts = TwoSampleTests(draw_samples(comparison, POPULATION_ROWS), _with_limits(comparison)), []
+    for name in filter(tests.may_differ, comparison.columns.features):
+        distribution, drift = _measured(tests, name, _sampled(tests.samples, name))
+        if drift.drifted:
+            shifts.append(PopulationShift(name=name, distribution=distribution, drift=drift))
+    return _population(tests, sorted(shifts, key=lambda shift: (-shift.drift.effect, shift.name)))
+
+
+def _with_limits(comparison: Comparison) -> frozenset[str]:
+    """Returns the features that the rules name exactly, with a limit on their values."""
     entries = comparison.rules.features.items()
-    named = [pattern for pattern, entry in entries if not is_glob(pattern) and entry.model_fields_set & _OF_VALUES]
-    return frozenset(name for name in comparison.columns.features if any(matches(name, p) for p in named))
+    named = [name for name, entry in entries if not is_glob(name) and entry.model_fields_set & _LIMITS_ON_VALUES]
+    return frozenset(name for name in comparison.columns.features if any(matches(name, each) for each in named))
 
 
-def _population(judge: Judge) -> Population:
-    offline_rows, serving_rows = judge.samples.rows
-    return Population(serving_rows=serving_rows, offline_rows=offline_rows, identifiers=judge.set_aside)
+def _population(tests: TwoSampleTests, shifts: list[PopulationShift]) -> Population:
+    rows = tests.samples.rows
+    return Population(serving_rows=rows.serving, offline_rows=rows.offline, shifts=shifts, identifiers=tests.set_aside)
 
 
-def _judged(comparison: Comparison, judge: Judge, name: str, verdict: Verdict, found: Distribution) -> FeatureResult:
-    feature = new_result(comparison, name)
-    feature.compared, feature.drift, feature.distribution = judge.samples.rows[1], verdict.drift, found
-    if verdict.drift.drifted:
-        fail(feature, verdict.reason)
-    judge_limits(feature, comparison.rules.for_column(name))
-    if feature.status == "pass" and verdict.lumpy:
-        feature.status, feature.reason = "warn", f"{verdict.reason}, though a few busy users could explain that"
-    if feature.status == "pass" and not verdict.testable:
-        feature.status, feature.reason = "warn", "it has too few independent values for any shift to be seen"
-    if not judge.samples.types[name].nested and name not in judge.set_aside:
-        offline, serving = (comparison.typed(side.to_frame()).to_series() for side in judge.samples.cells(name))
-        feature.histogram = histogram(offline, serving, SKEWED_BINS if feature.status == "fail" else CLEAN_BINS)
-    return feature
+def _typed(samples: Samples, name: str) -> BySide[pl.Series]:
+    cells = samples.cells(name)
+    return cells.map(lambda side: side.cast(pl.Datetime("us", "UTC"))) if samples.types[name].kind == "time" else cells
 
 
-def _sampled_tally(judge: Judge, name: str, side: int) -> Tally:
-    cells = judge.samples.frames[side].get_column(name)
-    if judge.samples.types[name].kind == "time":
-        cells = cells.cast(pl.Datetime("us", "UTC"))
-    return Tally.of(cells, judge.samples.rows[side] / len(cells))
-
-
-def _whole_distribution(comparison: Comparison, judge: Judge, sides: list[Rows], name: str) -> Distribution:
-    engine, samples = comparison.engine, judge.samples
-    tallies, unreadable, flag = [], [], summary_of(name, UNREADABLE)
-    for side, (rows, size, frame) in enumerate(zip(sides, samples.rows, samples.frames, strict=True)):
-        if frame.height == size:
-            tallies.append(_sampled_tally(judge, name, side))
-            unreadable.append(float(judge.unreadable(name)[side].mean()))
-            continue
-        relation = rows.select([name, ROW] if size > MOST_VALUES else [name])
-        varied = frame.get_column(name).n_unique() >= FEW_DISTINCT
-        tallies.append(fetch_tally(engine, relation, engine.dialect.quote(name), rows.types[name], size, varied))
-        odd = rows.where(engine.dialect.quote(flag), [flag])
-        unreadable.append(engine.count(odd.select([flag])) / size if flag in rows.types else 0.0)
-    return _distribution(judge, name, tallies, unreadable)
-
-
-def _distribution(judge: Judge, name: str, tallies: list[Tally], unreadable: list[float]) -> Distribution:
-    """`unreadable` is each side's share of text that the tallies count as missing."""
-    if name in judge.as_float32:
-        tallies = [replace(tally, values=tally.values.cast(pl.Float32)) for tally in tallies]
-    type_ = judge.samples.types[name]
-    found = distances(INTEGER if type_.nested else type_, *tallies)
-    if any(unreadable):
-        found.missing_rate_offline = max((found.missing_rate_offline or 0) - unreadable[0], 0)
-        found.missing_rate_serving = max((found.missing_rate_serving or 0) - unreadable[1], 0)
-        found.unseen_rate = (found.unseen_rate or 0) + unreadable[1]
-    return found
-
-
-def _only_identifiers(names: list[str]) -> Finding:
-    return Finding(
-        id="run/no-features",
-        status="error",
-        summary=f"The sides share only identifiers and times ({listed(names)}), so nothing was compared.",
-        advice="Pass --key to pair the rows. To compare such a column's distribution, name it under `features` "
-        "with a limit such as `max_psi`.",
+def _sampled(samples: Samples, name: str) -> Counts:
+    tallies = (
+        Tally.of(cells, rows / len(cells)) for cells, rows in zip(_typed(samples, name), samples.rows, strict=True)
     )
+    flags = samples.unreadable(name)
+    return Counts(BySide(*tallies), flags.map(lambda side: float(side.mean())) if flags else BySide(0.0, 0.0))
 
 
-def _too_few_rows(judge: Judge, features: list[FeatureResult]) -> Finding:
-    offline, serving = judge.samples.rows
-    worth = round(max(feature.drift.effective_rows or 0 for feature in features if feature.drift))
-    repeats = (
-        f", which repeat so much that they are worth about {worth:,}" if worth < 0.8 * min(offline, serving) else ""
-    )
-    return Finding(
-        id="run/too-few-rows",
-        status="error",
-        summary=f"No shift could be told from chance with {plural(serving, 'serving row')} and "
-        f"{plural(offline, 'offline row')}{repeats}, so nothing was decided.",
-        advice="Check more rows, from more users, or pass --key to compare the rows one by one.",
-    )
+def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: str) -> Counts:
+    """Returns counts from the engine, for each side that is larger than its sample."""
+    engine, sampled, flag = comparison.engine, _sampled(samples, name), summary_of(name, UNREADABLE)
+    tallies, unreadable = list(sampled.tallies), list(sampled.unreadable)
+    for side, (rows, size, cells) in enumerate(zip(sides, samples.rows, samples.cells(name), strict=True)):
+        if len(cells) < size:
+            relation = rows.select([name, ROW] if size > MOST_VALUES else [name])
+            varied = cells.n_unique() >= FEW_DISTINCT
+            tallies[side] = fetch_tally(engine, relation, engine.dialect.quote(name), rows.types[name], size, varied)
+            if flag in rows.types:
+                unreadable[side] = engine.count(rows.where(engine.dialect.quote(flag), [flag]).select([flag])) / size
+    return Counts(BySide(*tallies), BySide(*unreadable))
+
+
+def _measured(tests: TwoSampleTests, name: str, counts: Counts) -> tuple[Distribution, Drift]:
+    tallies, type_ = counts.tallies, tests.samples.types[name]
+    if snapping := tests.snappings.get(name):
+        tallies = tallies.map(lambda tally: replace(tally, values=snapping.apply(tally.values)))
+    found = distances(INTEGER if type_.nested else type_, tallies.offline, tallies.serving)
+    if any(counts.unreadable):
+        found.missing_rate_serving = max((found.missing_rate_serving or 0) - counts.unreadable.serving, 0)
+        found.missing_rate_offline = max((found.missing_rate_offline or 0) - counts.unreadable.offline, 0)
+        found.unseen_rate = (found.unseen_rate or 0) + counts.unreadable.serving
+    return found, tests.test(name, replace(counts, tallies=tallies), found)

@@ -6,7 +6,10 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 
+import polars as pl
+
 from skewcheck import __version__
+from skewcheck.common.sides import BySide
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.step import compare
 from skewcheck.diagnose.step import diagnose
@@ -17,7 +20,8 @@ from skewcheck.join.step import join
 from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_rules
 from skewcheck.pipeline.privacy.taint import find_sensitive
-from skewcheck.pipeline.verdict.features import Objection, judge_feature
+from skewcheck.pipeline.verdict.drift import drift_objections, judge_population
+from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.pipeline.verdict.join import judge_join
 from skewcheck.pipeline.verdict.run import judge_inputs, with_status
 from skewcheck.report.findings.features import feature_findings, in_order_of_damage
@@ -66,14 +70,15 @@ def checking(
         result.run.inputs, result.run.sample = comparison.inputs, _sampling(comparison)
         result.features = list(comparison.features.values())
         has_pairs = bool(comparison.matched_rows or not comparison.key) and bool(comparison.columns.features)
-        objections: dict[str, list[Objection]] = {}
+        sample = BySide(comparison.sample.serving, comparison.sample.offline)
         if has_pairs and not comparison.key:
-            from skewcheck.drift.step import compare_unpaired
+            from skewcheck.drift.step import measure_drift
 
             progress("Comparing distributions")
-            compare_unpaired(comparison, result)
-            objections = {f.name: [(f.status, f.reason)] for f in result.features if f.reason}
-        private = _find_sensitive(comparison, result)
+            distributions = measure_drift(comparison)
+            result.features += distributions.features.values()
+            result.population, sample = distributions.population, distributions.sample
+        private = _find_sensitive(comparison, result, sample)
         result.findings += (errors := list(judge_inputs(comparison, result.features)))
         has_values = has_pairs and all(finding.status != "error" for finding in errors)
         if comparison.key:
@@ -87,22 +92,23 @@ def checking(
         progress("Looking for causes")
         diagnosis = diagnose(comparison, result.features, private, labels)
         private, result.together = diagnosis.private, diagnosis.together
-        result.features = [judge_feature(f, private, objections.get(f.name, ())) for f in diagnosis.features]
+        features = diagnosis.features
+        if has_values and any(e.drift_test or e.drift_threshold is not None for e in rules.features.values()):
+            from skewcheck.drift.evidently_tests import run_drift_tests
+
+            progress("Running Evidently's tests")
+            features = run_drift_tests(comparison, features, private)
+        result.features = [judge_feature(feature, private, drift_objections(feature)) for feature in features]
         for feature in result.features:
             feature.sensitive = private.hides(feature.name)
         if has_values:
-            if any(
-                side.counts.unmatched > MANY_UNMATCHED * side.counts.rows for side in comparison.sides if comparison.key
-            ):
-                from skewcheck.drift.step import compare_populations
+            if comparison.key and any(s.counts.unmatched > MANY_UNMATCHED * s.counts.rows for s in comparison.sides):
+                from skewcheck.drift.step import measure_population
 
                 progress("Comparing the whole populations")
-                compare_populations(comparison, result)
-            if any(entry.drift_test or entry.drift_threshold is not None for entry in rules.features.values()):
-                from skewcheck.drift.evidently_tests import run_drift_tests
-
-                progress("Running Evidently's tests")
-                run_drift_tests(comparison, result)
+                result.population = measure_population(comparison)
+            if result.population:
+                result.findings += judge_population(result.population, result.features, rules)
             if measure:
                 measure(comparison, result)
             elif rules.impact:
@@ -130,8 +136,8 @@ def conclude(judged: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult
     return with_status(shown, feature_findings(shown, rules))
 
 
-def _find_sensitive(comparison: Comparison, result: Result) -> Sensitivity:
-    sample, wrong = comparison.sample, {name: evidence.wrong for name, evidence in comparison.evidence.items()}
+def _find_sensitive(comparison: Comparison, result: Result, sample: BySide[pl.DataFrame]) -> Sensitivity:
+    wrong = {name: evidence.wrong for name, evidence in comparison.evidence.items()} if comparison.key else None
     return find_sensitive(comparison, result.features, sample.serving, sample.offline, wrong)
 
 

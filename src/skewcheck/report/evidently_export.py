@@ -8,11 +8,12 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
 from skewcheck.compare.comparison import Comparison
-from skewcheck.drift.evidently_samples import shareable_samples, using_evidently
+from skewcheck.drift.evidently_tests import shareable_samples, using_evidently
 from skewcheck.result.base import SEVERITY, worst
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.model import Result
 from skewcheck.rules.evidently import EvidentlyRules
+from skewcheck.rules.sensitivity import Sensitivity
 
 REPORT_FILE = "evidently.html"
 # Evidently takes seconds and megabytes for each further ten. The worst features come first.
@@ -31,7 +32,9 @@ def export_to_evidently(comparison: Comparison, result: Result) -> None:
     except Exception as error:
         # Evidently's own messages may quote values.
         why = str(error) if isinstance(error, SkewcheckError) else f"Evidently stopped with {type(error).__name__}."
-        result.findings.append(Finding(id="evidently/export", status="warn", summary=f"The export failed. {why}"))
+        result.findings.append(
+            Finding(id=Kind.EVIDENTLY_EXPORT.id(), status="warn", summary=f"The export failed. {why}")
+        )
         result.findings.sort(key=lambda finding: -SEVERITY[finding.status])
         result.status = worst([result.status, "warn"])
 
@@ -74,14 +77,15 @@ def _inert(text: str) -> str:
 
 
 def _columns(comparison: Comparison, result: Result, rows: int) -> dict[str, tuple[pl.Series, pl.Series]]:
-    samples, columns = shareable_samples(comparison, rows), {}
+    private = Sensitivity(comparison.rules).including(result.run.tainted)
+    samples, columns = shareable_samples(comparison, private, rows), {}
     for feature in result.features:
         # Evidently refuses a whole report for one empty column.
         if feature.name not in samples or not all(side.count() for side in samples[feature.name]):
             continue
-        offline, serving = samples[feature.name]
+        serving, offline = samples[feature.name]
         if not offline.dtype.is_numeric():
-            if not comparison.rules.examples or max(offline.n_unique(), serving.n_unique()) > MOST_CATEGORIES:
+            if not private.shows_examples or max(offline.n_unique(), serving.n_unique()) > MOST_CATEGORIES:
                 continue
             offline, serving = (side.str.replace_all("<", _inert("<"), literal=True) for side in (offline, serving))
         columns[_inert(feature.name)] = offline, serving

@@ -22,6 +22,7 @@ _STATISTICS = {
     "unreadable_rate": "the gap in unreadable values",
     "unseen_rate": "the share of unseen categories",
     "value_share": "the gap in one value's share",
+    "out_of_range": "the share of rows far outside offline's range",
 }
 WITHHELD = "This feature is sensitive: its values, and the charts that would reveal them, are withheld."
 
@@ -83,8 +84,8 @@ def _shift(feature: FeatureResult) -> str | None:
         said += ", p < 0.0001" if drift.p_value < 1e-4 else f", p = {number(drift.p_value, 2)}"
         said += " after correcting for the number of features"
     if drift.effective_rows:
-        said += f", from data worth {plural(round(drift.effective_rows), 'independent row')}"
-    return f"{said}."
+        said += f", with an effective sample size of {round(drift.effective_rows):,}"
+    return f"{said}." + ("" if drift.value is None else f" The value is {cell(drift.value)}.")
 
 
 def _slice(found: Slice) -> str:

@@ -73,7 +73,11 @@ def pairing(result: Result) -> str | None:
     if sides := result.population:
         return (
             f"With no key, rows are not paired: only the distributions of {plural(sides.serving_rows, 'serving row')} "
-            f"and {plural(sides.offline_rows, 'offline row')} are compared."
+            f"and {plural(sides.offline_rows, 'offline row')} are compared, so stale or misplaced values can pass."
+        ) + (
+            f" Not tested for a shift, as identifiers or times: {listed(sides.identifiers)}."
+            if sides.identifiers
+            else ""
         )
     return None
 

@@ -63,14 +63,41 @@ class Scatter(Part):
     mismatching: int
 
 
+Measured = Literal["values", "lengths", "norms"]
+Direction = Literal["higher", "lower", "spread"]
+
+
 class Drift(Part):
-    """The test of two populations whose rows are not paired."""
+    """The surest difference between two populations whose rows are not paired."""
 
     statistic: str
     effect: float
     p_value: float | None = None
     effective_rows: float | None = None
     drifted: bool
+    testable: bool = True
+    """False where there are too few independent values for any shift to be significant."""
+    of: Measured = "values"
+    direction: Direction | None = None
+    """Of serving against offline."""
+    value: Value = None
+    """The value whose share moved, or the one farthest out of range."""
+    share_serving: float | None = None
+    share_offline: float | None = None
+
+    @property
+    def stands_out(self) -> bool:
+        """Whether skewcheck's own test found a shift, or a few values far out of range."""
+        return self.p_value is not None and (self.drifted or self.statistic == "out_of_range")
+
+
+class DriftTest(Part):
+    """The test of Evidently's that the rules name. It has no score if it could not be computed."""
+
+    name: str
+    score: float | None = None
+    threshold: float | None = None
+    drifted: bool = False
 
 
 # A subset is dense with this many mismatches, at this many times the feature's budget.
@@ -123,6 +150,7 @@ class FeatureResult(Part):
     examples: list[Example] = Field(default_factory=list)
     distribution: Distribution | None = None
     drift: Drift | None = None
+    drift_test: DriftTest | None = None
     histogram: Histogram | None = Field(default=None, repr=False)
     scatter: Scatter | None = Field(default=None, repr=False)
     causes: list[Cause] = Field(default_factory=list)

@@ -147,3 +147,17 @@ def mix_p_value(shares: np.ndarray, sizes: Sizes) -> float:
     pooled = (shares[0] * sizes[0] + shares[1] * sizes[1]) / sum(sizes)
     statistic = float(((shares[0] - shares[1]) ** 2 / pooled).sum()) * sizes[0] * sizes[1] / sum(sizes)
     return chi_square_tail(statistic, len(pooled) - 1)
+
+
+def outlier_p_value(tail: np.ndarray, outliers: np.ndarray, size_ratio: float) -> float:
+    """Returns the chance that a second sample, `size_ratio` times as large, has values as far out as `outliers`.
+
+    Both arrays are ascending, positive distances from the centre, and `tail` has the first sample's largest. The tail
+    is taken to be Pareto, with its index estimated as by Hill, so that a long tail is expected to set new records.
+    """
+    if len(tail) < 2 or not (excess := float(np.log(tail / tail[0]).sum())):
+        return 1.0
+    expected = size_ratio * (1 + np.log(outliers / tail[-1]) / excess) ** (1.0 - len(tail))
+    # The number of values beyond a record is geometric. Trying each outlier as the threshold costs a factor.
+    as_far = np.arange(len(outliers), 0, -1)
+    return min(float(((expected / (1 + expected)) ** as_far).min()) * len(outliers), 1.0)

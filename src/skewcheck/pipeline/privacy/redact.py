@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 from skewcheck.pipeline.privacy.settings import private_sql, redact_location
 from skewcheck.result.base import HIDDEN, Part, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
-from skewcheck.result.feature import Distribution, FeatureResult
+from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import AnyResult, Result
 from skewcheck.rules.model import Rules
@@ -25,7 +25,12 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
         run, features = _with(run, sql=None), [_with(feature, sql=None) for feature in features]
     population = result.population
     if population:
-        shifts = [_with(s, distribution=_distribution(s.distribution, s.name, private)) for s in population.shifts]
+        shifts = [
+            _with(
+                s, distribution=_distribution(s.distribution, s.name, private), drift=_drift(s.drift, s.name, private)
+            )
+            for s in population.shifts
+        ]
         population = _with(population, shifts=shifts)
     return _with(
         result,
@@ -58,6 +63,7 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
         causes=[_with(cause, examples=_examples(cause.examples, private)) for cause in feature.causes],
         slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in feature.slices],
         distribution=feature.distribution and _distribution(feature.distribution, feature.name, private),
+        drift=feature.drift and _drift(feature.drift, feature.name, private),
     )
     if hidden or not private.shows_examples:
         feature = _without_cells(feature)
@@ -88,6 +94,10 @@ def _distribution(distribution: Distribution, name: str, private: Sensitivity) -
     if private.hides(name):
         return _with(distribution, wasserstein=None, linf_value=None, unseen_values=[])
     return distribution if private.shows_examples else _with(distribution, linf_value=None, unseen_values=[])
+
+
+def _drift(drift: Drift, name: str, private: Sensitivity) -> Drift:
+    return drift if private.shows_examples and not private.hides(name) else _with(drift, value=None)
 
 
 def _without_cells(feature: FeatureResult) -> FeatureResult:

@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Collection, Sequence
 
 from skewcheck.common.text import listed, number, percent
+from skewcheck.report.findings.drift import describe_drift, drift_advice
 from skewcheck.result.base import SEVERITY, Value, worst
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.feature import FeatureResult
@@ -68,6 +69,9 @@ def _finding(group: Sequence[FeatureResult], result: Result, rules: Rules) -> Fi
         advice = _ignoring(names) if len(names) > 1 else advice
     elif first.mismatches:
         summary, alert_summary = (_skewed(group, result, named) for named in (None, rules.segments))
+    elif (drift := first.drift) and drift.stands_out and first.reason == describe_drift(drift, first.type):
+        summary = _with_subject(first.name, describe_drift(drift, first.type, named=True))
+        alert_summary, advice = _with_subject(first.name, first.reason), drift_advice(drift, rules)
     else:
         summary = _with_subject(first.name, first.reason or "its distribution differs between the sides")
     return Finding(
