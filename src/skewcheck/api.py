@@ -8,6 +8,7 @@ from typing import Any
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.notebook import CheckResult, GateDecision, plain_errors
 from skewcheck.pipeline.check import checking, new_result
+from skewcheck.result.finding import Kind
 from skewcheck.result.gate import GateResult
 from skewcheck.rules.load import RulesError, load_rules
 
@@ -51,7 +52,7 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
             pass
     if result.status == "error":
         errors = [finding for finding in result.findings if finding.status == "error"]
-        others = [finding for finding in result.findings if finding.id.startswith("join/") and finding not in errors]
+        others = [finding for finding in result.findings if finding.kind.topic is Kind.JOIN and finding not in errors]
         lines = (line for f in [*errors, *others] for line in (f.summary, f.advice, *f.examples) if line)
         raise SkewcheckError("\n".join(lines))
     return CheckResult.of(result, rules)

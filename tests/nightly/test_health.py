@@ -9,6 +9,7 @@ import pytest
 import skewcheck
 from skewcheck.health.stretches import bad_stretches
 from skewcheck.health.usual import EarlierTraffic, usual_on
+from skewcheck.nightly.recency import Recalled
 from skewcheck.pipeline.check import checking, new_result
 from skewcheck.result.health import Traffic
 from skewcheck.rules.load import load_rules
@@ -25,7 +26,7 @@ def judge(log, n=1, earlier=None, offline=None, **keys):
     offline = log["request_id", "price"].unique() if offline is None else offline
     sides = {"serving": log, "offline": offline, "key": "request_id", "time": "ts"}
     rules = load_rules(None, {"name": "ranker", "date": day(n)} | sides | keys)
-    with checking(rules, result := new_result(rules), earlier=earlier):
+    with checking(rules, result := new_result(rules), recalled=Recalled(traffic=earlier)):
         return result
 
 

@@ -65,16 +65,6 @@ def test_a_metric_gap_is_resolved_only_when_its_interval_rules_the_old_one_out(r
     assert [said(message).count("MRR falls.") for message in receiver.take()] == [1, 1, 1]
 
 
-def test_regrouping_findings_overnight_is_no_news(receiver):
-    def as_one(result):
-        result.findings = [Finding(id="feature/a", status="fail", features=["a", "b"], summary="a and b differ")]
-
-    play(1, {"a": 0.1, "b": 0.1}, finish=as_one)
-    play(2, {"a": 0.1, "b": 0.1})
-    play(3, {"a": 0, "b": 0.1})
-    assert titles(receiver) == ["2 new", "1 resolved"]
-
-
 @pytest.mark.parametrize(
     ("level", "expected"), [("fail", ["1 new", "1 resolved"]), ("warn", ["1 new", "1 worse", "1 resolved"])]
 )

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 from skewcheck.report.markdown import render_markdown
 from skewcheck.report.sentences import headline
 from skewcheck.report.terminal import print_feature, print_summary, summary_text
+from skewcheck.result.feature import FeatureResult, Uncompared
 from skewcheck.result.finding import Finding
 from tests.report.results import MARKUP, clean, result_of, skewed, wide
 from tests.support import check_sql, cli, write
@@ -80,8 +81,9 @@ def test_advice_for_an_absent_feature_is_shown_behind_many_others():
     result = wide(30, 30)
     advice = "If it is not a feature, pass --ignore extra."
     result.findings.append(Finding(id="feature/extra", status="fail", features=["extra"], summary="", advice=advice))
+    result.features.append(FeatureResult(name="extra", status="fail", uncompared=Uncompared(kind="not_in_serving")))
     said = summary_text(result)
-    assert "And 23 more: member_feature_8_last_30_days" in said
+    assert "And 23 more findings: member_feature_8_last_30_days" in said
     assert advice in said
     assert len(said.splitlines()) < 20
 

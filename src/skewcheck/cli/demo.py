@@ -82,7 +82,7 @@ def _check(rules: "Rules") -> "Result":
         outcome = run_job(rules, alert=False, progress=progress)
     if outcome.result.status == "error":
         debug(outcome.error)
-        print_summary(outcome.result, rules.folder, to_stderr=True)
+        print_summary(outcome.result, outcome.folder, to_stderr=True)
         raise typer.Exit(2)
     return outcome.result
 

@@ -41,12 +41,15 @@ def check(
     out: shared.Out = None,
     json: shared.Json = False,
     no_alert: shared.NoAlert = False,
+    all_findings: Annotated[bool, typer.Option("--all", help="Print every finding, not only the worst.")] = False,
 ) -> None:
     """Join, test, diagnose, measure the metric gap, report and alert.
 
     Exits 0 on pass or warn, 1 on fail, 2 if it could not run or decide, 3 if an alert was not delivered.
     """
-    flags = {name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert")}
+    flags = {
+        name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert", "all_findings")
+    }
     if date and ".." in date:
         raise typer.Exit(_backfill(rules, flags, _dates_in(date), json=json))
     from skewcheck.pipeline.job import report_failure, run_job
@@ -61,15 +64,15 @@ def check(
         if date and "date" not in usable.model_fields_set:
             # A mistyped date would be filed under yesterday, in place of that night's run.
             usable = usable.model_copy(update={"name": UNNAMED, "alerts": None})
-        folder, outcome = usable.folder, report_failure(usable, error, alert=not no_alert)
+        outcome = report_failure(usable, error, alert=not no_alert)
     else:
         with showing_progress() as progress:
-            folder, outcome = loaded.folder, run_job(loaded, alert=not no_alert, progress=progress)
+            outcome = run_job(loaded, alert=not no_alert, progress=progress)
     debug(outcome.error)
     if json:
         print(outcome.result.model_dump_json())
-    reported = folder if (folder / "report.html").is_file() else None
-    print_summary(outcome.result, reported, to_stderr=json or outcome.result.status == "error")
+    to_stderr = json or outcome.result.status == "error"
+    print_summary(outcome.result, outcome.folder, to_stderr=to_stderr, all_findings=all_findings)
     print_delivery(outcome)
     raise typer.Exit(outcome.exit_status)
 
@@ -93,7 +96,7 @@ def _dates_in(text: str) -> list[dt.date]:
 
 def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, json: bool) -> int:
     """Oldest first, a line each. A date that cannot be checked does not stop the rest."""
-    from skewcheck.pipeline.job import backfill_date
+    from skewcheck.pipeline.job import run_job
     from skewcheck.report.history import print_run
     from skewcheck.rules.load import load_rules
 
@@ -105,7 +108,7 @@ def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, 
     for date in dates:
         dated = rules.model_copy(update={"date": date, "out": rules.out and f"{rules.out}/{date}"})
         with showing_progress() as progress:
-            outcome = backfill_date(dated, progress)
+            outcome = run_job(dated, alert=False, backfill=True, progress=progress)
         debug(outcome.error)
         if json:
             print(outcome.result.model_dump_json())

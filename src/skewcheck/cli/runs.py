@@ -69,6 +69,7 @@ def _tell(news: str) -> None:
 def report(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or its result.json.")],
     markdown: Annotated[bool, typer.Option("--markdown", help="A summary for a pull request or a CI page.")] = False,
+    text: Annotated[bool, typer.Option("--text", help="Print the terminal's summary, with every finding.")] = False,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Default: report.html beside result.json; Markdown goes to standard output."),
@@ -77,15 +78,15 @@ def report(
         list[str] | None, typer.Option(metavar="NAME", help="Put this feature's section first. May be repeated.")
     ] = None,
 ) -> None:
-    """Render a finished run again from its result.json, as HTML or Markdown.
+    """Render a finished run again from its result.json, as HTML, Markdown or text.
 
     Exits 0 whatever the run's verdict was, and 2 if it could not be read.
     """
-    from skewcheck.common.errors import SkewcheckError
     from skewcheck.common.files import write_text
     from skewcheck.report.console import one_line
     from skewcheck.report.html import render_html
     from skewcheck.report.markdown import render_markdown
+    from skewcheck.report.terminal import print_summary
     from skewcheck.result.gate import Gate, GateResult
     from skewcheck.result.model import Result
 
@@ -93,6 +94,11 @@ def report(
         gate: Gate | None = None
 
     result = AnyResult.load(run)
+    if text:
+        if markdown or out or feature or result.gate:
+            raise SkewcheckError("--text prints the summary of a check, and takes no other flag.")
+        print_summary(result, None, all_findings=True)
+        return
     endings = [".md"] if markdown else [".html", ".md"]
     if out and out.suffix.lower() not in endings:
         raise SkewcheckError(f"--out takes a file that ends in {' or '.join(endings)}, which {out} does not.")
@@ -104,15 +110,15 @@ def report(
 
         if markdown or feature:
             raise SkewcheckError(f"{run} holds a gate's decision, which has a page but no Markdown or --feature.")
-        text = render_gate_page(GateResult.load(run))
+        page = render_gate_page(GateResult.load(run))
     else:
-        text = render_markdown(result) if markdown else render_html(result, feature or ())
+        page = render_markdown(result) if markdown else render_html(result, feature or ())
     if markdown and not out:
         # UTF-8 whatever the locale, since it is piped to a file or a forge.
-        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.write(page.encode())
         return
     out = out or (run if run.is_dir() else run.parent) / "report.html"
-    write_text(out, text)
+    write_text(out, page)
     print(f"Wrote {one_line(str(out))}")
 
 
@@ -126,7 +132,7 @@ def history(
 ) -> None:
     """Show past runs and incidents, and write index.html beside the reports."""
     from skewcheck.common.files import write_text
-    from skewcheck.nightly.history import overview_of
+    from skewcheck.nightly.history import overview_of, own_name
     from skewcheck.nightly.store import FILE_NAME, reading, writing
     from skewcheck.report.history import print_overview, render_index
     from skewcheck.rules.load import load_run_rules
@@ -135,6 +141,8 @@ def history(
         loaded = load_run_rules(None, {"name": folder.name, "reports": folder.parent})
     else:
         loaded = load_run_rules(rules, {})
+    if loaded.named_after:
+        loaded = loaded.model_copy(update={"name": own_name(loaded, loaded.named_after)})
     if forget and (loaded.home / FILE_NAME).exists():
         with writing(loaded.home) as changing:
             if not changing.forget(forget.date()):
@@ -143,6 +151,10 @@ def history(
     with reading(loaded.home) as store:
         overview = overview_of(store, loaded, runs) if store else None
     if not (overview and overview.runs):
+        if forget and overview:
+            (loaded.home / "index.html").unlink(missing_ok=True)
+            print(overview.model_dump_json() if json else f"Forgot {forget.date()}, which was the only run.")
+            return
         raise SkewcheckError(f"{loaded.home} holds no run yet. `skewcheck check` keeps one for each date.")
     page = loaded.home / "index.html"
     write_text(page, render_index(overview, loaded.home))

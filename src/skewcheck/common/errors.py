@@ -2,17 +2,34 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
+
+# As the system, Rust, SQLite and `tempfile` say it. Libraries pass these on in errors of their own types.
+_DISK_FULL = re.compile(
+    r"No space left on device|Disk quota exceeded|not enough space on the disk|\(os error (28|122)\)|disk is full"
+    r"|No usable temporary directory"
+)
 
 
 class SkewcheckError(Exception):
     """The check could not run or decide. The message says where, why and what to do."""
 
 
+class HistoryError(SkewcheckError):
+    """The history could not be read or written."""
+
+
+class OutputError(SkewcheckError):
+    """One of a run's files could not be written."""
+
+
 def describe_error(error: BaseException) -> str:
     if isinstance(error, SkewcheckError):
         return str(error)
+    if any(_DISK_FULL.search(str(cause)) for cause in (error, error.__cause__, error.__context__)):
+        return "A disk is full. Free some space, or put --spill-folder and --out on a larger disk."
     # Its message could quote a value or a secret.
     return f"skewcheck crashed with {type(error).__name__}. Set SKEWCHECK_DEBUG=1 to see where, and report it."
 
@@ -34,7 +51,3 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {module.partition('.')[0]}, which comes with the `{extra}` extra. In the skewcheck "
             f"folder, run: pip install '.[{extra}]'"
         ) from error
-
-
-class HistoryError(SkewcheckError):
-    """The store could not be read or written."""

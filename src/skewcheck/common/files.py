@@ -3,13 +3,15 @@
 import os
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from skewcheck.common.errors import SkewcheckError
 
 OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
+# The folder, beside those, of a run that checked less than they report.
+PARTIAL = "partial"
 # No overlapping run is still writing a scratch file this old.
 _ABANDONED_SECONDS = 600
 
@@ -36,9 +38,9 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def remove_outputs(folder: Path) -> None:
-    """With the scratch files that a killed run left in their place."""
-    for name in OUTPUTS:
+def remove_outputs(folder: Path, names: Iterable[str] = OUTPUTS) -> None:
+    """Also removes the scratch files that a killed run left in their place."""
+    for name in names:
         (folder / name).unlink(missing_ok=True)
         for scratch in folder.glob(f".{name}.*.tmp"):
             with suppress(FileNotFoundError):

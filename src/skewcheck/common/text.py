@@ -1,5 +1,6 @@
 """Numbers, shares and lists as they are written in sentences."""
 
+import hashlib
 from collections.abc import Sequence
 
 _TIME_UNITS = [("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1)]
@@ -38,6 +39,11 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in text)
+
+
+def digest(*values: object) -> str:
+    """Returns a short hash, which tells whether settings or inputs changed without holding them."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:12]
 
 
 def upper_first(text: str) -> str:

@@ -26,34 +26,22 @@ TITLES = {"slack": "Slack", "webhook": "The webhook", "textfile": "The Prometheu
 
 @contextmanager
 def noting(problems: list[str], receiver: str, then: str = "") -> Iterator[None]:
-    """Turn a failure to deliver into a sentence."""
+    """Adds a sentence to `problems` if the block fails, so that one receiver does not stop the others."""
     try:
         yield
     except Exception as error:
         problems.append(f"{TITLES[receiver]} was not reached: {describe_error(error).rstrip('.')}.{then}")
 
 
-def send_notifications(
-    result: Result,
-    rules: RunRules,
-    alerts: AlertRules,
-    notification: Mapping[str, Notification],
-    *,
-    linked: bool,
-    settle: Callable[[str], None] | None,
-) -> list[str]:
-    """Returns what was not delivered. `settle` is called for each receiver that was; None where nothing is kept."""
-    problems: list[str] = []
-    for receiver, own in notification.items():
-        failures = len(problems)
-        with noting(problems, receiver, " The next run will send this alert." if settle and own.is_due else ""):
-            if receiver == "slack" and alerts.slack and own.is_due:
-                send_to_slack(render_slack(result, rules, own, linked=linked), alerts.slack, alerts)
-            elif receiver == "webhook" and alerts.webhook and (own.is_due or alerts.webhook.every_run):
-                send_to_webhook(render_webhook(result, rules, own, linked=linked), alerts.webhook, alerts)
-        if settle and own.is_due and len(problems) == failures:
-            settle(receiver)
-    return problems
+def send_notification(
+    receiver: str, notification: Notification, result: Result, rules: RunRules, *, linked: bool
+) -> None:
+    """Sends it if it is due. `linked` is whether there is a report to link to."""
+    alerts = rules.alerts or AlertRules()
+    if receiver == "slack" and alerts.slack and notification.is_due:
+        send_to_slack(render_slack(result, rules, notification, linked=linked), alerts.slack, alerts)
+    elif receiver == "webhook" and alerts.webhook and (notification.is_due or alerts.webhook.every_run):
+        send_to_webhook(render_webhook(result, rules, notification, linked=linked), alerts.webhook, alerts)
 
 
 def send_gauges(result: Result, alerts: AlertRules, last_success: dt.datetime | None) -> list[str]:
@@ -71,7 +59,7 @@ def send_gauges(result: Result, alerts: AlertRules, last_success: dt.datetime | 
 
 
 def unready(alerts: AlertRules) -> list[str]:
-    """Why an alert would not get through, said on the quiet nights before one is needed."""
+    """Returns why an alert would not get through, so that this is known before one is needed."""
     needs = [(address_in, alerts.slack.webhook_env)] if alerts.slack else []
     if webhook := alerts.webhook:
         needs += [(address_in, webhook.url_env), *([(secret, webhook.token_env)] if webhook.token_env else [])]

@@ -1,31 +1,54 @@
 """What a run reads from the history and adds to it, and the overview of many runs."""
 
 import datetime as dt
+import os
 from contextlib import suppress
 from pathlib import Path
 
-from skewcheck.common.files import remove_outputs
-from skewcheck.health.usual import EarlierTraffic
-from skewcheck.nightly.notifications import mute_on
+from skewcheck.common.errors import HistoryError
+from skewcheck.common.files import PARTIAL, remove_outputs
+from skewcheck.common.text import digest
+from skewcheck.nightly.notifications import is_muted, mute_on
+from skewcheck.nightly.recency import Recalled
 from skewcheck.nightly.record import Record, record_of
 from skewcheck.nightly.store import Store, reading
 from skewcheck.result.base import SEVERITY, Part
 from skewcheck.result.history import Day, History, Incident, Muted, Trend
 from skewcheck.result.model import Result
 from skewcheck.rules.alerts import AlertRules
+from skewcheck.rules.load import name_for
 from skewcheck.rules.model import RunRules
 
+# The note that holds the rules file which a history belongs to, where the rules have no `name`.
+_OWNER = "rules_file"
 
-def recall(rules: RunRules) -> tuple[list[str], list[EarlierTraffic]]:
-    """The features that the previous run compared, and the traffic of earlier dates."""
+
+def own_name(rules: RunRules, file: Path) -> str:
+    """Returns the name for a rules file that gives none: its own, unless another file has that history."""
+    unique = f"{rules.name[:80]}-{digest(_owner(rules))}"
+    names = [rules.name, f"{name_for(file.parent)[:40] or '_'}-{rules.name[:50]}", unique]
+    owners = {}
+    for name in names:
+        home = rules.home.with_name(name)
+        with suppress(HistoryError), reading(home) as store:
+            if store and (owner := store.note(_OWNER)):
+                owners[name] = (home.resolve() / owner).resolve()
+    own = [name for name in names if owners.get(name) == file]
+    # A history whose file is gone is that of this file before it moved.
+    free = [name for name in names if name not in owners or not owners[name].exists()]
+    return [*own, *free, unique][0]
+
+
+def _owner(rules: RunRules) -> str:
+    """Relative, so that a project can be moved or checked out elsewhere."""
+    return Path(os.path.relpath(str(rules.named_after), rules.home.resolve())).as_posix()
+
+
+def recall(rules: RunRules) -> Recalled:
     with reading(rules.home) as store:
-        return (_expected(store, rules.date), store.traffic(rules.date)) if store else ([], [])
-
-
-def has_verdict(rules: RunRules) -> bool:
-    with reading(rules.home) as store:
-        records = store.records(rules.date, 1) if store else []
-    return any(record.day.date == rules.date and record.day.status != "error" for record in records)
+        if store is None:
+            return Recalled(traffic=[])
+        return Recalled(_expected(store, rules.date), store.traffic(rules.date), store.checked_logs(rules.date))
 
 
 def recall_receivers(rules: RunRules) -> AlertRules | None:
@@ -36,10 +59,13 @@ def recall_receivers(rules: RunRules) -> AlertRules | None:
 
 
 def remember(store: Store, result: Result, rules: RunRules) -> tuple[Record, History]:
+    """Stores a run, and returns it as stored and beside the earlier ones."""
     expected = _expected(store, rules.date)
     record = record_of(result, rules, expected)
     incidents = store.put(record, result.health)
     store.set_note("alerts", rules.alerts.model_dump_json(exclude_defaults=True) if rules.alerts else "")
+    if rules.named_after:
+        store.set_note(_OWNER, _owner(rules))
     if keep := rules.history.keep:
         store.prune(_oldest_kept(rules, keep))
     recent = store.records(rules.date, rules.history.trend_runs)
@@ -70,9 +96,10 @@ def remove_old_reports(rules: RunRules) -> None:
         oldest = _oldest_kept(rules, keep).isoformat()
         for folder in rules.home.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"):
             if folder.name < oldest:
-                with suppress(OSError):
-                    remove_outputs(folder)
-                    folder.rmdir()
+                for emptied in (folder / PARTIAL, folder):
+                    with suppress(OSError):
+                        remove_outputs(emptied)
+                        emptied.rmdir()
 
 
 def _expected(store: Store, date: dt.date) -> list[str]:
@@ -117,22 +144,27 @@ class Overview(Part):
 def overview_of(store: Store, rules: RunRules, most: int) -> Overview:
     records = store.records(most=most)
     by_date = dict(store.incidents(since=records[0].day.date)) if records else {}
-    spans: dict[tuple[str, dt.date], PastIncident] = {}
+    closed, still_open = list[PastIncident](), dict[str, PastIncident]()
     for date, incidents in by_date.items():
+        # One that a date leaves out has merged into another.
+        before, still_open = still_open, {}
         for incident in incidents:
-            before = spans.get((incident.id, incident.opened))
-            spans[incident.id, incident.opened] = PastIncident(
-                **dict(incident),
-                closed=None if incident.is_open else date,
-                largest_size=max(incident.size or 0, (before and before.largest_size) or 0) or None,
-            )
-    for span in spans.values():
-        span.mute = mute_on(rules.model_copy(update={"date": max(by_date)}), span.feature) if span.is_open else None
+            earlier = before[incident.id].largest_size if incident.id in before else None
+            past = PastIncident(**dict(incident), largest_size=max(incident.size or 0, earlier or 0) or None)
+            if incident.is_open:
+                still_open[incident.id] = past
+            else:
+                closed.append(past.model_copy(update={"closed": date}))
+    for past in still_open.values():
+        newest = rules.model_copy(update={"date": records[-1].day.date})
+        if is_muted(newest, records[-1], past.members):
+            past.muted, past.mute = True, mute_on(newest, records[-1].alerting(past.members)[0])
+    spans = [*still_open.values(), *closed]
     trends = trends_of(records, sorted({name for record in records for name in record.features}))
     return Overview(
         name=rules.name,
         runs=[_past_run(record, by_date[record.day.date], rules.home) for record in records],
-        incidents=sorted(spans.values(), key=lambda span: (not span.is_open, -span.opened.toordinal(), span.title)),
+        incidents=sorted(spans, key=lambda span: (not span.is_open, -span.opened.toordinal(), span.title)),
         trends=dict(sorted(trends.items(), key=lambda named: _order(named[1]))),
     )
 

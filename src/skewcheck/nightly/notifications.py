@@ -1,23 +1,25 @@
 """What a receiver has not been told yet: the difference between the incidents and its last notification."""
 
 import datetime as dt
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from skewcheck.nightly.incidents import advance
-from skewcheck.nightly.record import FEATURE, Record, feature_of
+from skewcheck.nightly.incidents import transitions
+from skewcheck.nightly.record import Record
 from skewcheck.result.base import Part
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Kind, parse_id
 from skewcheck.result.history import Incident, Muted
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
-ChangeKind = Literal["new", "worsened", "reminder", "resolved", "retired"]
+ChangeKind = Literal["new", "worsened", "reminder", "resolved", "retired", "accepted"]
+CLOSED = ("resolved", "retired", "accepted")
 
 
 class Change(Part):
     id: str
     title: str
+    features: list[str] = []
     kind: ChangeKind
     date: dt.date
     summary: str | None = None
@@ -25,7 +27,7 @@ class Change(Part):
 
 
 class NotifiedIncident(Part):
-    """An incident as a receiver last heard of it."""
+    """An incident with the status and size that a receiver was last told."""
 
     incident: Incident
     on: dt.date
@@ -37,10 +39,10 @@ class NotifiedIncident(Part):
 class ReceiverState(NamedTuple):
     """What a receiver knew before a run."""
 
-    told: Sequence[NotifiedIncident] = ()
+    notified: Sequence[NotifiedIncident] = ()
     undelivered: Sequence[Change] = ()
-    # The ids that are open on the newest date, where that is after the run's.
-    open_later: Collection[str] | None = None
+    # What it knows to be open on the newest date, where that is after the run's.
+    open_later: Sequence[Incident] | None = None
 
 
 class Notification(NamedTuple):
@@ -48,7 +50,7 @@ class Notification(NamedTuple):
     # From earlier runs, whose alerts did not arrive.
     missed: list[Change]
     # What the receiver knows once this is delivered.
-    told: list[NotifiedIncident]
+    notified: list[NotifiedIncident]
 
     @property
     def is_due(self) -> bool:
@@ -60,75 +62,121 @@ class Notification(NamedTuple):
         return list({(c.id, c.kind): c for c in [*self.missed, *self.changes]}.values())
 
 
-def mute_on(rules: RunRules, feature: str | None) -> Muted | None:
-    mute = rules.for_column(feature).mute if feature else None
-    return Muted(feature=feature, **dict(mute)) if feature and mute and rules.date <= mute.until else None
+class _Tracked(NamedTuple):
+    incident: Incident
+    # What the receiver was last told of it, and how it stands against that. None if it was told nothing.
+    last: NotifiedIncident | None = None
+    since: Incident | None = None
 
 
-def is_muted(rules: RunRules, feature: str | None) -> bool:
-    return mute_on(rules, feature) is not None
+def mute_on(rules: RunRules, feature: str) -> Muted | None:
+    mute = rules.for_column(feature).mute
+    return Muted(feature=feature, **dict(mute)) if mute and rules.date <= mute.until else None
 
 
-def ids_of(finding: Finding) -> list[str]:
-    """The incidents that a finding speaks for."""
-    grouped = finding.id.startswith(FEATURE) and finding.features
-    return [f"{FEATURE}{name}" for name in finding.features] if grouped else [finding.id]
+def is_muted(rules: RunRules, record: Record, features: Sequence[str]) -> bool:
+    """Whether a fault has a mute on each feature that would alert by itself."""
+    return bool(features) and all(mute_on(rules, name) for name in record.alerting(features))
 
 
 def notification_for(
-    heard: ReceiverState, result: Result, record: Record, incidents: Sequence[Incident], rules: RunRules
+    state: ReceiverState, result: Result, record: Record, incidents: Sequence[Incident], rules: RunRules
 ) -> Notification:
-    date, is_old = rules.date, heard.open_later is not None
-    known = {told.incident.id: told for told in heard.told}
-    # Against what this receiver was told, and not against a peak that came and went without its hearing of it.
-    since_told = {id_: advance(told.incident, record) for id_, told in known.items()}
-    current = since_told | {incident.id: incident for incident in incidents if incident.is_open}
+    date, is_old = rules.date, state.open_later is not None
     days = rules.alerts.remind_after_days if rules.alerts else None
-    told: dict[str, NotifiedIncident] = {}
-    kinds: dict[str, ChangeKind] = {}
-    for id_, incident in current.items():
-        before, muted = known.get(id_), is_muted(rules, incident.feature)
-        if before is None:
-            if incident.checked and not muted:
-                kinds[id_], told[id_] = "new", NotifiedIncident(incident=incident, on=date, out_of_order=is_old)
+    tracked = list(_track(state.notified, incidents, record))
+    kinds: dict[int, ChangeKind] = {}
+    notified: dict[int, NotifiedIncident] = {}
+    for at, (incident, last, since) in enumerate(tracked):
+        muted = is_muted(rules, record, incident.members)
+        if not (last and since):
+            if incident.finding and not muted:
+                kinds[at], notified[at] = "new", NotifiedIncident(incident=incident, on=date, out_of_order=is_old)
         elif incident.state == "resolved":
-            if not is_old or (before.out_of_order and id_ not in (heard.open_later or ())):
-                kinds[id_] = "resolved"
+            if not is_old or (last.out_of_order and not _among(incident, state.open_later or ())):
+                kinds[at] = "resolved"
         elif muted:
             if incident.is_open:
-                told[id_] = before.model_copy(update={"muted": True})
+                notified[at] = last.model_copy(update={"muted": True})
+        elif since.state == "worsened":
+            kinds[at], notified[at] = (
+                "worsened",
+                last.model_copy(update={"incident": since, "on": date, "muted": False}),
+            )
         else:
-            told[id_] = before
-            if since_told[id_].state == "worsened":
-                kinds[id_] = "worsened"
-                told[id_] = NotifiedIncident(incident=since_told[id_], on=date, out_of_order=before.out_of_order)
-            elif not is_old and ((before.muted and incident.checked) or (days and (date - before.on).days >= days)):
-                kinds[id_] = "reminder"
+            notified[at] = last
+            if not is_old and ((last.muted and incident.checked) or (days and (date - last.on).days >= days)):
+                kinds[at] = "reminder"
 
-    still_open = {id_ for id_, incident in current.items() if incident.is_open}
-    missed = [change for change in heard.undelivered if _is_still_news(change, still_open, rules)]
+    still_open = {incident.id for incident, _, _ in tracked if incident.is_open}
+    missed = [change for change in state.undelivered if _is_still_news(change, still_open, record, rules)]
     reminding = "reminder" in kinds.values()
-    for id_, before in list(told.items()):
-        if not current[id_].is_open:
-            # No longer checked is not worth a message of its own, so it waits for one, or for its reminder.
+    for at, last in list(notified.items()):
+        incident = tracked[at].incident
+        if not incident.is_open:
+            # Closed without a fix is not worth a message of its own. A retired incident waits for one; an accepted
+            # one cannot, since it must be news when it breaks its limits.
             if (kinds or missed) and not is_old:
-                kinds[id_] = "retired"
-                del told[id_]
-        elif reminding and not is_muted(rules, current[id_].feature):
+                kinds[at] = "accepted" if incident.state == "accepted" else "retired"
+            if kinds.get(at) in CLOSED or incident.state == "accepted":
+                del notified[at]
+        elif reminding and not is_muted(rules, record, incident.members):
             # One reminder covers everything open, so that they do not come on separate days.
-            kinds.setdefault(id_, "reminder")
-            told[id_] = before.model_copy(update={"on": date, "muted": False})
-
-    summaries = {id_: f.alert_summary or f.summary for f in reversed(result.findings) for id_ in ids_of(f)}
-    place = {id_: n for n, id_ in enumerate(dict.fromkeys(id_ for f in result.findings for id_ in ids_of(f)))}
-    changes = [
-        Change(id=id_, title=current[id_].title, kind=kinds[id_], date=date, summary=summaries.get(id_))
-        for id_ in sorted(kinds, key=lambda id_: (place.get(id_, len(place)), id_))
-    ]
-    return Notification(changes, missed, list(told.values()))
+            kinds.setdefault(at, "reminder")
+            notified[at] = last.model_copy(update={"on": date, "muted": False})
+    changes = _changes([(tracked[at].incident, kind) for at, kind in kinds.items()], result)
+    return Notification(changes, missed, list(notified.values()))
 
 
-def _is_still_news(change: Change, still_open: Collection[str], rules: RunRules) -> bool:
-    if change.kind in ("resolved", "retired"):
+def _track(notified: Sequence[NotifiedIncident], incidents: Sequence[Incident], record: Record) -> Iterator[_Tracked]:
+    """Pairs what a receiver was told with the history's incidents. Their ids differ if it missed a regrouping.
+
+    Growth is measured from what it was told, and not from a peak that came and went without an alert.
+    """
+    known = {entry.incident.id: entry for entry in notified}
+    left = {incident.id: incident for incident in incidents if incident.is_open}
+    seen = {incident.finding: incident for incident in left.values() if incident.finding}
+    for before, after in transitions([entry.incident for entry in notified], record, hysteresis=False):
+        if before is None:
+            continue
+        if after.finding:
+            current = seen.get(after.finding, after)
+        else:
+            current = _among(after, [incident for incident in left.values() if not incident.finding]) or after
+        if current is not after:
+            del left[current.id]
+        name = {field: getattr(current, field) for field in ("id", "title", "feature", "features", "finding")}
+        last = known[before.id].model_copy(update={"incident": before.model_copy(update=name)})
+        yield _Tracked(current, last, after.model_copy(update=name))
+    yield from map(_Tracked, left.values())
+
+
+def _among(incident: Incident, others: Sequence[Incident]) -> Incident | None:
+    """Returns the same incident in another list: by its id, or failing that by its root."""
+    same = next((other for other in others if other.id == incident.id), None)
+    return same or next((other for other in others if incident.feature in other.members), None)
+
+
+def _is_still_news(change: Change, still_open: Collection[str], record: Record, rules: RunRules) -> bool:
+    if change.kind in CLOSED:
         return True
-    return not is_muted(rules, feature_of(change.id)) and (change.kind != "reminder" or change.id in still_open)
+    kind, subject = parse_id(change.id)
+    features = change.features or ([subject] if kind is Kind.FEATURE else [])
+    return not is_muted(rules, record, features) and (change.kind != "reminder" or change.id in still_open)
+
+
+def _changes(changed: Sequence[tuple[Incident, ChangeKind]], result: Result) -> list[Change]:
+    """In the order of the findings, which is by damage."""
+    place = {finding.id: at for at, finding in enumerate(result.findings)}
+    summaries = {finding.id: finding.alert_summary or finding.summary for finding in result.findings}
+    return [
+        Change(
+            id=incident.id,
+            title=incident.title,
+            features=incident.members,
+            kind=kind,
+            date=result.run.date,
+            summary=summaries.get(incident.finding or ""),
+        )
+        for incident, kind in sorted(changed, key=lambda c: (place.get(c[0].finding or "", len(place)), c[0].id))
+    ]

@@ -1,44 +1,49 @@
 """What the history keeps of one run. Stored as JSON: add fields only with defaults, and never rename one."""
 
 import datetime as dt
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Literal
 
-from skewcheck.result.base import Part, Status
+from skewcheck.common.text import digest
+from skewcheck.result.base import SEVERITY, Part, Status, worst
 from skewcheck.result.feature import FeatureResult
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind, is_under, matured_id, parse_id
 from skewcheck.result.health import HealthCheck
 from skewcheck.result.history import Day
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
-from skewcheck.rules.model import RunRules
-
-FEATURE, GAP, MATURED = "feature/", "impact/gap", "impact/matured"
+from skewcheck.rules.model import Rules, RunRules
 
 _TITLES = {
-    "run/error": "the check could not run",
-    "run/history": "the history could not be kept",
-    "run/outputs": "the report could not be written",
-    "run/no-features": "no feature to compare",
-    "run/all-missing": "no value to compare",
-    "run/too-few-rows": "too few rows to compare",
-    "run/bad-rows": "unreadable rows",
-    "join/fallback": "fallback rows",
-    "join/none": "no matching rows",
-    "join/ambiguous": "ambiguous keys",
-    "join/coverage/serving": "unmatched serving rows",
-    "join/coverage/offline": "unmatched offline rows",
-    GAP: "the metric gap",
-    "impact/no-gap": "the metric cannot be measured",
-    "impact/not-evaluated": "no request to evaluate",
-    "impact/model": "the same features score differently",
-    "impact/unscored": "unscored requests",
-    "impact/refused": "rows that the model refuses",
-    "impact/class-labels": "classes in place of scores",
-    "impact/no-positives": "labels that are all 0",
-    "impact/no-model": "a variant with no model",
-    "population/shift": "the population shift",
+    Kind.ERROR: "the check could not run",
+    Kind.HISTORY_ERROR: "the history could not be kept",
+    Kind.OUTPUT_ERROR: "the report could not be written",
+    Kind.STALE_LOG: "no new serving log",
+    Kind.NO_FEATURES: "no feature to compare",
+    Kind.ALL_MISSING: "no value to compare",
+    Kind.TOO_FEW_ROWS: "too few rows to compare",
+    Kind.BAD_ROWS: "unreadable rows",
+    Kind.MOSTLY_FALLBACK: "fallback rows",
+    Kind.NO_MATCH: "no matching rows",
+    Kind.AMBIGUOUS: "ambiguous keys",
+    Kind.GAP: "the metric gap",
+    Kind.NO_GAP: "the metric cannot be measured",
+    Kind.NOT_EVALUATED: "no request to evaluate",
+    Kind.MODEL: "the same features score differently",
+    Kind.UNSCORED: "unscored requests",
+    Kind.REFUSED: "rows that the model refuses",
+    Kind.CLASS_LABELS: "classes in place of scores",
+    Kind.NO_POSITIVES: "labels that are all 0",
+    Kind.NO_MODEL: "a variant with no model",
+    Kind.POPULATION_SHIFT: "the population shift",
 }
+_NEED_SCORES = (Kind.UNSCORED, Kind.REFUSED, Kind.CLASS_LABELS, Kind.MODEL)
+_NEED_LABELS = (Kind.GAP, Kind.NO_GAP, Kind.NO_POSITIVES)
+# The rules that choose which rows and columns a run looks at.
+_SOURCE_SELECTION = {"path", "table", "query", "where"}
+_SELECTION = dict.fromkeys(("key", "period", "fallback", "ignore", "sample"), True)
 
 
 class Reading(Part):
@@ -54,6 +59,9 @@ class Reading(Part):
     most_size: float | None = None
     """The high end, where a pass may only mean too little evidence."""
     rows: int | None = None
+    """0 for a feature with no value compared."""
+    near_budget: bool = False
+    """It warns, with over half of the mismatches that would fail."""
     opens: bool = True
     """False for a health check that another's finding speaks for."""
 
@@ -63,6 +71,15 @@ class Reading(Part):
         return self.size and max(self.size, self.lasting_size or 0)
 
 
+class Fault(Part):
+    """A finding that can be an incident. One about features names them, the root first."""
+
+    id: str
+    status: Status
+    features: list[str] = []
+    accepted: bool = False
+
+
 class Record(Part):
     day: Day
     started: dt.datetime
@@ -70,31 +87,74 @@ class Record(Part):
     """Of its outputs, relative to the store where it is beside it."""
     level: Literal["warn", "fail"] = "fail"
     readings: dict[str, Reading] = {}
+    faults: list[Fault] = []
+    """The findings about features. A feature that is in none is a fault of its own."""
     unchecked: list[str] = []
     """Ids, or the starts of ids, that this run tried to judge and could not."""
     unconfigured: list[str] = []
     """The starts of ids that this run's rules do not check."""
     expected: list[str] = []
     """The features that the next run must find on both sides."""
+    rows: int | None = None
+    """The serving rows compared."""
+    selection: str | None = None
+    """A digest of the rules that chose the rows and columns."""
+    log_digests: list[str] = []
 
-    @property
+    @cached_property
     def features(self) -> dict[str, Reading]:
-        return {id_.removeprefix(FEATURE): r for id_, r in self.readings.items() if id_.startswith(FEATURE)}
+        parsed = ((parse_id(id_), reading) for id_, reading in self.readings.items())
+        return {name: reading for (kind, name), reading in parsed if kind is Kind.FEATURE}
 
-    @property
+    @cached_property
+    def accepted_features(self) -> set[str]:
+        return {name for fault in self.faults if fault.accepted for name in fault.features}
+
+    @cached_property
     def lost_rows(self) -> bool:
-        return any(
-            r.status == "fail" and id_.startswith(("join/", "health/volume")) for id_, r in self.readings.items()
-        )
+        failing = (id_ for id_, reading in self.readings.items() if reading.status == "fail")
+        return any(is_under(id_, Kind.JOIN) or is_under(id_, Kind.VOLUME) for id_ in failing)
 
+    @cached_property
+    def _faults_by_feature(self) -> Counter[str]:
+        return Counter(name for fault in self.faults for name in fault.features)
 
-def feature_of(id_: str) -> str | None:
-    return id_.removeprefix(FEATURE) if id_.startswith(FEATURE) else None
+    def is_broken(self, status: Status) -> bool:
+        return SEVERITY[status] >= SEVERITY[self.level]
+
+    def broken(self) -> list[Fault]:
+        """Returns everything that is bad enough for an incident."""
+        found = [fault for fault in self.faults if self.is_broken(fault.status)]
+        for id_, reading in self.readings.items():
+            if self.is_broken(reading.status):
+                kind, name = parse_id(id_)
+                if kind is not Kind.FEATURE:
+                    found.append(Fault(id=id_, status=reading.status))
+                elif name not in self._faults_by_feature:
+                    found.append(Fault(id=id_, status=reading.status, features=[name]))
+        return found
+
+    def reading_of(self, fault: Fault) -> Reading:
+        """A fault is as large as its worst feature, leaving out those that also show another fault."""
+        if not fault.features:
+            return self.readings[fault.id]
+        own = [name for name in fault.features if self._faults_by_feature[name] < 2] or fault.features[:1]
+        readings = (self.features[name] for name in own if name in self.features)
+        return max(readings, key=lambda reading: reading.size or 0, default=Reading(status=fault.status))
+
+    def alerting(self, features: Sequence[str]) -> Sequence[str]:
+        """Returns those of a fault's features that have its worst status."""
+        statuses = {name: self.features[name].status for name in features if name in self.features}
+        status = worst(statuses.values())
+        return [name for name in statuses if statuses[name] == status] or features
 
 
 def record_of(result: Result, rules: RunRules, expected_before: Collection[str] = ()) -> Record:
-    readings = {f.id: _finding(result, f) for f in result.findings if not f.id.startswith(FEATURE)}
-    readings |= {f"{FEATURE}{feature.name}": _feature(feature) for feature in result.features}
+    if stale := [finding for finding in result.findings if finding.kind is Kind.STALE_LOG]:
+        # What it measured is of another date, so it opens and resolves nothing.
+        result = Result(name=result.name, status=result.status, run=result.run, findings=stale)
+    readings = {f.id: _finding(result, f) for f in result.findings if f.kind is not Kind.FEATURE}
+    readings |= {Kind.FEATURE.id(feature.name): _feature(feature) for feature in result.features}
     unchecked = []
     for check in result.health.checks if result.health else []:
         if check.status is None or check.value is None:
@@ -106,19 +166,39 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         _read_impact(result, result.impact, readings, unchecked)
         if (metric := result.impact.newest_labelled.main) and metric.gap is not None:
             day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
-    sections = {"join": result.join, "impact": result.impact, "experiment": result.experiment}
-    # A section that the rules ask for and the result lacks was not judged.
-    unchecked += [name for name, section in sections.items() if section is None and name in result.run.rules]
+    sections = {Kind.JOIN: result.join, Kind.IMPACT: result.impact, Kind.EXPERIMENT: result.experiment}
+    absent = [kind.id() for kind, section in sections.items() if section is None]
     return Record(
         day=day,
         started=result.run.started,
         folder=str(rules.folder.absolute()) if rules.out else rules.folder.name,
         level=rules.alerts.level if rules.alerts else "fail",
         readings=readings,
-        unchecked=unchecked,
-        unconfigured=[name for name, section in sections.items() if section is None],
+        faults=[Fault(**dict(f)) for f in result.findings if f.kind is Kind.FEATURE and f.features],
+        # A section that the rules ask for and the result lacks was not judged.
+        unchecked=unchecked + [name for name in absent if name in result.run.rules],
+        unconfigured=absent,
         expected=_expected(result, expected_before),
+        rows=result.join.serving.matched if result.join else result.population and result.population.serving_rows,
+        selection=_selection(rules) if isinstance(rules, Rules) else None,
+        log_digests=[] if result.status == "error" else result.run.log_digests,
     )
+
+
+def is_narrower(record: Record, than: Record) -> bool:
+    """Returns whether a run left out rows, features or checks that an earlier run of its date judged."""
+    same_selection = record.selection is not None and record.selection == than.selection
+    if record.day.status == "error":
+        return not same_selection
+    rows = than.rows or max((reading.rows or 0 for reading in than.features.values()), default=0)
+    fewer_rows = (record.day.sample or 1) < (than.day.sample or 1) or (record.rows or 0) < rows
+    left_out = (than.features.keys() - record.features.keys()) | (set(record.unconfigured) - set(than.unconfigured))
+    return bool(left_out) or (fewer_rows and not same_selection)
+
+
+def _selection(rules: Rules) -> str:
+    sources = dict.fromkeys(("serving", "offline"), _SOURCE_SELECTION)
+    return digest(rules.model_dump(mode="json", include={**_SELECTION, **sources}, exclude_defaults=True))
 
 
 def _was_compared(feature: FeatureResult) -> bool:
@@ -133,14 +213,16 @@ def _expected(result: Result, before: Collection[str]) -> list[str]:
 
 def _feature(feature: FeatureResult) -> Reading:
     if not _was_compared(feature):
-        return Reading(status=feature.status, size=1.0, rows=0)
-    least = feature.interval[0] if feature.interval and feature.rate else None
+        return Reading(status=feature.status, size=1.0 if feature.status == "fail" else None, rows=0)
+    if feature.compared and not feature.has_values:
+        return Reading(status=feature.status, rows=0)
     return Reading(
         status=feature.status,
         size=feature.rate,
         lasting_size=_rate_since_onset(feature),
-        least_size=least,
+        least_size=feature.interval[0] if feature.interval and feature.rate else None,
         rows=feature.compared or None,
+        near_budget=feature.status == "warn" and (feature.rate or 0) > feature.budget / 2,
     )
 
 
@@ -165,26 +247,20 @@ def _health(check: HealthCheck, status: Status, opens: bool) -> Reading:
 
 def _read_impact(result: Result, impact: Impact, readings: dict[str, Reading], unchecked: list[str]) -> None:
     """The run's own date and the matured one are judged apart: with late labels, the first never has any."""
-    if impact.matured is None and f"{MATURED}/not-evaluated" in readings:
-        unchecked.append(MATURED)
-    for start, variant, part in _parts_of(impact):
-        metric = part.main
-        topics = [] if part.evaluated or part.compared else ["unscored", "refused", "class-labels", "model"]
-        if part.evaluated and metric and metric.gap is not None:
-            id_ = f"{start}/gap{variant}"
-            readings[id_] = _gap(metric, readings.get(id_))
-            if start != MATURED:
-                readings[id_].lasting_size = _lasting_loss(result, readings, readings[id_].size)
-        else:
-            topics += ["gap", "no-gap", "no-positives"]
-        unchecked += [f"{start}/{topic}{variant}" for topic in topics]
-
-
-def _parts_of(impact: Impact) -> Iterator[tuple[str, str, Impact]]:
-    """Each measurement, with how the ids of its findings start and end."""
-    for start, whole in (("impact", impact), (MATURED, impact.matured)):
+    if impact.matured is None and matured_id(Kind.NOT_EVALUATED.id()) in readings:
+        unchecked.append(Kind.MATURED.id())
+    for whole, id_of in ((impact, str), (impact.matured, matured_id)):
         for part in [whole, *whole.variants] if whole else []:
-            yield start, "" if part is whole else f"/{part.variant}", part
+            metric, variant = part.main, [] if part is whole else [str(part.variant)]
+            kinds = [] if part.evaluated or part.compared else list(_NEED_SCORES)
+            if part.evaluated and metric and metric.gap is not None:
+                id_ = id_of(Kind.GAP.id(*variant))
+                readings[id_] = _gap(metric, readings.get(id_))
+                if whole is impact:
+                    readings[id_].lasting_size = _lasting_loss(result, readings, readings[id_].size)
+            else:
+                kinds += _NEED_LABELS
+            unchecked += [id_of(kind.id(*variant)) for kind in kinds]
 
 
 def _gap(metric: MetricGap, found: Reading | None) -> Reading:
@@ -201,7 +277,7 @@ def _lasting_loss(result: Result, readings: dict[str, Reading], loss: float | No
     """The loss grows as the faults behind it do, each by its share. With no model, any of them may be the one."""
     growths, shares = [], []
     for feature in result.features:
-        reading = readings[f"{FEATURE}{feature.name}"]
+        reading = readings[Kind.FEATURE.id(feature.name)]
         if reading.size and reading.lasting_size:
             growths.append(max(reading.lasting_size / reading.size - 1, 0))
             shares.append(feature.impact.share if feature.impact and feature.impact.effect is not None else 1)
@@ -210,15 +286,15 @@ def _lasting_loss(result: Result, readings: dict[str, Reading], loss: float | No
 
 
 def _finding(result: Result, finding: Finding) -> Reading:
-    size = None
-    if result.join and finding.id.startswith("join/coverage/"):
-        size = 1 - (result.join.serving if finding.id.endswith("serving") else result.join.offline).coverage
-    return Reading(status=finding.status, title=_title(finding.id), size=size)
+    size = 1 - getattr(result.join, finding.subject).coverage if result.join and finding.kind is Kind.COVERAGE else None
+    return Reading(status=finding.status, title=title_of(finding.id), size=size)
 
 
-def _title(id_: str) -> str:
-    plain = id_.replace(f"{MATURED}/", "impact/", 1)
-    if not (known := next((known for known in _TITLES if f"{plain}/".startswith(f"{known}/")), None)):
-        return id_
-    variant = plain.removeprefix(known).removeprefix("/")
-    return _TITLES[known] + f" in variant {variant}" * bool(variant) + " (late labels)" * (plain != id_)
+def title_of(id_: str) -> str:
+    """Returns a few words for a finding that is not about features."""
+    kind, subject = parse_id(id_)
+    if kind is Kind.MATURED:
+        return f"{title_of(Kind.IMPACT.id(subject))} (late labels)"
+    if kind is Kind.COVERAGE:
+        return f"unmatched {subject} rows"
+    return _TITLES[kind] + (f" in variant {subject}" if subject else "") if kind in _TITLES else id_

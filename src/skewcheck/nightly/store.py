@@ -110,6 +110,15 @@ class Store:
         rows = self._all("select record from runs where date <= ? order by date desc limit ?", until, most)
         return [Record.model_validate_json(record) for (record,) in reversed(rows)]
 
+    def verdict_on(self, date: dt.date) -> Record | None:
+        """Returns the run of a date, unless that was an error."""
+        return next((r for r in self.records(date, 1) if r.day.date == date and r.day.status != "error"), None)
+
+    def checked_logs(self, before: dt.date) -> dict[str, dt.date]:
+        """Returns the first date that has each of the records' `log_digests`."""
+        query = "select value, min(date) from runs, json_each(record, '$.log_digests') where date < ? group by value"
+        return {digest: dt.date.fromisoformat(date) for digest, date in self._all(query, before)}
+
     def incidents(self, since: dt.date = dt.date.min) -> Iterator[tuple[dt.date, list[Incident]]]:
         for date, incidents in self._all("select date, incidents from runs where date >= ? order by date", since):
             yield dt.date.fromisoformat(date), _INCIDENTS.validate_json(incidents)
@@ -130,13 +139,14 @@ class Store:
 
     def put(self, record: Record, health: Health | None) -> list[Incident]:
         """Store a run in place of any of its date, and return its incidents."""
-        traffic = health.traffic.model_dump_json() if health and health.traffic else None
+        has_verdict = record.day.status != "error"
+        traffic = health.traffic.model_dump_json() if health and health.traffic and has_verdict else None
         failed = any(check.kind == "volume" and check.status == "fail" for check in health.checks) if health else False
-        date, stored = record.day.date, record.model_dump_json(exclude_none=True)
+        date, stored = record.day.date, record.model_dump_json(exclude_defaults=True)
         incidents = next_incidents(self._incidents_before(date), record)
         self._all("replace into runs values (?, ?, ?, ?, ?)", date, stored, _json(incidents), traffic, failed)
         self._replay_after(date, incidents)
-        if record.day.status != "error":
+        if has_verdict:
             self.set_note("last_success", record.started.isoformat())
         return incidents
 
@@ -157,33 +167,29 @@ class Store:
         newest = "select max(date) from told t where t.receiver = told.receiver and t.date <= ?"
         self._all(f"delete from told where date < ({newest})", before)
 
-    def heard(self, receiver: str, date: dt.date) -> ReceiverState:
+    def receiver_state(self, receiver: str, date: dt.date) -> ReceiverState:
         query = "select incidents from told where receiver = ? and date {} order by date desc limit 1"
-        told = self._all(query.format("<= ?"), receiver, date)
+        until = self._all(query.format("<= ?"), receiver, date)
         later = self._all(query.format("> ? and date <= ?"), receiver, date, _tomorrow())
         return ReceiverState(
-            told=_NOTIFIED.validate_json(told[0][0]) if told else [],
+            notified=_NOTIFIED.validate_json(until[0][0]) if until else [],
             undelivered=_CHANGES.validate_json(self.note(f"undelivered/{receiver}") or "[]"),
-            open_later={told.incident.id for told in _NOTIFIED.validate_json(later[0][0])} if later else None,
+            open_later=[entry.incident for entry in _NOTIFIED.validate_json(later[0][0])] if later else None,
         )
 
-    def known(self, date: dt.date) -> ReceiverState:
-        """What a receiver would know that had heard of every run before a date."""
-        return ReceiverState(
-            [
-                NotifiedIncident(incident=incident, on=date)
-                for incident in self._incidents_before(date)
-                if incident.is_open
-            ]
-        )
+    def informed_state(self, date: dt.date) -> ReceiverState:
+        """Returns the state of a receiver that was told of every run before a date."""
+        still_open = [incident for incident in self._incidents_before(date) if incident.is_open]
+        return ReceiverState([NotifiedIncident(incident=incident, on=date) for incident in still_open])
 
-    def owe(self, receiver: str, date: dt.date, news: Notification) -> None:
-        """Written before sending, so that a run which dies leaves its alert for the next."""
-        self._all("replace into told values (?, ?, ?)", receiver, date, _NOTIFIED.dump_json(news.told).decode())
-        self.set_note(f"undelivered/{receiver}", _CHANGES.dump_json(news.backlog).decode())
+    def enqueue(self, receiver: str, date: dt.date, notification: Notification) -> None:
+        """Call it before sending, so that a run which dies leaves its alert for the next."""
+        notified = _NOTIFIED.dump_json(notification.notified).decode()
+        self._all("replace into told values (?, ?, ?)", receiver, date, notified)
+        self.set_note(f"undelivered/{receiver}", _CHANGES.dump_json(notification.backlog).decode())
 
-    def settle(self, receiver: str) -> bool:
-        """Note that what was owed has arrived, and return whether that could be written."""
+    def acknowledge(self, receiver: str) -> bool:
+        """Empties a receiver's queue, and returns whether that could be written."""
         try:
             self.set_note(f"undelivered/{receiver}", "[]")
             self.commit()

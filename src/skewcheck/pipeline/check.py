@@ -2,7 +2,7 @@
 
 import datetime as dt
 import time
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
@@ -15,15 +15,15 @@ from skewcheck.compare.step import compare
 from skewcheck.diagnose.step import diagnose
 from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.health.step import check_health
-from skewcheck.health.usual import EarlierTraffic
 from skewcheck.join.step import join
+from skewcheck.nightly.recency import NO_HISTORY, Recalled, measure_recency
 from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_rules
 from skewcheck.pipeline.privacy.taint import find_sensitive
 from skewcheck.pipeline.verdict.drift import drift_objections, judge_population
 from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.pipeline.verdict.join import judge_join
-from skewcheck.pipeline.verdict.run import judge_inputs, with_status
+from skewcheck.pipeline.verdict.run import judge_inputs, judge_recency, with_status
 from skewcheck.report.findings.features import feature_findings, in_order_of_damage
 from skewcheck.result.model import AnyResult, Result, Run, Sampling
 from skewcheck.rules.model import Rules, RunRules
@@ -55,8 +55,7 @@ def checking(
     rules: Rules,
     result: Result,
     progress: Progress = quietly,
-    previous_features: Collection[str] = (),
-    earlier: Sequence[EarlierTraffic] | None = None,
+    recalled: Recalled = NO_HISTORY,
     measure: Callable[[Comparison, Result], None] | None = None,
 ) -> Iterator[Comparison]:
     """Fill in `result`, and yield the comparison while its engine is still open.
@@ -66,7 +65,7 @@ def checking(
     started = time.monotonic()
     with redact_errors(rules), start_engine(rules) as engine:
         progress("Pairing rows")
-        comparison = compare(join(engine, rules, previous_features=previous_features), progress)
+        comparison = compare(join(engine, rules, previous_features=recalled.features), progress)
         result.run.inputs, result.run.sample = comparison.inputs, _sampling(comparison)
         result.features = list(comparison.features.values())
         has_pairs = bool(comparison.matched_rows or not comparison.key) and bool(comparison.columns.features)
@@ -81,6 +80,9 @@ def checking(
         private = _find_sensitive(comparison, result, sample)
         result.findings += (errors := list(judge_inputs(comparison, result.features)))
         has_values = has_pairs and all(finding.status != "error" for finding in errors)
+        recency = measure_recency(comparison, rules)
+        result.run.log_digests = list(recency.digests)
+        result.findings += judge_recency(recency, rules.date, recalled.logs)
         if comparison.key:
             result.join, findings = judge_join(comparison, private)
             result.findings += findings
@@ -117,7 +119,7 @@ def checking(
                 progress("Measuring the cost")
                 measure_impact(comparison, result)
         if not measure:
-            check_health(comparison, result, earlier)
+            check_health(comparison, result, recalled.traffic)
         if rules.experiment and not measure:
             from skewcheck.experiment.step import compare_variants
 

@@ -15,13 +15,14 @@ from skewcheck.common.errors import SkewcheckError, describe_error
 from skewcheck.common.files import write_text
 from skewcheck.engine.start import start_engine
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
-from skewcheck.pipeline.job import Outcome, error_finding, withdraw_outputs
+from skewcheck.pipeline.job import Outcome, withdraw_outputs
 from skewcheck.pipeline.privacy.settings import redact_errors
 from skewcheck.release.decision import decide, settle
 from skewcheck.release.first_release import check_first_release
 from skewcheck.release.promotion import Promotion
 from skewcheck.release.step import measure_gate
 from skewcheck.release.traffic import latest_days
+from skewcheck.report.findings.run import error_finding
 from skewcheck.report.gate import render_gate_page, render_gate_slack
 from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
@@ -79,7 +80,7 @@ def run_gate(
         with noting(problems, "slack"):
             send_to_slack(render_gate_slack(result, place, linked=bool(report)), place.alerts.slack, place.alerts)
     result.gate.undelivered = problems
-    return result, report, Outcome(result, error, undelivered=tuple(problems))
+    return result, report, Outcome(result, error=error, undelivered=tuple(problems))
 
 
 def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progress) -> GateResult:

@@ -1,32 +1,41 @@
-"""A check as a job: whatever happens is written down, and those who should know are told."""
+"""A check as a job: whatever happens is written down, and those who should know are told.
+
+The history's modules are imported where they are used, so that a run with no name does not load SQLite.
+"""
 
 import json
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from skewcheck.common.errors import HistoryError, SkewcheckError, describe_error
-from skewcheck.common.files import remove_outputs, write_text
+from skewcheck.common.errors import HistoryError, OutputError, describe_error
+from skewcheck.common.files import OUTPUTS, PARTIAL, remove_outputs, write_text
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.notifications import Notification, ReceiverState, mute_on, notification_for
-from skewcheck.nightly.record import record_of
+from skewcheck.nightly.notifications import Notification, ReceiverState, is_muted, mute_on, notification_for
+from skewcheck.nightly.recency import NO_HISTORY
+from skewcheck.nightly.record import Record, is_narrower, record_of
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
+from skewcheck.report.findings.run import error_finding
 from skewcheck.report.slack import render_slack
-from skewcheck.result.finding import Finding
 from skewcheck.result.history import History
 from skewcheck.result.model import Result
-from skewcheck.rules.alerts import AlertRules
 from skewcheck.rules.load import RulesError
 from skewcheck.rules.model import UNNAMED, Rules, RunRules
 
 if TYPE_CHECKING:
     from skewcheck.nightly.store import Store
 
+AnyRules = TypeVar("AnyRules", bound=RunRules)
+
 
 @dataclass(frozen=True)
 class Outcome:
     result: Result
+    # Where its report is, if one was written.
+    folder: Path | None = None
     # What stopped the check, if anything did.
     error: BaseException | None = None
     # Why an alert was not delivered.
@@ -39,108 +48,137 @@ class Outcome:
         return {"fail": 1, "error": 2}.get(self.result.status, 3 if self.undelivered else 0)
 
 
-class OutputError(SkewcheckError):
-    """One of a run's files could not be written."""
-
-
-def run_job(rules: Rules, *, alert: bool, progress: Progress = quietly) -> Outcome:
+def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Progress = quietly) -> Outcome:
+    """In a `backfill` no error replaces a stored verdict, since an old date's data may have expired."""
+    rules = with_own_history(rules)
     try:
-        withdraw_outputs(rules)
+        if not _holds_report_of(rules, _stored_verdict(rules)):
+            withdraw_outputs(rules)
     except OutputError as error:
         return report_failure(rules, error, alert=alert)
-    return _publish(rules, *_check(rules, progress), alert=alert)
-
-
-def backfill_date(rules: Rules, progress: Progress = quietly) -> Outcome:
-    """Sends nothing. A stored verdict is not given up for an error, since an old date's data may have expired."""
-    result, error = _check(rules, progress)
-    if result.status == "error" and rules.name != UNNAMED:
-        from skewcheck.nightly.history import has_verdict
-
-        with suppress(HistoryError):
-            if has_verdict(rules):
-                return Outcome(result, error, warnings=(f"The earlier run of {rules.date} and its report are kept.",))
-    return _publish(rules, result, error, alert=False)
+    return _publish(rules, *_check(rules, progress), alert=alert, backfill=backfill)
 
 
 def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
-    with suppress(OutputError):
-        withdraw_outputs(rules)
+    rules = with_own_history(rules)
     if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
         from skewcheck.nightly.history import recall_receivers
 
         with suppress(HistoryError):
             rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
-    return _publish(rules, _failed(rules, error), error, alert=alert)
+    return _publish(rules, _with_error(new_result(rules), error), error, alert=alert)
+
+
+def with_own_history(rules: AnyRules) -> AnyRules:
+    if rules.named_after is None:
+        return rules
+    from skewcheck.nightly.history import own_name
+
+    return rules.model_copy(update={"name": own_name(rules, rules.named_after)})
+
+
+def withdraw_outputs(rules: RunRules, keep: str | None = None) -> None:
+    """So that a run which dies leaves no older result looking current."""
+    try:
+        remove_outputs(rules.folder, (name for name in OUTPUTS if name != keep))
+    except OSError as error:
+        raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
+
+
+def write_outputs(
+    folder: Path, result: Result, page: Callable[[], str], message: Callable[[bool], Any], *, strict: bool = True
+) -> bool:
+    """Returns whether there is a report, which `message` is told too. Unless `strict`, it writes what it can."""
+
+    def write(name: str, render: Callable[[], str]) -> bool:
+        try:
+            write_text(folder / name, render())
+        except Exception as error:
+            if strict:
+                raise OutputError(describe_error(error)) from error
+            return False
+        return True
+
+    linked = write("report.html", page)
+    write("slack.json", lambda: json.dumps(message(linked), indent=2))
+    # Last, so that a folder which has it is complete.
+    write("result.json", result.model_dump_json)
+    return linked
 
 
 def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | None]:
     result = new_result(rules)
     try:
-        features, traffic = list[str](), None
+        recalled = NO_HISTORY
         if rules.name != UNNAMED:
             from skewcheck.nightly.history import recall
 
-            features, traffic = recall(rules)
-        with checking(rules, result, progress, previous_features=features, earlier=traffic) as comparison:
+            recalled = recall(rules)
+        with checking(rules, result, progress, recalled) as comparison:
             if rules.evidently:
                 from skewcheck.report.evidently_export import export_to_evidently
 
                 progress("Writing to Evidently")
-                export_to_evidently(comparison, result)
+                export_to_evidently(comparison, result, (_aside(rules, result, _stored_verdict(rules)) or rules).folder)
     except (KeyboardInterrupt, SystemExit):
         raise
     # A panic in a compiled library is no Exception.
     except BaseException as error:
-        return _failed(rules, error), error
+        return _with_error(new_result(rules), error), error
     progress("Writing the report")
     return result, None
 
 
-def _failed(rules: RunRules, error: BaseException) -> Result:
-    result = new_result(rules)
-    _note_error(result, error)
-    return result
+def _with_error(result: Result, error: BaseException) -> Result:
+    found = error_finding(error)
+    findings = result.findings if any(f.id == found.id for f in result.findings) else [found, *result.findings]
+    return result.model_copy(update={"status": "error", "findings": findings})
 
 
-def _note_error(result: Result, error: BaseException) -> None:
-    ids: dict[type, str] = {HistoryError: "run/history", OutputError: "run/outputs"}
-    id_ = ids.get(type(error), "run/error")
-    result.status = "error"
-    if all(finding.id != id_ for finding in result.findings):
-        result.findings.insert(0, error_finding(error, id_))
+def _stored_verdict(rules: RunRules) -> Record | None:
+    if rules.name == UNNAMED:
+        return None
+    from skewcheck.nightly.store import reading
+
+    with suppress(HistoryError), reading(rules.home) as store:
+        return store.verdict_on(rules.date) if store else None
+    return None
 
 
-def error_finding(error: BaseException, id_: str = "run/error") -> Finding:
-    from skewcheck.common.user_code import UserCodeError
-
-    summary = describe_error(error)
-    for_alerts = error.for_alerts(summary) if isinstance(error, UserCodeError) else None
-    return Finding(id=id_, status="error", summary=summary, alert_summary=for_alerts)
+def _holds_report_of(rules: RunRules, stored: Record | None) -> bool:
+    return stored is not None and (rules.home / stored.folder).resolve() == rules.folder.resolve()
 
 
-def withdraw_outputs(rules: RunRules) -> None:
-    """So that a run which dies leaves no older result looking current."""
-    try:
-        remove_outputs(rules.folder)
-    except OSError as error:
-        raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
+def _aside(rules: RunRules, result: Result, stored: Record | None, backfill: bool = False) -> RunRules | None:
+    """Returns the rules to write a run by if it must not replace the stored run of its date, and else None."""
+    if not (stored and ((backfill and result.status == "error") or is_narrower(record_of(result, rules), stored))):
+        return None
+    return rules.model_copy(update={"out": str(rules.folder / PARTIAL)}) if _holds_report_of(rules, stored) else rules
 
 
-def _publish(rules: RunRules, result: Result, error: BaseException | None, *, alert: bool) -> Outcome:
+def _publish(
+    rules: RunRules, result: Result, error: BaseException | None, *, alert: bool, backfill: bool = False
+) -> Outcome:
     """If the history or a file cannot be written, that becomes the run's error, and the rest is done without it."""
-    keeping, strict = rules.name != UNNAMED, True
+    keeping, strict, aside = rules.name != UNNAMED, True, None
     while True:
         try:
             with _opening(rules) if keeping else nullcontext() as store:
-                outcome = _store_write_send(rules, result, store, alert=alert, strict=strict)
-            return replace(outcome, error=error)
+                aside = aside or _aside(rules, result, store.verdict_on(rules.date) if store else None, backfill)
+                if aside is None:
+                    return replace(_store_write_send(rules, result, store, alert=alert, strict=strict), error=error)
+                outcome = _store_write_send(aside, result, None, alert=False, strict=strict)
+                return replace(outcome, error=error, warnings=(_kept(rules),))
         except (HistoryError, OutputError) as failure:
             keeping, strict = (False, strict) if isinstance(failure, HistoryError) else (keeping, False)
-            error = error or failure
-            _note_error(result, failure)
-            with suppress(OutputError):
-                withdraw_outputs(rules)
+            result, error = _with_error(result, failure), error or failure
+
+
+def _kept(rules: RunRules) -> str:
+    return (
+        f"An earlier run of {rules.date} checked more, so it and its report are kept, and nothing was sent. "
+        f"To replace it, first run: skewcheck history {shlex.quote(str(rules.home))} --forget {rules.date}"
+    )
 
 
 @contextmanager
@@ -155,92 +193,79 @@ def _opening(rules: RunRules) -> Iterator["Store"]:
 
 def _store_write_send(rules: RunRules, result: Result, store: "Store | None", *, alert: bool, strict: bool) -> Outcome:
     """All under the store's lock, so that overlapping runs neither mix their files nor send one alert twice."""
-    news = _gather_news(rules, result, store)
-    receivers = {name: own for name, own in news.items() if alert and getattr(rules.alerts, name, None)}
-    linked = _write_outputs(rules, result, news["slack"], strict=strict)
+    from skewcheck.report.html import render_html
+
+    result, notifications = _with_history(rules, result, store)
+
+    def write(result: Result, strict: bool) -> bool:
+        def message(linked: bool) -> Any:
+            return render_slack(result, rules, notifications["slack"], linked=linked)
+
+        return write_outputs(rules.folder, result, lambda: render_html(result), message, strict=strict)
+
+    exported = isinstance(rules, Rules) and rules.evidently and result.status != "error"
+    with nullcontext() if strict else suppress(OutputError):
+        withdraw_outputs(rules, keep="evidently.html" if exported else None)
+    linked = write(result, strict)
+    due = {name: own for name, own in notifications.items() if alert and getattr(rules.alerts, name, None)}
     if store:
-        for name, own in receivers.items():
-            store.owe(name, rules.date, own)
+        for receiver, notification in due.items():
+            store.enqueue(receiver, rules.date, notification)
         store.commit()
-    if not (alert and rules.alerts):
-        return Outcome(result)
-    outcome = _send(rules, rules.alerts, result, store, receivers, linked=linked)
+    outcome = _send(rules, result, store, due, linked=linked) if alert else Outcome(result)
     if outcome.undelivered:
-        _write_outputs(rules, result, news["slack"], strict=False)
-    return outcome
+        write(outcome.result, strict=False)
+    return replace(outcome, folder=rules.folder if linked else None)
 
 
-def _gather_news(rules: RunRules, result: Result, store: "Store | None") -> dict[str, Notification]:
-    """Sets `result.history`. Slack's news is there with or without a receiver, for slack.json."""
-    result.history = None
+def _with_history(rules: RunRules, result: Result, store: "Store | None") -> tuple[Result, dict[str, Notification]]:
+    """Also returns each receiver's notification. Slack has one even if it is no receiver, for slack.json."""
+    history: History | None = None
     if store:
         from skewcheck.nightly.history import remember
 
-        record, result.history = remember(store, result, rules)
-        incidents = result.history.incidents
+        record, history = remember(store, result, rules)
     else:
         record = record_of(result, rules)
-        incidents = next_incidents([], record)
+    incidents = history.incidents if history else next_incidents([], record)
     troubled = [feature.name for feature in result.features if feature.status != "pass"]
-    troubled += [incident.feature for incident in incidents if incident.feature and incident.is_open]
+    troubled += [name for incident in incidents if incident.is_open for name in incident.members]
     if mutes := [mute for name in dict.fromkeys(troubled) if (mute := mute_on(rules, name))]:
-        result.history = (result.history or History()).model_copy(update={"mutes": mutes})
+        marked = [i.model_copy(update={"muted": is_muted(rules, record, i.members)}) for i in incidents]
+        history = (history or History()).model_copy(update={"mutes": mutes, "incidents": marked if history else []})
 
-    def heard_by(receiver: str) -> ReceiverState:
+    def state_of(receiver: str) -> ReceiverState:
         if store is None:
             return ReceiverState()
-        return store.heard(receiver, rules.date) if getattr(rules.alerts, receiver, None) else store.known(rules.date)
+        is_receiver = getattr(rules.alerts, receiver, None)
+        return store.receiver_state(receiver, rules.date) if is_receiver else store.informed_state(rules.date)
 
     receivers = ["slack", "webhook"] if rules.alerts and rules.alerts.webhook else ["slack"]
-    return {name: notification_for(heard_by(name), result, record, incidents, rules) for name in receivers}
-
-
-def _write_outputs(rules: RunRules, result: Result, news: Notification, *, strict: bool) -> bool:
-    """Returns whether there is a report. result.json is last, so a folder that has it is complete."""
-    from skewcheck.report.html import render_html
-
-    def write(name: str, render: Callable[[], str]) -> bool:
-        try:
-            write_text(rules.folder / name, render())
-        except Exception as error:
-            if strict:
-                raise OutputError(describe_error(error)) from error
-            return False
-        return True
-
-    linked = write("report.html", lambda: render_html(result))
-    write("slack.json", lambda: json.dumps(render_slack(result, rules, news, linked=linked), indent=2))
-    write("result.json", result.model_dump_json)
-    return linked
+    notifications = {name: notification_for(state_of(name), result, record, incidents, rules) for name in receivers}
+    return result.model_copy(update={"history": history}), notifications
 
 
 def _send(
-    rules: RunRules,
-    alerts: AlertRules,
-    result: Result,
-    store: "Store | None",
-    news: dict[str, Notification],
-    *,
-    linked: bool,
+    rules: RunRules, result: Result, store: "Store | None", notifications: Mapping[str, Notification], *, linked: bool
 ) -> Outcome:
-    from skewcheck.nightly.delivery import send_gauges, send_notifications, unready
+    if not (alerts := rules.alerts):
+        return Outcome(result)
+    from skewcheck.nightly.delivery import noting, send_gauges, send_notification, unready
 
-    warnings = []
+    problems, warnings = list[str](), []
+    for receiver, notification in notifications.items():
+        queued = store is not None and notification.is_due
+        with noting(problems, receiver, " The next run will send this alert." if queued else ""):
+            send_notification(receiver, notification, result, rules, linked=linked)
+            if store and queued and not store.acknowledge(receiver):
+                warnings.append("An alert was sent, but the history could not note that. The next run will repeat it.")
 
-    def settle(receiver: str) -> None:
-        if store and not store.settle(receiver):
-            warnings.append("An alert was sent, but the history could not note that. The next run will repeat it.")
+    def noted() -> Result:
+        history = (result.history or History()).model_copy(update={"undelivered": list(problems)})
+        return result.model_copy(update={"history": history}) if problems else result
 
-    success = store.last_success() if store else None if result.status == "error" else result.run.started
-    history = result.history or History()
-    history.undelivered = send_notifications(
-        result, rules, alerts, news, linked=linked, settle=settle if store else None
-    )
     # Gauges tell how things stand now, which a run of an old date does not know.
-    if not history.later_date:
-        history.undelivered += send_gauges(result.model_copy(update={"history": history}), alerts, success)
-    if history.undelivered:
-        result.history = history
-    else:
-        warnings += unready(alerts)
-    return Outcome(result, undelivered=tuple(history.undelivered), warnings=tuple(warnings))
+    if not (result.history and result.history.later_date):
+        success = store.last_success() if store else None if result.status == "error" else result.run.started
+        problems += send_gauges(noted(), alerts, success)
+    return Outcome(noted(), undelivered=tuple(problems), warnings=(*warnings, *([] if problems else unready(alerts))))

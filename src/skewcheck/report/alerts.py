@@ -7,7 +7,7 @@ from urllib.parse import quote
 from skewcheck.nightly.notifications import Notification
 from skewcheck.report import sentences
 from skewcheck.report import slack_blocks as blocks
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.history import History
 from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
@@ -36,8 +36,9 @@ def owners_of(rules: RunRules, features: Iterable[str]) -> list[str]:
 
 def examples_of(result: Result, finding: Finding) -> list[str]:
     """Only for receivers that asked. Sensitive values have already left the result."""
-    feature = next((f for f in result.features if f.name in finding.features and f.examples), None)
-    if not (feature and finding.id.startswith("feature/")):
+    is_fault = finding.kind is Kind.FEATURE
+    feature = next((f for f in map(result.feature, finding.features) if f.examples), None) if is_fault else None
+    if not feature:
         return finding.examples[:MOST_EXAMPLES]
     return [
         f"{feature.name} at {', '.join(f'{name}={part}' for name, part in example.key.items())}: "
@@ -58,7 +59,7 @@ def render_webhook(
     metric = result.impact and result.impact.main
 
     def described(finding: Finding) -> dict[str, Any]:
-        return finding.model_dump(mode="json", include={"id", "status", "features", "advice"}) | {
+        return finding.model_dump(mode="json", include={"id", "status", "features", "advice", "accepted"}) | {
             "summary": finding.alert_summary or finding.summary,
             "owners": owners_of(rules, finding.features),
             "examples": examples_of(result, finding) if with_examples else [],

@@ -1,6 +1,7 @@
 """A run as Evidently's own drift report, and as an entry in an Evidently workspace."""
 
 import datetime as dt
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -21,14 +22,14 @@ MOST_FEATURES, MOST_CATEGORIES = 100, 200
 TAB = "skewcheck"
 
 
-def export_to_evidently(comparison: Comparison, result: Result) -> None:
+def export_to_evidently(comparison: Comparison, result: Result, folder: Path) -> None:
     """Call with a concluded result. Trouble here is a warning, and does not cost the run its verdict."""
     wanted = comparison.rules.evidently
     if not wanted or not (wanted.report or wanted.workspace) or result.status == "error":
         return
     try:
         with using_evidently():
-            _export(comparison, result, wanted)
+            _export(comparison, result, wanted, folder)
     except Exception as error:
         # Evidently's own messages may quote values.
         why = str(error) if isinstance(error, SkewcheckError) else f"Evidently stopped with {type(error).__name__}."
@@ -39,7 +40,7 @@ def export_to_evidently(comparison: Comparison, result: Result) -> None:
         result.status = worst([result.status, "warn"])
 
 
-def _export(comparison: Comparison, result: Result, wanted: EvidentlyRules) -> None:
+def _export(comparison: Comparison, result: Result, wanted: EvidentlyRules, folder: Path) -> None:
     from evidently import DataDefinition, Dataset, Report
     from evidently.presets import DataDriftPreset
 
@@ -63,7 +64,7 @@ def _export(comparison: Comparison, result: Result, wanted: EvidentlyRules) -> N
         metadata={"skewcheck_run": f"{result.name}/{result.run.date}"},
     )
     if wanted.report:
-        write_text(comparison.rules.folder / REPORT_FILE, snapshot.get_html_str(as_iframe=False))
+        write_text(folder / REPORT_FILE, snapshot.get_html_str(as_iframe=False))
     if wanted.workspace:
         try:
             _add_to_workspace(wanted.workspace, wanted.project or result.name, snapshot, metrics)

@@ -10,6 +10,7 @@ from skewcheck.common.text import listed, percent, plural
 from skewcheck.nightly.history import Overview, PastIncident
 from skewcheck.report import formats, sentences
 from skewcheck.report.console import Console
+from skewcheck.result.finding import Kind, parse_id
 from skewcheck.result.model import Result
 
 MOST_INCIDENTS = 30
@@ -85,14 +86,17 @@ def _metric(overview: Overview) -> str | None:
 def _extent(incident: PastIncident) -> str:
     if incident.rows == 0:
         return "not comparable"
-    unit = {"health": "the time", "impact": "the metric"}.get(incident.id.partition("/")[0], "rows")
+    unit = {Kind.HEALTH: "the time", Kind.IMPACT: "the metric"}.get(parse_id(incident.id)[0].topic, "rows")
     return f"{percent(incident.largest_size)} of {unit}" if incident.largest_size else ""
 
 
 def _standing(incident: PastIncident) -> str:
     if incident.closed:
-        return f"{'resolved on' if incident.state == 'resolved' else 'no longer checked from'} {incident.closed}"
+        when = "from" if incident.state == "retired" else "on"
+        return f"{sentences.STATES[incident.state].lower()} {when} {incident.closed}"
     notes = ["not checked in the newest run"] * (not incident.checked)
+    if incident.runs_within_budget and incident.checked:
+        notes.append("only just within its budget")
     if incident.mute:
         notes.append(f"muted until {incident.mute.until}: {incident.mute.reason}")
     return ", ".join([incident.state, *notes])

@@ -11,7 +11,6 @@ from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 
 MOST_FINDINGS, MOST_FEATURES = 10, 25
-_MARKS = {"pass": "✅", "warn": "⚠️", "fail": "❌", "error": "🛑"}
 # An underscore inside a word is plain text already, and feature names read better without the backslash.
 _SYNTAX = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
 # Forges turn these into mentions, references and links, whatever the escapes, but leave code alone.
@@ -19,7 +18,7 @@ _LINKING = re.compile(r"([^\s`|]*(?:@|#\d|://|www\.)[^\s`|]*)", re.IGNORECASE)
 
 
 def render_markdown(result: Result) -> str:
-    verdict = f"{_MARKS[result.status]} {result.status.capitalize()}: {sentences.headline(result)}"
+    verdict = f"{sentences.SIGNS[result.status]} {result.status.capitalize()}: {sentences.headline(result)}"
     context = [
         f"Checked {result.name}, {result.run.date}.",
         sentences.pairing(result),
@@ -27,7 +26,7 @@ def render_markdown(result: Result) -> str:
         result.status != "error" and sentences.clean_features(result),
     ]
     shown, _, omitted = sentences.ranked(result.findings, MOST_FINDINGS)
-    findings = [_finding(result, finding) for finding in shown] + [f"- And {omitted:,} more."] * bool(omitted)
+    findings = [_finding(result, finding) for finding in shown] + [f"- {sentences.left_out(omitted)}."] * bool(omitted)
     blocks = [
         f"### {verdict}",
         _text(" ".join(part for part in context if part)),
@@ -41,9 +40,8 @@ def render_markdown(result: Result) -> str:
 
 def _finding(result: Result, finding: Finding) -> str:
     parts = [sentences.sentence(finding.summary), sentences.standing(result.history, finding)]
-    word = "Note" if finding.status == "pass" else finding.status.capitalize()
     said = " ".join(" ".join(parts).strip().splitlines())
-    return f"- **{word}** {_text(said)} {_advice(finding.advice or '')}".rstrip()
+    return f"- **{sentences.label(finding)}** {_text(said)} {_advice(finding.advice or '')}".rstrip()
 
 
 def _advice(text: str) -> str:

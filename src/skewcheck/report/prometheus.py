@@ -65,5 +65,5 @@ def _samples(result: Result, last_success: dt.datetime | None) -> Iterator[_Samp
         yield "health_ratio", labels, check.value
     for incident in history.incidents:
         if incident.is_open:
-            muted = "true" if incident.feature and history.mute_of(incident.feature) else "false"
+            muted = str(incident.muted).lower()
             yield "incident_open", {"incident": incident.id, "status": incident.status, "muted": muted}, 1

@@ -2,11 +2,12 @@
 
 import datetime as dt
 from collections import Counter
+from collections.abc import Sequence
 
 from skewcheck.common.text import listed, percent, plural, upper_first
-from skewcheck.result.base import SEVERITY
-from skewcheck.result.finding import Finding
-from skewcheck.result.history import History, Incident
+from skewcheck.result.base import SEVERITY, Status
+from skewcheck.result.finding import Finding, Kind, matured_id
+from skewcheck.result.history import History, Incident, Muted
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
 
@@ -18,26 +19,29 @@ _FATES = {
     "null_key": "with a null key",
 }
 _TOPICS = {
-    "join": "the join",
-    "impact": "the metric gap",
-    "health": "serving health",
-    "population": "the population",
-    "experiment": "the experiment",
-    "evidently": "the Evidently export",
+    Kind.JOIN: "the join",
+    Kind.IMPACT: "the metric gap",
+    Kind.HEALTH: "serving health",
+    Kind.POPULATION: "the population",
+    Kind.EXPERIMENT: "the experiment",
+    Kind.EVIDENTLY: "the Evidently export",
 }
 # A bad join casts doubt on the features, and the gap is the sum of what they cost.
-_ORDER = {"run": 0, "join": 1, "feature": 2, "impact": 3}
-_STATES = {
-    "new": "New.",
-    "ongoing": "Open since {}.",
-    "worsened": "Worse; open since {}.",
-    "resolved": "Resolved; it opened on {}.",
-    "retired": "No longer checked; it opened on {}.",
+_ORDER = {Kind.RUN: 0, Kind.JOIN: 1, Kind.FEATURE: 2, Kind.IMPACT: 3}
+SIGNS: dict[Status, str] = {"pass": "✅", "warn": "⚠️", "fail": "🔴", "error": "⛔"}
+# An incident's state, or what an alert tells of it.
+STATES = {
+    "new": "New",
+    "ongoing": "Still open",
+    "worsened": "Worse",
+    "reminder": "Reminder",
+    "resolved": "Resolved",
+    "retired": "No longer checked",
+    "accepted": "Accepted",
 }
-
-
-def topic(finding: Finding) -> str:
-    return finding.id.partition("/")[0]
+UNCHECKED = "Still open, and could not be checked"
+# The findings that open with the summary of the cost.
+_TELL_COST = (Kind.GAP.id(), Kind.NO_GAP.id(), Kind.NOT_EVALUATED.id())
 
 
 def headline(result: Result) -> str:
@@ -58,7 +62,7 @@ def headline(result: Result) -> str:
     if counts[result.status] and result.status != "pass":
         return features
     # The features alone would read better than the verdict, so what decided it goes first.
-    deciding = [_TOPICS.get(topic(f), "the run") for f in result.findings if f.status == result.status != "pass"]
+    deciding = [_TOPICS.get(f.kind.topic, "the run") for f in result.findings if f.status == result.status != "pass"]
     if not (subjects := list(dict.fromkeys(deciding))):
         return features
     verb = ("fail" if result.status == "fail" else "need") + "s" * (len(subjects) == 1)
@@ -132,58 +136,77 @@ def matured(impact: Impact) -> str:
     return f"The labels of {impact.date} are now complete. {impact.summary}"
 
 
-def is_finding(result: Result, impact: Impact) -> bool:
-    """Whether a finding already says what the impact's summary does."""
-    return any(impact.summary in finding.summary for finding in result.findings)
+def is_finding(result: Result, impact: Impact, among: Sequence[Finding] | None = None) -> bool:
+    """Returns whether one of the result's findings, or of those given, already states the impact's summary."""
+    ids = _TELL_COST if impact is result.impact else tuple(map(matured_id, _TELL_COST))
+    return any(finding.id in ids for finding in (result.findings if among is None else among))
+
+
+def label(finding: Finding) -> str:
+    return STATES["accepted"] if finding.accepted else "Note" if finding.status == "pass" else finding.status.title()
+
+
+def left_out(count: int) -> str:
+    return f"And {plural(count, 'more finding')}"
 
 
 def ranked(findings: list[Finding], most: int, then: int = 0) -> tuple[list[Finding], list[Finding], int]:
     """Those to show, those to fold away, and how many are left. Features never crowd out another kind."""
     findings = sorted(
-        findings, key=lambda finding: (-SEVERITY[finding.status], _ORDER.get(topic(finding), len(_ORDER)))
+        findings, key=lambda finding: (-SEVERITY[finding.status], _ORDER.get(finding.kind.topic, len(_ORDER)))
     )
-    features = [index for index, finding in enumerate(findings) if topic(finding) == "feature"]
+    features = [index for index, finding in enumerate(findings) if finding.kind.topic is Kind.FEATURE]
     later = set(features[most:])
     shown = [finding for index, finding in enumerate(findings) if index not in later]
     return shown, [findings[index] for index in features[most : most + then]], max(0, len(later) - then)
 
 
 def standing(history: History | None, finding: Finding) -> str:
-    """Whether a finding is news, and whether it is muted."""
-    if not history:
+    """Returns whether a finding is news, and whether it is muted."""
+    if not history or finding.accepted:
         return ""
-    if topic(finding) != "feature":
-        return _age(history, next((incident for incident in history.incidents if incident.id == finding.id), None))
-    if len(finding.features) == 1:
-        return feature_standing(history, finding.features[0])
-    mutes = [mute for mute in history.mutes if mute.feature in finding.features]
-    return f"Muted: {listed([f'{mute.feature} until {mute.until}' for mute in mutes])}." if mutes else ""
+    features = finding.features if finding.kind is Kind.FEATURE else []
+    return _standing(history, history.incident_for(finding), features)
 
 
 def feature_standing(history: History, name: str) -> str:
-    mute = history.mute_of(name)
-    muted = sentence(f"Muted until {mute.until}: {mute.reason}") if mute else ""
-    return f"{_age(history, history.incident_of(name))} {muted}".strip()
+    return _standing(history, history.incident_of(name), [name])
 
 
-def _age(history: History, incident: Incident | None) -> str:
-    # On a first run everything is new, which is not worth saying.
-    if not incident or (incident.state == "new" and len(history.days) < 2):
-        return ""
-    return _STATES[incident.state].format(incident.opened)
+def _standing(history: History, incident: Incident | None, features: Sequence[str]) -> str:
+    mutes = [muted(mute) for mute in history.mutes if mute.feature in features]
+    age = _age(history, incident) if incident else ""
+    return f"{age} Muted: {listed(mutes)}.".lstrip() if mutes else age
+
+
+def _age(history: History, incident: Incident) -> str:
+    if incident.state == "new":
+        # On a first run everything is new, which is not worth saying.
+        return "New." if len(history.days) > 1 else ""
+    if not incident.is_open:
+        return f"{STATES[incident.state]}; it opened on {incident.opened}."
+    if incident.runs_within_budget and incident.checked:
+        return f"Open since {incident.opened}; only just within its budget."
+    return f"Worse; open since {incident.opened}." if incident.state == "worsened" else f"Open since {incident.opened}."
+
+
+def muted(mute: Muted) -> str:
+    return f"{mute.feature} until {mute.until} ({mute.reason})"
+
+
+def later_run(date: dt.date) -> str:
+    return f"This is a run of an earlier date. The newest is {date}."
 
 
 def history_notes(history: History) -> list[str]:
-    """What changed since earlier runs and has no finding of its own."""
+    """Returns what changed since earlier runs and has no finding of its own."""
     lists = {
-        "Resolved": [incident.title for incident in history.incidents if incident.state == "resolved"],
-        "Still open, as this run could not check them": [
-            i.title for i in history.incidents if not i.checked and i.is_open
-        ],
-        "No longer compared": history.retired,
-        "A later date has been checked": [str(history.later_date)] if history.later_date else [],
+        STATES["resolved"]: [incident.title for incident in history.incidents if incident.state == "resolved"],
+        UNCHECKED: [incident.title for incident in history.incidents if incident.is_open and not incident.checked],
+        STATES["retired"]: history.retired,
     }
-    return [f"{lead}: {listed(names)}." for lead, names in lists.items() if names]
+    notes = [f"{lead}: {listed(names)}." for lead, names in lists.items() if names]
+    return [*notes, later_run(history.later_date)] if history.later_date else notes
 
 
 def moment(when: dt.datetime) -> str:

@@ -11,16 +11,19 @@ from skewcheck.report.console import Console, one_line
 from skewcheck.report.formats import cell, figure, label, share
 from skewcheck.result.diagnosis import Example, Timeline
 from skewcheck.result.feature import FeatureResult
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 
 MOST_FINDINGS = 8
+# A longer SQL set-up, as a list of many files makes, would scroll the cause off the screen.
+LONGEST_SET_UP = 2000
+_BLOCKS = "▁▂▃▄▅▆▇█"
 
 
-def print_summary(result: Result, folder: Path | None, *, to_stderr: bool = False) -> None:
+def print_summary(result: Result, folder: Path | None, *, to_stderr: bool = False, all_findings: bool = False) -> None:
     console = Console(sys.stderr if to_stderr else sys.stdout)
-    _summarise(console, result)
+    _summarise(console, result, None if all_findings else MOST_FINDINGS)
     if folder and not _never_started(result):
         console.gap()
         console.verbatim(one_line(str(shortest_path(folder) / "report.html")), label="Report")
@@ -29,7 +32,7 @@ def print_summary(result: Result, folder: Path | None, *, to_stderr: bool = Fals
 
 def summary_text(result: Result) -> str:
     console = Console()
-    _summarise(console, result)
+    _summarise(console, result, MOST_FINDINGS)
     return console.text()
 
 
@@ -49,34 +52,35 @@ def shortest_path(folder: Path) -> Path:
     return folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
 
 
-def _summarise(console: Console, result: Result) -> None:
+def _summarise(console: Console, result: Result, most: int | None) -> None:
+    """`most` is how many findings of each topic to show; None is all."""
     if result.status == "error":
         _errors(console, result)
         return
     verdict = f"{sentences.headline(result)} ({result.name}, {result.run.date})"
     console.say(result.status.upper(), verdict, label_style=result.status, style="bold")
-    by_topic: dict[str, list[Finding]] = {}
+    by_topic: dict[Kind, list[Finding]] = {}
     for finding in result.findings:
-        by_topic.setdefault(sentences.topic(finding), []).append(finding)
+        by_topic.setdefault(finding.kind.topic, []).append(finding)
 
     console.gap()
     if pairing := sentences.pairing(result):
         console.say("Join" if result.join else "Rows", pairing)
     if result.run.sample:
         console.say("Sample", sentences.sampling(result.run.sample))
-    _findings(console, result, by_topic.pop("join", []))
+    _findings(console, result, by_topic.pop(Kind.JOIN, []), most)
 
     console.gap()
-    _findings(console, result, by_topic.pop("feature", []))
+    _findings(console, result, by_topic.pop(Kind.FEATURE, []), most)
     if clean := sentences.clean_features(result):
         console.say("pass", clean, label_style="pass")
 
     console.gap()
     if result.impact:
-        _cost(console, result, result.impact, by_topic.pop("impact", []))
+        _cost(console, result, result.impact, by_topic.pop(Kind.IMPACT, []))
         console.gap()
     for findings in by_topic.values():
-        _findings(console, result, findings)
+        _findings(console, result, findings, most)
     for note in sentences.history_notes(result.history) if result.history else []:
         console.say("note", note)
 
@@ -100,30 +104,30 @@ def _errors(console: Console, result: Result) -> None:
             console.say("" if index else "ERROR", line, label_style="error")
         if finding.advice:
             console.say("", finding.advice)
-    _findings(console, result, [f for f in result.findings if sentences.topic(f) == "join" and f not in errors])
+    _findings(console, result, [f for f in result.findings if f.kind.topic is Kind.JOIN and f not in errors])
 
 
-def _findings(console: Console, result: Result, findings: list[Finding]) -> None:
-    advised = set()
-    for finding in findings[:MOST_FINDINGS]:
-        label = "note" if finding.status == "pass" else finding.status
+def _findings(console: Console, result: Result, findings: list[Finding], most: int | None = None) -> None:
+    advised = set[str | None]({None})
+    shown = findings[:most]
+    for finding in shown:
         said = f"{sentences.sentence(finding.summary)} {sentences.standing(result.history, finding)}"
-        console.say(label, said.rstrip(), label_style=finding.status)
-        if finding.advice and finding.advice not in advised:
-            console.say("", finding.advice, style="dim")
+        word = "note" if finding.status == "pass" else finding.status
+        console.say(
+            word, f"Accepted: {said}".rstrip() if finding.accepted else said.rstrip(), label_style=finding.status
+        )
+        if finding.advice not in advised and not finding.accepted:
+            console.say("", str(finding.advice), style="dim")
             advised.add(finding.advice)
-    if rest := findings[MOST_FINDINGS:]:
-        names = list(dict.fromkeys(name for finding in rest for name in finding.features))
-        console.say("", f"And {len(rest):,} more{f': {listed(names)}' if names else ''}.")
-        # Advice with a flag is how to silence a false alarm, which the reader needs however low it ranks.
-        flagged = (finding.advice for finding in rest if finding.advice and " --" in finding.advice)
-        if advice := next((advice for advice in flagged if advice not in advised), None):
+    if rest := findings[len(shown) :]:
+        roots = list(dict.fromkeys(finding.features[0] for finding in rest if finding.features))
+        names = f": {listed(roots)}" if roots else ""
+        console.say("", f"{sentences.left_out(len(rest))}{names}. `skewcheck report RUN --text` shows them all.")
+        # A column that one side lacks may be no feature, and the reader needs to know how to say so.
+        uncompared = {feature.name for feature in result.features if feature.uncompared}
+        needed = (finding.advice for finding in rest if uncompared.intersection(finding.features))
+        if advice := next((advice for advice in needed if advice not in advised), None):
             console.say("", advice, style="dim")
-
-
-# A longer one, as a list of many files makes, would scroll the cause off the screen.
-LONGEST_SET_UP = 2000
-_BLOCKS = "▁▂▃▄▅▆▇█"
 
 
 def explain(console: Console, result: Result, feature: FeatureResult) -> None:

@@ -71,6 +71,11 @@ def parse_id(id_: str) -> tuple[Kind, str]:
     return (Kind(prefix), id_[len(prefix) + 1 :]) if prefix else (Kind.RUN, id_)
 
 
+def matured_id(id_: str) -> str:
+    """Returns the id that a finding about the cost has when it is on an earlier date's late labels."""
+    return Kind.MATURED.id(id_.removeprefix(f"{Kind.IMPACT}/"))
+
+
 def is_under(id_: str, start: str) -> bool:
     """Returns whether an id is `start`, or one with further parts, as a variant's is."""
     return f"{id_}/".startswith(f"{start}/")

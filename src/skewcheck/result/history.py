@@ -4,20 +4,26 @@ import datetime as dt
 from typing import Literal
 
 from skewcheck.result.base import Interval, Part, Status
+from skewcheck.result.finding import Finding, Kind
 
-IncidentState = Literal["new", "ongoing", "worsened", "resolved", "retired"]
+IncidentState = Literal["new", "ongoing", "worsened", "resolved", "retired", "accepted"]
 
 
 class Incident(Part):
-    """One feature, or one other finding, from the date it broke until the date it was seen to be mended."""
+    """One fault, or one other finding, from the date it broke until the date it was seen to be fixed."""
 
     id: str
-    """`feature/<name>`, or the finding's id."""
+    """That of the finding that opened it. It stays when the fault's root changes."""
     title: str
-    """The feature's name, or a few words."""
+    """The root feature's name, or a few words."""
     feature: str | None = None
+    """The fault's root."""
+    features: list[str] = []
+    """All that showed the fault when it was last seen, the root first."""
+    finding: str | None = None
+    """The id of its finding, if this run saw it broken."""
     state: IncidentState
-    """`retired` is closed but not mended: nothing checks it any more."""
+    """`retired` (nothing checks it any more) and `accepted` are closed, but not fixed."""
     status: Status
     """When it was last seen broken."""
     opened: dt.date
@@ -29,10 +35,21 @@ class Incident(Part):
     """The rows compared then."""
     reference_size: float | None = None
     """Its size when it opened or last worsened."""
+    muted: bool = False
+    """Mutes stop its alerts on this date."""
+    runs_within_budget: int = 0
+    """The runs in a row that found it just within its budget."""
+    beside_accepted: bool = False
+    """Its root also had an accepted fault."""
 
     @property
     def is_open(self) -> bool:
-        return self.state not in ("resolved", "retired")
+        return self.state not in ("resolved", "retired", "accepted")
+
+    @property
+    def members(self) -> list[str]:
+        """`features`, also for an incident that was stored with `feature` alone."""
+        return self.features or ([] if self.feature is None else [self.feature])
 
 
 class Muted(Part):
@@ -76,7 +93,18 @@ class History(Part):
     """A sentence for each receiver that could not be reached."""
 
     def incident_of(self, feature: str) -> Incident | None:
-        return next((incident for incident in self.incidents if incident.feature == feature), None)
+        """Returns the feature's oldest open incident, or else one that closed on this date."""
+        own = (incident for incident in self.incidents if feature in incident.members)
+        return min(own, key=lambda incident: (not incident.is_open, incident.opened), default=None)
+
+    def incident_for(self, finding: Finding) -> Incident | None:
+        """Returns the incident that a finding keeps open, or that it had before it became a warning."""
+        if own := next((incident for incident in self.incidents if incident.finding == finding.id), None):
+            return own
+        others = (incident for incident in self.incidents if not incident.finding)
+        if finding.kind is Kind.FEATURE and finding.features:
+            return next((incident for incident in others if finding.features[0] in incident.members), None)
+        return next((incident for incident in others if incident.id == finding.id), None)
 
     def mute_of(self, feature: str) -> Muted | None:
         return next((mute for mute in self.mutes if mute.feature == feature), None)

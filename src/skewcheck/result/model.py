@@ -46,6 +46,8 @@ class Run(Part):
     inputs: list[Input] = []
     tainted: list[str] = []
     """The columns that were hidden because they hold a sensitive column's values."""
+    log_digests: list[str] = []
+    """Of the serving log's files and times, by which a later run knows that the log has not moved on."""
     sql: str | None = None
     """Statements that define the relations which each feature's `sql` reads."""
 

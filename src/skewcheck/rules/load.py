@@ -54,10 +54,15 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
 
             written, lines = read_yaml(file)
             settings |= written
+            if "name" not in written and "name" not in given:
+                context["named_after"] = file.resolve()
     except SkewcheckError as error:
         from skewcheck.rules.yaml_file import sound_sections
 
-        settings |= sound_sections(file) if file else {}
+        sound = sound_sections(file) if file else {}
+        settings |= sound
+        if file and "name" not in sound and "name" not in given:
+            context["named_after"] = file.resolve()
         raise RulesError(str(error), _usable(_override(settings, given), context)) from error
     settings = _override(settings, given)
     if model is RunRules:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import ByteSize, Field, field_serializer, field_validator, model_validator
+from pydantic import ByteSize, Field, PrivateAttr, ValidationInfo, field_serializer, field_validator, model_validator
 
 from skewcheck.rules.alerts import AlertRules, HistoryRules
 from skewcheck.rules.base import Duration, Location, Names, Section, Share
@@ -65,6 +65,7 @@ class RunRules(Section):
     alerts: AlertRules | None = None
     history: HistoryRules = Field(default_factory=HistoryRules)
     features: dict[str, FeatureRules] = {}
+    _named_after: Path | None = PrivateAttr(default=None)
 
     @model_validator(mode="before")
     @classmethod
@@ -75,6 +76,16 @@ class RunRules(Section):
                     f"`{key}` holds a character that is not text. Write text with a backslash in single quotes"
                 )
         return given
+
+    @model_validator(mode="after")
+    def _note_file(self, info: ValidationInfo) -> Self:
+        self._named_after = (info.context or {}).get("named_after")
+        return self
+
+    @property
+    def named_after(self) -> Path | None:
+        """The rules file, if it gives no `name`."""
+        return self._named_after
 
     @field_serializer("features", when_used="json")
     def _keep_overrides(self, features: dict[str, FeatureRules]) -> dict[str, Any]:

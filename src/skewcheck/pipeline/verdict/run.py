@@ -1,8 +1,10 @@
 """Whether a run compared anything, and its status as a whole."""
 
-from collections.abc import Iterator, Sequence
+import datetime as dt
+from collections.abc import Iterator, Mapping, Sequence
 
 from skewcheck.compare.comparison import Comparison
+from skewcheck.nightly.recency import Recency
 from skewcheck.report.findings import run as words
 from skewcheck.result.base import SEVERITY, worst
 from skewcheck.result.feature import FeatureResult
@@ -24,6 +26,14 @@ def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> I
         yield words.no_features("error", columns, features)
     elif measured and not any(feature.has_values for feature in measured):
         yield words.all_missing("error")
+
+
+def judge_recency(recency: Recency, date: dt.date, checked_logs: Mapping[str, dt.date]) -> Iterator[Finding]:
+    """Yields an error if the log is another date's. `checked_logs` has the date on which each digest was seen."""
+    if earlier := [checked_logs[digest] for digest in recency.digests if digest in checked_logs]:
+        yield words.repeated_log("error", date, min(earlier))
+    elif recency.predates_run:
+        yield words.old_partition("error", date)
 
 
 def with_status(result: AnyResult, findings: Sequence[Finding] = ()) -> AnyResult:

@@ -1,7 +1,9 @@
-"""Findings about a run's inputs as a whole."""
+"""Findings about a run as a whole: its inputs, and what stopped it."""
 
+import datetime as dt
 from collections.abc import Sequence
 
+from skewcheck.common.errors import HistoryError, OutputError, describe_error
 from skewcheck.common.text import listed, plural
 from skewcheck.join.columns import Columns
 from skewcheck.result.base import Status
@@ -10,6 +12,7 @@ from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.model import Input
 
 MOST_CLASHES = 3
+_ERROR_KINDS: dict[type, Kind] = {HistoryError: Kind.HISTORY_ERROR, OutputError: Kind.OUTPUT_ERROR}
 
 
 def bad_rows(status: Status, inputs: Sequence[Input]) -> Finding:
@@ -43,4 +46,32 @@ def all_missing(status: Status) -> Finding:
         status=status,
         summary="Every feature is missing on every row of both sides, so no value was compared.",
         advice="Check that the features are filled in before they are logged, and that these are the right inputs.",
+    )
+
+
+def error_finding(error: BaseException) -> Finding:
+    from skewcheck.common.user_code import UserCodeError
+
+    summary = describe_error(error)
+    for_alerts = error.for_alerts(summary) if isinstance(error, UserCodeError) else None
+    id_ = _ERROR_KINDS.get(type(error), Kind.ERROR).id()
+    return Finding(id=id_, status="error", summary=summary, alert_summary=for_alerts)
+
+
+def repeated_log(status: Status, date: dt.date, earlier: dt.date) -> Finding:
+    return Finding(
+        id=Kind.STALE_LOG.id(),
+        status=status,
+        summary=f"The serving log is the one that was checked for {earlier}, so it says nothing about {date}.",
+        advice=f"Check the job that writes the log. To look at these rows again, pass --date {earlier}.",
+    )
+
+
+def old_partition(status: Status, date: dt.date) -> Finding:
+    return Finding(
+        id=Kind.STALE_LOG.id(),
+        status=status,
+        summary=f"The serving log of {date} holds only rows from before that date.",
+        advice="Check the job that writes the log. If a date's files are meant to hold the day before, "
+        "set `period: 2d`.",
     )
