@@ -23,7 +23,8 @@ SMALL_GAIN = 0.002
 
 
 def gain_is_close(mark: Mark) -> bool:
-    return abs((mark.fix_gain or 0) - mark.true_gain) <= 0.1 * max(abs(mark.true_gain), SMALL_GAIN)
+    allowed = 0.1 * max(abs(mark.true_gain), SMALL_GAIN)
+    return mark.fix_gain is not None and abs(mark.fix_gain - mark.true_gain) <= allowed
 
 
 def share(outcomes: list[bool]) -> str:
