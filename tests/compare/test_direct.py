@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewcheck
-from skewcheck.compare import direct, drawing, features
+from skewcheck.compare import direct, drawing, step
 from skewcheck.join import index as lineup
 from skewcheck.sources.readers import holding, parquet
 from tests.support import check_sql, write
@@ -159,9 +159,9 @@ def test_a_column_that_starts_empty_is_not_taken_for_a_small_one(monkeypatch, va
 
 @pytest.mark.parametrize("rewritten", ["order by i desc", "limit 99"])
 def test_a_file_that_is_rewritten_between_two_reads_is_an_error(monkeypatch, rewritten):
-    rows, draw = "select i as id, 1 as x from range(100) t(i)", features.draw_sample
+    rows, draw = "select i as id, 1 as x from range(100) t(i)", step.draw_sample
     sides = write(rows, "serving.parquet"), write(rows, "offline.parquet")
-    monkeypatch.setattr(features, "draw_sample", lambda *given: write(f"{rows} {rewritten}", sides[0]) and draw(*given))
+    monkeypatch.setattr(step, "draw_sample", lambda *given: write(f"{rows} {rewritten}", sides[0]) and draw(*given))
     with pytest.raises(skewcheck.SkewcheckError, match="changed while it was being read"):
         skewcheck.check(*sides, key="id")
 

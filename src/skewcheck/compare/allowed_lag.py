@@ -9,11 +9,11 @@ from skewcheck.join.rows import REQUEST, ROW
 MOMENTS = [0, 1 / 256, 1 / 128, 1 / 64, 1 / 32, 1 / 16, *(eighths / 8 for eighths in range(1, 9))]
 
 
-def excuse_lag(comparison: Comparison, names: Sequence[str]) -> None:
-    """Note in `comparison.excused` the mismatches that each feature's allowed lag covers."""
+def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, str]:
     allowed = {name: lag.total_seconds() for name in names if (lag := comparison.rules.for_column(name).max_lag)}
     for seconds in sorted(set(allowed.values())):
         _excuse(comparison, [name for name in allowed if allowed[name] == seconds], seconds)
+    return {}
 
 
 def _excuse(comparison: Comparison, names: list[str], seconds: float) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from skewcheck.common.sides import BySide
 from skewcheck.compare.direct import DirectSide
 from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
@@ -20,6 +21,8 @@ class Comparison(Joined):
     features: dict[str, FeatureResult] = field(default_factory=dict)
     # Only features with mismatches have evidence.
     evidence: dict[str, Evidence] = field(default_factory=dict)
+    # The matched rows on which any feature mismatches; None where none were compared.
+    mismatching_rows: int | None = None
     tolerances: dict[str, Tolerance] = field(default_factory=dict)
     # For a feature with `max_lag`: the table of the `ROW`s that the lag excuses.
     excused: dict[str, str] = field(default_factory=dict)
@@ -35,12 +38,12 @@ class Comparison(Joined):
         return self.key if self.sample.unit == ROW else self.request
 
     @cached_property
-    def direct(self) -> list[DirectSide | None]:
+    def direct(self) -> BySide[DirectSide | None]:
+        """Readers of the columns that need no engine."""
         index = self.index
-        return [
-            DirectSide(stored, index, side, index.keys[side].height or 0) if stored and index else None
-            for side, stored in enumerate(self.stored)
-        ]
+        return BySide(
+            *(DirectSide(stored, index, side) if stored and index else None for side, stored in self.stored.items())
+        )
 
     @cached_property
     def nested_bytes(self) -> dict[str, float]:

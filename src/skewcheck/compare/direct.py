@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.sides import BySide
 from skewcheck.compare.arrays import numbered
 from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
@@ -16,6 +17,7 @@ from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
 from skewcheck.join.index import INPUT_CHANGED, JoinIndex
 from skewcheck.join.rows import ROW, Stored, unparsed_of
+from skewcheck.result.base import SideName
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
 # Each batch takes a while to start, but memory that is used again is faster than new memory.
@@ -31,16 +33,16 @@ Columns = dict[str, pl.Series]
 class DirectSide:
     """Each method leaves out the columns that it cannot read, and the engine then reads those."""
 
-    def __init__(self, stored: Stored, index: JoinIndex, side: int, height: int) -> None:
-        self._frame, self.names, self.height = stored.direct.frame, stored.names, height
+    def __init__(self, stored: Stored, index: JoinIndex, side: SideName) -> None:
+        self._frame, self.names, self.height = stored.direct.frame, stored.names, getattr(index.keys, side).height
         self._index, self._side, self._as_floats = index, side, stored.as_floats
 
-    def at_places(self, names: Iterable[str], places: np.ndarray) -> Columns:
-        return self._at(names, self._positions[places])
+    def at_rows(self, names: Iterable[str], row_indexes: np.ndarray) -> Columns:
+        return self._at(names, self._positions[row_indexes])
 
     def in_share(self, names: Iterable[str], share: float) -> Columns:
         """With `ROW` and in its order: the rows, matched or not, whose key is in that share."""
-        keys = self._index.keys[self._side]
+        keys = getattr(self._index.keys, self._side)
         rows = keys.frame[keys.order[: keys.hashes.searchsorted(last_in_share(share), "right")]]
         return {ROW: rows[ROW]} | self._at(names, rows[POSITION].to_numpy())
 
@@ -51,16 +53,16 @@ class DirectSide:
             raise SkewcheckError(INPUT_CHANGED)
         return frame
 
-    def picker(self, places: np.ndarray) -> Callable[[pl.DataFrame], Columns]:
-        """From whole columns to their values at these places."""
-        positions, wanted = self._positions[places], np.zeros(self.height, bool)
+    def picker(self, row_indexes: np.ndarray) -> Callable[[pl.DataFrame], Columns]:
+        """From whole columns to their values at these row indexes."""
+        positions, wanted = self._positions[row_indexes], np.zeros(self.height, bool)
         wanted[positions] = True
         # Taking the rows as they come, and then reordering the few, is faster than fetching each from afar.
         mask, order = pl.Series(wanted), pl.Series(numbered(positions), dtype=pl.UInt32)
         return lambda whole: self._sampled(whole.filter(mask).rechunk()[order])
 
-    def lined_up(self, whole: pl.Series) -> pl.Series:
-        """A whole column's value at every place."""
+    def in_index_order(self, whole: pl.Series) -> pl.Series:
+        """A whole column's value at every row index."""
         if self._is_in_order:
             return whole
         if whole.dtype.is_numeric() and not whole.has_nulls():
@@ -140,7 +142,7 @@ class DirectSide:
     @cached_property
     def _weights(self) -> np.ndarray:
         weights = np.zeros(self.height, np.uint64)
-        # An offline row that is set against several variants has several places.
+        # An offline row that is set against several variants has several row indexes.
         np.add.at(weights, self._positions, self._index.row.to_numpy().view(np.uint64))
         return weights
 
@@ -155,29 +157,32 @@ class Whole(NamedTuple):
 
 def read_features(
     engine: Engine,
-    sides: Sequence[DirectSide],
+    sides: BySide[DirectSide],
     widths: Mapping[str, float],
-    visit: Callable[[Whole, Whole], None],
-    places: np.ndarray,
-) -> list[Columns]:
-    """Visit the features that both sides can read, a few at a time. Returns each side's values at the places.
+    visit: Callable[[BySide[Whole]], None],
+    row_indexes: np.ndarray,
+) -> BySide[Columns]:
+    """Visit the features that both sides can read, a few at a time. Returns each side's values at these row indexes.
 
     `widths` names the features, each with about the bytes that a row of it takes.
     """
-    pickers = [side.picker(places) for side in sides]
+    pickers = [side.picker(row_indexes) for side in sides]
 
-    def read(batch: list[str]) -> list[Columns]:
+    picked = BySide[Columns]({}, {})
+
+    def read(batch: list[str]) -> None:
         try:
-            frames = [side.whole(batch) for side in sides]
+            frames = sides.map(lambda side: side.whole(batch))
         except UNREADABLE:
-            return [{}, {}]
-        picked = [pick(frame) for pick, frame in zip(pickers, frames, strict=True)]
+            return
+        for pick, frame, columns in zip(pickers, frames, picked, strict=True):
+            columns |= pick(frame)
         for name in batch:
-            visit(*(Whole(sides[at], frames[at].get_column(name), picked[at][name]) for at in range(2)))
-        return picked
+            parts = zip(sides, frames, picked, strict=True)
+            visit(BySide(*(Whole(side, frame.get_column(name), columns[name]) for side, frame, columns in parts)))
 
-    found = engine.each(read, _batches(engine, sides, widths))
-    return [{name: column for batch in found for name, column in batch[at].items()} for at in range(2)]
+    engine.each(read, _batches(engine, sides, widths))
+    return picked
 
 
 def _batches(engine: Engine, sides: Sequence[DirectSide], widths: Mapping[str, float]) -> list[list[str]]:

@@ -1,32 +1,25 @@
-"""Comparing every feature of paired rows: read it directly, or clear it by checksum, or else fetch or join it."""
+"""Each feature's figures, examples and charts, from what a comparer found."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import unique
+from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.charts import histogram, scatter, spread_over
-from skewcheck.compare.checksums import Checksums
+from skewcheck.compare.comparer import Clean, Mismatches
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.direct import Whole, read_features
-from skewcheck.compare.distances import no_distance
-from skewcheck.compare.drawing import add_requests, draw_sample
-from skewcheck.compare.in_engine import EngineComparer, batches
-from skewcheck.compare.in_memory import InMemoryComparer
-from skewcheck.compare.mismatches import Mismatches, describe_mismatches
-from skewcheck.compare.same import Tolerance
-from skewcheck.compare.sample import Evidence
-from skewcheck.engine.dialect import last_in_share
+from skewcheck.compare.distances import distances, no_distance
+from skewcheck.compare.sample import as_numbers
+from skewcheck.compare.tally import Tally
 from skewcheck.join.joined import Joined
-from skewcheck.join.rows import REQUEST, ROW, UNIT
-from skewcheck.result.feature import FeatureResult
+from skewcheck.join.rows import REQUEST
+from skewcheck.result.base import as_value
+from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, Subset, ValueCount
+from skewcheck.stats.clusters import effective_sample_size
 from skewcheck.stats.intervals import wilson_interval
 
-MOST_MOMENTS = 20_000
-# A feature with mismatches in fewer of the sample's requests than this has more requests fetched for it.
-ENOUGH_REQUESTS = 150
+COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
 SKEWED_BINS, CLEAN_BINS, CLEAN_CHART_ROWS = 24, 12, 1000
 
 
@@ -42,137 +35,54 @@ def new_result(comparison: Joined, name: str) -> FeatureResult:
     )
 
 
-def first_pass(
-    comparison: Comparison, names: Sequence[str], take: Callable[[Whole, Whole], None] | None = None
-) -> dict[str, int]:
-    """Draw the sample and fix what counts as a mismatch. Returns the features that the engine's checksums clear.
-
-    `take` is given each feature that can be read directly, which the engine is then spared.
-    """
-    rules, checksums = {name: comparison.rules.for_column(name) for name in names}, Checksums(comparison, names)
-    lagging, sides = [name for name in names if rules[name].max_lag], list(filter(None, comparison.direct))
-
-    def set_tolerance(offline: pl.Series) -> None:
-        comparison.tolerances[offline.name] = Tolerance.of(rules[offline.name], offline)
-
-    def visit(serving: Whole, offline: Whole) -> None:
-        set_tolerance(offline.sampled)
-        if take:
-            take(serving, offline)
-
-    widths = {name: comparison.nested_bytes.get(name, 8) for name in names if name not in lagging}
-    read = partial(read_features, comparison.engine, sides, widths, visit) if len(sides) == 2 else None
-    sums = draw_sample(comparison, names, read, checksums.aggregates)
-    for name in rules.keys() - comparison.tolerances.keys():
-        set_tolerance(comparison.sample.offline.get_column(name))
-    clean = checksums.cleared(*sums)
-    if lagging := [name for name in lagging if name not in clean]:
-        from skewcheck.compare.allowed_lag import excuse_lag
-
-        excuse_lag(comparison, lagging)
-    return clean
-
-
-def compare_features(comparison: Comparison, progress: Callable[[str], None]) -> None:
-    names, compared = comparison.columns.features, _Compared(comparison)
-    progress(f"Checking {len(names):,} features")
-    compared.clean.update(first_pass(comparison, names, compared.add_whole))
-    suspects = [name for name in names if name not in compared.clean and name not in compared.moments]
-    for batch in batches(comparison, suspects):
-        progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
-        compared.add_suspects(batch)
-
-    results, moments = compared.results, {name: compared.moments[name] for name in names if name in compared.moments}
-    for name, excused in comparison.excused.items():
-        results[name].within_lag = comparison.engine.count(excused)
-    _gather_evidence(comparison, moments)
-    _describe_clean(comparison, [results[name] for name in compared.clean], compared.clean)
-    for name in moments:
-        _illustrate(comparison, results[name])
-    comparison.features.update(results)
-
-
-class _Compared:
-    """The features' results, filled in as each is compared."""
-
-    def __init__(self, comparison: Comparison) -> None:
-        self._comparison = comparison
-        self._held = InMemoryComparer(comparison, comparison.index) if comparison.index else None
-        self.results = {name: comparison.new_feature(name) for name in comparison.columns.features}
-        for result in self.results.values():
-            result.compared = comparison.matched_rows
-        # On how many rows each clean feature is missing.
-        self.clean: dict[str, int] = {}
-        # Where and when each skewed one mismatches.
-        self.moments: dict[str, pl.DataFrame] = {}
-
-    def add_whole(self, serving: Whole, offline: Whole) -> None:
-        assert self._held
-        self._add(offline.values.name, self._held.compare_whole(serving, offline))
-
-    def add_suspects(self, names: Sequence[str]) -> None:
-        """In memory where they can be, else by a join in the engine."""
-        held, each = self._held, self._comparison.engine.each
-        fetched = list(filter(held.can_fetch, names)) if held else []
-        if held and fetched:
-            serving, offline = held.fetch(fetched)
-            each(lambda name: self._add(name, held.compare(serving[name], offline[name])), fetched)
-        if others := [name for name in names if name not in fetched]:
-            joined = EngineComparer(self._comparison, others)
-            each(lambda name: self._add(name, joined.compare(name)), others)
-            joined.drop()
-
-    def _add(self, name: str, found: Mismatches | int) -> None:
-        if isinstance(found, int):
-            self.clean[name] = found
-        else:
-            comparison = self._comparison
-            type_, budget = comparison.offline.unique.types[name], comparison.rules.for_column(name).max_mismatch_rate
-            self.results[name].subsets = describe_mismatches(self.results[name], type_, found, budget)
-            self.moments[name] = _moments(self._comparison, found.cells)
-
-
-def _moments(comparison: Comparison, cells: pl.DataFrame) -> pl.DataFrame:
-    """Those in the sample, and as many more as there is room for."""
-    units = cells[UNIT].to_numpy()
-    last = np.partition(units, MOST_MOMENTS)[MOST_MOMENTS] if len(units) > MOST_MOMENTS else last_in_share(1)
-    kept = units <= max(last, last_in_share(comparison.sample.share))
-    return cells.drop("offline", "serving").filter(pl.Series(kept))
-
-
-def _gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame]) -> None:
-    sample = comparison.sample
-    units = {name: unique(frame[UNIT].to_numpy()) for name, frame in moments.items()}
-    # For each feature, the highest unit whose mismatches are all in the sample.
-    last = dict.fromkeys(moments, last_in_share(sample.share))
-    seen = {name: int(found.searchsorted(last[name], "right")) for name, found in units.items()}
-    if rare := [name for name in moments if seen[name] < min(ENOUGH_REQUESTS, len(units[name]))]:
-        # As many rows again as the sample holds, shared among the features that need them.
-        requests = sample.room * sample.serving[UNIT].n_unique() // sample.uniform
-        each = max(1, min(2 * ENOUGH_REQUESTS, requests // len(rare)))
-        if added := {name: units[name][seen[name] : each] for name in rare if seen[name] < each}:
-            add_requests(comparison, pl.Series(np.concatenate(list(added.values()))))
-            last |= {name: int(found[-1]) for name, found in added.items()}
-    rows = sample.serving[ROW]
-    for name, frame in moments.items():
-        fair = frame[ROW].to_numpy()[frame[UNIT].to_numpy() <= last[name]]
-        differs = rows.is_in(pl.Series(fair).implode()).to_numpy()
-        comparison.evidence[name] = Evidence(np.flatnonzero(differs), differs[: sample.uniform], frame)
-
-
-def _describe_clean(comparison: Comparison, results: list[FeatureResult], missing: dict[str, int]) -> None:
-    sample, rows = comparison.sample, comparison.matched_rows
+def describe_clean(comparison: Comparison, clean: Mapping[str, Clean]) -> dict[str, FeatureResult]:
+    sample, rows, features = comparison.sample, comparison.matched_rows, {}
     # With no mismatch to show how faults cluster, take the worst case: whole requests.
     interval = wilson_interval(0, sample.serving[REQUEST].head(sample.uniform).n_unique() * rows / sample.uniform)
     charted = sample.offline[spread_over(np.arange(sample.uniform), CLEAN_CHART_ROWS)]
-    for result in results:
-        result.rate, result.interval = 0.0, interval
-        result.distribution = no_distance(comparison.offline.unique.types[result.name], missing[result.name] / rows)
-        values = charted.get_column(result.name)
-        result.histogram = histogram(values, values, CLEAN_BINS)
+    for name, found in clean.items():
+        feature = features[name] = comparison.new_feature(name)
+        feature.compared, feature.rate, feature.interval = rows, 0.0, interval
+        feature.distribution = no_distance(comparison.offline.unique.types[name], found.missing / rows)
+        values = charted.get_column(name)
+        feature.histogram = histogram(values, values, CLEAN_BINS)
+    return features
 
 
-def _illustrate(comparison: Comparison, result: FeatureResult) -> None:
+def describe_skewed(comparison: Comparison, name: str, found: Mismatches) -> FeatureResult:
+    """Returns the counts and distances. The examples and charts need the finished sample: see `illustrate`."""
+    feature, type_ = comparison.new_feature(name), comparison.offline.unique.types[name]
+    feature.compared = comparison.matched_rows
+    counts, cells = found.counts, found.cells
+    feature.mismatches, feature.rate = counts.mismatches, counts.mismatches / feature.compared
+    feature.missing_in_serving, feature.missing_in_offline = (
+        counts.missing_in_serving,
+        counts.missing_in_offline,
+    )
+    feature.interval = wilson_interval(
+        feature.rate, effective_sample_size(feature.rate, feature.compared, found.clusters)
+    )
+    weight = counts.mismatches / max(cells.height, 1)
+    shared, offline = found.matching, Tally.of(cells["offline"], weight)
+    if type_.nested:
+        feature.distribution = Distribution()
+    else:
+        feature.distribution = distances(type_, offline, Tally.of(cells["serving"], weight), shared)
+        feature.errors = _errors(cells) if type_.ordered else None
+        _commonest(feature, cells, weight, with_pairs=type_.kind not in ("number", "time"))
+    feature.distribution.missing_rate_serving = (counts.both_missing + counts.missing_in_serving) / feature.compared
+    feature.distribution.missing_rate_offline = (counts.both_missing + counts.missing_in_offline) / feature.compared
+
+    if found.positive_rows:
+        feature.subsets.append(Subset(kind="positive_label", mismatches=counts.positive, rows=found.positive_rows))
+    # Counting by value is slow, and tells nothing more of a feature that is over its budget.
+    if feature.rate <= comparison.rules.for_column(name).max_mismatch_rate:
+        feature.subsets += _informative_rows(shared, offline)
+    return feature
+
+
+def illustrate(comparison: Comparison, result: FeatureResult) -> None:
+    """Add the examples, charts and SQL to a feature that differs."""
     sample, rules, name = comparison.sample, comparison.rules, result.name
     evidence = comparison.evidence[name]
     offline, serving = sample.offline.get_column(name), sample.serving.get_column(name)
@@ -180,5 +90,80 @@ def _illustrate(comparison: Comparison, result: FeatureResult) -> None:
     result.histogram = histogram(offline.head(sample.uniform), serving.head(sample.uniform), SKEWED_BINS)
     if comparison.offline.unique.types[name].ordered:
         result.scatter = scatter(offline, serving, evidence.wrong, np.flatnonzero(~evidence.differs))
-    pairs = comparison.pairs([name, *[ROW] * (name in comparison.excused)], by_hash=False)
-    result.sql = f"select count(*) as mismatches\nfrom {pairs}\nwhere {comparison.mismatch(name)};"
+    note = f" -- with the {result.within_lag:,} that max_lag excuses" if result.within_lag else ""
+    pairs = comparison.pairs([name], by_hash=False)
+    result.sql = f"select count(*) as mismatches{note}\nfrom {pairs}\nwhere (not {comparison.same(name)});"
+
+
+def _errors(cells: pl.DataFrame) -> Errors | None:
+    serving, offline = cells["serving"], cells["offline"]
+    with np.errstate(invalid="ignore", over="ignore"):
+        if serving.dtype.is_float():
+            errors = as_numbers(serving) - as_numbers(offline)
+        else:
+            whole = serving.to_physical().cast(pl.Int128) - offline.to_physical().cast(pl.Int128)
+            errors = as_numbers(whole) / (1e6 if serving.dtype.is_temporal() else 1)
+        errors = errors[np.isfinite(errors)]
+        if not len(errors):
+            return None
+        sizes = np.abs(errors)
+        return Errors(
+            # In order, so that the last digit does not depend on that of the rows.
+            mean=float(np.sort(errors / len(errors)).sum()),
+            median_absolute=median(sizes),
+            largest_absolute=float(sizes.max()),
+            share_higher=float((errors > 0).mean()),
+        )
+
+
+def _commonest(feature: FeatureResult, cells: pl.DataFrame, weight: float, with_pairs: bool) -> None:
+    def top(counts: pl.LazyFrame, names: list[str], most: int) -> pl.LazyFrame:
+        return counts.sort(["len", *names], descending=[True, *[False] * len(names)]).head(most)
+
+    if with_pairs:
+        counts = cells.group_by("offline", "serving").len().lazy()
+        pairs = top(counts, ["offline", "serving"], COMMONEST_PAIRS).collect(engine="in-memory")
+        feature.wrong_pairs = [
+            PairCount(offline=as_value(offline), serving=as_value(serving), count=round(count * weight))
+            for offline, serving, count in pairs.iter_rows()
+        ]
+        counts = counts.group_by("serving").agg(pl.sum("len"))
+    else:
+        counts = _commonest_numbers(cells["serving"]).lazy()
+    feature.wrong_values = [
+        ValueCount(value=as_value(value), count=round(count * weight))
+        for value, count in top(counts, ["serving"], COMMONEST_VALUES).collect(engine="in-memory").iter_rows()
+    ]
+
+
+def _commonest_numbers(serving: pl.Series) -> pl.DataFrame:
+    """Nearly all are different, so sorting them is much faster than hashing."""
+    values, counts = counted(serving.drop_nulls().to_physical().to_numpy())
+    most = np.argsort(-counts, kind="stable")[:COMMONEST_VALUES]
+    missing = [None] * serving.has_nulls()
+    return pl.DataFrame(
+        {
+            "serving": [*values[most].tolist(), *missing],
+            "len": [*counts[most].tolist(), *[serving.null_count()] * len(missing)],
+        },
+        {"serving": serving.dtype, "len": pl.Int64},
+    )
+
+
+def _informative_rows(shared: Tally, wrong: Tally) -> list[Subset]:
+    """A rare flag that serving never sets is wrong on few rows, but on all that tell the model anything."""
+    counts = (
+        pl.concat([shared.frame().with_columns(wrong=0.0), wrong.frame().with_columns(wrong="rows")])
+        .group_by("value")
+        .sum()
+    )
+    if counts.is_empty():
+        return []
+    commonest, present = counts.top_k(1, by=["rows", "value"]).row(0, named=True), shared.present + wrong.present
+    found = [
+        Subset(kind="uncommon_offline", mismatches=wrong.present - commonest["wrong"], rows=present - commonest["rows"])
+    ]
+    # A flag that is null unless set has only one value, so the test above finds no uncommon ones.
+    if shared.missing + wrong.missing > commonest["rows"]:
+        found.append(Subset(kind="present_offline", mismatches=wrong.present, rows=present))
+    return found

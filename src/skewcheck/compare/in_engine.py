@@ -1,4 +1,4 @@
-"""Counting mismatches over the join of a few features at a time."""
+"""Comparing features in the engine: by checksum, and then over a join of a few at a time."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,15 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
+from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.mismatches import POSITIVE, TIME, Counts, Mismatches, clustered_by, context_of
+from skewcheck.compare.same import Tolerance
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.index import INPUT_CHANGED
-from skewcheck.join.rows import REQUEST, ROW, UNIT
+from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
 from skewcheck.stats.clusters import ClusterSums
 
 FEATURES_PER_JOIN = 20
@@ -41,7 +42,78 @@ def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
     return comparison.matched_rows * sum(bytes_per_row(comparison.sample.offline.get_column(name)) for name in names)
 
 
+class Checksums:
+    """Proves features clean with no join: each side's matched rows are streamed into a sum keyed by the row.
+
+    Equal sums clear a feature. Unequal ones prove nothing, since values may differ and still match.
+    """
+
+    def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
+        self._comparison = comparison
+        self._numbers = {name: number for number, name in enumerate(names)}
+        # Summing these as float32 lets last digits and float32 storage through.
+        self._narrowed = {
+            name for name in names if self._covers_float32(name, Tolerance.of(comparison.rules.for_column(name)))
+        }
+
+    def aggregates(self, rows: Rows, names: Sequence[str]) -> list[str]:
+        dialect, aggregates = rows.dialect, []
+        for name in filter(self._numbers.__contains__, names):
+            value = column = dialect.quote(name)
+            # Values that the sum does not see. One is enough to send the feature to the join.
+            unseen = [f"count({dialect.quote(unparsed)})" for unparsed in rows.with_unparsed([name])[1:]]
+            if name in self._narrowed and rows.types[name].nested:
+                value = dialect.transform(column, lambda x: f"coalesce(cast({dialect.as_float32(x)} as double), {x})")
+            elif name in self._narrowed:
+                value = dialect.as_float32(column)
+                unseen.append(f"count({column}) - count({value})")
+            number = self._numbers[name]
+            aggregates.append(f"{dialect.checksum(ROW, rows.hashable(name, value))} as sum_{number}")
+            aggregates.append(f"count({column}) as present_{number}")
+            if unseen:
+                aggregates.append(f"{' + '.join(unseen)} as unseen_{number}")
+        return aggregates
+
+    def cleared(self, serving: dict[str, Any], offline: dict[str, Any]) -> dict[str, int]:
+        """The features shown to match on every row, with the number of rows where they are missing."""
+        comparison = self._comparison
+        return {
+            name: comparison.matched_rows - offline[f"present_{number}"]
+            for name, number in self._numbers.items()
+            if f"sum_{number}" in serving
+            and serving[f"sum_{number}"] == offline[f"sum_{number}"]
+            and not any(side.get(f"unseen_{number}") for side in (serving, offline))
+            # The sample may have shown that the feature needs a tighter tolerance than float32's.
+            and (name not in self._narrowed or self._covers_float32(name, comparison.tolerances[name]))
+        }
+
+    def _covers_float32(self, name: str, tolerance: Tolerance) -> bool:
+        return tolerance.covers_float32(self._comparison.offline.matched.types[name])
+
+
 class EngineComparer:
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
+        # For each batch with mismatches, a table of the `ROW`s that have any.
+        self.wrong_rows: list[str] = []
+
+    def can_compare(self, name: str) -> bool:
+        return True
+
+    def compare(self, names: Sequence[str], record: Recorder) -> None:
+        engine, pairs = self._comparison.engine, _Pairs(self._comparison, names)
+        engine.each(lambda name: record(name, pairs.outcome(name)), names)
+        if wrong := [f"f_{index} > 0" for index, name in enumerate(names) if pairs.counts[name].mismatches]:
+            self.wrong_rows.append(engine.store(f"select {ROW} from {pairs.table} where {' or '.join(wrong)}", "wrong"))
+        pairs.drop()
+
+    def count_wrong_rows(self) -> int:
+        """Returns the number of rows on which any feature mismatches."""
+        distinct = " union ".join(f"select * from {table}" for table in self.wrong_rows)
+        return self._comparison.engine.count(f"({distinct})") if distinct else 0
+
+
+class _Pairs:
     """A stored table of some features' pairs: `o_i`, `s_i` and the cell's fate `f_i` for feature i."""
 
     def __init__(self, comparison: Comparison, names: Sequence[str]) -> None:
@@ -66,11 +138,10 @@ class EngineComparer:
         self.counts, self.positive_rows = self._count()
         self._clusters = self._count_clusters()
 
-    def compare(self, name: str) -> Mismatches | int:
-        """The feature's mismatches or, if it has none, the number of rows where it is missing."""
+    def outcome(self, name: str) -> Mismatches | Clean:
         counts = self.counts[name]
         if not counts.mismatches:
-            return counts.both_missing
+            return Clean(counts.both_missing)
         return Mismatches(
             counts, self.positive_rows, self._mismatching(name), self._matching(name), self._clusters[name]
         )

@@ -6,11 +6,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from skewcheck.common.sides import BySide
 from skewcheck.compare.arrays import numbered, run_starts
+from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.direct import Whole
-from skewcheck.compare.mismatches import POSITIVE, TIME, Counts, Mismatches, clustered_by, context_of
-from skewcheck.compare.same import is_tolerant, same_value
+from skewcheck.compare.direct import Columns, Whole, read_features
+from skewcheck.compare.same import Tolerance, is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
 from skewcheck.join.index import JoinIndex
@@ -24,8 +25,9 @@ _REORDERED_IN_CACHE = 250_000
 class InMemoryComparer:
     def __init__(self, comparison: Comparison, index: JoinIndex) -> None:
         self._comparison, self._index = comparison, index
+        self._is_wrong = np.zeros(index.size, bool)
 
-    def can_fetch(self, name: str) -> bool:
+    def can_compare(self, name: str) -> bool:
         """Whether the feature's two values are all that it takes to compare them, and Polars holds them as they are."""
         sides = (self._comparison.serving.unique, self._comparison.offline.unique)
         plain = not any(
@@ -33,66 +35,89 @@ class InMemoryComparer:
         )
         return plain and name not in self._comparison.excused
 
-    def fetch(self, names: Sequence[str]) -> list[pl.DataFrame]:
-        """Serving's and offline's values, by place."""
-        engine, sides = self._comparison.engine, (self._comparison.serving, self._comparison.offline)
+    def compare(self, names: Sequence[str], record: Recorder) -> None:
+        engine = self._comparison.engine
         values = {name: engine.dialect.quote(name) for name in names}
-        return engine.each(lambda side: self._index.fetch(engine, side.matched, values, names), sides)
+        serving, offline = engine.each(
+            lambda side: self._index.fetch(engine, side.matched, values, names), self._comparison.sides
+        )
+        engine.each(lambda name: record(name, self._outcome(serving[name], offline[name])), names)
 
-    def compare_whole(self, serving: Whole, offline: Whole) -> Mismatches | int:
-        """As `compare`, but a checksum is tried first, where that is faster and the sample has no mismatch already."""
+    def scan(self, names: Sequence[str], record: Recorder, sampled: np.ndarray) -> BySide[Columns]:
+        """Compare the features that need no engine, and return their values at the `sampled` row indexes."""
+        comparison, (serving, offline) = self._comparison, self._comparison.direct
+        if not (serving and offline):
+            return BySide({}, {})
+
+        def visit(whole: BySide[Whole]) -> None:
+            name = whole.offline.values.name
+            comparison.tolerances[name] = Tolerance.of(comparison.rules.for_column(name), whole.offline.sampled)
+            record(name, self._outcome_of_whole(*whole))
+
+        widths = {n: comparison.nested_bytes.get(n, 8) for n in names if not comparison.rules.for_column(n).max_lag}
+        return read_features(comparison.engine, BySide(serving, offline), widths, visit, sampled)
+
+    def count_wrong_rows(self, others: Sequence[str]) -> int:
+        """Returns the number of rows that mismatch here, or that are in one of these tables of `ROW`s."""
+        for table in others:
+            rows = self._comparison.engine.fetch(f"select {ROW} from {table}").to_series()
+            self._is_wrong |= self._index.row.is_in(rows.implode()).to_numpy()
+        return int(np.count_nonzero(self._is_wrong))
+
+    def _outcome_of_whole(self, serving: Whole, offline: Whole) -> Mismatches | Clean:
+        """A checksum is tried first, where that is faster and the sample has no mismatch already."""
         is_long = len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested()
         if is_long and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
             served, computed = self._alike(serving.values, offline.values)
             if serving.side.checksum(served) == offline.side.checksum(computed):
-                return _missing_in(served) and _missing_in(serving.side.lined_up(served))
-        return self.compare(serving.side.lined_up(serving.values), offline.side.lined_up(offline.values))
+                return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
+        return self._outcome(serving.side.in_index_order(serving.values), offline.side.in_index_order(offline.values))
 
-    def compare(self, serving: pl.Series, offline: pl.Series) -> Mismatches | int:
-        """A feature's mismatches or, if it has none, the number of rows where it is missing."""
+    def _outcome(self, serving: pl.Series, offline: pl.Series) -> Mismatches | Clean:
         comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
         if serving.equals(offline) or (cells := self._mismatching(serving, offline)) is None:
-            return missing
-        context, places = self._context, cells["place"].to_numpy()
+            return Clean(missing)
+        context, row_indexes = self._context, cells["row_index"].to_numpy()
+        self._is_wrong[row_indexes] = True
         counts = Counts(
             mismatches=cells.height,
             missing_in_serving=cells["serving"].null_count(),
             missing_in_offline=cells["offline"].null_count(),
             both_missing=missing - cells["offline"].null_count(),
-            positive=int(context[POSITIVE].gather(places).sum()) if POSITIVE in context else 0,
+            positive=int(context[POSITIVE].gather(row_indexes).sum()) if POSITIVE in context else 0,
         )
         if offline.dtype.is_nested():
             # Only its commonest value is asked for, which a hash can stand for.
             offline = offline.hash().reinterpret(signed=True).set(offline.is_null(), None)
-            cells = cells.with_columns(offline=offline.gather(places), serving=None)
-        row = pl.Series(ROW, self._index.row.to_numpy()[places])
-        unit = pl.Series(UNIT, row if comparison.sample.unit == ROW else self._index.request.to_numpy()[places])
-        where = [unit, row, *([context[TIME].gather(places).alias("time")] if TIME in context else [])]
+            cells = cells.with_columns(offline=offline.gather(row_indexes), serving=None)
+        row = pl.Series(ROW, self._index.row.to_numpy()[row_indexes])
+        unit = pl.Series(UNIT, row if comparison.sample.unit == ROW else self._index.request.to_numpy()[row_indexes])
+        where = [unit, row, *([context[TIME].gather(row_indexes).alias("time")] if TIME in context else [])]
         cells = pl.DataFrame([*where, cells["offline"], cells["serving"]])
         cells = comparison.typed(cells, {"offline": name, "serving": name, "time": comparison.rules.time or ""})
         return Mismatches(
             counts,
             int(context[POSITIVE].sum()) if POSITIVE in context else 0,
             cells,
-            Tally.all_but(offline, places, cells["offline"].dtype),
-            [_clustered(members[places], sizes) for members, sizes in self._clusters],
+            Tally.all_but(offline, row_indexes, cells["offline"].dtype),
+            [_clustered(members[row_indexes], sizes) for members, sizes in self._clusters],
         )
 
     def _mismatching(self, serving: pl.Series, offline: pl.Series) -> pl.DataFrame | None:
-        """`place`, `serving` and `offline`. Only values that are not plainly equal are put to `same_value`."""
+        """`row_index`, `serving` and `offline`. Only values that are not plainly equal are put to `same_value`."""
         engine, type_ = self._comparison.engine, self._comparison.offline.unique.types[offline.name]
         tolerance = self._comparison.tolerances[offline.name]
         if not (unequal := pl.Series.ne_missing(*self._alike(serving, offline))).any():
             return None
-        cells = pl.DataFrame({"place": self._places, "serving": serving, "offline": offline}).filter(unequal)
+        cells = pl.DataFrame({"row_index": self._row_indexes, "serving": serving, "offline": offline}).filter(unequal)
         cells = in_common_type(cells)
         same = same_value(engine.dialect, "serving", "offline", type_, tolerance)
         if type_.kind == "number":
             # Polars runs this SQL too, and ten times faster than a trip to the engine.
             cells = cells.filter(~pl.sql_expr(same))
         elif type_.nested or is_tolerant(type_, tolerance):
-            close = engine.evaluate(cells, f"select place from frame where {same}").to_series()
-            cells = cells.filter(~cells["place"].is_in(close.implode()))
+            close = engine.evaluate(cells, f"select row_index from frame where {same}").to_series()
+            cells = cells.filter(~cells["row_index"].is_in(close.implode()))
         return cells if cells.height else None
 
     def _alike(self, serving: pl.Series, offline: pl.Series) -> tuple[pl.Series, pl.Series]:
@@ -110,7 +135,7 @@ class InMemoryComparer:
         return serving, offline
 
     @cached_property
-    def _places(self) -> pl.Series:
+    def _row_indexes(self) -> pl.Series:
         return pl.Series(np.arange(self._index.size, dtype=np.uint32))
 
     @cached_property
@@ -126,7 +151,7 @@ class InMemoryComparer:
 
     @cached_property
     def _clusters(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For requests and for each entity: which one each place is in, and their sizes."""
+        """For requests and for each entity: which one each row is in, and their sizes."""
         hashes = self._context | {REQUEST: self._index.request}
         found = [_members(hashes[name].to_numpy()) for name in clustered_by(self._comparison)]
         return [(members, np.bincount(members).astype(float)) for members in found]

@@ -8,8 +8,10 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
 from skewcheck.join.rows import REQUEST, ROW, Rows
+from skewcheck.result.base import SideName
 from skewcheck.sources.direct import POSITION
 
 INPUT_CHANGED = "An input changed while it was being read. Run the check when it is complete."
@@ -76,11 +78,11 @@ def _order_of(hashes: np.ndarray) -> np.ndarray:
 
 
 class JoinIndex:
-    """A row's place is its number in the order that serving has them."""
+    """The matched rows, numbered in the order that serving has them. That number is a row's index."""
 
     def __init__(self, serving: Keys, offline: Keys, left_out: np.ndarray | None = None) -> None:
         """`left_out` are the hashes of ambiguous keys. Of a repeated key, any one copy stands for all."""
-        self.keys = serving, offline
+        self.keys = BySide(serving, offline)
         ours, theirs = serving.order, offline.order
         if not (serving.are_unique and np.array_equal(serving.hashes, offline.hashes)):
             found = np.searchsorted(offline.hashes, serving.hashes)
@@ -91,18 +93,18 @@ class JoinIndex:
         partners = np.full(serving.frame.height, -1, np.int32)
         partners[ours] = theirs
         self.size, self._by_hash = len(ours), ours
-        # Which rows of each side's keys are at each place.
-        self._rows: list[np.ndarray] = [np.flatnonzero(partners >= 0), partners[partners >= 0]]
-        matched = serving.frame if self.size == serving.frame.height else serving.frame[self._rows[0]]
+        # Which rows of each side's keys are at each row index.
+        self._rows = BySide[np.ndarray](np.flatnonzero(partners >= 0), partners[partners >= 0])
+        matched = serving.frame if self.size == serving.frame.height else serving.frame[self._rows.serving]
         self.row = matched[ROW]
         self.request = matched.get_column(REQUEST, default=self.row.alias(REQUEST))
 
-    def positions(self, side: int) -> np.ndarray:
-        """Where each place's row is in a side's source."""
-        return self.keys[side].frame[POSITION].to_numpy().take(self._rows[side])
+    def positions(self, side: SideName) -> np.ndarray:
+        """Where each matched row is in a side's source."""
+        return np.asarray(getattr(self.keys, side).frame[POSITION].to_numpy().take(getattr(self._rows, side)))
 
     def fetch(self, engine: Engine, rows: Rows, values: Mapping[str, str], reads: Sequence[str]) -> pl.DataFrame:
-        """SQL `values` over a side's matched `rows`, by place."""
+        """SQL `values` over a side's matched `rows`, by row index."""
         spelt = ", ".join(f"{sql} as {rows.dialect.quote(name)}" for name, sql in values.items())
         frame = engine.fetch(f"select {ROW}, {spelt} from {rows.select([ROW, *reads])} t")
         if frame.height != self.size:
@@ -115,7 +117,7 @@ class JoinIndex:
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        """Each place's rank by `ROW`."""
-        ranks = np.empty(self.keys[0].frame.height, np.int32)
+        """Each row's rank by `ROW`."""
+        ranks = np.empty(self.keys.serving.frame.height, np.int32)
         ranks[self._by_hash] = np.arange(self.size)
-        return ranks.take(self._rows[0])
+        return ranks.take(self._rows.serving)

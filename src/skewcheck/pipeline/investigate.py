@@ -13,7 +13,7 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import replacing
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.features import first_pass
+from skewcheck.compare.step import compare
 from skewcheck.engine.start import start_engine
 from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.step import join
@@ -41,8 +41,8 @@ class Mismatches:
 
     @cached_property
     def table(self) -> str:
-        first_pass(self.comparison, [self.feature])
-        return self.comparison.engine.store(_query(self.comparison, self.feature), "mismatches")
+        compared = compare(self.comparison, only=[self.feature])
+        return compared.engine.store(_query(compared, self.feature), "mismatches")
 
     @cached_property
     def count(self) -> int:
