@@ -41,9 +41,12 @@ def pytest_make_parametrize_id(val, argname):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """On one worker, so that the demo is played once."""
+    """Marks tests by the fixtures that they use. The demo's go to one worker, so that it is played once."""
     for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.browser)
         if "played_demo" in item.fixturenames:
+            item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.xdist_group("demo"))
 
 

@@ -38,14 +38,14 @@ def test_a_hundred_skewed_features_all_get_sections_within_a_megabyte():
     assert sections(page) == 100
 
 
-@pytest.mark.parametrize(("features", "limit"), [(100, 1_000_000), (1000, 3_000_000)])
-def test_the_size_holds_with_long_values_and_says_what_is_left_out(features, limit):
+@pytest.mark.parametrize("features", [100, pytest.param(1000, marks=pytest.mark.slow)])
+def test_the_size_holds_with_long_values_and_says_what_is_left_out(features):
     result = wide(features, features, longest_value=200)
     trend = Trend(statuses=["fail"] * 30, rates=[day / 30 for day in range(30)])
     days = [Day(date=result.run.date, status="fail")] * 30
     result.history = History(days=days, trends={feature.name: trend for feature in result.features})
     page = render_html(result)
-    assert len(page.encode()) < limit
+    assert len(page.encode()) < 1_000_000
     left_out = re.search(r"the last ([\d,]+) flagged", page)
     assert sections(page) + (int(left_out[1].replace(",", "")) if left_out else 0) == features
     assert page.count('<tr class="fail"') == features

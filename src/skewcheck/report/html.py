@@ -3,8 +3,7 @@
 import base64
 import json
 import zlib
-from collections.abc import Callable, Collection
-from functools import cache
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -20,20 +19,20 @@ from skewcheck.result.feature import FeatureResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 
-# A page stays under 1 MB for 100 features and 3 MB for 1,000.
-MOST_BYTES, MOST_BYTES_PER_FEATURE = 770_000, 2_200
+# A page stays under 1 MB for 1,000 features. With many more, the table's text alone is larger.
+MOST_BYTES, LEAST_ROOM = 980_000, 250_000
 PLAIN_BYTES = 350_000
 OPEN_SECTIONS = 3
-# What zlib may hold back before it is flushed, and one more section.
-_SLACK_BYTES = 80_000
+_LONGEST = 60
 
 
 class _Sections(NamedTuple):
-    plain: list[Markup]
-    # The sections that follow, as gzip in base 64, for the page's script to open.
-    packed: str
+    plain: Sequence[Markup] = ()
+    # The sections that follow, as gzip in base 64, for the page's script to open. Five times as many fit that way.
+    packed: str = ""
     # The features in either.
-    names: set[str]
+    names: Collection[str] = ()
+    size: int = 0
 
 
 def render_html(result: Result, first: Collection[str] = ()) -> str:
@@ -41,13 +40,12 @@ def render_html(result: Result, first: Collection[str] = ()) -> str:
     features = {feature.name: feature for feature in result.features}
     flagged = [feature.name for feature in result.features if feature.status != "pass"]
     wanted = list(dict.fromkeys([*(result.feature(name).name for name in first), *flagged]))
-    shared = {"result": result, "charts": charts, "facts": facts}
+    shared, table = {"result": result, "charts": charts, "facts": facts}, FeatureTable(result)
 
-    @cache
     def section(name: str) -> str:
         return template("feature.html").render(shared, feature=features[name], open=name in wanted[:OPEN_SECTIONS])
 
-    def page(sections: _Sections) -> str:
+    def page(sections: _Sections, rows: Markup) -> str:
         return render_page(
             "report.html",
             **shared,
@@ -57,35 +55,35 @@ def render_html(result: Result, first: Collection[str] = ()) -> str:
             by_name=features,
             rules=json.dumps(result.run.rules, indent=2, ensure_ascii=False),
             sentences=sentences,
-            table=FeatureTable(result),
+            table=table,
+            rows=rows,
             waterfall=waterfall,
             gap_places=gap_places,
         )
 
-    most = MOST_BYTES + MOST_BYTES_PER_FEATURE * len(features)
-    html = page(sections := _fitted(wanted, section, most))
-    if sections.packed and (excess := len(html.encode()) - most) > 0:
-        return page(_fitted(wanted, section, len(sections.packed) - excess - _SLACK_BYTES))
-    return html
+    room = max(MOST_BYTES - _size(page(_Sections(), Markup())) - table.text_bytes, LEAST_ROOM)
+    sections = _fitted(wanted, section, room - min(table.chart_bytes, room // 3))
+    return page(sections, table.rows(sections.names, room - sections.size))
 
 
-def _fitted(names: list[str], section: Callable[[str], str], most_packed: int) -> _Sections:
-    plain, plain_bytes, packed, shown = [], 0, bytearray(), set()
+def _fitted(names: list[str], section: Callable[[str], str], room: int) -> _Sections:
+    plain, size, packed, shown = [], 0, b"", set()
     packer = zlib.compressobj(wbits=16 + zlib.MAX_WBITS)
     for name in names:
-        if plain_bytes < PLAIN_BYTES:
+        if size < min(PLAIN_BYTES, room // 2):
             plain.append(Markup(section(name)))
-            plain_bytes += len(section(name).encode())
-        elif len(packed) * 4 / 3 < most_packed:
-            packed += packer.compress(section(name).encode())
+            size += _size(plain[-1])
+        elif size + len(packed) * 4 / 3 < room:
+            packed += packer.compress(section(name).encode()) + packer.flush(zlib.Z_SYNC_FLUSH)
         else:
             break
         shown.add(name)
-    encoded = base64.b64encode(packed + packer.flush()).decode()
-    return _Sections(plain, encoded if len(shown) > len(plain) else "", shown)
+    encoded = base64.b64encode(packed + packer.flush()).decode() if packed else ""
+    return _Sections(plain, encoded, shown, size + len(encoded))
 
 
-_LONGEST = 60
+def _size(html: str) -> int:
+    return len(html.encode())
 
 
 class Answer(NamedTuple):
@@ -186,18 +184,32 @@ class FeatureTable:
         self.diagnosed = any(feature.causes for feature in features)
         self.impact = result.impact if any(f.impact and f.impact.effect is not None for f in features) else None
         self.history = result.history if result.history and len(result.history.days) > 1 else None
+        self._cells = [self._text_cells(feature) for feature in features]
+        self._charts = [self._chart_cells(feature) for feature in features]
+        self.chart_bytes = sum(map(_size, self._charts))
+        self.text_bytes = _size(self.rows((), 0))
 
-    def rows(self, with_section: Collection[str]) -> Markup:
-        """The row of a feature that has no section is where links to that feature lead."""
-        return Markup("".join(self._row(feature, feature.name not in with_section) for feature in self._features))
+    def rows(self, with_section: Collection[str], chart_bytes: int) -> Markup:
+        """The worst features get their small charts, as far as `chart_bytes` go."""
+        rows, no_charts = [], '<td class="wide">' * (2 if self.history else 1)
+        for feature, cells, drawn in zip(self._features, self._cells, self._charts, strict=True):
+            status, chart_bytes = feature.status, chart_bytes - _size(drawn)
+            # The row of a feature that has no section is where links to that feature lead.
+            target = "" if feature.name in with_section else f' id="{anchor(feature.name)}"'
+            start = f'<tr class="{status}" data-status="{status}" data-type="{escaped(feature.type or "")}"{target}>'
+            rows.append(f"{start}{cells}{drawn if chart_bytes >= 0 else no_charts}\n")
+        return Markup("".join(rows))
 
-    def _row(self, feature: FeatureResult, is_target: bool) -> str:
-        status, type_, id_ = feature.status, escaped(feature.type or ""), anchor(feature.name)
-        target = f' id="{id_}"' if is_target else ""
+    def _chart_cells(self, feature: FeatureResult) -> str:
+        shape = '<span class="soft">sensitive</span>' if feature.sensitive else charts.small_distribution(feature)
+        trend = f'<td class="wide">{charts.small_trend(self.history, feature.name)}' if self.history else ""
+        return f'<td class="wide">{shape}{trend}'
+
+    def _text_cells(self, feature: FeatureResult) -> str:
+        status, type_ = feature.status, escaped(feature.type or "")
         cells = [
-            f'<tr class="{status}" data-status="{status}" data-type="{type_}"{target}>'
             f'<td data-sort="{SEVERITY[status]}"><span class="badge {status}">{status.capitalize()}</span>'
-            f'<th scope="row"><a href="#{id_}">{escaped(feature.name)}</a><td class="wide">{type_}'
+            f'<th scope="row"><a href="#{anchor(feature.name)}">{escaped(feature.name)}</a><td class="wide">{type_}'
         ]
         if self.paired:
             bar = f'<i style="width:{feature.rate:.1%}"></i>' if feature.rate else ""
@@ -208,11 +220,7 @@ class FeatureTable:
             cells.append(_cost_cell(self.impact, feature.impact.effect if feature.impact else None))
         distance = facts.distance(feature)
         cells.append(_number(distance, figure(distance), "n wide" if self.paired else "n"))
-        shape = '<span class="soft">sensitive</span>' if feature.sensitive else charts.small_distribution(feature)
-        cells.append(f'<td class="wide">{shape}')
-        if self.history:
-            cells.append(f'<td class="wide">{charts.small_trend(self.history, feature.name)}')
-        return "".join(cells) + "\n"
+        return "".join(cells)
 
 
 def _cost_cell(impact: Impact, effect: float | None) -> str:
