@@ -109,6 +109,7 @@ def imported_by(*arguments):
     return {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
 
 
+@pytest.mark.slow
 def test_a_run_imports_only_what_it_needs():
     assert not imported_by("--help") & {"duckdb", "polars", "numpy", "pydantic"}
     side = write(PLAIN, "s.parquet")
@@ -117,6 +118,7 @@ def test_a_run_imports_only_what_it_needs():
     assert not modules & {"scipy", "pandas", "pyarrow", "evidently", "pyspark", "slack_sdk"}
 
 
+@pytest.mark.slow
 def test_the_machines_zone_does_not_count(monkeypatch):
     monkeypatch.setenv("TZ", "Asia/Tokyo")
     serving, offline = (

@@ -24,6 +24,7 @@ def test_the_command_in_each_example_finds_the_demos_bugs(demo_folder, name):
     assert failing == BUGS
 
 
+@pytest.mark.slow
 def test_flights(monkeypatch):
     # LightGBM's threads spin while they wait, which is slow on a busy machine.
     monkeypatch.setenv("OMP_NUM_THREADS", "1")

@@ -26,6 +26,7 @@ ODD_NAMES = ["<!channel>", "<@U123ABC> @here", "<https://a.example|b>", "https:/
 
 
 @pytest.mark.parametrize("name", ["feature_{}", "&<>" * 50 + "{}", "😀" * 150 + "{}"], ids=["plain", "signs", "wide"])
+@pytest.mark.slow
 def test_a_thousand_failing_features_fit_one_message(receiver, name):
     names = [name.format(n) for n in range(1000)]
     owners = {"features": {"*": {"owners": [f"{'&' * 200}{n}" for n in range(50)]}}}

@@ -30,6 +30,7 @@ def project():
     Path(".venv/bin").symlink_to(Path(sys.executable).parent)
 
 
+@pytest.mark.slow
 def test_the_cron_line(project, receiver):
     line = re.search(r"```cron\n(?:\S+ ){5}(.*)", PAGE)[1]
     Path("ranker").symlink_to(".")
@@ -40,6 +41,7 @@ def test_the_cron_line(project, receiver):
     assert len(receiver.take()) == 1 and Path("reports/ranker/index.html").exists()
 
 
+@pytest.mark.slow
 def test_the_actions_step_is_red_until_the_alert_arrives(project, receiver):
     workflow = yaml.safe_load(re.search(r"```yaml\n(# \.github.*?)```", PAGE, re.DOTALL)[1])
     [script] = [step["run"] for step in workflow["jobs"]["check"]["steps"] if step.get("name") == "Check"]

@@ -50,6 +50,7 @@ for line in sys.stdin:
 
 
 @needs_fork
+@pytest.mark.slow
 def test_runs_killed_at_random_moments_lose_nothing_stored():
     """Each victim stores its date over and over, so that a kill falls anywhere in a run's writing."""
     choose, before = random.Random(0), {}
@@ -79,6 +80,7 @@ def test_runs_killed_at_random_moments_lose_nothing_stored():
 
 
 @needs_fork
+@pytest.mark.slow
 def test_a_run_killed_while_sending_leaves_its_alert_for_the_next(receiver):
     receiver.script = [HANG]
     with forking("play(n, {'x': 0.5})") as parent:
@@ -93,6 +95,7 @@ def test_a_run_killed_while_sending_leaves_its_alert_for_the_next(receiver):
 
 
 @needs_fork
+@pytest.mark.slow
 def test_overlapping_runs_keep_every_date_and_send_an_alert_once(receiver):
     body = (
         "workers = [(os.fork() or os._exit(play(1, {'x': 0.5}).exit_status + play(n + i, {'x': 0.5}).exit_status)) "

@@ -15,6 +15,7 @@ from tests.nightly.receivers import HANG, SECRET, live_markup, refusal, said
 from tests.support import ROOT, cli
 
 
+@pytest.mark.slow
 def test_a_week_of_nights(receiver, pauses):
     write_rules(
         alerts=RULES["alerts"] | {"timeout": "1s", "retries": 1, "remind_after_days": 3},
@@ -191,6 +192,7 @@ def test_an_address_pasted_into_the_rules_is_refused_and_not_repeated(receiver):
     assert SECRET not in ran.said + json.dumps(output(1, "result.json"))
 
 
+@pytest.mark.slow
 def test_an_unnamed_run_writes_slack_json_and_loads_nothing_of_the_nightly_job():
     write_day(1, price=0.2)
     script = """

@@ -174,7 +174,7 @@ def test_printing_shows_every_row_and_section(show):
 
 def test_charts_and_tables_need_no_script(show, demo):
     page = show(demo.to_html(), java_script_enabled=False)
-    assert len(names(page)) == 12
+    assert len(names(page)) == len(demo.features)
     expect(page.locator("#feature-price .plot").first).to_be_visible()
     expect(page.get_by_role("searchbox")).to_have_count(0)
 

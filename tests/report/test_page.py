@@ -148,7 +148,7 @@ def test_history_mutes_and_shared_rows_are_shown():
     result = result_of([skewed("a"), skewed("b"), clean("c")], history=history, together=together)
     page = render_html(result)
     for output in (words(page), summary_text(result), render_markdown(result)):
-        assert "Open since 2026-02-26. Muted until 2026-03-09: fix is in review." in output
+        assert "Open since 2026-02-26. Muted: a until 2026-03-09 (fix is in review)." in output
         assert "Resolved: c." in output
         assert "No longer compared: old_score." in output
     assert "Slack answered 500." in page

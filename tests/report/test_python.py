@@ -65,6 +65,7 @@ def test_a_check_that_compared_nothing_never_passes():
         assert_no_skew(skewcheck.load("run"))
 
 
+@pytest.mark.slow
 def test_the_worked_investigation(demo_folder, monkeypatch, capsys):
     monkeypatch.chdir(demo_folder.parent)
     ended = runpy.run_path(str(ROOT / "examples/investigation/investigate.py"))
