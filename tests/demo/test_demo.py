@@ -61,7 +61,7 @@ def test_each_bug_has_its_cost(demo_folder, printed, result):
         < effects["offer_views_1h"]
         == 0
     )
-    cost = f"MRR falls by {-effects['price']:.2g}"
+    cost = f"A fix gives +{result.feature('price').impact.fix_gain:.2g} MRR"
     assert cost in printed
     assert cost in (demo_folder / "reports/shop/2026-03-01/report.html").read_text("utf-8")
 

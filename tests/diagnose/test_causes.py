@@ -1,5 +1,7 @@
 """Each cause is named with its parameter, and what only resembles it is not."""
 
+from unittest.mock import patch
+
 import numpy as np
 import polars as pl
 import pytest
@@ -114,7 +116,9 @@ def planted():
         )
         if names == SEPARATE:
             frame = frame.drop("price")
-        return check(frame, {name: col(f"_{name}") for name in names}, ignore=["_*"]).features
+        # Most of these columns are functions of each other, and would be right to inherit each other's faults.
+        with patch("skewcheck.diagnose.step.find_inheritance", return_value={}):
+            return check(frame, {name: col(f"_{name}") for name in names}, ignore=["_*"]).features
 
     together = [name for name in CASES if name not in SEPARATE]
     return {feature.name: feature for feature in [*run(together), *run(SEPARATE)] if feature.mismatches}

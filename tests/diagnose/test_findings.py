@@ -7,7 +7,7 @@ from polars import col
 
 import skewcheck
 from skewcheck.pipeline.check import new_result
-from skewcheck.report.findings.features import feature_findings
+from skewcheck.pipeline.verdict.faults import in_order_of_damage, judge_faults
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.rules.load import load_rules
@@ -58,9 +58,9 @@ def test_a_few_rows_inside_another_features_many_are_not_together():
 
 
 def test_two_causes_are_told_with_their_shares():
-    (finding,) = about_features(check(FRAME, {"price": on(some(0.1), None, on(some(0.4), price * 100, price))}))
+    (finding,) = about_features(check(FRAME, {"price": on(some(0.1), None, on(some(0.4), 0.0, price))}))
     assert re.fullmatch(
-        r"price differs on \d+% of rows: it is 100 times too large \(7\d% of the mismatches\) "
+        r"price differs on \d+% of rows: it falls back to 0 in serving \(7\d% of the mismatches\) "
         r"and is missing in serving \(2\d% of the mismatches\)",
         finding.summary,
     )
@@ -86,7 +86,7 @@ def test_damage_orders_findings_before_rate_does():
             ("w", "warn", 0.01, 1),
         ]
     ] + [FeatureResult(name="drifted", status="fail", reason="its PSI is 0.4, over the limit of 0.2")]
-    assert [finding.summary for finding in feature_findings(result, rules)] == [
+    assert [finding.summary for finding in judge_faults(in_order_of_damage(result), rules)] == [
         "dear differs on 20% of rows; MAE rises by 0.065",
         "wide differs on 90% of rows; MAE rises by 0.003",
         "drifted's PSI is 0.4, over the limit of 0.2",

@@ -1,5 +1,6 @@
 """Sharing a feature's mismatches out among the causes that fit them."""
 
+from collections.abc import Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from skewcheck.diagnose.causes.labels import inverted
 from skewcheck.diagnose.causes.leak import DISGUISES, THIN_DISGUISES, leak, leak_fit, leans_on_the_label
 from skewcheck.diagnose.causes.unexplained import unexplained
 from skewcheck.diagnose.pairs import Case, Pairs
-from skewcheck.result.diagnosis import Cause
+from skewcheck.result.diagnosis import Cause, CauseKind
 
 MOST_CAUSES = 5
 # Unless it is evident or explains all, a cause needs this share of the mismatches, and this many.
@@ -39,9 +40,13 @@ class Claim(NamedTuple):
 
 
 class Explanation:
-    def __init__(self, case: Case) -> None:
+    def __init__(self, case: Case, known: Sequence[tuple[Detector, Fit]] = ()) -> None:
+        """`known` are causes that were found from several features at once. Their `hits` are over the whole sample."""
         self.case, self.claims, self.rest = case, list[Claim](), case.pairs()
         self._may_leak = False
+        for detector, fit in known:
+            if (hits := fit.hits[self.rest.rows]).any():
+                self._claim(detector, fit._replace(hits=hits))
         while len(self.rest) and len(self.claims) < MOST_CAUSES:
             if not (found := _best_rule(self.rest) or _first_pattern(self.rest)):
                 break
@@ -128,6 +133,13 @@ class Explanation:
         if len(self.rest):
             causes.append(self._with_rows(unexplained(self.rest, self._may_leak), self.rest.rows))
         return sorted(causes, key=lambda cause: (cause.kind != "leak", -cause.share))
+
+    def rows_by_kind(self) -> dict[CauseKind, np.ndarray]:
+        """Returns the rows of the sample that each kind of cause was given."""
+        found: dict[CauseKind, list[np.ndarray]] = {"unexplained": [self.rest.rows]} if len(self.rest) else {}
+        for claim in self.claims:
+            found.setdefault(claim.detector.kind, []).append(claim.pairs.rows)
+        return {kind: np.concatenate(rows) for kind, rows in found.items()}
 
     def _claim(self, detector: Detector, fit: Fit) -> None:
         self.claims.append(Claim(detector, fit, self.rest.only(fit.hits)))

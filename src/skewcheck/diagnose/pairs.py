@@ -91,6 +91,16 @@ class Case:
         return self.marking(self.evidence.wrong)
 
     @cached_property
+    def differs(self) -> np.ndarray:
+        """`is_wrong`, and the rows that differ in the requests that were added for other features."""
+        is_added = np.arange(self.context.size) >= self.context.sample.uniform
+        return (
+            np.asarray(self.is_wrong | (is_added & (self.offline.codes != self.serving.codes)))
+            if is_added.any()
+            else self.is_wrong
+        )
+
+    @cached_property
     def is_right(self) -> np.ndarray:
         """A fair share of the rows that match."""
         marks = np.zeros(self.context.size, bool)

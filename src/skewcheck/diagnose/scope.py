@@ -15,6 +15,7 @@ from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.slices import Region, find_regions
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 
 MOST_SLICES = 8
@@ -28,8 +29,14 @@ class Scope(NamedTuple):
     period: Period | None
 
     @classmethod
-    def of(cls, explanation: Explanation, feature: FeatureResult, segments: Segments) -> "Scope":
+    def of(
+        cls, explanation: Explanation, feature: FeatureResult, segments: Segments, only: np.ndarray | None = None
+    ) -> "Scope":
+        """`only` are the rows of one of the feature's faults, among those that its causes were fitted to."""
         whole = Contrast.of(explanation.case, feature.mismatches)
+        if only is not None:
+            weight = feature.mismatches / explanation.rest.total
+            whole = whole._replace(wrong=explanation.case.marking(only), wrong_weight=weight)
         # Rows on which the fault could not show say nothing of where it is.
         exposed = whole.within(explanation.exposed)._replace(strata=explanation.strata)
         regions, period = _locate(exposed, segments)
@@ -60,7 +67,8 @@ class Scope(NamedTuple):
                     cells.append(Region(parts, rows))
         return sorted(cells, key=lambda cell: -self.contrast.share(cell.rows))[:MOST_SLICES]
 
-    def describe(self, feature: FeatureResult) -> None:
+    def describe(self, feature: FeatureResult | Fault) -> None:
+        """Sets its slices, onset, end and daily pattern."""
         elsewhere = self.contrast.rate(~_union(self.regions)) if self.regions else 0.0
         times = self.segments.context.times
         during = self.period.rows(times) if self.period and times is not None else None
@@ -73,7 +81,7 @@ class Scope(NamedTuple):
                     rate=mismatches / rows,
                     rate_elsewhere=elsewhere,
                     rate_in_period=None if during is None else self.contrast.rate(cell.rows & during),
-                    share_of_rows=min(rows / feature.compared, 1),
+                    share_of_rows=min(rows / self.segments.context.comparison.matched_rows, 1),
                     share_of_mismatches=self.contrast.share(cell.rows),
                 )
             )

@@ -1,6 +1,6 @@
 """The diagnosis step: why, where and since when each skewed feature differs."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +10,14 @@ from skewcheck.diagnose.absent import absence
 from skewcheck.diagnose.concentration import count_subsets
 from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.explanation import Explanation
+from skewcheck.diagnose.faults import Diagnosed, find_faults
+from skewcheck.diagnose.lineage.inheritance import Inheritance, find_inheritance
 from skewcheck.diagnose.pairs import Case
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.timeline import Traffic
 from skewcheck.diagnose.together import find_together
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
 from skewcheck.rules.sensitivity import Sensitivity
@@ -27,6 +30,7 @@ WORTH_A_SWEEP = 0.05
 class Diagnosis:
     # The features as they were measured, with their causes, slices and onsets added.
     features: list[FeatureResult]
+    faults: list[Fault]
     together: list[FailingTogether]
     # With any feature that a cause shows to hold a sensitive column's values.
     private: Sensitivity
@@ -37,7 +41,7 @@ def diagnose(
 ) -> Diagnosis:
     """Returns why, where and since when each feature differs. `labels` fetches the sample's from their own table."""
     context = Context(comparison, private, labels) if comparison.sample.uniform else None
-    features, together = [feature.model_copy() for feature in measured], []
+    features, faults, together = [feature.model_copy() for feature in measured], list[Fault](), list[FailingTogether]()
     skewed = [f for f in features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):
@@ -45,13 +49,15 @@ def diagnose(
             if feature.uncompared and feature.uncompared.kind == "not_in_serving":
                 feature.causes = [absence(feature, context)]
         if context and skewed:
-            together = _diagnose_skewed(context, skewed)
-    return Diagnosis(features, together, context.private if context else private)
+            faults, together = _diagnose_skewed(context, skewed)
+    return Diagnosis(features, faults, together, context.private if context else private)
 
 
-def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> list[FailingTogether]:
+def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tuple[list[Fault], list[FailingTogether]]:
     segments, traffic = Segments(context), Traffic.of(context)
-    found, scopes = list(zip(features, _explain(context, features), strict=True)), []
+    cases = {feature.name: Case(context, feature.name) for feature in features}
+    inheritance = find_inheritance(context, cases, {})
+    found, scopes = list(zip(features, _explain(context, cases, inheritance), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
         explanation.settle(scope.rows)
@@ -66,11 +72,14 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> lis
         feature.lag_curve = explanation.case.lag.curve if explanation.case.lag else []
         feature.timeline = traffic.timeline(scope.contrast, feature.mismatches) if traffic else None
     count_subsets(context.comparison, scopes)
-    return find_together(found)
+    together = find_together(found)
+    diagnosed = [Diagnosed(*pair, scope) for pair, (_, scope) in zip(found, scopes, strict=True)]
+    return find_faults(diagnosed, inheritance, {}), together
 
 
-def _explain(context: Context, features: Sequence[FeatureResult]) -> list[Explanation]:
-    explanations = {feature.name: Explanation(Case(context, feature.name)) for feature in features}
+def _explain(context: Context, cases: Mapping[str, Case], inheritance: Mapping[str, Inheritance]) -> list[Explanation]:
+    known = {name: [inheritance[name].as_cause()] if name in inheritance else [] for name in cases}
+    explanations = {name: Explanation(case, known[name]) for name, case in cases.items()}
     if context.comparison.recompute:
         from skewcheck.diagnose.lag import sweep_lag
 
@@ -78,5 +87,5 @@ def _explain(context: Context, features: Sequence[FeatureResult]) -> list[Explan
         for name, lag in sweep_lag(context.comparison, unsettled).items():
             case = explanations[name].case
             case.lag = lag
-            explanations[name] = Explanation(case)
+            explanations[name] = Explanation(case, known[name])
     return list(explanations.values())

@@ -14,6 +14,9 @@ from skewcheck.stats.significance import UNLIKELY
 # The rows wrong in both of two features, as a share of those wrong in either, from chance at 0 to all at 1.
 OVERLAP = 0.8
 FEWEST_ROWS = 3
+EVERYWHERE = 0.9
+# These say that a value is wrong, and little of why.
+VAGUE = {"unexplained", "window", "stale", "frozen"}
 
 
 def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[FailingTogether]:
@@ -91,11 +94,17 @@ def _share_causes(found: Sequence[tuple[FeatureResult, Explanation]]) -> None:
     by_cause: dict[tuple[str, str], list[FeatureResult]] = {}
     for feature, explanation in found:
         cause = feature.causes[0]
-        if cause.kind == "unexplained":
+        if cause.kind == "inherited":
+            continue
+        # On every row, being wrong together says nothing, so the causes must agree in full.
+        is_partial = (feature.rate or 0) < EVERYWHERE
+        if cause.kind in VAGUE and is_partial:
+            by_cause.setdefault(("unexplained", ""), []).append(feature)
+            continue
+        if cause.kind in ("unexplained", "window"):
             continue
         # One failed lookup gives each feature its own default, and one shift of columns its own neighbour.
-        # But on every row, being wrong together says nothing, so the causes must agree in full.
-        is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and (feature.rate or 0) < 0.9)
+        is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and is_partial)
         # The fit's own headline, since a sensitive feature's cause has a plain one.
         claims = (claim for claim in explanation.claims if claim.detector.kind == cause.kind)
         headline = max(claims, key=lambda claim: len(claim.pairs)).fit.headline

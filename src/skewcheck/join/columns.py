@@ -77,7 +77,9 @@ def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) 
     if not offline_is_known:
         return
     group = rules.impact.group if rules.impact else []
-    for key, names in {"entities": rules.entities, "segments": rules.segments, "impact.group": group}.items():
+    inputs = [name for entry in rules.features.values() for name in entry.derived_from]
+    named = {"entities": rules.entities, "segments": rules.segments, "impact.group": group, "derived_from": inputs}
+    for key, names in named.items():
         for name in names:
             if name not in either:
                 raise SkewcheckError(f"`{key}` names {name}, which neither side has. {suggestion(name, either)}")

@@ -21,10 +21,10 @@ from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_rules
 from skewcheck.pipeline.privacy.taint import find_sensitive
 from skewcheck.pipeline.verdict.drift import drift_objections, judge_population
+from skewcheck.pipeline.verdict.faults import in_order_of_damage, judge_faults
 from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.pipeline.verdict.join import judge_join
 from skewcheck.pipeline.verdict.run import judge_inputs, judge_recency, with_status
-from skewcheck.report.findings.features import feature_findings, in_order_of_damage
 from skewcheck.result.model import AnyResult, Result, Run, Sampling
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.sensitivity import Sensitivity
@@ -93,7 +93,7 @@ def checking(
             labels = partial(sample_labels, comparison, result.run.started)
         progress("Looking for causes")
         diagnosis = diagnose(comparison, result.features, private, labels)
-        private, result.together = diagnosis.private, diagnosis.together
+        private, result.faults, result.together = diagnosis.private, diagnosis.faults, diagnosis.together
         features = diagnosis.features
         if has_values and any(e.drift_test or e.drift_threshold is not None for e in rules.features.values()):
             from skewcheck.drift.evidently_tests import run_drift_tests
@@ -133,9 +133,8 @@ def checking(
 
 def conclude(judged: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
     """Returns the result that every output is made from. Faults are worded last, from what `redact` leaves."""
-    shown = redact(judged, rules, private)
-    shown = shown.model_copy(update={"features": in_order_of_damage(shown.features, shown.impact)})
-    return with_status(shown, feature_findings(shown, rules))
+    shown = redact(in_order_of_damage(judged), rules, private)
+    return with_status(shown, judge_faults(shown, rules))
 
 
 def _find_sensitive(comparison: Comparison, result: Result, sample: BySide[pl.DataFrame]) -> Sensitivity:

@@ -8,7 +8,7 @@ from skewcheck.result.base import Part, SideName, Value
 CauseKind = Literal[
     "absent", "missing", "expired", "default", "scale", "offset", "timezone", "precision", "clipped",
     "transform", "text_format", "recoded", "swapped", "misaligned", "stale", "leak", "frozen", "window",
-    "list_order", "list_truncated", "embedding", "unexplained",
+    "list_order", "list_truncated", "embedding", "inherited", "logic", "unexplained",
 ]  # fmt: skip
 
 # Stands where a column's name would in a slice's `where`.
@@ -45,6 +45,8 @@ class Cause(Part):
     """The default, floor or cap: a cell from the data."""
     column: str | None = None
     """The other column that holds the values."""
+    columns: list[str] = []
+    """The wrong inputs that an inherited mismatch comes from."""
     length: int | None = None
     cosine: float | None = None
     lag_seconds: float | None = None

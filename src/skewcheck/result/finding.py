@@ -3,6 +3,7 @@
 from enum import StrEnum
 
 from skewcheck.result.base import Part, Status
+from skewcheck.result.edit import Edit
 
 
 class Kind(StrEnum):
@@ -94,6 +95,11 @@ class Finding(Part):
     """What to do next; quotes nothing from the data."""
     examples: list[str] = []
     """Keys and values, for the report and result.json only."""
+    effect: float | None = None
+    """A fault's share of the gap in the main metric."""
+    fix_gain: float | None = None
+    """How the main metric would move if this fault alone were fixed."""
+    edit: Edit | None = None
     accepted: bool = False
     """A fault that the user has accepted, and that is within its limits. Its status is pass."""
 

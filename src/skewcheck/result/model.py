@@ -8,6 +8,7 @@ from typing import Any, Self, TypeVar
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.result.base import Part, Status
 from skewcheck.result.experiment import Experiment
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.health import Health
@@ -115,6 +116,7 @@ class Result(Part):
     findings: list[Finding] = []
     join: Join | None = None
     features: list[FeatureResult] = []
+    faults: list[Fault] = []
     together: list[FailingTogether] = []
     population: Population | None = None
     impact: Impact | None = None

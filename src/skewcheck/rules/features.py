@@ -25,6 +25,7 @@ class FeatureRules(Section):
     max_unseen_rate: Share | None = None
     drift_test: str | None = None
     drift_threshold: Limit | None = None
+    derived_from: Names = []
     sensitive: bool = False
     owners: Names = []
     mute: Mute | None = None

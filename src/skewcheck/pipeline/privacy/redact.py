@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from skewcheck.pipeline.privacy.settings import private_sql, redact_location
 from skewcheck.result.base import HIDDEN, Part, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import AnyResult, Result
@@ -14,7 +15,18 @@ from skewcheck.rules.sensitivity import Sensitivity
 AnyPart = TypeVar("AnyPart", bound=Part)
 
 # What a cause may say of a sensitive feature. The rest is in the feature's own unit.
-_CAUSE_FIELDS_SHOWN = {"kind", "share", "summary", "headline", "advice", "side", "column", "since", "lag_seconds"}
+_CAUSE_FIELDS_SHOWN = {
+    "kind",
+    "share",
+    "summary",
+    "headline",
+    "advice",
+    "side",
+    "column",
+    "columns",
+    "since",
+    "lag_seconds",
+}
 
 
 def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
@@ -36,6 +48,7 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
         result,
         run=_with(run, inputs=inputs, tainted=sorted(private.tainted)),
         features=features,
+        faults=[_fault(fault, rules, private) for fault in result.faults],
         population=population,
         impact=result.impact and _impact(result.impact, rules, private),
     )
@@ -70,6 +83,11 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
     if hidden:
         feature = _without_magnitudes(feature)
     return _without_times(feature) if private.hides(rules.time) else feature
+
+
+def _fault(fault: Fault, rules: Rules, private: Sensitivity) -> Fault:
+    fault = _with(fault, slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in fault.slices])
+    return _with(fault, onset=None, ended=None, daily_pattern=None) if private.hides(rules.time) else fault
 
 
 def _examples(examples: list[Example], private: Sensitivity) -> list[Example]:

@@ -1,0 +1,196 @@
+"""Grouping the features' mismatches into faults, by what explains them."""
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from skewcheck.diagnose.explanation import Explanation
+from skewcheck.diagnose.lineage.inheritance import Inheritance, descendants
+from skewcheck.diagnose.scope import Scope
+from skewcheck.diagnose.together import OVERLAP, VAGUE
+from skewcheck.result.diagnosis import CauseKind
+from skewcheck.result.fault import Fault
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Kind
+from skewcheck.stats.significance import UNLIKELY, binomial_llr
+
+# Symptoms that one bug in an aggregate gives side by side: a shorter window lowers some sums and empties others.
+_AGGREGATE_SYMPTOMS = {"unexplained", "window", "stale", "frozen", "default", "missing", "expired", "clipped", "offset"}
+_BEHIND = {"stale", "frozen", "window"}
+# Vague mismatches are a fault of their own from this share of a feature's. Fewer are noise under its main fault.
+NOTABLE_SHARE = 0.2
+# A fault is placed by its own rows when it has less than this share of its root's mismatches.
+NEARLY_ALL = 0.9
+LEAST_INHERITED = 0.05
+
+
+@dataclass(frozen=True)
+class Diagnosed:
+    """A skewed feature with all that is known of it."""
+
+    feature: FeatureResult
+    explanation: Explanation
+    scope: Scope
+
+
+@dataclass(eq=False)
+class _Part:
+    """The mismatches of one feature that one fault makes."""
+
+    of: Diagnosed
+    # The largest first.
+    kinds: list[CauseKind]
+    # Among the sample's rows that causes were fitted to.
+    rows: np.ndarray
+    share: float
+    # The parts of all features that have this fault. They share the one list.
+    group: list["_Part"] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.of.feature.name
+
+    @property
+    def is_vague(self) -> bool:
+        """A count that is off by one, or has fallen to zero, says no more than one that is lower."""
+        is_count = self.of.explanation.case.type.kind == "integer"
+        return self.kinds[0] in VAGUE or (self.kinds[0] in _AGGREGATE_SYMPTOMS and (is_count or len(self.kinds) > 1))
+
+
+def find_faults(
+    diagnosed: Sequence[Diagnosed], inheritance: Mapping[str, Inheritance], tables: Mapping[str, frozenset[str]]
+) -> list[Fault]:
+    """Returns the faults that cover every skewed feature. `tables` are each feature's source tables, where known."""
+    by_name = {found.feature.name: found for found in diagnosed}
+    parts = [part for found in diagnosed for part in _own_parts(found)]
+    for part in parts:
+        part.group.append(part)
+    for one, other in itertools.chain(_same_cause(parts), _same_table(parts, tables), _nested(parts), _one_hot(parts)):
+        if one.group is not other.group:
+            one.group.extend(joined := other.group)
+            for part in joined:
+                part.group = one.group
+    groups = list({id(part.group): part.group for part in parts}.values())
+    # An input is placed before the features that are computed from it.
+    for name in sorted(inheritance, key=lambda name: -len(descendants(name, inheritance))):
+        _add_inherited(by_name[name], inheritance[name], groups)
+    faults, roots, inputs = [], Counter[str](), {parent for found in inheritance.values() for parent in found.rows}
+    for group in sorted(groups, key=lambda group: -max(part.share for part in group)):
+        group.sort(key=lambda p: (p.kinds[0] == "inherited", p.kinds[0] == "unexplained", p.name not in inputs, p.name))
+        roots[root := group[0].name] += 1
+        faults.append(_fault(Kind.FEATURE.id(root, *[str(roots[root])] if roots[root] > 1 else []), group, tables))
+    return faults
+
+
+def _own_parts(found: Diagnosed) -> list[_Part]:
+    """Returns one part for each fault of the feature's own. What is too slight to be one goes with the largest."""
+    explanation, by_key = found.explanation, dict[str, dict[CauseKind, np.ndarray]]()
+    for kind, rows in explanation.rows_by_kind().items():
+        by_key.setdefault("" if kind in _AGGREGATE_SYMPTOMS else kind, {})[kind] = rows
+    parts = []
+    for causes in by_key.values():
+        rows, kinds = np.concatenate(list(causes.values())), sorted(causes, key=lambda kind: -len(causes[kind]))
+        parts.append(_Part(found, kinds, rows, len(rows) / explanation.rest.total))
+    largest, *others = sorted(parts, key=lambda part: (part.kinds != ["leak"], -part.share))
+    kept = [largest]
+    for part in others:
+        is_over_budget = part.share * (found.feature.rate or 0) > explanation.case.budget
+        if part.kinds == ["inherited"] or (is_over_budget and (part.share >= NOTABLE_SHARE or not part.is_vague)):
+            kept.append(part)
+        else:
+            largest.share += part.share
+            largest.kinds += part.kinds
+    return [part for part in kept if part.kinds[0] != "inherited"]
+
+
+def _same_cause(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
+    """Yields parts that are wrong on the same rows for the same reason."""
+    leading = {part.name: part for part in parts if part.of.feature.causes[0].kind in part.kinds}
+    for part in leading.values():
+        yield from ((part, leading[name]) for name in part.of.feature.shares_cause_with if name in leading)
+
+
+def _same_table(parts: Sequence[_Part], tables: Mapping[str, frozenset[str]]) -> Iterator[tuple[_Part, _Part]]:
+    """Yields parts whose features are behind, and are read from one table."""
+    first: dict[frozenset[str], _Part] = {}
+    for part in parts:
+        if part.kinds[0] in ("stale", "frozen") and len(own := tables.get(part.name, frozenset())) == 1:
+            yield first.setdefault(own, part), part
+
+
+def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
+    """Yields each vague part with the one that is wrong wherever it is: a lost event shows in every window over it.
+
+    Busy entities have most of any aggregate's mismatches, so chance is reckoned among rows of like value.
+    """
+    if len(vague := [part for part in parts if part.is_vague]) < 2:
+        return
+    cases = [part.of.explanation.case for part in vague]
+    context, size = cases[0].context, cases[0].context.sample.uniform
+    wrong, expected = np.zeros((2, len(cases), size), np.float32)
+    for place, case in enumerate(cases):
+        wrong[place], bands = case.evidence.differs, case.bands[:size]
+        expected[place] = (np.bincount(bands, wrong[place]) / np.maximum(np.bincount(bands), 1))[bands]
+    counts = wrong.sum(axis=1)
+    seen, chance = (wrong @ marks.T / np.maximum(counts, 1)[:, None] for marks in (wrong, expected))
+    excess = np.nan_to_num((seen - chance) / (1 - chance), neginf=0)
+    # A few rows that are wrong in everything, as after a timeout, do not tie two faults together.
+    excess[(counts[:, None] < 0.1 * counts) | (counts[:, None] > counts) | np.eye(len(cases), dtype=bool)] = 0
+    for place, best in enumerate(excess.argmax(axis=1)):
+        if excess[place, best] >= OVERLAP:
+            rows = np.flatnonzero(wrong[place])
+            trials = min(len(np.unique(cluster[rows])) for cluster in context.clusters)
+            if binomial_llr(seen[place, best] * trials, trials, float(chance[place, best])) >= UNLIKELY:
+                yield vague[best], vague[place]
+
+
+def _one_hot(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
+    """Yields flags that are never set together offline, and that share a prefix or go wrong together."""
+    flags = [part for part in parts if part.of.explanation.case.is_flag and part.of.explanation.case.type.ordered]
+    for one, other in itertools.combinations(flags[:100], 2):
+        first, second = one.of.explanation.case, other.of.explanation.case
+        is_set = first.offline.numbers == 1, second.offline.numbers == 1
+        if (is_set[0] & is_set[1]).any() or is_set[0].sum() * is_set[1].mean() < UNLIKELY:
+            continue
+        prefixes = {re.sub(r"[_=.][^_=.]*$", "", part.name) for part in (one, other)}
+        if len(prefixes) == 1 or (first.is_wrong & second.is_wrong).any():
+            yield one, other
+
+
+def _add_inherited(child: Diagnosed, inheritance: Inheritance, groups: Sequence[list[_Part]]) -> None:
+    """Adds the feature to each fault that makes its inputs wrong on its rows."""
+    wrong, shares = len(child.explanation.case.evidence.wrong), dict[int, float]()
+    for place, group in enumerate(groups):
+        for part in group:
+            if (rows := inheritance.rows.get(part.name)) is not None:
+                shares[place] = max(shares.get(place, 0), part.share * rows.sum() / wrong)
+    most = max(shares.values(), default=0)
+    for place, share in shares.items():
+        if share == most or share >= LEAST_INHERITED:
+            groups[place].append(_Part(child, ["inherited"], np.flatnonzero(inheritance.all_rows), share))
+
+
+def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]]) -> Fault:
+    root, shares = group[0], dict[str, float]()
+    for part in group:
+        shares[part.name] = min(shares.get(part.name, 0) + part.share, 1)
+    own = {part.name for part in group if part.kinds[0] != "inherited"}
+    sources = frozenset[str]().union(*(tables.get(name, frozenset()) for name in own))
+    fault = Fault(
+        id=id_,
+        features=list(shares),
+        inherited=[name for name in shares if name not in own],
+        shares=shares,
+        kinds=root.kinds,
+        table=min(sources) if len(sources) == 1 and len(own) > 1 and root.kinds[0] in _BEHIND else None,
+        rate=root.share * (root.of.feature.rate or 0),
+    )
+    scope = root.of.scope
+    if root.share < NEARLY_ALL:
+        scope = Scope.of(root.of.explanation, root.of.feature, scope.segments, only=root.rows)
+    scope.describe(fault)
+    return fault

@@ -1,0 +1,320 @@
+"""Finding a feature's formula in the offline rows, and testing it on the served ones."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from skewcheck.common.sides import BySide
+from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.causes.base import decimal_step
+from skewcheck.diagnose.context import Context
+from skewcheck.diagnose.pairs import Case
+
+# A formula gives the offline value on this share of rows. The rest may be guarded against a division by zero.
+HOLDS = 0.97
+FEWEST_ROWS, PROBE_ROWS, FITTED_ROWS = 20, 48, 600
+# How many second inputs are fitted for each first, and the most columns in one linear fit.
+MOST_PARTNERS, MOST_TERMS = 3, 200
+MOST_LEVELS = 100
+
+Numbers = BySide[np.ndarray]
+
+
+class Formula(NamedTuple):
+    inputs: tuple[str, ...]
+    # The rows of the sample whose served value it gives from the served inputs.
+    holds: np.ndarray
+    # Whether it reads the other rows of the request, as a rank does.
+    per_request: bool = False
+
+
+class Columns:
+    """The sample's columns that both sides have, as numbers."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        shared = [*context.comparison.columns.features, *filter(None, [context.rules.time])]
+        shared = [name for name in dict.fromkeys(shared) if name in context.sample.offline]
+        self.ordered = [name for name in shared if context.types[name].ordered or context.types[name].kind == "boolean"]
+        self.vectors = [n for n in shared if context.types[n].kind == "list" and context.types[n].item.ordered]
+        self._numbers: dict[str, Numbers] = {}
+
+    def numbers(self, name: str) -> Numbers:
+        if name not in self._numbers:
+            self._numbers[name] = self.series(name).map(as_numbers)
+        return self._numbers[name]
+
+    def series(self, name: str) -> BySide[pl.Series]:
+        return BySide(self.context.column("serving", name), self.context.column("offline", name))
+
+    @cached_property
+    def head(self) -> np.ndarray:
+        """The first offline rows of every ordered column, with missing as zero."""
+        rows = self.context.sample.offline.head(FITTED_ROWS)
+        columns = [as_numbers(rows.get_column(name)) for name in self.ordered]
+        return np.asarray(np.nan_to_num(np.column_stack(columns), posinf=0, neginf=0))
+
+
+class Search:
+    """The formulas that give one feature. Each method yields those of one family that hold offline."""
+
+    def __init__(self, columns: Columns, case: Case) -> None:
+        self._columns, self._case, self._context = columns, case, case.context
+        self._is_number = case.name in columns.ordered
+        self._values = columns.numbers(case.name) if self._is_number else None
+
+    def formulas(self, parents: Sequence[str]) -> Iterator[Formula]:
+        """Yields the simplest first. `parents` are the skewed features that it may derive from."""
+        ordered = [name for name in parents if name in self._columns.ordered]
+        yield from filter(None, map(self._lookup, parents))
+        if not self._is_number or len(self._telling) < FEWEST_ROWS:
+            return
+        yield from filter(None, map(self._monotone, ordered))
+        for parent in ordered:
+            yield from self._of_two(parent)
+            yield from self._within_request(parent)
+        yield from self._linear(ordered)
+        for parent in parents:
+            yield from self._of_vectors(parent) if parent in self._columns.vectors else ()
+
+    @property
+    def _own(self) -> Numbers:
+        assert self._values
+        return self._values
+
+    @cached_property
+    def _telling(self) -> np.ndarray:
+        """The rows that can tell formulas apart: any formula gives the zeros of a sparse feature."""
+        offline = self._own.offline
+        values, counts = np.unique(offline[:FITTED_ROWS], return_counts=True)
+        is_common = offline == values[counts.argmax()] if counts.max() > 0.05 * counts.sum() else False
+        return np.flatnonzero(np.isfinite(offline) & ~np.asarray(is_common))
+
+    @cached_property
+    def _slack(self) -> float:
+        """What arithmetic in float32, or rounding to a few decimals, may add to any value of the feature."""
+        values = self._own.offline[self._telling[:FITTED_ROWS]]
+        spread, step = float(np.subtract(*np.quantile(values, [0.9, 0.1]))), decimal_step(values) or 0.0
+        return 1e-5 * spread + 1e-12 + (0.6 * step if spread >= 20 * step else 0.0)
+
+    def _room(self, values: np.ndarray) -> np.ndarray:
+        """Returns how far each value may be from its formula's. Size counts from the median: times are all large."""
+        centre = np.median(self._own.offline[self._telling[:FITTED_ROWS]])
+        return np.asarray(1e-5 * np.abs(values - centre) + self._slack)
+
+    def _tested(self, inputs: Sequence[str], predicted: Numbers, *, per_request: bool = False) -> Iterator[Formula]:
+        own = self._own
+        fits = np.abs(predicted.offline - own.offline) <= self._room(own.offline)
+        undefined = ~np.isfinite(predicted.offline)
+        # Where the formula has no value, as after a division by zero, the feature is missing or one constant.
+        fills, counts = np.unique(own.offline[undefined], return_counts=True)
+        fill = fills[counts.argmax()] if len(fills) else 0.0
+        if fits[self._telling].mean() < HOLDS or (fits | undefined).mean() < HOLDS:
+            return
+        room = np.maximum(self._room(own.serving), 0.01 * np.nan_to_num(abs(own.serving - own.offline)))
+        is_filled = ~np.isfinite(predicted.serving) & ((own.serving == fill) | np.isnan(own.serving))
+        yield Formula(tuple(inputs), (np.abs(predicted.serving - own.serving) <= room) | is_filled, per_request)
+
+    def _fitted(self, terms: np.ndarray, target: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
+        """Returns the weights that give `target`, fitted again without the worst rows. `scale` is each row's size."""
+        rows = self._telling[np.isfinite(terms[self._telling]).all(axis=1)][:FITTED_ROWS]
+        if len(rows) < max(FEWEST_ROWS, 2 * terms.shape[1]):
+            return None
+        size = np.abs(scale[rows]) + np.median(np.abs(scale[rows])) + 1e-300
+        x, y = terms[rows] / size[:, None], target[rows] / size
+        norms = np.linalg.norm(x, axis=0) + 1e-300
+        x = x / norms
+        if not (np.isfinite(x).all() and np.isfinite(y).all()):
+            return None
+        errors = np.abs(x @ np.linalg.lstsq(x, y, rcond=None)[0] - y)
+        kept = errors <= np.quantile(errors, 0.8)
+        return np.asarray(np.linalg.lstsq(x[kept], y[kept], rcond=None)[0] / norms)
+
+    def _affine(self, inputs: Sequence[str], terms: Numbers, *, per_request: bool = False) -> Iterator[Formula]:
+        terms = terms.map(lambda side: np.column_stack([np.ones(len(side)), side]))
+        if (weights := self._fitted(terms.offline, self._own.offline, self._own.offline)) is not None:
+            yield from self._tested(inputs, terms.map(lambda side: side @ weights), per_request=per_request)
+
+    def _lookup(self, parent: str) -> Formula | None:
+        """One value for each level of a category: a one-hot column, a code, or `is_night` from the hour."""
+        kind, own = self._context.types[parent].kind, BySide(self._case.serving.codes, self._case.offline.codes)
+        if kind not in ("text", "integer", "boolean") or self._case.type.nested:
+            return None
+        codes = self._columns.series(parent).map(lambda side: side.hash().to_numpy())
+        if len(np.unique(codes.offline[:FITTED_ROWS])) > min(MOST_LEVELS, self._context.size // 10):
+            return None
+        levels, first, level = np.unique(codes.offline, return_index=True, return_inverse=True)
+        table = own.offline[first]
+        outcomes, counts = np.unique(table, return_counts=True)
+        # Any two facts about the same few entities determine each other, so a number must lose something.
+        if (
+            len(outcomes) < 2
+            or (table[level] != own.offline).any()
+            or (kind != "text" and len(outcomes) == len(levels))
+        ):
+            return None
+        place = np.minimum(np.searchsorted(levels, codes.serving), len(levels) - 1)
+        # A level that offline never has sets no flag.
+        unseen = self._case.is_flag & (own.serving == outcomes[counts.argmax()])
+        return Formula((parent,), np.where(levels[place] == codes.serving, table[place] == own.serving, unseen))
+
+    def _monotone(self, parent: str) -> Formula | None:
+        """A log, a scaler, a threshold or buckets: the served value lies between those of its offline neighbours."""
+        given, own = self._columns.numbers(parent), self._own
+        known = np.flatnonzero(np.isfinite(given.offline) & np.isfinite(own.offline))
+        room = self._room(own.offline)
+
+        def direction(rows: np.ndarray) -> int:
+            order = rows[np.argsort(given.offline[rows])]
+            steps, is_tie = np.diff(own.offline[order]), np.diff(given.offline[order]) == 0
+            up, down = steps > room[order[1:]], steps < -room[order[1:]]
+            return 0 if ((up | down) & is_tie).any() else int(up.any()) - int(down.any())
+
+        if len(known) < FEWEST_ROWS or not (direction(known[:FITTED_ROWS]) and (sign := direction(known))):
+            return None
+        levels, first = np.unique(given.offline[known], return_index=True)
+        table, served = np.concatenate([[-np.inf], sign * own.offline[known][first], [np.inf]]), sign * own.serving
+        near = 1e-6 * np.minimum(np.abs(given.serving), levels[-1] - levels[0])
+        below, above = (
+            np.searchsorted(levels, given.serving - near),
+            np.searchsorted(levels, given.serving + near, "right"),
+        )
+        is_level = above > below
+        low, high = table[below + is_level], table[above + 1 - is_level]
+        room = self._room(own.serving)
+        holds = (served >= low - room) & (served <= high + room)
+        without = own.offline[np.isnan(given.offline)]
+        is_filled = np.isnan(own.serving) | np.isin(own.serving, without if len(without) else [0.0])
+        return Formula((parent,), np.where(np.isnan(given.serving), is_filled, holds))
+
+    def _of_two(self, parent: str) -> Iterator[Formula]:
+        """A sum, difference, product or ratio with a second column, smoothed or not, or a comparison with it."""
+        own, first = self._own, self._columns.numbers(parent)
+        for partner in self._partners(parent):
+            second, inputs = self._columns.numbers(partner), (parent, partner)
+            pairs = BySide(*zip(first, second, strict=True))
+            if self._case.is_flag:
+                for compared in (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal):
+                    yield from self._tested(inputs, pairs.map(lambda p, how=compared: how(*p).astype(float)))  # type: ignore[misc]
+                continue
+            yield from self._affine(inputs, pairs.map(np.column_stack))
+            yield from self._affine(inputs, pairs.map(lambda p: np.column_stack([*p, p[0] * p[1]])))
+            for top, bottom in ((first, second), (second, first)):
+                if predicted := self._ratio(top, bottom, own.offline):
+                    yield from self._tested(inputs, predicted)
+
+    def _ratio(self, top: Numbers, bottom: Numbers, own: np.ndarray) -> Numbers | None:
+        """Fits own = (a + b top + c bottom) / (bottom - d - e top), which is linear once multiplied out."""
+        terms = np.column_stack([np.ones(len(own)), top.offline, bottom.offline, own, own * top.offline])
+        if (weights := self._fitted(terms, own * bottom.offline, bottom.offline)) is None:
+            return None
+        a, b, c, d, e = weights
+        sizes = np.abs(bottom.offline)
+        zero = 0.01 * sizes[sizes > 0].min(initial=np.inf)
+
+        def predict(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+            divisor = bottom - d - e * top
+            return np.where(np.abs(divisor) < zero, np.nan, (a + b * top + c * bottom) / divisor)
+
+        return BySide(predict(top.serving, bottom.serving), predict(top.offline, bottom.offline))
+
+    def _partners(self, parent: str) -> list[str]:
+        """Returns the few columns most likely to be the second input, having screened all of them on a few rows."""
+        names, head = self._columns.ordered, self._columns.head
+        first, own = self._columns.numbers(parent).offline[: len(head)], self._own.offline[: len(head)]
+        if self._case.is_flag:
+            is_set, gaps = own[:, None] > 0, np.sign(first[:, None] - head)
+            misses = [((signs != is_set).mean(axis=0)) for signs in (gaps > 0, gaps >= 0, gaps == 0)]
+            misfit = np.min([np.minimum(share, 1 - share) for share in misses], axis=0)
+        else:
+            rows = self._telling[self._telling < len(head)]
+            rows = rows[np.isfinite(first[rows])][:PROBE_ROWS]
+            if len(rows) < FEWEST_ROWS:
+                return []
+            misfit = _bilinear_misfit(*(_standardised(values[rows]) for values in (own, first, head)))
+        others = (names[place] for place in np.argsort(misfit) if misfit[place] < 1 - HOLDS)
+        return [name for name in others if name not in (parent, self._case.name)][:MOST_PARTNERS]
+
+    def _within_request(self, parent: str) -> Iterator[Formula]:
+        """A rank, a z-score or a share among the rows of a request."""
+        requests, given, own = self._context.requests, self._columns.numbers(parent), self._own.offline
+        order = np.lexsort((given.offline[:FITTED_ROWS], requests[:FITTED_ROWS]))
+        steps = np.diff(own[order])[(np.diff(requests[order]) == 0) & (np.diff(given.offline[order]) > 0)]
+        if len(steps) < FEWEST_ROWS or min((steps < 0).mean(), (steps > 0).mean()) > 0.1:
+            return
+        value, descending = pl.col("value"), bool((steps < 0).mean() > 0.5)
+        frames = given.map(lambda side: pl.DataFrame({"request": requests, "value": side}).fill_nan(None))
+
+        def within(expression: pl.Expr) -> Numbers:
+            return frames.map(lambda frame: as_numbers(frame.select(expression.over("request")).to_series()))
+
+        low, high, dense, mean = (value.rank(how, descending=descending) for how in ("min", "max", "dense", "average"))
+        centred, rows = value - value.mean(), value.count()
+        forms = [low, dense, mean, high, (low - 1) / (rows - 1), low / rows, mean / rows, high / rows]
+        forms += [centred, centred / value.std(), centred / value.std(ddof=0), value - value.min(), value - value.max()]
+        forms += [value / whole for whole in (value.sum(), value.mean(), value.median(), value.max(), value.min())]
+        for form in [*forms, (value - value.min()) / (value.max() - value.min())]:
+            yield from self._affine([parent], within(form), per_request=True)
+        # Tied rows may be numbered in any order.
+        lowest, highest = within(low), within(high)
+        for start in (0, 1):
+            ranks = self._own.map(lambda side, start=start: side + start)  # type: ignore[misc]
+            if ((lowest.offline <= ranks.offline) & (ranks.offline <= highest.offline)).mean() >= HOLDS:
+                yield Formula((parent,), (lowest.serving <= ranks.serving) & (ranks.serving <= highest.serving), True)
+
+    def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
+        """A weighted sum of many columns. Its change is a sum of the skewed ones' changes, which is quick to test."""
+        rows = self._case.evidence.wrong[:FITTED_ROWS]
+        changes = np.column_stack(
+            [np.subtract(*(side[rows] for side in self._columns.numbers(name))) for name in (self._case.name, *parents)]
+        )
+        changes = changes[np.isfinite(changes).all(axis=1)]
+        if not parents or len(changes) < max(FEWEST_ROWS, 2 * len(parents)):
+            return
+        left = changes[:, 0] - changes[:, 1:] @ np.linalg.lstsq(changes[:, 1:], changes[:, 0], rcond=None)[0]
+        if np.median(np.abs(left)) > 1e-3 * np.median(np.abs(changes[:, 0])) + 2 * self._slack:
+            return
+        names, head = self._columns.ordered, _standardised(self._columns.head)
+        own = head[:, names.index(self._case.name)]
+        closest = (names[place] for place in np.argsort(-np.abs(own @ head)))
+        terms = [name for name in dict.fromkeys([*parents, *closest]) if name != self._case.name]
+        terms = terms[: min(MOST_TERMS, len(head) // 3)]
+        weights = np.linalg.lstsq(head[:, [names.index(name) for name in terms]], own, rcond=None)[0]
+        if len(used := [name for name, weight in zip(terms, weights, strict=True) if abs(weight) > 1e-3]) > 1:
+            sides = BySide(*zip(*map(self._columns.numbers, used), strict=True))
+            yield from self._affine(used, sides.map(lambda side: np.nan_to_num(np.column_stack(side))))
+
+    def _of_vectors(self, parent: str) -> Iterator[Formula]:
+        """The dot product or the cosine with another vector."""
+        first = self._columns.series(parent)
+        for partner in self._columns.vectors:
+            pairs = BySide(*zip(first, self._columns.series(partner), strict=True))
+            if all(one.list.len().eq(other.list.len()).all() for one, other in pairs):
+                yield from self._affine((parent, partner), pairs.map(lambda pair: _dot(*pair)))
+                yield from self._affine((parent, partner), pairs.map(_cosine))
+
+
+def _dot(one: pl.Series, other: pl.Series) -> np.ndarray:
+    return as_numbers((one * other).list.sum())
+
+
+def _cosine(pair: Sequence[pl.Series]) -> np.ndarray:
+    return np.asarray(_dot(*pair) / np.sqrt(_dot(pair[0], pair[0]) * _dot(pair[1], pair[1])))
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.nan_to_num((values - values.mean(axis=0)) / values.std(axis=0), posinf=0, neginf=0))
+
+
+def _bilinear_misfit(own: np.ndarray, first: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Returns, for each of `others`, how far it is from any relation that is linear in each of the three columns."""
+    basis = np.linalg.qr(np.column_stack([np.ones(len(own)), first, own, own * first]))[0]
+    terms = np.stack([others, others * first[:, None], others * own[:, None]])
+    terms /= np.linalg.norm(terms, axis=1, keepdims=True) + 1e-300
+    left = terms - basis @ (basis.T @ terms)
+    smallest = np.linalg.eigvalsh(np.einsum("irc,jrc->cij", left, left))[:, 0]
+    # A constant column is trivially related to anything.
+    return np.where(others.any(axis=0), np.sqrt(np.abs(smallest)), np.inf)

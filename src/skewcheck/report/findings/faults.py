@@ -1,0 +1,159 @@
+"""Each fault in the features as a sentence."""
+
+import datetime as dt
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from skewcheck.common.text import listed, number, percent
+from skewcheck.report.findings.drift import describe_drift, drift_advice
+from skewcheck.result.base import Status, Value
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice
+from skewcheck.result.fault import Fault
+from skewcheck.result.feature import FeatureResult
+from skewcheck.result.finding import Finding
+from skewcheck.result.model import Result
+from skewcheck.rules.model import Rules
+from skewcheck.stats.intervals import excludes_zero
+
+# A second cause with less of the mismatches than this is left to the feature's own section.
+NOTABLE_SHARE = 0.2
+MOST_SLICES, MOST_NAMED, MOST_IGNORED = 3, 3, 8
+
+
+def fault_finding(
+    status: Status, fault: Fault, features: Mapping[str, FeatureResult], result: Result, rules: Rules
+) -> Finding:
+    root = features[fault.root]
+    causes = [cause for cause in root.causes if cause.kind in fault.kinds]
+    advice, alert_summary = causes[0].advice if causes else None, None
+    if fault.kinds == ["absent"]:
+        summary = _absent(fault.features, causes[0].column)
+        advice = _ignoring(fault.features) if len(fault.features) > 1 else advice
+    elif root.mismatches:
+        summary, alert_summary = (_skewed(fault, root, causes, result, named) for named in (None, rules.segments))
+    elif (drift := root.drift) and drift.stands_out and root.reason == describe_drift(drift, root.type):
+        summary = _with_subject(root.name, describe_drift(drift, root.type, named=True))
+        alert_summary, advice = _with_subject(root.name, root.reason), drift_advice(drift, rules)
+    else:
+        summary = _with_subject(root.name, root.reason or "its distribution differs between the sides")
+    return Finding(
+        id=fault.id,
+        status=status,
+        features=fault.features,
+        summary=summary,
+        alert_summary=None if alert_summary == summary else alert_summary,
+        advice=advice,
+        effect=fault.impact and fault.impact.effect,
+        fix_gain=fault.impact and fault.impact.fix_gain,
+        edit=fault.edit,
+    )
+
+
+def _with_subject(name: str, reason: str) -> str:
+    if reason.startswith("its "):
+        return f"{name}'s {reason.removeprefix('its ')}"
+    return f"{name} {reason.removeprefix('it ')}" if reason.startswith("it ") else f"{name}: {reason}"
+
+
+def _absent(names: Sequence[str], copy: str | None) -> str:
+    if len(names) > 1:
+        return f"{len(names):,} offline features are never served: {listed(names)}"
+    return f"{names[0]} is never served" + (f", though the log's {copy} holds the same values" if copy else "")
+
+
+def _ignoring(names: Sequence[str]) -> str:
+    shown = ",".join(names) if len(names) <= MOST_IGNORED else f"{','.join(names[:3])},..."
+    return f"Log them in serving. If they are not features, pass --ignore {shown} or add them to `ignore` (globs work)."
+
+
+def _skewed(
+    fault: Fault, root: FeatureResult, causes: Sequence[Cause], result: Result, named: Collection[str] | None
+) -> str:
+    """`named` are the columns whose values may be quoted; None is all."""
+    whole = sum(cause.share for cause in causes)
+    notable = [
+        cause
+        for cause in causes
+        if cause.headline
+        and cause.kind != "unexplained"
+        and (cause.share >= NOTABLE_SHARE * whole or cause.kind == "leak")
+    ]
+    scope = " ".join(filter(None, [_where(fault.slices, named), _when(fault, result.run.date)]))
+    rows = f"{percent(fault.rate)} of rows"
+    extent = f"{scope} ({rows})" if scope else f"on {rows}"
+    if not notable:
+        clauses = [f"{root.name} differs {extent}"]
+    elif notable[0].share > (1 - NOTABLE_SHARE) * whole:
+        clauses = [f"{root.name} {notable[0].headline} {extent}"]
+    else:
+        parts = [f"{cause.headline} ({percent(cause.share / whole)} of the mismatches)" for cause in notable[:2]]
+        clauses = [f"{root.name} differs {extent}: it {' and '.join(parts)}"]
+    clauses += filter(None, [root.reason])
+    if result.health and (checks := result.health.coinciding(root.name)):
+        clauses.append(f"it began with a breach of {listed(sorted({check.kind for check in checks}))}, a likely cause")
+    return _with_cost("; ".join([*clauses, *_others(fault)]), fault, result)
+
+
+def _others(fault: Fault) -> Iterator[str]:
+    def subject(names: Sequence[str], verb: str) -> str:
+        if len(names) == 1:
+            return f"{names[0]} {verb}s"
+        return f"{listed(names) if len(names) <= MOST_NAMED else f'{len(names):,} features'} {verb}"
+
+    if peers := [name for name in fault.features[1:] if name not in fault.inherited]:
+        yield f"{subject(peers, 'share')} the cause" + (f", all read from {fault.table}" if fault.table else "")
+    if fault.inherited:
+        yield f"{subject(fault.inherited, 'inherit')} it"
+
+
+def _where(slices: Sequence[Slice], named: Collection[str] | None) -> str:
+    # The hours are told as the daily pattern.
+    wheres = [{name: value for name, value in s.where.items() if name != HOUR_OF_DAY} for s in slices]
+    by_columns: dict[tuple[str, ...], list[dict[str, Value]]] = {}
+    for where in filter(None, wheres):
+        by_columns.setdefault(tuple(where), []).append(where)
+    phrases = []
+    for columns, found in by_columns.items():
+        parts = []
+        for column in columns:
+            values = list(dict.fromkeys(_spelt(where[column]) for where in found))
+            if named is None or column in named:
+                parts.append(f"{column} {listed(values, MOST_SLICES + 1)}")
+            else:
+                parts.append(f"{'one value' if len(values) == 1 else 'some values'} of {column}")
+        phrases.append(f"on {' with '.join(parts)}")
+    return " and ".join(phrases)
+
+
+def _spelt(value: Value) -> str:
+    if value is None or value == "":
+        return "(missing)" if value is None else "(empty)"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _when(fault: Fault, date: dt.date) -> str:
+    onset, ended = fault.onset, fault.ended
+    dated = any(moment.date() != date for moment in (onset, ended) if moment)
+    form = "%Y-%m-%d %H:%M" if dated else "%H:%M"
+    if onset and ended:
+        period = f"from {onset:{form}} to {ended:{'%H:%M' if ended.date() == onset.date() else form}} UTC"
+    else:
+        period = f"since {onset:{form}} UTC" if onset else f"until {ended:{form}} UTC" if ended else ""
+    return ", ".join(filter(None, [fault.daily_pattern, period]))
+
+
+def _with_cost(text: str, fault: Fault, result: Result) -> str:
+    """Returns the text with what fixing the fault gives, or where that is unsure, with its share of the gap."""
+    cost, impact = fault.impact, result.impact
+    if not (cost and impact and cost.effect is not None):
+        return text
+    metric = impact.metric_title
+    if cost.fix_gain and excludes_zero(cost.fix_interval or cost.interval):
+        # Faults in the very same features are priced as one, since their cells cannot be told apart.
+        is_shared = any(other is not fault and other.features == fault.features for other in result.faults)
+        fix = f"Fixing all of {fault.root}'s faults" if is_shared else "A fix"
+        return f"{text}. {fix} gives {'+' if cost.fix_gain > 0 else '−'}{number(abs(cost.fix_gain), 2)} {metric}"
+    if not cost.effect:
+        return f"{text}; no effect on {metric}"
+    if cost.interval and not excludes_zero(cost.interval):
+        return f"{text}; no clear effect on {metric}"
+    return f"{text}; {metric} {'falls' if cost.effect < 0 else 'rises'} by {number(abs(cost.effect), 2)}"
