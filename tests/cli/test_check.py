@@ -142,3 +142,13 @@ def test_the_machines_zone_does_not_count(monkeypatch):
         capture_output=True,
     )
     assert (done.returncode, json.loads(done.stdout)["status"]) == (0, "pass")
+
+
+def test_findings_that_the_summary_leaves_out_are_counted_and_can_be_shown():
+    for side, wrong in (("serving", "id % 12 = {n}"), ("offline", "false")):
+        columns = [f"if({wrong.format(n=n)}, -1 - id, id * {n + 2} % 97) as f{n}" for n in range(12)]
+        write(f"select id, {', '.join(columns)} from range(600) t(id)", f"{side}.parquet")
+    command = ["check", "--serving", "serving.parquet", "--offline", "offline.parquet", "--key", "id", "--out", "run"]
+    short, full, again = cli(*command), cli(*command, "--all"), cli("report", "run", "--text")
+    assert [ran.stdout.count("\nfail ") for ran in (short, full, again)] == [8, 12, 12]
+    assert "And 4 more findings" in short.said and "more finding" not in full.said

@@ -2,7 +2,6 @@ import datetime as dt
 
 import polars as pl
 import pytest
-from playwright.sync_api import sync_playwright
 
 import skewcheck
 from tests.report.results import MARKUP
@@ -40,6 +39,8 @@ def marked_up():
 # Playwright's event loop would break later tests that start their own, so it ends with the module.
 @pytest.fixture(scope="module")
 def browser():
+    from playwright.sync_api import sync_playwright
+
     chromium = need_program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=NO_NETWORK)

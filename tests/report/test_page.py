@@ -150,7 +150,7 @@ def test_history_mutes_and_shared_rows_are_shown():
     for output in (words(page), summary_text(result), render_markdown(result)):
         assert "Open since 2026-02-26. Muted: a until 2026-03-09 (fix is in review)." in output
         assert "Resolved: c." in output
-        assert "No longer compared: old_score." in output
+        assert "No longer checked: old_score." in output
     assert "Slack answered 500." in page
     assert "Mismatches in 1 of the last 2 runs" in page
     assert "a , b 93%" in words(page)

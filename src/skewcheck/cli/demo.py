@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from skewcheck.cli.jobs import print_delivery
 from skewcheck.cli.shared import debug, showing_progress
 from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:
-    from skewcheck.result.model import Result
+    from skewcheck.pipeline.job import Outcome
     from skewcheck.rules.model import Rules
 
 
@@ -37,8 +38,9 @@ def demo(
     if kept:
         print(f"Kept your changes to {listed(kept)}. --reset restores the demo's own.\n")
     rules = load_rules(folder / "rules.yaml", {"date": LAST_DAY, "out": out})
-    result = _play_week(rules) if week else _check(rules)
-    print_summary(result, rules.folder)
+    outcome = _play_week(rules) if week else _check(rules)
+    print_summary(outcome.result, outcome.folder)
+    print_delivery(outcome)
     if week:
         print(f"Week    {printable(str(shortest_path(rules.home / 'index.html')))}")
     if rules.gate and rules.gate.candidate:
@@ -74,7 +76,7 @@ def _print_next_steps(folder: Path, rules: "Rules", week: bool) -> None:
         print(f"  {printable(command):{max(map(len, commands))}}  # {why}")
 
 
-def _check(rules: "Rules") -> "Result":
+def _check(rules: "Rules") -> "Outcome":
     from skewcheck.pipeline.job import run_job
     from skewcheck.report.terminal import print_summary
 
@@ -84,11 +86,11 @@ def _check(rules: "Rules") -> "Result":
         debug(outcome.error)
         print_summary(outcome.result, outcome.folder, to_stderr=True)
         raise typer.Exit(2)
-    return outcome.result
+    return outcome
 
 
-def _play_week(rules: "Rules") -> "Result":
-    """Returns the last night's result."""
+def _play_week(rules: "Rules") -> "Outcome":
+    """Returns the last night's outcome."""
     from skewcheck.common.files import write_text
     from skewcheck.demo.shop import WEEK
     from skewcheck.nightly.history import overview_of
@@ -101,7 +103,8 @@ def _play_week(rules: "Rules") -> "Result":
             store.forget(day)
         store.commit()
     for day in WEEK:
-        result = _check(rules if day == rules.date else rules.model_copy(update={"date": day, "out": None}))
+        outcome = _check(rules if day == rules.date else rules.model_copy(update={"date": day, "out": None}))
+        result = outcome.result
         incidents = result.history.incidents if result.history else []
         changes = {state: [i.title for i in incidents if i.state == state] for state in ("new", "worsened", "resolved")}
         news = "; ".join(f"{state}: {listed(titles)}" for state, titles in changes.items() if titles)
@@ -110,4 +113,4 @@ def _play_week(rules: "Rules") -> "Result":
     with reading(rules.home) as store:
         assert store
         write_text(rules.home / "index.html", render_index(overview_of(store, rules, len(WEEK)), rules.home))
-    return result
+    return outcome
