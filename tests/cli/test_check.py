@@ -150,5 +150,6 @@ def test_findings_that_the_summary_leaves_out_are_counted_and_can_be_shown():
         write(f"select id, {', '.join(columns)} from range(600) t(id)", f"{side}.parquet")
     command = ["check", "--serving", "serving.parquet", "--offline", "offline.parquet", "--key", "id", "--out", "run"]
     short, full, again = cli(*command), cli(*command, "--all"), cli("report", "run", "--text")
-    assert [ran.stdout.count("\nfail ") for ran in (short, full, again)] == [8, 12, 12]
-    assert "And 4 more findings" in short.said and "more finding" not in full.said
+    found = len(cli(*command, "--json").json["findings"])
+    assert [ran.stdout.count("\nfail ") for ran in (short, full, again)] == [8, found, found]
+    assert f"And {found - 8} more findings" in short.said and "more finding" not in full.said

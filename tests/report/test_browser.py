@@ -2,7 +2,6 @@
 
 import duckdb
 import pytest
-from playwright.sync_api import expect
 
 from skewcheck.common.text import printable
 from skewcheck.report.html import render_html
@@ -10,6 +9,8 @@ from skewcheck.report.page import anchor
 from skewcheck.result.finding import Finding
 from tests.report.results import MARKUP, result_of, wide
 from tests.support import check_sql
+
+expect = pytest.importorskip("playwright.sync_api").expect
 
 NAMES = "#features tbody tr:visible th"
 OURS = "img, u, svg[onload], [onerror], script:not(:last-child)"
