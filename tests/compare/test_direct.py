@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 
 import numpy as np
 import polars as pl
@@ -105,7 +106,7 @@ def test_a_column_that_polars_cannot_open_makes_no_noise(capfd, odd):
         pq.write_table(pa.table({"id": [1], "x": pa.array([0], pa.timestamp("us", "+05:30"))}), "odd.parquet")
     else:
         write("select 1 as id, [interval 1 day] as x", "odd.parquet")
-    assert skewcheck.check("odd.parquet", "odd.parquet", key="id").status == "pass"
+    assert skewcheck.check("odd.parquet", shutil.copy("odd.parquet", "copy.parquet"), key="id").status == "pass"
     assert capfd.readouterr().err == ""
 
 

@@ -11,13 +11,14 @@ import pytest
 
 from skewcheck.compare import in_engine as joined
 from skewcheck.engine import memory
-from skewcheck.engine.base import EngineError
+from skewcheck.engine.base import DiskFullError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
 from tests.support import check_sql, write
 
 TOO_LARGE = "select hash(i) a, hash(i, 1) b, hash(i, 2) c, hash(i, 3) d from range(12000000) t(i)"
 
 
+@pytest.mark.slow
 def test_what_does_not_fit_spills_and_is_removed():
     with DuckDBEngine(500_000_000, "spill") as engine:
         assert engine.count(engine.store(TOO_LARGE, "large")) == 12_000_000
@@ -25,15 +26,17 @@ def test_what_does_not_fit_spills_and_is_removed():
     assert list(Path("spill").iterdir()) == []
 
 
+@pytest.mark.slow
 def test_running_out_of_spill_space_is_a_clear_error():
     with DuckDBEngine(500_000_000, "spill") as engine:
         with engine.connection() as connection:
             connection.execute("set max_temp_directory_size = '1MB'")
-        with pytest.raises(EngineError, match=r"disk that holds .*spill is full"):
+        with pytest.raises(DiskFullError, match=r"disk that holds .*spill is full"):
             engine.store(TOO_LARGE, "large")
 
 
 @pytest.mark.parametrize("kill", [signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_killed_run_leaves_no_spill_folder_for_long(kill):
     side = write("select i id, i x, now() ts from range(10) t(i)", "s.parquet")
     Path("slow.sql").write_text("select id, (select max(hash(i)) from range(100000000000) t(i)) x from requests")

@@ -1,6 +1,7 @@
 """`sample` keeps the same whole requests on both sides, by the hash that the docs give."""
 
 import re
+import shutil
 
 import pytest
 
@@ -29,7 +30,16 @@ def documented_function():
 def test_a_service_can_log_just_the_sample(sql, group, python):
     side, in_sample = write(SIDE.format(sql, "i"), "s.parquet"), documented_function()
     impact = {"group": group, "score": "x"}
-    rules = load_rules(None, {"serving": side, "offline": side, "key": "request,item", "sample": 0.1, "impact": impact})
+    rules = load_rules(
+        None,
+        {
+            "serving": side,
+            "offline": shutil.copy(side, "o.parquet"),
+            "key": "request,item",
+            "sample": 0.1,
+            "impact": impact,
+        },
+    )
     with start_engine(rules) as engine:
         kept = engine.fetch(f"select distinct * from {join(engine, rules).serving.matched.select(group)} t").rows()
     expected = [request for n in range(2000) for request in python(n) if in_sample(*request, share=0.1)]

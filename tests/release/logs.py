@@ -60,11 +60,12 @@ def reasons(result, status="fail"):
 
 def write_release(folder, candidate="strong", active="weak", rows=None, more=""):
     """rules.yaml with its data, new.py and active.py."""
-    (lists() if rows is None else rows).write_parquet(folder / "log.parquet")
+    for side in ("log", "o"):
+        (lists() if rows is None else rows).write_parquet(folder / f"{side}.parquet")
     for name, column in (("new", candidate), ("active", active)):
         (folder / f"{name}.py").write_text(f"def model(rows):\n    return rows['{column}']\n")
     (folder / "rules.yaml").write_text(
-        "name: ranker\ndate: 2026-03-03\nserving: log.parquet\noffline: log.parquet\nkey: [request, item]\ntime: ts\n"
+        "name: ranker\ndate: 2026-03-03\nserving: log.parquet\noffline: o.parquet\nkey: [request, item]\ntime: ts\n"
         "impact: {task: ranking, label: y, k: 2}\n"
         "gate:\n  candidate: {path: new.py, frame: polars}\n  active: {path: active.py, frame: polars}\n" + more
     )

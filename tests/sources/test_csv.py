@@ -6,6 +6,7 @@ import gzip
 import io
 import itertools
 import random
+import shutil
 
 import pyarrow as pa
 import pytest
@@ -133,7 +134,7 @@ def test_a_unit_on_every_number_is_named_and_on_some_is_skew(unit):
     assert "x carry a unit" in refusal(log, plain)
     assert "x carry a unit" in refusal(plain, log)
     assert mismatches(log, plain, ignore=["x"]) == {"y": 0}
-    assert mismatches(log, log) == {"x": 0, "y": 0}
+    assert mismatches(log, shutil.copy(log, "copy.csv")) == {"x": 0, "y": 0}
     assert mismatches(save("c.csv", f"id,x,y\n1,{unit.format(1.5)},1\n2,2,1\n"), plain) == {"x": 1, "y": 0}
 
 
@@ -279,3 +280,18 @@ def test_a_bad_line_is_counted_once_when_the_file_is_read_twice():
     log = {"path": save("log.csv", "\n".join(["id,x", "9", *lines, "5000,-", "9"])), "max_bad_rows": 2}
     assert len(rows_of(log)) == len(lines) + 1
     assert "2 bad rows" in refusal(log | {"max_bad_rows": 1}, "select 1 id, 1 x")
+
+
+@pytest.mark.parametrize(
+    ("serving", "offline", "left_out", "wrong"),
+    [
+        ("Total,3,30", "", [1, 0], 0),
+        ("Total,3,30", "Total,3,30", [1, 1], 0),
+        ("total,3,999", "total,3,30", [0, 0], 1),
+        ("total,3,30", "total,4,31", [0, 0], 1),
+    ],
+)
+def test_a_row_of_totals_is_counted_and_a_row_keyed_total_is_compared(serving, offline, left_out, wrong):
+    sides = (save(f"{n}.csv", f"id,n,x\na,1,10\nb,2,20\n{last}\n") for n, last in enumerate((serving, offline)))
+    assert mismatches(*sides)["x"] == wrong
+    assert [found["total_rows"] for found in result()["run"]["inputs"]] == left_out

@@ -36,6 +36,7 @@ def damaged(value, draw):
 
 
 @pytest.mark.parametrize(("layout", "records"), LOGS)
+@pytest.mark.slow
 def test_damage(layout, records):
     draw, read = random.Random(0), 0
     for _ in range(8):

@@ -136,6 +136,7 @@ create function wipe() returns int as 'delete from log returning 1' language sql
 """
 
 
+@pytest.mark.server
 def test_a_postgres_table_in_all_its_types(postgres):
     offline = """from (values (1, 1, 12.5, 9007199254740993, timestamp '2026-03-01 10:00',
         '0b7e6c1a-0000-4000-8000-000000000001', ['a', 'b'], 34, 'gold', '007', [0.5]),
@@ -147,6 +148,7 @@ def test_a_postgres_table_in_all_its_types(postgres):
     }
 
 
+@pytest.mark.server
 def test_a_postgres_query_at_an_address_from_the_environment(postgres):
     log = {"path_env": "SHOP_DATABASE", "query": "select id, x from log where '{date}' = '2026-03-01' and 5 % 2 = 1;"}
     ran = run(log, OFFLINE, env={"SHOP_DATABASE": postgres}, date="2026-03-01")
@@ -167,6 +169,7 @@ def test_a_postgres_query_at_an_address_from_the_environment(postgres):
         (("", ""), {}, "`table` or `query`"),
     ],
 )
+@pytest.mark.server
 def test_postgres_failures_quote_no_password_and_no_cell(postgres, change, source, problem):
     ran = run({"path": postgres.replace(*change), **source}, parquet(OFFLINE))
     assert ran.status == 2

@@ -1,6 +1,7 @@
 """What pandas and Spark really write, and two sides that are both only text."""
 
 import datetime as dt
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -48,7 +49,7 @@ def test_two_csv_sides_differ_in_the_same_cells_whichever_is_serving(one, other,
 def test_an_ambiguous_offline_csv_names_the_setting_when_serving_is_csv_too(clear, ambiguous, setting):
     offline = column_csv("offline.csv", [ambiguous])
     assert f"`{setting}`" in refusal(column_csv("serving.csv", [clear]), offline)
-    assert mismatches(offline, offline) == {"x": 0}
+    assert mismatches(shutil.copy(offline, "copy.csv"), offline) == {"x": 0}
 
 
 def test_with_no_key_rows_of_empty_cells_are_missing_values():

@@ -16,6 +16,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
+from skewcheck.sources.raw import Load
 from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save
 
 ONE = "select 1 id, 1 x"
@@ -66,12 +67,13 @@ def test_an_offline_partition_is_no_absent_feature():
 @pytest.mark.parametrize(
     "folder", ["dt=2026-03-{:02}", "2026/03/{:02}/10", "year=2026/month=3/day={}", "2026-03-{:02}"]
 )
-def test_only_the_days_near_the_period_are_opened(folder):
+def test_the_days_before_the_period_are_not_opened_but_later_ones_are(folder):
     timed = f"{ONE}, timestamp '2026-03-10 23:59' ts"
-    parquet(timed, f"log/{folder.format(11)}/filed-late.parquet")
-    for day in (8, 12):
-        save(f"log/{folder.format(day)}/a.parquet", "corrupt")
-    assert mismatches("log", timed, time="ts", period="day", date="2026-03-10") == {"x": 0}
+    parquet(timed.replace("1 id", "2 id"), f"log/{folder.format(10)}/on-time.parquet")
+    parquet(timed, f"log/{folder.format(15)}/filed-late.parquet")
+    save(f"log/{folder.format(8)}/a.parquet", "corrupt")
+    offline = "select *, timestamp '2026-03-10 23:59' ts from x([1, 1])"
+    assert mismatches("log", offline, time="ts", period="day", date="2026-03-10") == {"x": 0}
 
 
 def test_every_day_is_read_where_offline_has_no_time():
@@ -223,6 +225,89 @@ def test_what_is_no_frame(given):
 
 
 def test_parquet_needs_no_pyarrow():
-    code = "import sys, skewcheck; skewcheck.check('a.parquet', 'a.parquet', key='id'); print('pyarrow' in sys.modules)"
+    code = "import sys, skewcheck; skewcheck.check('a.parquet', 'b.parquet', key='id'); print('pyarrow' in sys.modules)"
     parquet(ONE, "a.parquet")
+    parquet(ONE, "b.parquet")
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"
+
+
+@pytest.mark.parametrize("path", ["log", "log/*.{}", "log/a.{}"])
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+def test_a_folder_above_the_source_gives_no_column(suffix, path):
+    parquet(ONE, f"tier=gold/log/a.{suffix}")
+    assert rows_of(f"tier=gold/{path.format(suffix)}") == [{"id": 1, "x": 1}]
+
+
+def test_a_folder_that_a_glob_matches_gives_a_column():
+    parquet(ONE, "tier=gold/city=a/a.parquet")
+    assert rows_of("tier=gold/city=*") == [{"id": 1, "x": 1, "city": "a"}]
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_where_keeps_the_rows_that_were_filed_under_a_later_day(suffix):
+    for n in (1, 2):
+        parquet(f"select {n} id, date '2026-03-01' dt", f"log/dt=2026-03-0{n}/a.{suffix}")
+    assert [row["id"] for row in rows_of({"path": "log", "where": "dt = '2026-03-01'"})] == [1, 2]
+
+
+@pytest.mark.parametrize("offline", ["log/a.parquet", "log", "log/*.parquet", "soft.parquet", "hard.parquet"])
+def test_one_file_is_not_both_sides(offline):
+    os.symlink(parquet(ONE, "log/a.parquet"), "soft.parquet")
+    os.link("log/a.parquet", "hard.parquet")
+    assert "log/a.parquet is on both sides" in refusal("log/a.parquet", offline)
+
+
+def test_one_file_may_hold_both_sides_in_its_rows_or_its_columns():
+    path = parquet("from (values (1, 's', 1), (1, 'o', 2)) t(id, side, x)", "rows.parquet")
+    assert mismatches(*({"path": path, "where": f"side = '{s}'"} for s in "so"), ignore="side") == {"x": 1}
+    assert "on both sides" in run({"path": path, "where": "side = 's'"}, path).said
+    path = parquet("select 1 id, 1 served, 2 stored", "columns.parquet")
+    assert mismatches(*({"path": path, "rename": {name: "x"}} for name in ("served", "stored")), ignore="s*") == {
+        "x": 1
+    }
+
+
+@pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd")])
+@pytest.mark.parametrize(
+    ("form", "head", "line"), [("jsonl", "", '{{"id": {}, "x": 1}}\n'), ("csv", "id,x\n", "{},1\n")]
+)
+@pytest.mark.parametrize("lost", [1, 4, 200])
+def test_a_compressed_file_that_is_cut_between_its_lines(suffix, codec, form, head, line, lost):
+    parts = [head + line.format(1), "".join(map(line.format, range(2, 500)))]
+    whole = b"".join(pa.compress(part.encode(), codec, asbytes=True) for part in parts)
+    assert len(rows_of(save(f"whole.{form}.{suffix}", whole))) == 499
+    with pytest.raises(SkewcheckError, match="cut short"):
+        rows_of({"path": save(f"log.{form}.{suffix}", whole[:-lost]), "max_bad_rows": 10})
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from skewcheck.cli import main; sys.argv[1:] = ['check', 'rules.yaml']; main()",
+        "import skewcheck; assert skewcheck.check('donn\\xe9es', '\\xf6.csv', key='id').status == 'pass'",
+    ],
+    ids=["command", "Python"],
+)
+def test_paths_that_the_locale_cannot_spell(code):
+    parquet(ONE, "données/ville=é/é.parquet")
+    save("ö.csv", "id,x,ville\n1,1,é\n")
+    save("rules.yaml", "{serving: données, offline: ö.csv, key: id, out: résumé}")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    ran = subprocess.run([sys.executable, "-c", f"import sys; {code}"], capture_output=True, env=ascii_only)
+    assert ran.returncode == 0, ran.stderr
+
+
+def test_a_file_whose_name_is_not_utf8():
+    save(os.fsdecode(b"log/caf\xe9.csv"), "id,x\n1,2\n")
+    assert mismatches("log", ONE) == {"x": 1}
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is always full")
+@pytest.mark.parametrize("source", [{"frame": FRAME.lazy()}, {"path": "log.csv", "encoding": "latin-1"}])
+def test_a_full_disk_is_not_blamed_on_the_input(source, monkeypatch):
+    save("log.csv", "id,x\n1,1\n")
+    monkeypatch.setattr(Load, "scratch", lambda *_: Path("/dev/full"))
+    monkeypatch.setattr("skewcheck.sources.readers.text_files.scratch_copy", lambda *_: Path("/dev/full"))
+    with pytest.raises(SkewcheckError, match=r"^The disk that holds .* is full"):
+        rows_of(source)

@@ -5,11 +5,9 @@ import logging
 import os
 from pathlib import Path
 
-import boto3
 import deltalake
 import pyarrow as pa
 import pytest
-from moto.server import ThreadedMotoServer
 
 from skewcheck.rules.source import without_credentials
 from tests.sources.helpers import everything_written, mismatches, parquet, refusal, result, run
@@ -39,6 +37,8 @@ def objects():
 
 @pytest.fixture(scope="module")
 def s3_endpoint():
+    from moto.server import ThreadedMotoServer
+
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
@@ -48,6 +48,8 @@ def s3_endpoint():
 
 @pytest.fixture
 def s3(no_real_cloud, s3_endpoint, objects, monkeypatch):
+    import boto3
+
     settings = {"ENDPOINT_URL": s3_endpoint, "ACCESS_KEY_ID": "made-up", "SECRET_ACCESS_KEY": "s3cret"}
     for name, value in (settings | {"REGION": "us-east-1", "ALLOW_HTTP": "true"}).items():
         monkeypatch.setenv(f"AWS_{name}", value)
@@ -59,10 +61,12 @@ def s3(no_real_cloud, s3_endpoint, objects, monkeypatch):
 
 
 @pytest.mark.parametrize("path", ["log", "log/", "log/dt=2026-03-0?/*.parquet", "**/a.parquet", "text/a b.csv.gz"])
+@pytest.mark.server
 def test_s3(s3, path):
     assert mismatches(f"s3://bucket/{path}", OFFLINE) == {"x": 1}
 
 
+@pytest.mark.server
 def test_s3_fetches_only_the_dates_and_columns_asked_for(s3):
     log = {"path": "s3://bucket/log", "where": "dt = '2026-03-02'"}
     assert mismatches(log, "select 2 id, 2 x", ignore=["blob"]) == {"x": 0}
@@ -70,6 +74,7 @@ def test_s3_fetches_only_the_dates_and_columns_asked_for(s3):
     assert mismatches(log | {"where": "blob = 'big'"}, OFFLINE, ignore=["blob"]) == {"x": 1}
 
 
+@pytest.mark.server
 def test_s3_names_a_bad_shard_by_its_address(s3):
     s3.put_object(Bucket="bucket", Key="bad/a.parquet", Body=b"cut")
     assert "s3://bucket/bad/a.parquet is cut short" in refusal("s3://bucket/bad", OFFLINE, ignore=["blob"])
@@ -77,6 +82,7 @@ def test_s3_names_a_bad_shard_by_its_address(s3):
 
 
 @pytest.mark.parametrize(("bucket", "status"), [("bucket", 1), ("no-such-bucket", 2)])
+@pytest.mark.server
 def test_keys_in_an_address_appear_in_no_output(s3, bucket, status):
     ran = run(f"s3://KEYID:s3cret%2F@{bucket}/log", OFFLINE)
     assert ran.status == status
@@ -84,18 +90,21 @@ def test_keys_in_an_address_appear_in_no_output(s3, bucket, status):
     assert "KEYID" not in everything_written(ran)
 
 
+@pytest.mark.server
 def test_delta_on_s3(s3):
     deltalake.write_deltalake("s3://bucket/delta", pa.table({"id": [1, 2], "x": [1, 2]}))
     assert mismatches("s3://bucket/delta", OFFLINE) == {"x": 1}
 
 
 @pytest.mark.parametrize("path", ["log", "text/a b.csv.gz"])
+@pytest.mark.server
 def test_gcs(objects, path):
     with serving(Gcs, objects) as host:
         assert mismatches(f"gs://anonymous@bucket/{path}?endpoint_override={host}&scheme=http", OFFLINE) == {"x": 1}
 
 
 @pytest.mark.parametrize("address", ["az://bucket/log", "abfss://bucket@account.dfs.core.windows.net/text/*.gz"])
+@pytest.mark.server
 def test_azure(objects, address, monkeypatch):
     with serving(Azure, objects) as host:
         connection = f"AccountName=account;AccountKey=czNjcmV0;BlobEndpoint=http://{host}/account"
@@ -104,6 +113,7 @@ def test_azure(objects, address, monkeypatch):
 
 
 @pytest.mark.parametrize(("signature", "status"), [("right-s3cret", 1), ("wrong-s3cret", 2)])
+@pytest.mark.server
 def test_a_signed_web_address(objects, signature, status):
     with serving(Web, objects) as host:
         ran = run(f"http://{host}/text/a%20b.csv.gz?sig={signature}", OFFLINE)

@@ -49,6 +49,19 @@ CASES = {
         [(text, int(hashlib.md5(text.encode()).hexdigest()[:8], 16)) for text in AWKWARD],
     ),
     "matches": (lambda d: d.matches("x", r"\d\.'$"), [("a1.'", True), ("a1x'", False), (None, None)]),
+    "replace": (lambda d: d.replace("x", r"(a)|(b)", r"<\2\1$>"), [("cab", "c<a$><b$>"), (None, None)]),
+    "parse_time": (
+        lambda d: d.parse_time("x", ["%Y%m%d", "%d %b %y", "%d.%m.%Y at %I:%M:%S.%f %p"]),
+        [
+            ("20260301", dt.datetime(2026, 3, 1)),
+            ("1 mar 68", dt.datetime(2068, 3, 1)),
+            ("01 Mar 69", dt.datetime(1969, 3, 1)),
+            ("1.3.2026 at 1:02:03.5 PM", dt.datetime(2026, 3, 1, 13, 2, 3, 500000)),
+            *((text, None) for text in ["20260230", "1 Mar 2026", "", None]),
+        ],
+    ),
+    "instant": (lambda d: d.epoch_micros(d.instant("x"), DataType("instant"), "Asia/Tokyo"), [(NOON, NOON)]),
+    "local_time": (lambda d: d.local_time("x", "Asia/Tokyo"), [(NOON, dt.datetime(2026, 3, 1, 21)), (None, None)]),
     "parse_number": (
         lambda d: d.parse_number("x"),
         [(" 1.5 ", 1.5), ("+1E3", 1000), (".5", 0.5), ("5.", 5), ("007", 7), ("-inf", -INF), ("Infinity", INF)]

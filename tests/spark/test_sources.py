@@ -14,6 +14,7 @@ from skewcheck import SkewcheckError
 from skewcheck.join.common_type import Reader, common_type
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
+from tests.sources import test_meaning
 from tests.sources.helpers import parquet, save
 from tests.sources.test_layouts import FEAST, INPUTS, OBJECTS, TABLE, VALUES, capture, inference
 from tests.sources.test_layouts_fuzz import log_of
@@ -67,6 +68,20 @@ def test_csv(engines):
     settings = {"columns": "id,name", "encoding": "iso-8859-1", "missing": ["?"]}
     named = same_rows(engines, {"path": save("bare.csv", "1,é\n2,?\n".encode("latin-1")), **settings})
     assert named == [{"id": 1, "name": "é"}, {"id": 2, "name": None}]
+
+
+@pytest.mark.parametrize("form", [*test_meaning.FORMATS, "frame"])
+def test_the_same_rows_give_one_result_however_they_are_stored(spark, form):
+    test_meaning.assert_one_result_however_stored(form, spark=spark)
+
+
+def test_the_repeated_hour(spark):
+    test_meaning.assert_the_repeated_hour_is_read_either_way(spark=spark)
+
+
+def test_a_spreadsheets_csv(engines):
+    log = save("tier=gold/log.csv", "id;x;day\na;1.234,5;14.03.2026\nb;(0,5);01.03.2026\nTotal;1.234;\n")
+    assert [(row["x"], *row) for row in same_rows(engines, log)] == [(x, "day", "id", "x") for x in (1234.5, -0.5)]
 
 
 def test_blank_rows_and_repeated_headers_are_no_rows(engines):
@@ -188,6 +203,10 @@ def shards(one, other, suffix):
     return lambda: parquet(one, f"log/0.{suffix}") and parquet(other, f"log/1.{suffix}") and "log"
 
 
+def cut_short(codec):
+    return (pa.compress(b'{"id": 1}\n', codec, asbytes=True) * 2)[:-12]
+
+
 CUT_SHORT = [inference({"instances": OBJECTS}), inference('{"instances": [{"id": 4}, {"id": "secret')]
 REFUSED = {
     "no file": (lambda: "nowhere", "no data file"),
@@ -207,6 +226,10 @@ REFUSED = {
     "setting": (lambda: {"path": "log.csv", "max_bad_rows": 1}, "`max_bad_rows`"),
     "payload": (lambda: {"path": save("log.jsonl", CUT_SHORT), "layout": "databricks"}, "log.jsonl, record 2 "),
     "lost line end": (lambda: save("log.jsonl", '{"id": 1}\n{"id": 2}{"id": "secret"}\n'), "log.jsonl"),
+    **{
+        f"cut {codec}": (lambda s=suffix, c=codec: save(f"log.jsonl.{s}", cut_short(c)), "log.jsonl")
+        for suffix, codec in (("gz", "gzip"), ("zst", "zstd"))
+    },
     "open quote": (lambda: save("log.csv", 'id,x\n1,"secret\n2,b\n3,c\n'), "log.csv has a quote"),
     "stray quote": (lambda: save("log.csv", 'id,x\n1,"secret\n2,"b"\n3,c\n'), "log.csv"),
 }

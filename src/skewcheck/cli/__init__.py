@@ -4,9 +4,13 @@ import atexit
 import gc
 import os
 import signal
+import sys
 
 
 def main() -> None:
+    if sys.getfilesystemencoding() != "utf-8":
+        # Rules, reports and both engines write paths in UTF-8, which Python could not open in this locale.
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     # Importing makes many objects and no garbage; collecting as it goes, and again at exit, is a tenth of a short run.
     gc.set_threshold(200_000, 10, 10)
     atexit.register(gc.freeze)

@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import polars as pl
@@ -15,10 +16,22 @@ from skewcheck.engine.types import DataType
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+# How the system, in any library's message, and DuckDB say so.
+DISK_FULL = r"No space left|Disk quota exceeded|not enough space on the disk|max_temp_directory_size"
 
 
 class EngineError(SkewcheckError):
     """The engine refused or failed a query. The message quotes no cell."""
+
+
+class DiskFullError(SkewcheckError):
+    """Not an `EngineError`, so that no reader takes it for a fault of its input."""
+
+    def __init__(self, spill_folder: Path) -> None:
+        super().__init__(
+            f"The disk that holds {spill_folder.parent} is full. Free some space, set --spill-folder to a larger "
+            "disk, or check a --sample."
+        )
 
 
 class Engine(ABC):

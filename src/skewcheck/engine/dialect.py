@@ -1,7 +1,7 @@
 """The SQL that DuckDB and Spark spell differently. All other queries use what they have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from skewcheck.engine.types import DataType
 
@@ -30,6 +30,8 @@ class Dialect(ABC):
 
     # The integer type that a BIGINT's neighbours past its range fit in.
     wide_integer: str
+    # The type of a timestamp with no zone.
+    local_timestamp: str
 
     @abstractmethod
     def quote(self, name: str) -> str: ...
@@ -72,6 +74,14 @@ class Dialect(ABC):
         """Whether the regular expression `pattern`, which is plain text, is found in the value."""
 
     @abstractmethod
+    def replace(self, value: str, pattern: str, to: str) -> str:
+        """Every match of `pattern` replaced by `to`, in which `\\1` is the first group. Both are plain text."""
+
+    @abstractmethod
+    def parse_time(self, value: str, formats: Sequence[str]) -> str:
+        """The timestamp that text spells in the first of these `strptime` formats that fits, else null."""
+
+    @abstractmethod
     def parse_number(self, value: str) -> str:
         """Text that spells a decimal number, an infinity or NaN as a DOUBLE, else null."""
 
@@ -90,6 +100,14 @@ class Dialect(ABC):
     @abstractmethod
     def timestamp(self, micros: str) -> str:
         """The engine's own timestamp, for users' SQL."""
+
+    @abstractmethod
+    def instant(self, micros: str) -> str:
+        """A timestamp with a zone."""
+
+    @abstractmethod
+    def local_time(self, micros: str, zone: str) -> str:
+        """What the clocks of `zone` show, as a timestamp with no zone."""
 
     @abstractmethod
     def seconds(self, duration: str) -> str: ...

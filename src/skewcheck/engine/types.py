@@ -1,7 +1,7 @@
 """Column types, in words that do not depend on the engine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Kind = Literal[
@@ -25,6 +25,8 @@ class DataType:
     exact: bool = False
     # A timestamp that is held to the nanosecond.
     nanos: bool = False
+    # Whether the storage declares it JSON or a variant, and not plain text.
+    json: bool = field(default=False, compare=False)
 
     @property
     def item(self) -> "DataType":
@@ -42,7 +44,7 @@ class DataType:
 BOOLEAN, INTEGER, NUMBER = DataType("boolean"), DataType("integer"), DataType("number")
 TEXT, TIME = DataType("text"), DataType("time")
 # JSON of any shape, as the engine holds it.
-JSON = DataType("other")
+JSON = DataType("other", json=True)
 
 
 def list_of(item: DataType) -> DataType:

@@ -1,6 +1,6 @@
 """Both sides under the same names and types."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from skewcheck.common.errors import SkewcheckError
@@ -9,6 +9,7 @@ from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataTyp
 from skewcheck.join.common_type import Reader, common_type, key_type
 from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, unparsed_of
 from skewcheck.rules.model import Rules
+from skewcheck.sources.direct import is_pattern
 from skewcheck.sources.table import Table
 
 Columns = dict[str, tuple[str, DataType]]
@@ -28,7 +29,12 @@ class Aligned:
 def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Aligned:
     tables = {"serving": serving, "offline": offline}
     maps = {name for table in tables.values() for name, type_ in table.types.items() if type_.kind == "map"}
-    stored = {side: _flatten(dialect, side, table, maps) for side, table in tables.items()}
+
+    def is_whole(name: str) -> bool:
+        # The keys of a sensitive object may be values, so they must not become the names of features.
+        return name in maps or rules.for_column(name).sensitive
+
+    stored = {side: _flatten(dialect, side, table, is_whole) for side, table in tables.items()}
     stored_types = {side: {name: type_ for name, (_, type_) in columns.items()} for side, columns in stored.items()}
     incomparable, rows = {}, {}
     for side, other in (("serving", "offline"), ("offline", "serving")):
@@ -43,7 +49,10 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
                     raise SkewcheckError(f"Cannot use {name} as a key or time: {reason}.")
                 incomparable[name] = reason
                 common = common_type(own, own) or TEXT
-            columns[name] = (reader.value(sql, own, common), common)
+            value = reader.value(sql, own, common)
+            if common == TIME and theirs.kind == "local_time" and name in stored[other]:
+                value = reader.as_clocks_show(value, own, tables[other].timezone)
+            columns[name] = (value, common)
             if name not in rules.key and (unparsed := reader.unparsed(sql, own, common)):
                 columns[unparsed_of(name)] = (unparsed, TEXT)
         if side == "serving" and rules.fallback:
@@ -72,11 +81,11 @@ def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataT
     return (key_type if name in rules.key else common_type)(own, theirs)
 
 
-def _flatten(dialect: Dialect, side: str, table: Table, maps: set[str]) -> Columns:
-    """Structs become `parent.child` columns, except one that the other side holds as a map."""
+def _flatten(dialect: Dialect, side: str, table: Table, is_whole: Callable[[str], bool]) -> Columns:
+    """Returns the columns, with each struct that is not compared whole as `parent.child` columns."""
 
     def leaves(name: str, sql: str, type_: DataType) -> Iterator[tuple[str, tuple[str, DataType]]]:
-        if type_.kind != "struct" or name in maps:
+        if type_.kind != "struct" or is_whole(name):
             yield name, (sql, type_)
             return
         for child, child_type in type_.children:
@@ -86,7 +95,7 @@ def _flatten(dialect: Dialect, side: str, table: Table, maps: set[str]) -> Colum
     for top, type_ in table.types.items():
         for name, column in leaves(top, dialect.quote(top), type_):
             # Polars, which holds the samples, would read such a name as a pattern.
-            if name == "*" or (name.startswith("^") and name.endswith("$")) or name.startswith(OWN):
+            if is_pattern(name) or name.startswith(OWN):
                 raise SkewcheckError(f"The {side} side's column {name} has a reserved name. Give it a `rename`.")
             if name in columns:
                 raise SkewcheckError(

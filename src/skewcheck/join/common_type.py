@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, DOUBLE_HOLDS_INTEGERS_TO, INTEGER, NUMBER, TEXT, TIME, DataType, list_of
+from skewcheck.sources.types import parsers
 
 _TIMES = {"date", "local_time", "instant", "time"}
+_LOCAL_TIME = DataType("local_time")
 _TEXTUAL = {"text", "binary", "other"}
-# Epoch numbers below each size are in that unit, as microseconds: any time from 1973 to 5138 is clear.
-_EPOCH_UNITS = [("1e11", 1_000_000), ("1e14", 1000), ("1e17", 1)]
-_NUMERAL = r"^\s*[+-]?[0-9]+(\.[0-9]*)?\s*$"
 
 
 def common_type(one: DataType, other: DataType) -> DataType | None:
@@ -87,20 +86,28 @@ class Reader:
         if own.kind == "null":
             return f"cast(null as {self._sql_type(common)})"
         if common.kind == "time":
-            return self._time(sql, own)
+            return parsers.as_micros(self.dialect, sql, own, self.zone)
         if common.kind == "text":
-            return self._text(sql, own)
+            return parsers.as_text(self.dialect, sql, own)
         if common.kind == "boolean" and own.kind == "text":
-            return (
-                f"case when lower(trim({sql})) in ('true', 't', 'yes', 'y', '1', '1.0') then true "
-                f"when lower(trim({sql})) in ('false', 'f', 'no', 'n', '0', '0.0') then false end"
-            )
+            return parsers.BOOLEAN.read(self.dialect, sql)
         if own.kind == "duration":
             return self.dialect.seconds(sql)
         if common.kind == "number" and own.kind in ("number", "text"):
-            number = self.dialect.parse_number(sql) if own.kind == "text" else f"cast({sql} as double)"
+            number = f"cast({sql} as double)"
+            if own.kind == "text":
+                number = parsers.as_number(self.dialect, sql, parsers.TRUE_OR_FALSE)
             return f"case when not isnan({number}) then {number} end"
         return sql if common.kind == "boolean" else f"cast({sql} as {self._sql_type(common)})"
+
+    def as_clocks_show(self, micros: str, own: DataType, zone: str) -> str:
+        """Returns a time as it is read back once it has been written, with no zone, by the clocks of `zone`.
+
+        When clocks go back, an hour comes twice. A side with no zone cannot say which it means, so either matches.
+        """
+        if zone == "UTC" or (own.kind == "local_time" and zone == self.zone):
+            return micros
+        return self.dialect.epoch_micros(self.dialect.local_time(micros, zone), _LOCAL_TIME, zone)
 
     def unparsed(self, sql: str, own: DataType, common: DataType) -> str | None:
         """The value as text where `value` loses it, else null; None if it never does."""
@@ -134,34 +141,6 @@ class Reader:
     def _sql_type(self, common: DataType) -> str:
         names = {"boolean": "boolean", "number": "double", "text": "string"}
         return self.dialect.wide_integer if common.wide else names.get(common.kind, "bigint")
-
-    def _text(self, sql: str, own: DataType) -> str:
-        if own.kind in ("number", "decimal"):
-            # Integer ids turn into floats wherever a frame holds a missing one.
-            dialect, number = self.dialect, f"cast({sql} as double)"
-            whole = dialect.whole(number) if own.kind == "number" else f"try_cast({sql} as {dialect.wide_integer})"
-            return (
-                f"case when {whole} = {sql} then cast({whole} as string) "
-                f"when not isnan({number}) then {dialect.number_text(number)} end"
-            )
-        if own.kind == "binary":
-            return self.dialect.decode(sql)
-        # Text too: DuckDB's JSON is text that would parse whatever it is compared with.
-        return f"cast({sql} as string)"
-
-    def _time(self, sql: str, own: DataType) -> str:
-        if own.kind in _TIMES:
-            return self.dialect.epoch_micros(sql, own, self.zone)
-        number = f"try_cast({sql} as double)"
-        steps = " ".join(f"when abs({number}) < {size} then round({number} * {unit})" for size, unit in _EPOCH_UNITS)
-        nanos = f"try_cast({sql} as bigint)"
-        # Dropping the last three digits as text is exact; a double cannot hold epoch nanoseconds.
-        micros = f"try_cast(left(cast({nanos} as string), length(cast({nanos} as string)) - 3) as bigint)"
-        epoch = f"coalesce(try_cast(case {steps} end as bigint), {micros})"
-        if own.kind != "text":
-            return epoch
-        spelt = self.dialect.epoch_micros(sql, own, self.zone)
-        return f"case when {self.dialect.matches(sql, _NUMERAL)} then {epoch} else {spelt} end"
 
     def _parse_list(self, sql: str, common: DataType) -> tuple[str, DataType]:
         depth, type_ = 0, common

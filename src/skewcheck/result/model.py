@@ -26,6 +26,8 @@ class Input(Part):
     bytes: int | None = None
     fingerprint: str | None = None
     bad_rows: int = 0
+    total_rows: int = 0
+    """Rows of totals, such as a spreadsheet leaves under a table, which were left out."""
 
 
 class Sampling(Part):

@@ -7,6 +7,7 @@ from typing import cast
 
 import polars as pl
 
+from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
 
 # A row's number in its source, from 0.
@@ -22,15 +23,42 @@ _DTYPES: dict[str, set[object]] = {
 }
 
 
+class Scans:
+    """Polars' scan of each relation that it can read too: some of its columns, with the rows in the same order."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect, self._frames = dialect, dict[str, pl.LazyFrame]()
+
+    def add(self, rows: str, frame: pl.LazyFrame) -> None:
+        self._frames[rows] = frame
+
+    def of(self, rows: str) -> "Direct | None":
+        return Direct(rows, self._frames[rows]) if rows in self._frames else None
+
+    def derive(self, rows: str, source: str, types: Mapping[str, DataType], columns: Mapping[str, str]) -> None:
+        """Notes that `rows` selects `columns`, as SQL by name, from `source`, whose columns have `types`.
+
+        Its scan has those that are a stored column or a struct's field, and nothing more.
+        """
+        if source not in self._frames:
+            return
+        stored = {}
+        with suppress(*UNREADABLE):
+            for name in self._frames[source].collect_schema().keys() & types.keys():
+                if not is_pattern(name):
+                    sql = self._dialect.quote(name)
+                    stored[sql] = pl.col(name)
+                    for n, (field, _) in enumerate(types[name].children if types[name].kind == "struct" else ()):
+                        stored[self._dialect.field(sql, field)] = pl.col(name).struct[n]
+            selected = (stored[sql].alias(name) for name, sql in columns.items() if sql in stored)
+            self._frames[rows] = self._frames[source].select(selected)
+
+
 @dataclass(frozen=True)
 class Direct:
-    # The SQL that this stands for. It says nothing of any other rows made from them.
+    # The same rows in the engine, before the source's `where`.
     rows: str
-    # Some of their columns, with the rows in the same order.
     frame: pl.LazyFrame
-
-    def renamed(self, rows: str, names: Mapping[str, str]) -> "Direct":
-        return Direct(rows, self.frame.rename({old: new for old, new in names.items() if old != new}, strict=False))
 
     def agrees_on(self, types: Mapping[str, DataType]) -> frozenset[str]:
         """The columns that Polars takes for the same simple type as the engine does."""
@@ -39,10 +67,10 @@ class Direct:
             return frozenset(n for n, type_ in types.items() if is_simple(type_) and _is_type(schema.get(n), type_))
         return frozenset()
 
-    @property
-    def numbered(self) -> str:
-        """The rows with `POSITION`. DuckDB numbers them on one thread, as they are stored."""
-        return f"(select *, row_number() over () - 1 as {POSITION} from {self.rows} t)"
+
+def is_pattern(name: str) -> bool:
+    """Whether Polars would take a column's name for a pattern."""
+    return name == "*" or (name.startswith("^") and name.endswith("$"))
 
 
 def is_simple(type_: DataType) -> bool:

@@ -2,21 +2,21 @@
 
 import datetime as dt
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
-from skewcheck.engine.base import Engine
+from skewcheck.common.errors import suggestion
+from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import INTEGER, TEXT, TIME, DataType
-from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
-from skewcheck.sources.naming import filtered, named
-from skewcheck.sources.raw import FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
+from skewcheck.sources.raw import COMPANIONS, FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
-from skewcheck.sources.readers.partitions import is_calendar
+from skewcheck.sources.reconcile import Side, reconciled, refuse_shared_rows, without_totals
 from skewcheck.sources.table import Sides, Table
-from skewcheck.sources.types.parsers import number_as_text
+from skewcheck.sources.types.inference import infer_types
 
 # Partitions may be cut at midnight in any zone.
 _WIDEST_ZONE = dt.timedelta(hours=14)
@@ -24,73 +24,47 @@ _WIDEST_ZONE = dt.timedelta(hours=14)
 _NO_NAME = re.compile(rf"{UNNAMED}\d+|__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 
 
-@dataclass
-class _Side:
-    load: Load
-    raw: RawTable
-    inputs: list[Input]
-
-    def table(self) -> Table:
-        load, raw, direct = self.load, self.raw, self.raw.unchanged
-        relation = load.engine.view(filtered(load, raw), "source")
-        table = Table(relation, raw.types, load.source.timezone, self.inputs, raw.incidental)
-        if direct is None:
-            return table
-        numbered = replace(raw, rows=direct.numbered, types=raw.types | {POSITION: INTEGER})
-        return replace(table, direct=direct, numbered=f"({filtered(load, numbered)})")
-
-
 def load_sides(engine: Engine, rules: Rules) -> Sides:
     """Returns serving and offline, with one spelling for each column's name."""
-    sides = _read_sides(engine, rules, _days_of(rules))
+    sides = _read_sides(engine, rules, _first_day(rules))
     if "offline" not in sides:
-        return Sides(sides["serving"].table(), None)
+        return Sides(_table(*without_totals(sides["serving"])), None)
     if rules.time not in sides["offline"].raw.types and any(side.load.skipped_days for side in sides.values()):
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
         sides = _read_sides(engine, rules, None)
-    serving, offline = sides["serving"], sides["offline"]
-    spellings = _by_folded(offline.raw.types)
-    serving.raw = serving.raw.renamed(engine, {n: spellings.get(folded(n), n) for n in serving.raw.types})
-    serving.raw, offline.raw = _in_view_of(serving, offline.raw), _in_view_of(offline, serving.raw)
-    return Sides(serving.table(), offline.table())
+    refuse_shared_rows(sides["serving"], sides["offline"])
+    return Sides(*map(_table, reconciled(sides["serving"], sides["offline"])))
 
 
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
     """`role` names the source in messages. Its columns are spelt as in `like`, and untyped ones typed so."""
     types = like.types if like else {}
     load = Load(engine, source, role, _by_folded(types), like={folded(name): type_ for name, type_ in types.items()})
-    return _read(load, _find(load), load.known).table()
+    return _table(*without_totals(_read(_find(load), load.known)))
 
 
 def _by_folded(names: Iterable[str]) -> dict[str, str]:
     return {folded(name): name for name in names}
 
 
-def _read_sides(engine: Engine, rules: Rules, days: tuple[dt.date, dt.date] | None) -> dict[str, _Side]:
+def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None) -> dict[str, Side]:
     group = rules.impact.group if rules.impact else []
     spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
     sources = {"serving": rules.serving} | ({} if rules.offline.recomputed else {"offline": rules.offline})
-    loads = [
-        Load(
-            engine,
-            source,
-            role,
-            keeps_empty_rows=not rules.key,
-            days=days,
-            is_unused=_unused(rules),
-        )
+    places = [
+        _find(Load(engine, source, role, keeps_empty_rows=not rules.key, first_day=first_day, is_unused=_unused(rules)))
         for role, source in sources.items()
     ]
-    found = [(load, _find(load)) for load in loads]
-    known, like, sides = dict(spellings), dict[str, DataType](), dict[str, _Side]()
+    known, like, sides = dict(spellings), dict[str, DataType](), dict[str, Side]()
     # The side that has types goes first, to lend them to the other.
-    for load, place in sorted(found, key=lambda pair: (not pair[1].is_typed, pair[0].role == "serving")):
+    for found in sorted(places, key=lambda found: (not found.is_typed, found.load.role == "serving")):
+        load = found.load
         load.known, load.like = known, like
         if rules.time and like.get(folded(rules.time), TEXT).kind not in ("date", "local_time", "instant"):
             load.like = like | {folded(rules.time): TIME}
         load.has_known_column = bool(rules.key or sides)
         load.guessed = frozenset(folded(name) for other in sides.values() for name in other.raw.guessed)
-        side = sides[load.role] = _read(load, place, spellings)
+        side = sides[load.role] = _read(found, spellings)
         types, guessed = side.raw.types, side.raw.guessed
         known = _by_folded(types) | spellings
         unsure = side.raw.blank | {name for name in guessed if types[name] == TEXT}
@@ -106,80 +80,107 @@ def _find(load: Load) -> Found:
     return find_with_spark(load)
 
 
-def _read(load: Load, found: Found, spellings: dict[str, str]) -> _Side:
+def _read(found: Found, spellings: Mapping[str, str]) -> Side:
+    load = found.load
     raw = found.read(_finish)
-    inputs = [found.input()]
+    if load.pruned_by - raw.partitions:
+        # The files have a column of that name too, and late rows are filed under another day than their own.
+        return _read(_find(replace(load, prunes_by_where=False, pruned_by=frozenset(), bad_rows=0)), spellings)
     if len(raw.types) > MAX_COLUMNS:
         raise load.error(f"{load.source.location} has more than {MAX_COLUMNS:,} columns.")
     for name, type_ in raw.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
-    return _Side(load, named(load, raw, spellings), inputs)
+    return Side(found, _named(load, raw, spellings))
 
 
 def _finish(load: Load, raw: RawTable) -> RawTable:
+    """Returns what a reader gave, flattened and typed."""
+    dialect = load.engine.dialect
     raw = raw.with_incidental(filter(_NO_NAME.fullmatch, raw.types))
     if load.source.layout:
         from skewcheck.sources.layouts import flatten
 
-        for layout in load.source.layout:
-            raw = flatten(load, raw, layout)
-    if load.engine.name == "duckdb" and (raw.untyped or raw.costly):
-        from skewcheck.sources.types.inference import infer_types
+        raw = flatten(load, raw)
+    if declared := [name for name, type_ in raw.types.items() if type_.json and name not in raw.untyped]:
+        # A JSON null is a missing value, as it is in a file of JSON.
+        texts = {name: f"nullif(cast(to_json({dialect.quote(name)}) as string), 'null')" for name in declared}
+        raw = replace(load.replacing(raw, texts), untyped=raw.untyped | dict.fromkeys(declared, "json"))
+    if raw.untyped or raw.costly:
+        raw = infer_types(load, raw)
+    elif FILE in raw.types:
+        types = {name: type_ for name, type_ in raw.types.items() if name != FILE}
+        raw = replace(raw, rows=load.select(raw.rows, raw.types, load.as_they_are(types)), types=types)
+    vectors = (name for name, type_ in raw.types.items() if _is_spark_vector(type_))
+    return load.replacing(raw, {name: _dense(load, dialect.quote(name)) for name in vectors})
 
-        return infer_types(load, raw)
-    if raw.untyped:
-        from skewcheck.sources.types.spark_text import infer_types_on_spark
 
-        raw = infer_types_on_spark(load, raw)
-    if FILE not in raw.types:
-        return raw
-    types = {name: type_ for name, type_ in raw.types.items() if name != FILE}
-    rows = f"(select {load.engine.dialect.names(types)} from {raw.rows} t)"
-    return replace(raw, rows=rows, types=types, direct=raw.unchanged and raw.unchanged.renamed(rows, {}))
+def _is_spark_vector(type_: DataType) -> bool:
+    return type_.kind == "struct" and dict(type_.children).keys() == {"type", "size", "indices", "values"}
+
+
+def _dense(load: Load, vector: str) -> str:
+    """Returns SQL for a Spark ML vector, which is dense or sparse by the row, as the list of all its numbers."""
+    dialect = load.engine.dialect
+    size, indices, values = (dialect.field(vector, name) for name in ("size", "indices", "values"))
+
+    def at(index: str) -> str:
+        stored = dialect.item(values, f"array_position({indices}, {index}) - 1")
+        return f"if(array_contains({indices}, {index}), {stored}, 0)"
+
+    return f"case when {size} is null then {values} else {dialect.transform(dialect.places(size), at)} end"
 
 
 def _depth(type_: DataType) -> int:
     return 1 + max(_depth(child) for _, child in type_.children) if type_.children else 0
 
 
-def _in_view_of(side: _Side, other: RawTable) -> RawTable:
-    """What can only be settled once both sides are read."""
-    raw, engine, dialect = side.raw, side.load.engine, side.load.engine.dialect
-    for name, doubt in raw.doubts.items():
-        if other.types.get(name, TEXT) != TEXT and name not in other.blank:
-            raise side.load.error(doubt)
-    # A postcode that lost its leading zeros in one of two untyped files is skew.
-    as_text = [n for n in raw.guessed if raw.types[n].kind in ("integer", "number") and n in other.codes]
-    values = {name: number_as_text(dialect.quote(name)) for name in as_text}
-    # NA alone is missing beside numbers, and a country beside text.
-    their_texts = other.blank | {name for name, type_ in other.types.items() if type_ == TEXT}
-    for name in raw.blank & other.types.keys():
-        if name not in their_texts if raw.types[name] == TEXT else other.types[name] == TEXT:
-            values[name] = "cast(null as string)"
-    texts = [name for name, type_ in raw.types.items() if type_ == TEXT and name in their_texts]
-    if raw.missing_word and texts and raw.missing_word != other.missing_word:
-        # The writer's word for missing is that among text too, unless the other side has it as a value, as NA may be.
-        word = dialect.string(raw.missing_word)
-        uses = ", ".join(
-            f"count_if(cast({dialect.quote(name)} as string) = {word}) as {dialect.quote(name)}" for name in texts
-        )
-        used = engine.row(f"select {uses} from {other.rows} t")
-        values |= {name: f"nullif({dialect.quote(name)}, {word})" for name in texts if not used[name]}
-    if values:
-        columns = ", ".join(f"{values.get(n, dialect.quote(n))} as {dialect.quote(n)}" for n in raw.types)
-        raw = replace(raw, rows=f"(select {columns} from {raw.rows} t)", types=raw.types | dict.fromkeys(values, TEXT))
-    # A feature stays one when the log happens to be partitioned by it.
-    features = {n for n in raw.partitions if n in other.types and n not in other.incidental and not is_calendar(n)}
-    return replace(raw, incidental=raw.incidental - features)
+def _named(load: Load, raw: RawTable, spellings: Mapping[str, str]) -> RawTable:
+    """Returns the table with the rules' renames, and each name spelt as `spellings` has it by folded name."""
+    renames = dict(load.renames)
+    for old, new in load.source.rename.items():
+        if not raw.find(old) and not raw.find(new):
+            raise load.error(f"`rename` names {old}, which it lacks. {suggestion(old, raw.types)}")
+        companions = (suffix for suffix in COMPANIONS if raw.find(old + suffix) in raw.incidental)
+        renames = {folded(old + suffix): new + suffix for suffix in companions} | renames
+    names = {old: renames.get(folded(old), old).strip() or old for old in raw.types}
+    for name, count in Counter(map(folded, names.values())).items():
+        if count > 1:
+            twins = " and ".join(repr(old) for old, new in names.items() if folded(new) == name)
+            raise load.error(f"{twins} would both be named {name}. Give one another name with `rename`.")
+    return raw.renamed(load, {old: spellings.get(folded(new), new) for old, new in names.items()})
 
 
-def _days_of(rules: Rules) -> tuple[dt.date, dt.date] | None:
-    if not (period := rules.period):
-        return None
-    first, last = period.bounds(rules.date)
-    slack = period.margin + _WIDEST_ZONE
-    return (first - slack).date(), (last + slack).date()
+def _filtered(load: Load, raw: RawTable) -> str:
+    """Returns a query for the rows that pass `where`, which may use a column's old name or its new one."""
+    engine, quote, where = load.engine, load.engine.dialect.quote, load.source.where
+    if not where:
+        return f"select * from {raw.rows} t"
+    olds = {old: raw.find(new) for old, new in load.source.rename.items() if not raw.find(old)}
+    both = ", ".join(["*", *(f"{quote(new)} as {quote(old)}" for old, new in olds.items() if new)])
+    query = f"select {engine.dialect.names(raw.types)} from (select {both} from {raw.rows} t) t where ({where}\n)"
+    try:
+        engine.describe(query)
+    except EngineError as error:
+        raise load.error(f"its `where` does not run. {error}") from error
+    return query
+
+
+def _table(side: Side) -> Table:
+    load, raw = side.load, side.raw
+    relation = load.engine.view(_filtered(load, raw), "source")
+    table = Table(relation, raw.types, load.source.timezone, [side.found.input()], raw.incidental)
+    if (direct := load.scans.of(raw.rows)) is None:
+        return table
+    # DuckDB numbers the rows on one thread, as they are stored.
+    numbered = f"(select *, row_number() over () - 1 as {POSITION} from {raw.rows} t)"
+    raw = replace(raw, rows=numbered, types=raw.types | {POSITION: INTEGER})
+    return replace(table, direct=direct, numbered=f"({_filtered(load, raw)})")
+
+
+def _first_day(rules: Rules) -> dt.date | None:
+    period = rules.period
+    return (period.bounds(rules.date)[0] - period.margin - _WIDEST_ZONE).date() if period else None
 
 
 def _unused(rules: Rules) -> Callable[[str], bool] | None:

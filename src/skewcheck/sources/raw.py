@@ -1,18 +1,22 @@
 """A source on its way to being a `Table`."""
 
 import datetime as dt
-from collections.abc import Callable, Collection, Iterable, Mapping
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self, cast
 
+import polars as pl
+
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import listed, plural
-from skewcheck.engine.base import Engine
+from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.rules.source import Source
-from skewcheck.sources.direct import Direct
+from skewcheck.sources.direct import Scans
 
 if TYPE_CHECKING:
     from skewcheck.engine.duckdb.engine import DuckDBEngine
@@ -25,6 +29,8 @@ SAMPLE_ROWS = 500
 # The column that says which file a row is from, while a layout may still have to name it.
 FILE = "_sc_file"
 UNNAMED = "_unnamed_"
+# What Feast logs beside a feature, and so follows it to its new name.
+COMPANIONS = ("__timestamp", "__status")
 
 # What is known of a column that is still text:
 # - cell: from CSV, so it may spell anything, a missing value too;
@@ -53,7 +59,7 @@ class RawTable:
     # The same rows with the given columns as DOUBLEs, where a reader is faster so. It fails on any other value.
     with_doubles: Callable[[Collection[str]], str] | None = None
     # The same rows in memory with the given columns typed, or None if they are too many or a value does not fit.
-    held: Callable[[Mapping[str, DataType]], "RawTable | None"] | None = None
+    in_memory: Callable[[Mapping[str, DataType]], "RawTable | None"] | None = None
     # Run when the rows have first been read in full, to raise for those that could not be.
     after_reading: Callable[[], None] | None = None
     # Stored tables that are of no use once the rows are.
@@ -68,7 +74,6 @@ class RawTable:
     doubts: dict[str, str] = field(default_factory=dict)
     # What the file's writer puts for a missing value, where that is a word.
     missing_word: str | None = None
-    direct: Direct | None = None
 
     @classmethod
     def of_text(cls, rows: str, untyped: Mapping[str, Untyped]) -> Self:
@@ -78,11 +83,6 @@ class RawTable:
     def file(self) -> str:
         """SQL for the file that a row is from."""
         return FILE if FILE in self.types else "null::string"
-
-    @property
-    def unchanged(self) -> Direct | None:
-        """`direct`, unless the rows have been made into others since."""
-        return self.direct if self.direct and self.direct.rows == self.rows else None
 
     def with_incidental(self, names: Iterable[str]) -> Self:
         return replace(self, incidental=self.incidental.union(names))
@@ -94,13 +94,11 @@ class RawTable:
         """The column of that name, whatever its case and padding."""
         return name if name in self.types else next((n for n in self.types if folded(n) == folded(name)), None)
 
-    def renamed(self, engine: Engine, names: Mapping[str, str]) -> Self:
+    def renamed(self, load: "Load", names: Mapping[str, str]) -> Self:
         """`names` gives every column its new name."""
         if all(old == new for old, new in names.items()):
             return self
-        quote = engine.dialect.quote
-        columns = ", ".join(f"{quote(old)} as {quote(new)}" for old, new in names.items())
-        rows = f"(select {columns} from {self.rows} t)"
+        rows = load.select(self.rows, self.types, {new: load.engine.dialect.quote(old) for old, new in names.items()})
 
         def each(olds: Iterable[str]) -> frozenset[str]:
             return frozenset(names.get(old, old) for old in olds)
@@ -108,7 +106,6 @@ class RawTable:
         return replace(
             self,
             rows=rows,
-            direct=self.unchanged and self.unchanged.renamed(rows, names),
             types={new: self.types[old] for old, new in names.items()},
             untyped={names[old]: kind for old, kind in self.untyped.items()},
             incidental=each(self.incidental),
@@ -138,13 +135,17 @@ class Load:
     guessed: frozenset[str] = frozenset()
     # With no key, a row of empty cells is one whose features are all missing, and not a blank one.
     keeps_empty_rows: bool = False
-    # The first and last day whose partitions may hold rows that are wanted.
-    days: tuple[dt.date, dt.date] | None = None
+    # No earlier day's partition holds rows that are wanted. Any later one may, since rows arrive late.
+    first_day: dt.date | None = None
     is_unused: Callable[[str], bool] | None = None
     # The names to show for files that are read from a copy, by its path.
     originals: dict[str, str] = field(default_factory=dict)
     bad_rows: int = 0
+    total_rows: int = 0
     skipped_days: bool = False
+    # The partitions by whose values `where` left files unopened.
+    pruned_by: frozenset[str] = frozenset()
+    prunes_by_where: bool = True
 
     def need_duckdb(self) -> None:
         if self.engine.name != "duckdb":
@@ -187,8 +188,39 @@ class Load:
     def scratch(self, suffix: str = "") -> Path:
         return self.duckdb.spill_folder / f"{self.engine.new_name('input')}{suffix}"
 
+    @contextmanager
+    def writing_scratch(self) -> Iterator[None]:
+        """Tells a full disk from the faults of the input, which libraries raise as the same kinds of error."""
+        try:
+            yield
+        except (OSError, pl.exceptions.PolarsError) as error:
+            if re.search(DISK_FULL, str(error)):
+                raise DiskFullError(self.duckdb.spill_folder) from None
+            raise
+
     def table(self, rows: str) -> RawTable:
         return RawTable(rows, self.engine.describe(f"select * from {rows} t"))
+
+    @cached_property
+    def scans(self) -> Scans:
+        return Scans(self.engine.dialect)
+
+    def as_they_are(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self.engine.dialect.quote(name) for name in names}
+
+    def select(self, rows: str, types: Mapping[str, DataType], columns: Mapping[str, str]) -> str:
+        """Returns a query in brackets for `columns`, as SQL by name, of rows whose own columns have `types`."""
+        quote = self.engine.dialect.quote
+        selected = f"(select {', '.join(f'{sql} as {quote(name)}' for name, sql in columns.items())} from {rows} t)"
+        self.scans.derive(selected, rows, types, columns)
+        return selected
+
+    def replacing(self, raw: RawTable, values: Mapping[str, str]) -> RawTable:
+        """Returns the table with other values, as SQL by name, in some of its columns."""
+        if not values:
+            return raw
+        rows = self.select(raw.rows, raw.types, {**self.as_they_are(raw.types), **values})
+        return replace(raw, rows=rows, types=self.table(rows).types, with_doubles=None, in_memory=None)
 
     def check_names(self, names: Collection[str], where: str) -> None:
         if len(names) > MAX_COLUMNS:

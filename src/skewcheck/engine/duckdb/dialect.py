@@ -1,7 +1,7 @@
 """DuckDB's spellings."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect
 from skewcheck.engine.types import DataType
@@ -9,6 +9,7 @@ from skewcheck.engine.types import DataType
 
 class DuckDBDialect(Dialect):
     wide_integer = "hugeint"
+    local_timestamp = "timestamp"
 
     def quote(self, name: str) -> str:
         return '"' + name.replace('"', '""') + '"'
@@ -41,6 +42,12 @@ class DuckDBDialect(Dialect):
     def matches(self, value: str, pattern: str) -> str:
         return f"regexp_matches({value}, {self.string(pattern)})"
 
+    def replace(self, value: str, pattern: str, to: str) -> str:
+        return f"regexp_replace({value}, {self.string(pattern)}, {self.string(to)}, 'g')"
+
+    def parse_time(self, value: str, formats: Sequence[str]) -> str:
+        return f"try_strptime({value}, {self.make_list(map(self.string, formats))})"
+
     def parse_number(self, value: str) -> str:
         # DuckDB alone would also read 1_000.
         return f"case when not contains({value}, '_') then try_cast({value} as double) end"
@@ -69,6 +76,12 @@ class DuckDBDialect(Dialect):
 
     def timestamp(self, micros: str) -> str:
         return f"make_timestamp(cast({micros} as bigint))"
+
+    def instant(self, micros: str) -> str:
+        return f"make_timestamptz(cast({micros} as bigint))"
+
+    def local_time(self, micros: str, zone: str) -> str:
+        return self.timestamp(micros) if zone == "UTC" else f"timezone({self.string(zone)}, {self.instant(micros)})"
 
     def seconds(self, duration: str) -> str:
         return f"epoch({duration})"

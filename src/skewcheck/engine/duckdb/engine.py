@@ -12,11 +12,11 @@ import duckdb
 import polars as pl
 from polars.datatypes import unpack_dtypes
 
-from skewcheck.engine.base import Engine, EngineError, Outcome, without_cells
+from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb.dialect import DuckDBDialect
 from skewcheck.engine.duckdb.spill import make_spill_folder
 from skewcheck.engine.memory import default_memory_limit
-from skewcheck.engine.types import DataType, Kind, list_of
+from skewcheck.engine.types import JSON, DataType, Kind, list_of
 
 # The rest of the process's limit is for Python, samples, and what DuckDB allocates without counting.
 _ENGINE_SHARE = 0.6
@@ -105,6 +105,8 @@ class DuckDBEngine(Engine):
             yield self._thread.connection
         # An error in the middle of a result reaches Python through Polars.
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
+            if re.search(DISK_FULL, str(error)):
+                raise DiskFullError(self.spill_folder) from error
             raise EngineError(self._describe_error(error)) from error
 
     def fetch(self, query: str) -> pl.DataFrame:
@@ -169,11 +171,6 @@ class DuckDBEngine(Engine):
 
     def _describe_error(self, error: Exception) -> str:
         message = str(error).removeprefix("got external error: ")
-        if "No space left" in message or "max_temp_directory_size" in message:
-            return (
-                f"The disk that holds {self.spill_folder.parent} is full. Free some space, set --spill-folder "
-                "to a larger disk, or check a --sample."
-            )
         if message.startswith("Out of Memory"):
             return "The check does not fit in memory. Raise --memory-limit, or check a --sample."
         if unreadable := re.search(r'Failed to read file "(.*?)"', message):
@@ -184,6 +181,8 @@ class DuckDBEngine(Engine):
 
 
 def _data_type(type_: Any) -> DataType:
+    if type_.id == "varchar" and str(type_) == "JSON":
+        return DataType("text", json=True)
     if simple := _SIMPLE_TYPES.get(type_.id):
         return simple
     match type_.id:
@@ -192,6 +191,8 @@ def _data_type(type_: Any) -> DataType:
         case "decimal":
             shape = dict(type_.children)
             return DataType("decimal") if shape["scale"] else DataType("integer", wide=shape["precision"] > 18)
+        case "variant":
+            return JSON
         case "list" | "array":
             return list_of(_data_type(type_.children[0][1]))
         case "map" | "struct":

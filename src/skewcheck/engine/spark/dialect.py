@@ -1,7 +1,10 @@
-"""Spark's spellings, under the settings in `spark_session.py`."""
+"""Spark's spellings, under the settings in `session.py`."""
 
-from collections.abc import Callable, Iterable, Mapping
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect, double
 from skewcheck.engine.types import TEXT, DataType, list_of, map_of
 
@@ -15,10 +18,30 @@ _LONGEST_REPEAT = "interval 3 hours"
 _QUOTED = r"""(?:"(?:[^"\\]++|\\.)*+"|'(?:[^'\\]++|\\.)*+')"""
 # What is passed over, and then an item of a list that is neither quoted nor null.
 _BARE_ITEM = rf"""\G((?:[\s,\[\]]|{_QUOTED}|(?i:null)(?=\s*[,\]]))*+)([^\s,\[\]]++(?:\s++[^\s,\[\]]++)*+)"""
+_JAVA_FIELDS = {
+    "%Y": "yyyy", "%y": "yy", "%m": "M", "%b": "MMM", "%B": "MMMM", "%d": "d", "%j": "D", "%H": "H", "%I": "h",
+    "%p": "a", "%M": "m", "%S": "s", "%f": "SSSSSS", "%z": "[XXX][XX]",
+}  # fmt: skip
+
+
+def _java_pattern(format_: str) -> str:
+    """Returns a `strptime` format as Spark writes it."""
+    parts, pattern = re.findall(r"%.|[^%]+", format_), ""
+    for n, part in enumerate(parts):
+        if not part.startswith("%"):
+            pattern += "'" + part.replace("'", "''") + "'"
+        elif part not in _JAVA_FIELDS:
+            raise SkewcheckError(f"Spark does not read {part} in `date_format`. Use {' '.join(_JAVA_FIELDS)}.")
+        else:
+            # With no separator beside it, a field has a fixed width.
+            is_packed = sum(other.startswith("%") for other in parts[max(n - 1, 0) : n + 2]) > 1
+            pattern += _JAVA_FIELDS[part] * (2 if is_packed and part in "%m%d%H%I%M%S" else 1)
+    return pattern
 
 
 class SparkDialect(Dialect):
     wide_integer = "decimal(38, 0)"
+    local_timestamp = "timestamp_ntz"
 
     def quote(self, name: str) -> str:
         return "`" + name.replace("`", "``") + "`"
@@ -49,6 +72,26 @@ class SparkDialect(Dialect):
     def matches(self, value: str, pattern: str) -> str:
         return f"regexp_like({value}, {self.string(pattern)})"
 
+    def replace(self, value: str, pattern: str, to: str) -> str:
+        with_groups = re.sub(r"\\(?=\d)", "$", to.replace("$", r"\$"))
+        return f"regexp_replace({value}, {self.string(pattern)}, {self.string(with_groups)})"
+
+    def parse_time(self, value: str, formats: Sequence[str]) -> str:
+        def in_century(time: str) -> str:
+            # Spark puts every year of two digits in this century.
+            return f"if(year({time}) >= 2069, {time} - interval 100 years, {time})"
+
+        def parsed(text: str) -> str:
+            times = []
+            for has_short_year, group in itertools.groupby(formats, lambda format_: "%y" in format_):
+                tries = (f"try_to_timestamp({text}, {self.string(_java_pattern(format_))})" for format_ in group)
+                first = f"coalesce({', '.join(tries)})"
+                times.append(self._let(first, in_century) if has_short_year else first)
+            return f"coalesce({', '.join(times)})"
+
+        time = self._let(value, parsed)
+        return time if any("%z" in format_ for format_ in formats) else f"cast({time} as timestamp_ntz)"
+
     def parse_number(self, value: str) -> str:
         return f"case when {self.matches(value, _NUMBER)} then try_cast({value} as double) end"
 
@@ -59,11 +102,11 @@ class SparkDialect(Dialect):
         return f"({high} * {_BIGINT_RANGE} + {low})"
 
     def number_text(self, number: str) -> str:
-        plain = self._replace(f"cast(cast({number} as decimal(38, 21)) as string)", r"(\.\d+?)0*$", "$1")
+        plain = self.replace(f"cast(cast({number} as decimal(38, 21)) as string)", r"(\.\d+?)0*$", r"\1")
         # Java writes 1.0E-5 and Infinity.
         power = f"lower(cast({number} as string))"
-        for pattern, to in ((r"\.0e", "e"), (r"e(\d)", "e+$1"), (r"e-(\d)$", "e-0$1"), ("inity", "")):
-            power = self._replace(power, pattern, to)
+        for pattern, to in ((r"\.0e", "e"), (r"e(\d)", r"e+\1"), (r"e-(\d)$", r"e-0\1"), ("inity", "")):
+            power = self.replace(power, pattern, to)
         return f"case when abs({number}) >= 1e-4 and abs({number}) < 1e16 then {plain} else {power} end"
 
     def epoch_micros(self, value: str, type_: DataType, zone: str) -> str:
@@ -71,7 +114,7 @@ class SparkDialect(Dialect):
             return f"unix_micros({value})"
         if type_.kind != "text":
             return self._from_zone(f"cast({value} as timestamp)", zone)
-        text = self._replace(value, r"^(\s*\d{4})/(\d\d?)/", "$1-$2-")
+        text = self.replace(value, r"^(\s*\d{4})/(\d\d?)/", r"\1-\2-")
         read = f"case when {self.matches(text, _STARTS_WITH_A_DATE)} then try_cast({text} as timestamp) end"
         if zone == "UTC":
             return f"unix_micros({read})"
@@ -90,6 +133,12 @@ class SparkDialect(Dialect):
     def timestamp(self, micros: str) -> str:
         return f"timestamp_micros(cast({micros} as bigint))"
 
+    def instant(self, micros: str) -> str:
+        return self.timestamp(micros)
+
+    def local_time(self, micros: str, zone: str) -> str:
+        return f"cast(from_utc_timestamp({self.timestamp(micros)}, {self.string(zone)}) as timestamp_ntz)"
+
     def seconds(self, duration: str) -> str:
         return f"(unix_micros(timestamp_micros(0) + {duration}) / 1e6)"
 
@@ -98,7 +147,7 @@ class SparkDialect(Dialect):
 
     def parse_list(self, value: str, depth: int) -> str:
         # As JSON once each bare item is in quotes, which also keeps a number's digits as they were written.
-        quoted = self._replace(self._replace(value, _BARE_ITEM, '$1"$2"'), r"(?<=[\[,])\s*NULL(?=\s*[,\]])", "null")
+        quoted = self.replace(self.replace(value, _BARE_ITEM, r'\1"\2"'), r"(?<=[\[,])\s*NULL(?=\s*[,\]])", "null")
         # Inside an object, since Spark ignores whatever follows a whole document.
         return f"""from_json('{{"a":' || {quoted} || '}}', 'a {"array<" * depth}string{">" * depth}').a"""
 
@@ -112,7 +161,7 @@ class SparkDialect(Dialect):
         # Spark keeps what comes before a cut and ignores what follows a value, so a last field has to be reached.
         whole, fields = f"""'{{"a":' || {value} || ',"_sc_end":true}}'""", f"a {type_name}, _sc_end boolean"
         read = f"from_json({whole}, {self.string(fields)}, map('allowSingleQuotes', 'false'))"
-        return f"{self.transform(f'array({read})', lambda both: f'if({both}._sc_end, {both}.a, null)')}[0]"
+        return self._let(read, lambda both: f"if({both}._sc_end, {both}.a, null)")
 
     def _type_name(self, type_: DataType) -> str:
         parts = [(self.quote(name), self._type_name(child)) for name, child in type_.children]
@@ -170,5 +219,6 @@ class SparkDialect(Dialect):
         one, other = (f"{self.lambda_variable(left, right)}{side}" for side in "ab")
         return f"not array_contains(zip_with({left}, {right}, ({one}, {other}) -> {each(one, other)}), false)"
 
-    def _replace(self, value: str, pattern: str, to: str) -> str:
-        return f"regexp_replace({value}, {self.string(pattern)}, {self.string(to)})"
+    def _let(self, value: str, use: Callable[[str], str]) -> str:
+        """Names a value that is used several times, so that Spark plans and computes it once."""
+        return f"{self.transform(f'array({value})', use)}[0]"

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from skewcheck.engine.spark.dialect import SparkDialect
-from skewcheck.engine.types import DataType, Kind, list_of
+from skewcheck.engine.types import JSON, DataType, Kind, list_of
 
 _KINDS: dict[Kind, tuple[str, ...]] = {
     "null": ("NullType",),
@@ -33,6 +33,8 @@ def data_type(type_: Any) -> DataType:
     match type(type_).__name__:
         case "DecimalType":
             return DataType("decimal") if type_.scale else DataType("integer", wide=type_.precision > 18)
+        case "VariantType":
+            return JSON
         case "ArrayType":
             return list_of(data_type(type_.elementType))
         case "MapType":
@@ -46,12 +48,9 @@ def data_type(type_: Any) -> DataType:
 def as_plain(column: str, spelt_type: str) -> str:
     """SQL for a column of the type that DESCRIBE spells so, in a type that is compared as on DuckDB."""
     if spelt_type == "vector":
-        # Spark ML's, which is dense or sparse by the row. SQL can see into it only as JSON.
-        parts = "v struct<size: int, indices: array<int>, values: array<double>>"
-        vector = f"from_json(to_json(named_struct('v', {column})), '{parts}').v"
-        item = "coalesce(get(v.values, cast(array_position(v.indices, i) as int) - 1), 0d)"
-        dense = f"if(v.size is null, v.values, transform(array_repeat(0, v.size), (zero, i) -> {item}))"
-        return f"transform(array({vector}), v -> {dense})[0]"
+        # SQL can see into Spark ML's vector only as JSON. These are the fields that Parquet stores.
+        parts = "v struct<type: int, size: int, indices: array<int>, values: array<double>>"
+        return f"from_json(to_json(named_struct('v', {column})), '{parts}').v"
     plain = spelt_type
     for pattern, replacement in _PLAIN_TYPES.items():
         plain = re.sub(pattern, replacement, plain)

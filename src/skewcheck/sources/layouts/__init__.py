@@ -25,8 +25,16 @@ _LAYOUTS: dict[LayoutName, tuple[Flatten, Recognise]] = {
 }
 
 
-def flatten(load: Load, raw: RawTable, layout: Layout) -> RawTable:
-    return _LAYOUTS[layout.kind][0](load, raw, layout)
+def flatten(load: Load, raw: RawTable) -> RawTable:
+    """Returns the table after each of its source's layouts."""
+    for layout in load.source.layout:
+        raw = _LAYOUTS[layout.kind][0](load, raw, layout)
+    if load.engine.name != "spark":
+        return raw
+    # Spark puts these numbers in quotes when it reads them from JSON as text.
+    texts = load.as_they_are(name for name, kind in raw.untyped.items() if kind in ("number", "string", "quoted"))
+    bare = {name: load.engine.dialect.replace(text, r'^"(NaN|-?Infinity)"\z', r"\1") for name, text in texts.items()}
+    return load.replacing(raw, bare)
 
 
 def recognise(engine: Engine, source: Source) -> LayoutName | None:

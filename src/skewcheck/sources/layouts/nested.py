@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-import polars as pl
-
 from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
@@ -90,11 +88,7 @@ def _spread(load: Load, raw: RawTable, name: str, inputs: Sequence[str]) -> RawT
     dialect, type_ = load.engine.dialect, raw.types[name]
     column = dialect.quote(name)
     if type_.kind == "struct":
-        parts = pl.selectors.by_name(name).as_expr().struct
-        fields = {
-            field: Column(dialect.field(column, field), held, direct=parts[n])
-            for n, (field, held) in enumerate(type_.children)
-        }
+        fields = {field: Column(dialect.field(column, field), held) for field, held in type_.children}
         return replace(reshaped(load, raw, raw.rows, [name], fields), costly=raw.costly)
     if type_.kind == "map" or _is_entries(type_):
         return _spread_map(load, raw, name)

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 
-import polars as pl
-
 from skewcheck.common.errors import suggestion
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.rules.source import without_credentials
-from skewcheck.sources.direct import Direct
 from skewcheck.sources.raw import FILE, Load, RawTable, Untyped, folded
 from skewcheck.sources.types.json_objects import as_json_text
 
@@ -23,13 +20,10 @@ class Column:
     sql: str
     type: DataType = TEXT
     untyped: Untyped | None = None
-    # The same from the table's `direct` frame, where it is stored as it stands.
-    direct: pl.Expr | None = None
 
 
 def stored_column(load: Load, raw: RawTable, name: str) -> Column:
-    direct = pl.selectors.by_name(name, require_all=False).as_expr()
-    return Column(load.engine.dialect.quote(name), raw.types[name], raw.untyped.get(name), direct)
+    return Column(load.engine.dialect.quote(name), raw.types[name], raw.untyped.get(name))
 
 
 def column_named(load: Load, raw: RawTable, name: str, layout: str) -> str:
@@ -77,7 +71,7 @@ def reshaped(
     A feature keeps its name, since it is what the model saw. Another column of that name gets `log_` before it.
     """
     load.check_names(features, load.source.location)
-    quote, taken = load.engine.dialect.quote, {folded(name) for name in features}
+    taken = {folded(name) for name in features}
     kept = {name: stored_column(load, raw, name) for name in raw.types if name not in used}
     columns, incidental = {}, set()
     for name, column, is_fact in [
@@ -91,15 +85,9 @@ def reshaped(
         if is_fact:
             incidental.add(name)
     columns |= features
-    selected = ", ".join(f"{column.sql} as {quote(name)}" for name, column in columns.items())
-    flat, direct = f"(select {selected} from {rows} t)", None
-    if rows == raw.rows and raw.unchanged:
-        stored = (column.direct.alias(name) for name, column in columns.items() if column.direct is not None)
-        direct = Direct(flat, raw.unchanged.frame.select(stored))
     return replace(
         raw,
-        rows=flat,
-        direct=direct,
+        rows=load.select(rows, raw.types, {name: column.sql for name, column in columns.items()}),
         types={name: column.type for name, column in columns.items()},
         untyped={name: column.untyped for name, column in columns.items() if column.untyped},
         incidental=frozenset(incidental),

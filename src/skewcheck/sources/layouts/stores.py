@@ -6,8 +6,7 @@ from dataclasses import replace
 
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.reshape import Column, column_named, reshaped, stored_column
-from skewcheck.sources.naming import COMPANIONS
-from skewcheck.sources.raw import FILE, Load, RawTable
+from skewcheck.sources.raw import COMPANIONS, FILE, Load, RawTable
 
 _FEAST_FACTS = ("__log_timestamp", "__log_date", "__request_id")
 _CHRONON_FACTS = ("schema_hash", "ts", "ds")
@@ -41,7 +40,7 @@ def feast(load: Load, raw: RawTable, layout: Layout) -> RawTable:
             if suffix == "__timestamp" and column.type.kind in ("instant", "local_time"):
                 # A value that was not found has no time, which is logged as the epoch.
                 is_known = f"{dialect.epoch_micros(column.sql, column.type, 'UTC')} > 0"
-                column = replace(column, sql=f"case when {is_known} then {column.sql} end", direct=None)
+                column = replace(column, sql=f"case when {is_known} then {column.sql} end")
             (facts if suffix else features)[short + suffix] = column
     used = [name + suffix for name in logged for suffix in ("", *COMPANIONS)]
     flat = reshaped(load, _with_facts(raw, _FEAST_FACTS), raw.rows, used, features, facts)

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import polars as pl
@@ -19,11 +20,11 @@ from skewcheck.sources.readers.partitions import partitions_from_paths, with_col
 from skewcheck.sources.readers.text_files import (
     NOT_UTF8,
     TOO_LONG,
-    as_utf8,
     compression_option,
     explain_failure,
     lines_of,
     open_text,
+    readable,
     rewritten,
 )
 
@@ -46,7 +47,7 @@ class CsvFiles:
     def __init__(self, load: Load, files: Sequence[File]) -> None:
         self.load = load
         seen: dict[str, Header] = {}
-        headers = {file: read_header(load, file, seen) for file in (as_utf8(load, file) for file in files)}
+        headers = {file: read_header(load, file, seen) for file in load.engine.each(partial(readable, load), files)}
         self.headers = {file: header for file, header in headers.items() if header}
         if not self.headers:
             raise load.error(f"{load.source.location} is empty.")
@@ -72,7 +73,7 @@ class CsvFiles:
             raw,
             types=raw.types | {FILE: TEXT},
             with_doubles=lambda names: self._rows(dict.fromkeys(names, NUMBER)),
-            held=None if self.load.source.layout or len(self._scans) > 1 else self._held,
+            in_memory=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
         )
 

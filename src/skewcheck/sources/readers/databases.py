@@ -83,7 +83,7 @@ def read_delta(load: Load) -> tuple[RawTable, str]:
         columns = [field.name for field in table.schema().fields if load.wants(field.name)] or None
         scan = table.scan(columns=columns, predicate=_day_filter(load, table, partitions))
         batches = pa.RecordBatchReader.from_stream(scan)
-        write_batches(batches.schema, batches, path)
+        write_batches(load, batches.schema, batches, path)
     except deltalake.exceptions.TableNotFoundError:
         raise load.error(f"{load.source.location} is not a Delta table.") from None
     except (deltalake.exceptions.DeltaError, OSError, pa.ArrowException) as error:
@@ -93,13 +93,13 @@ def read_delta(load: Load) -> tuple[RawTable, str]:
 
 def _day_filter(load: Load, table: Any, partitions: Sequence[str]) -> str | None:
     for name in partitions:
-        if load.days and re.fullmatch(DAY_COLUMN, folded(name)):
+        if load.first_day and re.fullmatch(DAY_COLUMN, folded(name)):
             days = {found[name] for found in table.partitions()}
-            first, last = (day.isoformat() for day in load.days)
-            wanted = {day for day in days if day and first <= day <= last}
+            first = load.first_day.isoformat()
+            wanted = {day for day in days if day and first <= day}
             if wanted and wanted < days and all(re.fullmatch(r"\d{4}-\d\d-\d\d", day) for day in days if day):
                 load.skipped_days = True
-                return f""""{name}" is null or "{name}" >= '{first}' and "{name}" <= '{last}'"""
+                return f""""{name}" is null or "{name}" >= '{first}'"""
     return None
 
 
@@ -120,7 +120,7 @@ def read_postgres(load: Load) -> RawTable:
             query, untyped = _in_plain_types(load, cursor)
             cursor.execute(query)
             batches = cursor.fetch_record_batch()
-            write_batches(batches.schema, batches, path)
+            write_batches(load, batches.schema, batches, path)
     except (driver.Error, OSError, ValueError) as error:
         state, said = getattr(error, "sqlstate", None) or "", re.search(r"ERROR:\s*(.*)", str(error))
         why = said[1] if said and state.startswith(_ABOUT_THE_QUERY) else f"the query failed {state}".strip()

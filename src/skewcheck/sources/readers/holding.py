@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 import polars as pl
 
-from skewcheck.sources.direct import UNREADABLE, Direct
+from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, Load, RawTable
 from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.partitions import partition_table
@@ -42,7 +41,8 @@ def hold(
             return None
         name = load.engine.register(frame, "held")
         load.engine.definitions[name] = same_as
-        return replace(load.table(name), direct=Direct(name, frame.lazy()))
+        load.scans.add(name, frame.lazy())
+        return load.table(name)
     return None
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NoReturn
 
 from skewcheck.engine.base import EngineError
@@ -10,14 +11,15 @@ from skewcheck.engine.types import TEXT, struct_of
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
-from skewcheck.sources.readers.text_files import as_utf8, compression_option, explain_failure, lines_of, open_text
+from skewcheck.sources.readers.text_files import compression_option, explain_failure, lines_of, open_text, readable
 from skewcheck.sources.types.json_objects import is_object, keys_in, kinds_of, reading_types, signs_in_objects
 
 
 class JsonFiles:
     def __init__(self, load: Load, files: Sequence[File]) -> None:
         self.load = load
-        self.files = [as_utf8(load, file) for file in files if file.size]
+        self.files = load.engine.each(partial(readable, load), files)
+        self.files = [file for file in self.files if file.size]
         self.groups: dict[tuple[str, str], list[File]] = {}
         for file in self.files:
             self.groups.setdefault((self._form_of(file), compression_option(file)), []).append(file)

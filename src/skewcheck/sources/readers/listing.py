@@ -18,6 +18,13 @@ class File(NamedTuple):
     path: str
     size: int
     modified: int
+    # The folders between the source and the file, as in /dt=2026-03-01/. No other folder says anything of its rows.
+    folders: str = "/"
+
+    def below(self, root: str) -> "File":
+        """Returns the file with its `folders` below `root`, which its path holds."""
+        inner = self.path.partition(f"{root.rstrip('/')}/")[2].rpartition("/")[0]
+        return self._replace(folders=f"/{inner}/" if inner else "/")
 
 
 def split_glob(address: str) -> tuple[str, str]:
@@ -39,13 +46,25 @@ def is_data(relative: str) -> bool:
 
 def local_files(address: str) -> list[File]:
     """Raises `OSError` where something is missing or may not be read."""
+    try:
+        os.fsencode(address)
+    except UnicodeEncodeError:
+        address = os.fsdecode(address.encode(errors="surrogateescape"))
     folder, pattern = split_glob(address)
     paths = [address]
-    if pattern and not os.path.exists(address):
+    if not pattern or os.path.exists(address):
+        folder = address
+    else:
         # `**` finds each file by itself; any other pattern may name folders.
         found = filter(is_data, glob.glob(pattern, root_dir=folder or ".", recursive=True))
         paths = [os.path.join(folder, path) for path in found]
-    return sorted({file.path: file for path in paths for file in _files_at(os.path.normpath(path))}.values())
+    files = {file.below(folder) for path in paths for file in _files_at(os.path.normpath(path))}
+    return sorted(file._replace(folders=in_utf8(file.folders)) for file in files)
+
+
+def in_utf8(path: str) -> str:
+    """Returns a local path as it reads in UTF-8, whatever the locale."""
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _files_at(path: str) -> Iterator[File]:
@@ -53,7 +72,7 @@ def _files_at(path: str) -> Iterator[File]:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise OSError(0, "it is a pipe or device, which cannot be read twice. Save it to a file", path)
-        yield File(path, path, status.st_size, status.st_mtime_ns)
+        yield File(in_utf8(path), path, status.st_size, status.st_mtime_ns)
         return
     for name in os.listdir(path):
         if is_data(name):

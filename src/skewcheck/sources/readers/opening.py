@@ -14,7 +14,7 @@ from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.readers.formats import format_of, why_not_read
 from skewcheck.sources.readers.listing import File, fingerprint, local_files
 from skewcheck.sources.readers.parquet import read_parquet
-from skewcheck.sources.readers.partitions import wanted_files
+from skewcheck.sources.readers.partitions import scratch_copy, wanted_files
 
 if TYPE_CHECKING:
     from skewcheck.sources.readers.remote import Remote
@@ -43,7 +43,19 @@ class Found:
             bytes=sum(file.size for file in files) if files else None,
             fingerprint=fingerprint(files) if files else self.version,
             bad_rows=load.bad_rows,
+            total_rows=load.total_rows,
         )
+
+    def identities(self) -> dict[object, str]:
+        """Returns what to call each file or table, by something that is the same however it is reached."""
+        source = self.load.source
+        if source.frame is not None:
+            return {}
+        files = {
+            _identity(file.path if os.path.isabs(file.path) and not self.remote else file.name): file.name
+            for file in self.files
+        }
+        return files or {_identity(source.location): source.location}
 
     def read(self, finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
         """`finish` is where text is parsed, so its failures are the files' to explain."""
@@ -60,9 +72,7 @@ class Found:
                 return finish(load, raw)
             if self.format == "postgres":
                 return finish(load, databases.read_postgres(load))
-        if self.remote:
-            files = self.remote.fetch(files, self.format)
-            load.originals = {file.path: file.name for file in files}
+        files = self.remote.fetch(files, self.format) if self.remote else [_in_reach(load, file) for file in files]
         if self.format == "duckdb":
             return finish(load, databases.read_duckdb(load, files))
         if self.format == "parquet":
@@ -71,17 +81,14 @@ class Found:
 
     def _read_text(self, files: Sequence[File], finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
         from skewcheck.sources.readers.csv_files import CsvFiles
-        from skewcheck.sources.readers.csv_totals import without_totals
         from skewcheck.sources.readers.json_files import JsonFiles
 
         reader = (CsvFiles if self.format == "csv" else JsonFiles)(self.load, files)
         while True:
             try:
-                raw = finish(self.load, reader.table())
+                return finish(self.load, reader.table())
             except EngineError as error:
                 reader.recover(error)
-            else:
-                return without_totals(self.load, raw) if self.format == "csv" else raw
 
 
 def find(load: Load) -> Found:
@@ -137,3 +144,20 @@ def _starts_as_parquet(file: File) -> bool:
         return False
     with open(file.path, "rb") as stream:
         return stream.read(4) == b"PAR1"
+
+
+def _in_reach(load: Load, file: File) -> File:
+    """Returns the file, through a link if need be: DuckDB and Polars can only open a path in UTF-8."""
+    if file.path == file.name:
+        return file
+    (link := scratch_copy(load, file)).symlink_to(file.path)
+    return file._replace(path=str(link))
+
+
+def _identity(name: str) -> object:
+    """Returns a local file's device and inode, which its links share, or else the name."""
+    try:
+        status = os.stat(name)
+    except (OSError, ValueError):
+        return name.rstrip("/")
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(name)

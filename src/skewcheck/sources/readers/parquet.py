@@ -1,6 +1,7 @@
 """Parquet files, read in place unless they are many and small."""
 
 import base64
+import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -12,7 +13,7 @@ import polars as pl
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import DataType
-from skewcheck.sources.direct import UNREADABLE, Direct
+from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, Load, RawTable
 from skewcheck.sources.readers.holding import hold, room
 from skewcheck.sources.readers.listing import File, path_list
@@ -48,7 +49,7 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
 def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable | None:
     """None unless the files are alike, and Polars gives their columns the types that the engine does."""
     first, quote = load.table(_scan([files[0].path])), load.engine.dialect.quote
-    if not _suits_polars(first, files[0].path):
+    if not _suits_polars(first, files[0].path) or _index_columns(load, files[:1]):
         return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
@@ -57,10 +58,8 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTab
         added = partitions_from_paths(load, files, first.types)
         scan = _scan_in_polars([file.path for file in files], FILE)
         if held := hold(load, scan, files, added, _query(load, files, added)):
-            typed = (f"{as_read(quote(name), partitions[name])} as {quote(name)}" for name in added)
-            rows = f"(select * replace ({', '.join(typed)}) from {held.rows})" if added else held.rows
-            direct = held.direct and replace(held.direct, rows=rows)
-            return replace(load.table(rows), direct=direct).with_partitions(added)
+            typed = {name: as_read(quote(name), partitions[name]) for name in added}
+            return load.replacing(held, typed).with_partitions(added)
     return None
 
 
@@ -68,8 +67,8 @@ def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Ra
     def table_of(alike: Sequence[File]) -> RawTable:
         texts = partitions_from_paths(load, alike, load.table(_scan([alike[0].path])).types) if partitions.width else {}
         added = {name: as_read(text, partitions[name]) for name, text in texts.items()}
-        raw = load.table(f"({_query(load, alike, added)})").with_partitions(added)
-        return _with_direct(raw, [file.path for file in alike])
+        raw = load.table(f"({_query(load, alike, added | _index_columns(load, alike))})").with_partitions(added)
+        return _with_scan(load, raw, [file.path for file in alike])
 
     shards = {alike[0].name: table_of(alike) for alike in _by_schema(load, files)}
     if len(shards) > 1:
@@ -79,7 +78,47 @@ def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> Ra
         return shards.popitem()[1]
     from skewcheck.sources.readers.shards import united
 
-    return load.table(united(load, shards)).with_partitions({n for raw in shards.values() for n in raw.partitions})
+    added = [raw.partitions for raw in shards.values()]
+    raw = load.table(united(load, shards)).with_incidental(frozenset.union(*added))
+    return raw.with_partitions(frozenset.intersection(*added))
+
+
+def range_indexes(pandas_metadata: str | bytes | None, height: int) -> dict[str, range]:
+    """Returns each named index that pandas saved as its bounds alone, as it does one of evenly spaced integers."""
+    with suppress(ValueError, TypeError, KeyError):
+        indexes = (index for index in json.loads(pandas_metadata or "")["index_columns"] if isinstance(index, dict))
+        named = {str(i["name"]): range(i["start"], i["stop"], i["step"]) for i in indexes if i["name"] is not None}
+        # Arrow keeps the metadata when it filters the rows.
+        return {name: index for name, index in named.items() if len(index) == height}
+    return {}
+
+
+def _index_columns(load: Load, files: Sequence[File]) -> dict[str, str]:
+    """Returns SQL for each range index of files that are alike, given `FILE` and `file_row_number`."""
+    string = load.engine.dialect.string
+
+    def indexes(files: Sequence[File]) -> dict[str, dict[str, range]]:
+        paths = path_list([file.path for file in files])
+        found = load.engine.fetch(
+            f"select file_name, value, num_rows from parquet_kv_metadata({paths}) "
+            f"join parquet_file_metadata({paths}) using (file_name) where key = 'pandas'"
+        )
+        return {path: range_indexes(metadata, height) for path, metadata, height in found.rows()}
+
+    with suppress(*UNREADABLE):
+        # Most files have none, which Polars tells in a fraction of a query's time.
+        if '"range"' not in pl.read_parquet_metadata(files[0].path).get("pandas", ""):
+            return {}
+    if not (names := next(iter(indexes(files[:1]).values()), {})):
+        return {}
+    stored, by_path = load.table(_scan([files[0].path])), indexes(files)
+
+    def column(name: str) -> str:
+        ranges = {string(path): found[name] for path, found in by_path.items() if name in found}
+        cases = (f"when {path} then {index.start} + {index.step} * file_row_number" for path, index in ranges.items())
+        return f"case {FILE} {' '.join(cases)} end"
+
+    return {name: column(name) for name in names if not stored.find(name)}
 
 
 def _by_schema(load: Load, files: Sequence[File]) -> list[list[File]]:
@@ -110,11 +149,11 @@ def _scan(paths: list[str], with_path: bool = False) -> str:
     return f"read_parquet({path_list(paths)}, {options})"
 
 
-def _with_direct(raw: RawTable, paths: list[str]) -> RawTable:
+def _with_scan(load: Load, raw: RawTable, paths: list[str]) -> RawTable:
     with suppress(*UNREADABLE):
         # The engine renames a column whose name is taken but for its case, maybe to that of another.
         if _suits_polars(raw, paths[0]) and {*(scan := _scan_in_polars(paths)).collect_schema()} <= {*raw.types}:
-            return replace(raw, direct=Direct(raw.rows, scan))
+            load.scans.add(raw.rows, scan)
     return raw
 
 
@@ -146,14 +185,14 @@ def _opens(load: Load, file: File) -> bool:
     return True
 
 
-def write_batches(schema: Any, batches: Any, path: Path) -> None:
+def write_batches(load: Load, schema: Any, batches: Any, path: Path) -> None:
     """Arrow batches into a scratch file, one at a time."""
     import pyarrow.parquet as pq
 
-    with pq.ParquetWriter(path, schema) as writer:
+    with load.writing_scratch(), pq.ParquetWriter(path, schema) as writer:
         for batch in batches:
             writer.write_batch(batch)
 
 
 def read_scratch(load: Load, path: Path) -> RawTable:
-    return _with_direct(load.table(_scan([str(path)])), [str(path)])
+    return _with_scan(load, load.table(_scan([str(path)])), [str(path)])

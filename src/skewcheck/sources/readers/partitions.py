@@ -3,7 +3,8 @@
 import datetime as dt
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from urllib.parse import unquote
+from pathlib import Path
+from urllib.parse import quote_from_bytes, unquote
 
 import polars as pl
 
@@ -17,24 +18,33 @@ _DAY_FOLDERS = re.compile(
     r"|/(?:year=)?(20\d\d)/(?:month=)?(\d\d?)/(?:day=)?(\d\d?)(?=/)"
 )
 NULL_PARTITIONS = ("__HIVE_DEFAULT_PARTITION__", "NULL")
+_ASCII = bytes(range(32, 127))
 
 
 def is_calendar(name: str) -> bool:
     return bool(re.fullmatch(rf"{DAY_COLUMN}|year|month|hour|hr|minute", folded(name)))
 
 
-def partition_folders(path: str) -> list[str]:
-    return re.findall(r"(?<=/)[^/=?]+=[^/=?]*(?=/)", path)
-
-
-def partition_values(path: str) -> dict[str, str | None]:
-    pairs = (folder.split("=") for folder in partition_folders(path))
+def partition_values(file: File) -> dict[str, str | None]:
+    pairs = re.findall(r"(?<=/)([^/=?]+)=([^/=?]*)(?=/)", file.folders)
     return {name: None if value in NULL_PARTITIONS else unquote(value) for name, value in pairs}
 
 
+def scratch_copy(load: Load, file: File, name: str | None = None) -> Path:
+    """Returns a new path for a copy of the file, under the same folders, which are made. It is in ASCII."""
+    # A name such as `..` must not lead out of the scratch folder.
+    parts = [part for part in file.path.split("/") if part.strip(".")]
+    escaped = (quote_from_bytes(part.encode(errors="surrogateescape"), _ASCII) for part in parts)
+    path = load.scratch().joinpath(*escaped)
+    path = path.with_name(name) if name else path
+    with load.writing_scratch():
+        path.parent.mkdir(parents=True)
+    load.originals[str(path)] = file.name
+    return path
+
+
 def partition_columns(load: Load, files: Sequence[File]) -> list[str]:
-    by_folder = {file.path.rpartition("/")[0]: file for file in files}
-    by_names = {tuple(partition_values(file.path)): file for file in by_folder.values()}
+    by_names = {tuple(partition_values(file)): file for file in {file.folders: file for file in files}.values()}
     if len(by_names) > 1:
         one, other, *_ = (file.name for file in by_names.values())
         raise load.error(f"{one} and {other} are not partitioned alike. Point `path` at one kind, with a glob.")
@@ -44,7 +54,7 @@ def partition_columns(load: Load, files: Sequence[File]) -> list[str]:
 def partition_table(load: Load, files: Sequence[File]) -> pl.DataFrame:
     """The text of each partition, in a row for each file."""
     schema = dict.fromkeys(partition_columns(load, files), pl.String)
-    return pl.DataFrame([partition_values(file.path) for file in files] if schema else [], schema=schema)
+    return pl.DataFrame([partition_values(file) for file in files] if schema else [], schema=schema)
 
 
 def partitions_from_paths(load: Load, files: Sequence[File], stored: Iterable[str]) -> dict[str, str]:
@@ -66,18 +76,19 @@ def with_columns(load: Load, rows: str, added: Mapping[str, str]) -> str:
 
 def wanted_files(load: Load, files: list[File]) -> list[File]:
     """Never none: the rows' own filter then says that the side is empty."""
-    if load.days and (dated := [file for file in files if _may_be_in(load.days, file.path)]):
+    if load.first_day and (dated := [file for file in files if _is_from(load.first_day, file)]):
         load.skipped_days, files = len(dated) < len(files), dated
-    if load.source.where and len(files) > 1:
+    if load.source.where and load.prunes_by_where and len(files) > 1:
         files = _passing(load, files, load.source.where) or files[:1]
     return files
 
 
-def _may_be_in(days: tuple[dt.date, dt.date], path: str) -> bool:
+def _is_from(first_day: dt.date, file: File) -> bool:
+    """Whether the file is filed under that day, a later one, or none."""
     # The deepest one, since a folder above may be named for the day of the export.
-    found = _DAY_FOLDERS.findall(path)
+    found = _DAY_FOLDERS.findall(file.folders)
     try:
-        return not found or days[0] <= dt.date(*map(int, filter(None, found[-1]))) <= days[1]
+        return not found or first_day <= dt.date(*map(int, filter(None, found[-1])))
     except ValueError:
         return True
 
@@ -91,13 +102,15 @@ def _passing(load: Load, files: list[File], where: str) -> list[File]:
     listed = engine.register(values.with_row_index("_sc_n"), "partitions")
     kept = set(range(len(files)))
     for condition in _conjuncts(where):
-        if not any(folded(load.final_name(name)) in condition.lower() for name in names):
+        if not (used := [name for name in names if folded(load.final_name(name)) in condition.lower()]):
             continue
         try:
             query = f"select _sc_n from (select _sc_n, {', '.join(columns)} from {listed}) where ({condition}\n)"
-            kept &= set(engine.fetch(query)["_sc_n"])
+            passing = set(engine.fetch(query)["_sc_n"])
         except EngineError:
             continue
+        if len(passing) < len(files):
+            kept, load.pruned_by = kept & passing, load.pruned_by.union(used)
     return [files[n] for n in sorted(kept)]
 
 

@@ -16,6 +16,7 @@ from skewcheck.rules.source import Format, split_options
 from skewcheck.sources.raw import Load
 from skewcheck.sources.readers.listing import File, is_data, split_glob
 from skewcheck.sources.readers.parquet import write_batches
+from skewcheck.sources.readers.partitions import scratch_copy
 
 _AT_ONCE = 8
 _TIMEOUT_SECONDS = 60
@@ -28,7 +29,6 @@ _FAILURES = {
     ),
     r"PermanentRedirect|\b301\b|(?i:region)": "it is in another region. Set AWS_REGION",
     r"(?i)network|connect|resolve|timed? ?out|unavailable": "the service did not answer",
-    r"No space left": "the scratch disk is full. Set --spill-folder",
 }
 
 
@@ -52,20 +52,14 @@ class Remote(ABC):
     def _copy(self, file: File, to: Path, format_: Format) -> None: ...
 
     def fetch(self, files: Sequence[File], format_: Format) -> list[File]:
-        folder = self.load.scratch()
-
-        def fetch_one(numbered: tuple[int, File]) -> File:
-            n, file = numbered
-            # The folders are kept for their partitions; a name such as `..` must not lead out of the scratch folder.
-            to = folder.joinpath(str(n), *(part for part in file.path.split("/") if part.strip(".")))
-            with self._failures(file.name):
-                to.parent.mkdir(parents=True)
-                self._copy(file, to, format_)
+        def fetch_one(file: File) -> File:
+            with self._failures(file.name), self.load.writing_scratch():
+                self._copy(file, to := scratch_copy(self.load, file), format_)
             return file._replace(path=str(to), size=to.stat().st_size)
 
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
-            return list(pool.map(fetch_one, enumerate(files)))
+            return list(pool.map(fetch_one, files))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -151,10 +145,11 @@ class _Store(Remote):
                 found = [
                     info for info, name in named if is_data(name) and _matches(name.split("/"), pattern.split("/"))
                 ]
-        return sorted(
+        files = (
             File(f"{self._shown_root}/{info.path.partition('/')[2]}", info.path, info.size, info.mtime_ns or 0)
             for info in found
         )
+        return sorted(file.below(folder) for file in files)
 
     def _copy(self, file: File, to: Path, format_: Format) -> None:
         if format_ == "parquet" and self.load.is_unused and self._copy_columns(file, to):
@@ -176,7 +171,8 @@ class _Store(Remote):
             if len(wanted) in (0, len(stored.schema_arrow)):
                 return False
             batches = stored.iter_batches(columns=[field.name for field in wanted])
-            write_batches(pa.schema(wanted), (batch.select([f.name for f in wanted]) for batch in batches), to)
+            schema = pa.schema(wanted, stored.schema_arrow.metadata)
+            write_batches(self.load, schema, (batch.select(schema.names) for batch in batches), to)
         return True
 
 

@@ -8,7 +8,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import listed
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO, DataType, list_of
 from skewcheck.sources.raw import Load, RawTable, folded
-from skewcheck.sources.types.parsers import number_as_text
+from skewcheck.sources.types.parsers import as_text
 
 _NUMBERS = {"boolean", "integer", "decimal", "number"}
 _TIMES = {"date", "local_time", "instant"}
@@ -84,12 +84,11 @@ def _flat(load: Load, name: str, parts: Sequence[_Values]) -> list[Conversion]:
     def as_time(type_: DataType, sql: str) -> str:
         if "instant" not in kinds:
             return dialect.timestamp(dialect.epoch_micros(sql, type_, "UTC"))
-        return f"make_timestamptz({dialect.epoch_micros(sql, type_, load.source.timezone)})"
+        return dialect.instant(dialect.epoch_micros(sql, type_, load.source.timezone))
 
-    def as_text(type_: DataType, sql: str) -> str:
-        if type_.kind == "number":
-            return f"case when not isnan({sql}) then {number_as_text(sql)} end"
-        return dialect.decode(sql) if type_.kind == "binary" else f"cast({sql} as varchar)"
+    def as_written(type_: DataType, sql: str) -> str:
+        # By way of its own text, so that a float32's 0.1 gains no digits.
+        return as_text(dialect, f"cast(cast({sql} as string) as double)" if type_.kind == "number" else sql, type_)
 
     def each(convert: Callable[[DataType, str], str]) -> list[Conversion]:
         return [partial(convert, part.type) for part in parts]
@@ -100,7 +99,7 @@ def _flat(load: Load, name: str, parts: Sequence[_Values]) -> list[Conversion]:
         return each(as_time)
     # The comparison reads text as the other side's type.
     if kinds & _TEXTS and "duration" not in kinds:
-        return each(as_text)
+        return each(as_written)
     if not kinds <= _NUMBERS:
         raise _clash(load, name, parts)
     # pandas turns integers into floats wherever one is missing.
@@ -125,7 +124,7 @@ def _nested(load: Load, name: str, parts: Sequence[_Values]) -> list[Conversion]
     for field in dict.fromkeys(field for part in parts for field, _ in part.type.children):
         owners = [part for part in parts if field in dict(part.type.children)]
         values = [part.inner(dialect.field("v", field), dict(part.type.children)[field]) for part in owners]
-        for part, convert in zip(owners, _conversions(load, f"{name}.{field}", values), strict=True):
+        for part, convert in zip(owners, _conversions(load, name, values), strict=True):
             fields[part][field] = convert
 
     def as_struct(own: dict[str, Conversion], sql: str) -> str:

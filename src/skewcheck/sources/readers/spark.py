@@ -17,13 +17,13 @@ from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
 from skewcheck.sources.raw import FILE, Load, RawTable, Untyped
+from skewcheck.sources.readers.csv_header import delimiter_of
 from skewcheck.sources.readers.formats import format_of
-from skewcheck.sources.readers.listing import File, is_data
+from skewcheck.sources.readers.listing import File, is_data, split_glob
 from skewcheck.sources.readers.opening import Found, format_of_all
 from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
-from skewcheck.sources.types.spark_text import csv_options, csv_rows
 
-_NOT_HONOURED = ("query", "max_bad_rows", "decimal", "date_format")
+_NOT_HONOURED = ("query", "max_bad_rows")
 
 
 def find_with_spark(load: Load) -> Found:
@@ -39,9 +39,14 @@ def find_with_spark(load: Load) -> Found:
         raise load.error("Spark reads a database through its catalog: give `table` with no `path`, or a DataFrame.")
     if source.format == "delta" or _list(load, f"{_literal(address.rstrip('/'))}/_delta_log/*.json"):
         return _FoundBySpark(load, "delta")
-    if not (files := _list(load, _literal(address)) or _list(load, address)):
+    root, files = address, _list(load, _literal(address))
+    if not files:
+        root, files = split_glob(address)[0], _list(load, address)
+    if not files:
         raise load.error(f"Spark finds no data file at {source.location}.")
-    files = wanted_files(load, files)
+    # Spark writes the scheme and the host in its own way.
+    root = re.sub(r"^\w+:(//)?([^/]*@)?", "", root)
+    files = wanted_files(load, [file.below(root) for file in files])
     return _FoundBySpark(load, source.format or format_of_all(load, files, is_local=False), files)
 
 
@@ -86,10 +91,12 @@ class _FoundBySpark(Found):
         options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
         if self.format in ("csv", "json"):
             options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
+        if self.format in ("csv", "json") and not load.source.encoding:
+            _refuse_other_encodings(load, self.files)
         if self.format == "json" and not load.source.encoding:
             _refuse_broken_lines(load, self.files)
         if self.format == "csv":
-            options |= csv_options(load, engine.session.read.text(paths[0]))
+            options |= _csv_options(load, engine.session.read.text(paths[0]))
         columns = ["*", f"_metadata.file_path as {FILE}"]
         name = engine.register(engine.session.read.load(paths, self.format, **options).selectExpr(*columns), "files")
         # The same in SQL, for users to run. Spark would look up the files of one pattern one at a time.
@@ -119,7 +126,7 @@ class _FoundBySpark(Found):
         columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
         rows = raw.rows
         if self.format == "csv":
-            rows = csv_rows(load, rows, stored)
+            rows = _csv_rows(load, rows, stored)
             _refuse_open_quotes(load, self.files, rows, quote(stored[-1]))
         raw = load.table(f"(select {', '.join(columns)} from {rows} t)")
         if self.format in ("csv", "json"):
@@ -142,6 +149,31 @@ def _engine(load: Load) -> SparkEngine:
     return cast(SparkEngine, load.engine)
 
 
+def _csv_options(load: Load, lines: Any) -> dict[str, Any]:
+    """`lines` is one of the files, as a DataFrame of text."""
+    first = lines.first()
+    return {
+        "sep": load.source.delimiter or delimiter_of(first[0] if first else ""),
+        "header": not load.source.columns,
+        # Else a file whose columns come in another order is read under the first file's names.
+        "enforceSchema": False,
+        "multiLine": True,
+        "unescapedQuoteHandling": "RAISE_ERROR",
+        "escape": load.source.escape,
+        # With any other word than the empty one, "" stays an empty text.
+        "nullValue": "\\N",
+    }
+
+
+def _csv_rows(load: Load, rows: str, names: list[str]) -> str:
+    """Less the blank rows, and the headers of files that were joined end to end."""
+    dialect = load.engine.dialect
+    cells = dialect.make_list(map(dialect.quote, names))
+    is_blank = "false" if load.keeps_empty_rows else f"size(array_compact({cells})) = 0"
+    is_header = f"{cells} = {dialect.make_list(map(dialect.string, names))}" if len(names) > 1 else "false"
+    return f"(select * from {rows} t where not ({is_blank} or {is_header}))"
+
+
 def _lines(load: Load, files: Sequence[File]) -> str:
     """The name of their lines, as `value` and `FILE`."""
     lines = _engine(load).session.read.text([_literal(file.path) for file in files])
@@ -151,6 +183,12 @@ def _lines(load: Load, files: Sequence[File]) -> str:
 def _refuse_any(load: Load, rows: str, problem: str) -> None:
     if path := load.engine.row(f"select min({FILE}) as path from {rows}")["path"]:
         raise load.error(f"{_shown(unquote(path))} has {problem}. Mend it or remove it.")
+
+
+def _refuse_other_encodings(load: Load, files: Sequence[File]) -> None:
+    """Spark reads a replacement character for bytes that are not UTF-8."""
+    if load.engine.count(f"(select 1 from {_lines(load, files)} where not is_valid_utf8(value) limit 1)"):
+        raise load.error(f"{load.source.location} is not UTF-8 text. Set `encoding`, such as iso-8859-1.")
 
 
 def _refuse_broken_lines(load: Load, files: Sequence[File]) -> None:

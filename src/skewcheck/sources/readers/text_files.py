@@ -10,10 +10,11 @@ from skewcheck.engine.base import EngineError
 from skewcheck.sources.raw import MAX_LINE_BYTES, Load
 from skewcheck.sources.readers.formats import compression_of
 from skewcheck.sources.readers.listing import File
-from skewcheck.sources.readers.partitions import partition_folders
+from skewcheck.sources.readers.partitions import scratch_copy
 
 NOT_UTF8 = "is not UTF-8 text. Set `encoding` (cp1252 and utf-16 are common), or save it as UTF-8"
 TOO_LONG = f"is longer than {MAX_LINE_BYTES // 1_000_000} MB"
+_BLOCK_BYTES = 2**20
 
 
 def _open_bytes(file: File) -> IO[bytes]:
@@ -47,18 +48,26 @@ def lines_of(load: Load, file: File, text: TextIO) -> Iterator[str]:
 
 def rewritten(load: Load, file: File, encoding: str, lines: Callable[[TextIO], Iterable[str]]) -> File:
     """A copy in UTF-8, under the same partitions."""
-    folder = load.scratch().joinpath(*partition_folders(file.path))
-    folder.mkdir(parents=True)
-    copy = file._replace(path=str(folder / "copy"))
-    load.originals[copy.path] = file.name
-    with open_text(load, file, encoding) as text, open(copy.path, "w", encoding="utf-8", newline="") as out:
+    copy = file._replace(path=str(scratch_copy(load, file, "copy")))
+    with (
+        open_text(load, file, encoding) as text,
+        load.writing_scratch(),
+        open(copy.path, "w", encoding="utf-8", newline="") as out,
+    ):
         out.writelines(lines(text))
     return copy
 
 
-def as_utf8(load: Load, file: File) -> File:
-    encoding = load.source.encoding
-    return rewritten(load, file, encoding, lambda text: lines_of(load, file, text)) if encoding else file
+def readable(load: Load, file: File) -> File:
+    """Returns the file, or its copy in UTF-8. Raises if it is compressed and is cut short or corrupt."""
+    if encoding := load.source.encoding:
+        return rewritten(load, file, encoding, lambda text: lines_of(load, file, text))
+    if compression_of(file.path):
+        # DuckDB ends quietly where such a file does, and tests no checksum.
+        with open_text(load, file) as text:
+            while text.buffer.read(_BLOCK_BYTES):
+                pass
+    return file
 
 
 def compression_option(file: File) -> str:

@@ -1,16 +1,25 @@
 """The keys of JSON objects as columns, and JSON of any shape as the engine's own types."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from skewcheck.engine.spark.dialect import SparkDialect
 from skewcheck.engine.types import JSON, NUMBER, TEXT, DataType, map_of
 from skewcheck.sources.raw import MAX_COLUMNS, MAX_DEPTH, SAMPLE_ROWS, Load, Untyped, folded
 
 # An object with more keys than this is keyed by data, such as item ids, and is a map.
 _MOST_FIELDS = 2000
 _NUMBERS = ["UBIGINT", "BIGINT", "HUGEINT", "DOUBLE"]
+# From the type that Spark finds for JSON to one that it reads JSON in.
+_SPARK_TYPES = {
+    r"\bOBJECT<": "STRUCT<",
+    r"\bSTRUCT<>": "MAP<STRING, STRING>",
+    r"\bDECIMAL\(\d+,[1-9]\d*\)": "DOUBLE",
+    r"\b(VOID|VARIANT)(?=[,>]|$)": "STRING",
+}
 
 
 def is_object(load: Load, value: str) -> str:
@@ -82,7 +91,18 @@ class _Map:
 
 
 def typed_json(load: Load, rows: str, name: str) -> str:
-    """SQL for a JSON column in the narrowest type that holds all of its values."""
+    """Returns SQL for a column of JSON text in the narrowest type that holds all of its values."""
+    dialect = load.engine.dialect
+    if not isinstance(dialect, SparkDialect):
+        return _typed_by_duckdb(load, rows, name)
+    column = dialect.quote(name)
+    type_ = load.engine.row(f"select schema_of_variant_agg({dialect.from_json(column, JSON)}) as t from {rows} t")["t"]
+    for pattern, replacement in _SPARK_TYPES.items():
+        type_ = re.sub(pattern, replacement, type_)
+    return dialect.from_json_as(column, type_)
+
+
+def _typed_by_duckdb(load: Load, rows: str, name: str) -> str:
     column, shape, wide = load.engine.dialect.quote(name), "NULL", False
     with load.duckdb.connection() as connection:
         connection.execute(

@@ -1,23 +1,42 @@
-"""Choosing how each untyped column is read, from its cells and the other side's type."""
+"""Choosing a parser for each untyped column, from its cells and the other side's type."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, DataType
+from skewcheck.engine.types import BOOLEAN, DataType
 from skewcheck.sources.raw import Load, Untyped, folded
 from skewcheck.sources.types import parsers
-from skewcheck.sources.types.parsers import MISSING_WORDS, Parser
+from skewcheck.sources.types.parsers import Parser
 
 _NUMERIC = ("integer", "number", "decimal", "duration")
 _TIMES = ("date", "local_time", "instant", "time")
 _DAY_ORDERS = (parsers.DAY_FIRST, parsers.MONTH_FIRST)
-_BARE: dict[Parser | None, DataType] = {
-    parsers.INTEGER: INTEGER,
-    parsers.NUMBER: NUMBER,
-    parsers.TRUE_OR_FALSE: BOOLEAN,
-    parsers.BOOLEAN: BOOLEAN,
-}
+_NUMBER_PARSERS = (parsers.INTEGER, parsers.NUMBER, parsers.PLAIN_NUMBER)
+
+# A parser, and the decimal sign where numbers have to be rewritten before it reads them.
+Reading = tuple[Parser, str | None]
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """How many of a column's distinct cells have each property."""
+
+    # Those that are not missing.
+    cells: int
+    nulls: int
+    # The words for a missing value that it holds.
+    words: list[str]
+    with_digits: int
+    # Such as 007, which a number would change.
+    codes: int
+    with_units: int
+    # Numbers that can only have a decimal point, only a decimal comma, or either, as 1,234 can.
+    points: int
+    commas: int
+    either: int
+    # Dates that differ with the day or the month first.
+    two_days: int
+    fitting: dict[Reading, int]
 
 
 @dataclass(frozen=True)
@@ -31,71 +50,79 @@ class Choice:
     is_code: bool = False
     # Whether no cell suggests a type: each is empty, or a word such as NA.
     is_blank: bool = False
-    # Why it takes more cells to decide, if it does.
+    # The ambiguity that more cells or a setting must resolve, if there is one.
     doubt: str | None = None
-    # The type that a reader may parse it as by itself, which is faster.
+    # The type that a file's reader may parse it as by itself, which is faster.
     bare: DataType | None = None
 
 
-@dataclass(frozen=True)
 class Profiler:
-    """Of the same file, so that one column's 13/02/2026 or 0,5 settles another's 01/02/2026 or 1,234."""
+    """Profiles one source's columns together, so that one's 13/02/2026 or 0,5 decides another's 01/02/2026 or 1,234."""
 
-    load: Load
-    kinds: dict[str, Untyped]
-    # For each column, how many of its distinct cells have each property.
-    counts: dict[str, dict[str, Any]]
+    def __init__(self, load: Load, kinds: dict[str, Untyped]) -> None:
+        self.load, self.kinds = load, kinds
+        self._profiles: dict[str, ColumnProfile] = {}
 
     def add(self, rows: str, names: Sequence[str]) -> None:
-        groups: dict[tuple[Untyped, tuple[Parser, ...]], list[str]] = {}
+        """Profiles these columns of `rows`, in place of what was known of them."""
+        groups: dict[tuple[Untyped, tuple[Reading, ...]], list[str]] = {}
         for name in names:
-            groups.setdefault((self.kinds[name], self._candidates(name)), []).append(name)
-        for (kind, candidates), group in groups.items():
-            found = self.load.engine.fetch(self._query(rows, group, kind, candidates))
-            self.counts.update({group[int(row["n"])]: row for row in found.iter_rows(named=True)})
+            groups.setdefault((self.kinds[name], self._readings(name)), []).append(name)
+        for (kind, readings), group in groups.items():
+            for row in self.load.engine.fetch(self._query(rows, group, kind, readings)).iter_rows(named=True):
+                name, words = group[int(row.pop("n")[1:])], row.pop("words") or []
+                fitting = {reading: row.pop(f"fitting{n}") for n, reading in enumerate(readings)}
+                self._profiles[name] = ColumnProfile(words=words, fitting=fitting, **row)
 
-    def _query(self, rows: str, names: list[str], kind: Untyped, candidates: tuple[Parser, ...]) -> str:
-        load, string = self.load, self.load.engine.dialect.string
-        columns = ", ".join(f'{load.engine.dialect.quote(name)} as "{n}"' for n, name in enumerate(names))
-        cells = f"from (select {columns} from {rows} t) unpivot include nulls (cell for n in (columns(*)))"
+    def _query(self, rows: str, names: list[str], kind: Untyped, readings: tuple[Reading, ...]) -> str:
+        dialect = self.load.engine.dialect
+        matches, missing = dialect.matches, is_missing(self.load, "x", kind)
+        columns = {f"c{n}": dialect.quote(name) for n, name in enumerate(names)}
+        selected = ", ".join(f"{column} as {alias}" for alias, column in columns.items())
+        cells = f"(select {selected} from {rows} t) unpivot include nulls (cell for n in ({', '.join(columns)}))"
         # Long decimals all read alike, so ten of them stand for the rest.
-        alike = r"case when regexp_matches(cell, '^-?(0|[1-9]\d*)\.\d{4,}$') then '0.062' || cell[-1] else cell end"
-        cells = f"select distinct n, {'cell' if parsers.SERIAL_DATE in candidates else alike} as x {cells}"
-        missing = is_missing(load, "x", kind)
-        forms = {"v": "v"} | {f"v{n}": parsers.as_bare_number(load, "v", sign) for n, sign in enumerate(".,")}
-        point, comma = (f"regexp_matches(v, {string(parsers.number_pattern(sign))})" for sign in ".,")
-        measures = {
-            "cells": "count(v)",
-            "nulls": "count_if(x is null)",
-            "words": f"list(x) filter (where {missing} and trim(x) <> '')",
-            "numerals": r"count_if(regexp_matches(v, '\d'))",
-            "codes": r"count_if(regexp_matches(v, '^(0|\+)\d+$'))",
-            "units": f"count_if(regexp_matches(v, {string(parsers.WITH_UNIT)}))",
-            "points": f"count_if({point} and not {comma})",
-            "commas": f"count_if({comma} and not {point})",
-            "either": f"count_if({comma} and {point} and contains(v, ','))",
-            "two_days": f"count_if({' <> '.join(order.read('v') for order in _DAY_ORDERS)})",
-        }
-        for n, parser in enumerate(candidates):
-            for form, sign in zip(forms, (None, ".", ","), strict=True):
-                if sign is None or (kind == "cell" and parser.name in ("integer", "number")):
-                    measures[f"{n}{sign or ''}"] = f"count({parser.read(form)})"
-        values = f"select n, x, case when not ({missing}) then x end as v from ({cells})"
-        values = f"select n, x, {', '.join(f'{sql} as {form}' for form, sql in forms.items())} from ({values})"
-        totals = ", ".join(
-            f'{sql}{"" if name == "words" else "::bigint"} as "{name}"' for name, sql in measures.items()
+        is_long = matches("cell", r"^-?(0|[1-9]\d*)\.\d{4,}$")
+        cell = "cell" if (parsers.SERIAL_DATE, None) in readings else f"if({is_long}, '0.062' || right(cell, 1), cell)"
+        values = (
+            f"select n, x, case when not ({missing}) then x end as v from (select distinct n, {cell} as x from {cells})"
         )
-        return f"select n, {totals} from ({values}) group by n"
+        forms = {None: "v", ".": "v_point", ",": "v_comma"}
+        rewritten = ", ".join(f"{parsers.as_bare_number(dialect, 'v', sign)} as {forms[sign]}" for sign in ".,")
+        point, comma = (matches("v", parsers.number_pattern(sign)) for sign in ".,")
+        conditions = {
+            "cells": "v is not null",
+            "nulls": "x is null",
+            "with_digits": matches("v", r"\d"),
+            "codes": matches("v", r"^(0|\+)\d+$"),
+            "with_units": matches("v", parsers.WITH_UNIT),
+            "points": f"{point} and not {comma}",
+            "commas": f"{comma} and not {point}",
+            "either": f"{comma} and {point} and contains(v, ',')",
+            "two_days": " <> ".join(order.read(dialect, "v") for order in _DAY_ORDERS),
+        }
+        for n, (parser, sign) in enumerate(readings):
+            conditions[f"fitting{n}"] = f"({parser.read(dialect, forms[sign])}) is not null"
+        counts = ", ".join(
+            f"count(case when {condition} then 1 end) as {name}" for name, condition in conditions.items()
+        )
+        words = f"array_agg(x) filter (where {missing} and trim(x) <> '') as words"
+        return f"select n, {words}, {counts} from (select *, {rewritten} from ({values})) group by n"
+
+    def _readings(self, name: str) -> tuple[Reading, ...]:
+        """Only the cells of CSV may have grouped digits or a decimal comma."""
+        signs = (None, ".", ",") if self.kinds[name] == "cell" else (None,)
+        return tuple((p, sign) for p in self._candidates(name) for sign in signs if not sign or p in _NUMBER_PARSERS)
 
     def _candidates(self, name: str) -> tuple[Parser, ...]:
+        """Returns the parsers to try. Of those that read as many cells, the first is chosen."""
         load, kind, expected = self.load, self.kinds[name], self.load.expected(name)
         like = expected.kind if expected else None
-        iso = (parsers.DATE, parsers.LOCAL_TIME, parsers.instant(load))
+        iso = (parsers.DATE, parsers.LOCAL_TIME, parsers.instant(load.source.timezone))
         written: tuple[Parser, ...] = ()
         if kind == "cell" or like in _TIMES:
             written = (*_DAY_ORDERS, parsers.NAMED_MONTH, parsers.YEAR_FIRST)
         if load.source.date_format:
-            written = (parsers.formatted_time(load, load.source.date_format),)
+            written = (parsers.formatted_time(load.source.date_format),)
         if like == "duration":
             return parsers.NUMBER, parsers.DURATION
         if like == "decimal":
@@ -122,91 +149,87 @@ class Profiler:
         return {name: self._choose(name, decimal, order) for name in self.kinds}
 
     def _choose(self, name: str, decimal: str | None, order: Parser | None) -> Choice:
-        counts, expected = self.counts.get(name), self.load.expected(name)
-        candidates = self._candidates(name)
-        if not candidates or not counts:
+        profile, expected, candidates = self._profiles.get(name), self.load.expected(name), self._candidates(name)
+        if not candidates or not profile:
             return Choice(candidates[0] if candidates else None)
         is_cell = self.kinds[name] == "cell"
-        if is_cell and not (expected or counts["cells"]):
-            has_words = any(word != "\\N" for word in counts["words"] or []) and self.load.source.missing is None
+        if is_cell and not (expected or profile.cells):
+            has_words = any(word != "\\N" for word in profile.words) and self.load.source.missing is None
             return Choice(None if has_words else candidates[0], is_blank=True)
         options = [
-            (fitting, Choice(parser, sign))
-            for n, parser in enumerate(candidates)
+            (parser, sign)
+            for parser in candidates
             # With decimal commas 1.234 is over a thousand, so it is never read as it stands.
-            for sign in ([","] if decimal == "," and f"{n}," in counts else [None, decimal or "."])
-            if (fitting := counts.get(f"{n}{sign or ''}")) is not None
-            and not (order and parser in _DAY_ORDERS and parser != order)
+            for sign in ([","] if decimal == "," and (parser, ",") in profile.fitting else [None, decimal or "."])
+            if (parser, sign) in profile.fitting and not (order and parser in _DAY_ORDERS and parser != order)
         ]
-        fitting, best = max(options, key=lambda option: option[0])
-        fits = fitting == counts["cells"]
+        parser, sign = max(options, key=profile.fitting.__getitem__)
+        fitting = profile.fitting[parser, sign]
+        fits = fitting == profile.cells
         may_be_numeric = not expected or expected.kind in _NUMERIC
-        if is_cell and may_be_numeric and not fitting and (counts["units"] or 0) > counts["cells"] / 2:
+        if is_cell and may_be_numeric and not fitting and profile.with_units > profile.cells / 2:
             return Choice(
                 doubt=f"the numbers in {name} carry a unit, which may change their scale. Save them without it"
             )
         # A dash among numbers stands for one; 2.0.1 among them shows that 1.10 is text too.
-        has_placeholders = is_cell and fitting > counts["cells"] / 2 and fitting >= counts["numerals"]
-        if not (fits or expected or has_placeholders):
-            return Choice(is_code=bool(counts["codes"]))
-        if not expected and counts["codes"]:
-            return Choice(is_code=True)
+        has_placeholders = is_cell and fitting > profile.cells / 2 and fitting >= profile.with_digits
+        if not expected and (profile.codes or not (fits or has_placeholders)):
+            return Choice(is_code=bool(profile.codes))
         doubt = None
-        if best.parser in _DAY_ORDERS and not order and counts["two_days"]:
+        if parser in _DAY_ORDERS and not order and profile.two_days:
             doubt = (
                 f"the dates in {name} may have the day or the month first. Set `date_format` to %d/%m/%Y or %m/%d/%Y"
             )
-        elif best.decimal and not decimal and counts["either"] and not (expected and expected.kind == "integer"):
+        elif sign and not decimal and profile.either and not (expected and expected.kind == "integer"):
             doubt = f"the comma in {name} may mark decimals or thousands. Set `decimal` to ',' or '.'"
-        is_respelt = best.decimal or counts["words"] or self.load.source.missing
-        is_bare = self.kinds[name] in ("cell", "number") and fits and counts["cells"] and not is_respelt
-        has_fractions = self.kinds[name] == "number" or (is_cell and bool(counts["points"]))
-        # Without fractions it may yet turn out to hold codes or long ids.
-        bare = NUMBER if has_fractions and best.parser == parsers.PLAIN_NUMBER else _BARE.get(best.parser)
-        return Choice(
-            best.parser, best.decimal, fits, bool(counts["codes"]), doubt=doubt, bare=bare if is_bare else None
-        )
+        is_bare = fits and not sign and self._is_bare(name, parser)
+        return Choice(parser, sign, fits, bool(profile.codes), doubt=doubt, bare=parser.type if is_bare else None)
+
+    def _is_bare(self, name: str, parser: Parser) -> bool:
+        """Whether a file's reader would give the values that the parser does."""
+        kind, profile = self.kinds[name], self._profiles[name]
+        if kind not in ("cell", "number") or not profile.cells or profile.words or self.load.source.missing:
+            return False
+        if parser == parsers.PLAIN_NUMBER:
+            # Without fractions it may yet turn out to hold codes or long ids.
+            return kind == "number" or bool(profile.points)
+        return parser in _NUMBER_PARSERS or parser.type == BOOLEAN
 
     def _decimal(self) -> str | None:
         if self.load.source.decimal:
             return self.load.source.decimal
-        numeric = [
-            counts
-            for name, counts in self.counts.items()
-            if self.kinds[name] == "cell" and self._may_be_numeric(name, counts)
-        ]
+        numeric = [p for name, p in self._profiles.items() if self.kinds[name] == "cell" and self._may_be_numeric(name)]
         # A file with both signs has no decimal commas of its writer's: the commas are in the values.
-        if any(counts["points"] for counts in numeric):
+        if any(profile.points for profile in numeric):
             return "."
-        return "," if any(counts["commas"] for counts in numeric) else None
+        return "," if any(profile.commas for profile in numeric) else None
 
-    def _may_be_numeric(self, name: str, counts: dict[str, Any]) -> bool:
+    def _may_be_numeric(self, name: str) -> bool:
         if expected := self.load.expected(name):
             return expected.kind in _NUMERIC
-        return counts["cells"] in (counts["1."], counts["1,"])
+        profile = self._profiles[name]
+        return any(profile.fitting[parsers.PLAIN_NUMBER, sign] == profile.cells for sign in ".,")
 
     def _day_order(self) -> Parser | None:
         leads = set()
-        for name, counts in self.counts.items():
-            candidates = self._candidates(name)
-            if parsers.DAY_FIRST in candidates:
-                days, months = (counts[str(candidates.index(order))] for order in _DAY_ORDERS)
-                if days != months and max(days, months) > counts["cells"] / 2:
-                    leads.add(parsers.DAY_FIRST if days > months else parsers.MONTH_FIRST)
+        for profile in self._profiles.values():
+            days, months = (profile.fitting.get((order, None), 0) for order in _DAY_ORDERS)
+            if days != months and max(days, months) > profile.cells / 2:
+                leads.add(parsers.DAY_FIRST if days > months else parsers.MONTH_FIRST)
         return leads.pop() if len(leads) == 1 else None
 
     def missing_word(self, choices: dict[str, Choice]) -> str | None:
-        """The one word that stands for missing among the numbers, if no cell is left empty instead."""
-        counts = {name: found for name, found in self.counts.items() if self.kinds[name] == "cell"}
-        words = {word for name, found in counts.items() if choices[name].parser for word in found["words"] or []}
-        if self.load.source.missing is None and len(words) == 1 and not any(c["nulls"] for c in counts.values()):
-            return str(words.pop())
+        """Returns the one word that stands for missing among the numbers, if no cell is left empty instead."""
+        profiles = {name: profile for name, profile in self._profiles.items() if self.kinds[name] == "cell"}
+        words = {word for name, profile in profiles.items() if choices[name].parser for word in profile.words}
+        if self.load.source.missing is None and len(words) == 1 and not any(p.nulls for p in profiles.values()):
+            return words.pop()
         return None
 
 
 def is_missing(load: Load, text: str, kind: Untyped) -> str:
-    """Whether text in a column of another type stands for a missing value."""
-    string, given = load.engine.dialect.string, load.source.missing
+    """Returns SQL for whether text in a column of another type stands for a missing value."""
+    dialect, given = load.engine.dialect, load.source.missing
     if given is not None:
-        return f"{text} in ({', '.join(map(string, ['', *given]))})"
-    return f"lower(trim({text})) in ({', '.join(map(string, MISSING_WORDS))})" if kind == "cell" else f"{text} is null"
+        return f"{text} in ({', '.join(map(dialect.string, ['', *given]))})"
+    return parsers.is_missing_word(dialect, text) if kind == "cell" else f"{text} is null"
