@@ -13,10 +13,9 @@ import lightgbm
 import numpy as np
 import polars as pl
 
-from skewcheck.impact.cases import Cases
+from skewcheck.impact.eval_set import EvalSet
 from skewcheck.impact.metrics import REGISTER
-from skewcheck.impact.shapley import shapley
-from skewcheck.impact.swaps import Player, Swaps
+from skewcheck.impact.shapley import Swaps, shapley
 from skewcheck.models import load_model
 from skewcheck.rules.model_source import ModelRules
 
@@ -54,7 +53,7 @@ def main() -> None:
     )
     model = load_model(ModelRules(python=train(options.trees, random)), "ranking").bind(offline.columns, [])
     request = np.arange(rows) // LIST_LENGTH
-    cases, scored_rows = Cases(request, request, label), []
+    cases, scored_rows = EvalSet(request, request, label), []
 
     def score(frame: pl.DataFrame) -> np.ndarray:
         scored_rows.append(len(frame))
@@ -64,8 +63,8 @@ def main() -> None:
         return shapley(lambda subset: REGISTER["mrr"].measure(cases.scored(scores_of(subset))), 8, 0).values[:, 0]
 
     def each_input_once() -> np.ndarray:
-        players = [Player(name, [name], (offline[name] != serving[name]).to_numpy()) for name in skewed]
-        changed = np.any([player.differs for player in players], axis=0)
+        players = [{name: (offline[name] != serving[name]).to_numpy()} for name in skewed]
+        changed = np.any([flags for cells in players for flags in cells.values()], axis=0)
         offline_scores = score(offline)
         serving_scores = offline_scores.copy()
         serving_scores[changed] = score(serving.filter(changed))

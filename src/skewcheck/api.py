@@ -65,6 +65,7 @@ def gate(
     candidate: Any = None,
     active: Any = None,
     promote: bool = False,
+    first_release: bool = False,
     training_cutoff: str | dt.date | None = None,
     last_days: int | None = None,
     save: bool = False,
@@ -81,7 +82,9 @@ def gate(
 
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
     write = save or alert or bool(keys.get("out"))
-    result, _, outcome = run_gate(rules, keys, flags, promote=promote, write=write, alert=alert)
+    result, _, outcome = run_gate(
+        rules, keys, flags, promote=promote, first_release=first_release, write=write, alert=alert
+    )
     if outcome.error:
         raise outcome.error
     if result.status == "error":

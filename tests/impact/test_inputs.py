@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import skewcheck
 from skewcheck.report.html import render_html
 from tests.impact.shop import check, mrr, offline_side, ranker, scored, scores_of, spoilt, statuses
 
@@ -19,7 +20,7 @@ NAMED = {"python": ranker, "inputs": ["quality", "price", "fit"]}
     [(0, {}, "pass"), (3, {}, "warn"), (120, {}, "fail"), (120, {"ignore": "price"}, None)],
 )
 def test_the_value_column_is_judged_when_the_model_reads_it(wrong, rules, status):
-    serving = TRUTH.with_columns(pl.col("price") * pl.when(pl.int_range(pl.len()) < wrong).then(1.001).otherwise(1))
+    serving = TRUTH.with_columns(pl.col("price") * pl.when(pl.int_range(pl.len()) < wrong).then(2).otherwise(1))
     result = check(serving, TRUTH, {"model": NAMED, "value": "price"}, **rules)
     judged = [(f.status, f.mismatches, f.compared) for f in result.features if f.name == "price"]
     assert judged == ([(status, wrong, 1200)] if status else [])
@@ -27,15 +28,30 @@ def test_the_value_column_is_judged_when_the_model_reads_it(wrong, rules, status
     assert ("differs on 10% of rows" in render_html(result)) == (status == "fail")
 
 
-@pytest.mark.parametrize("reached_the_model", [True, False])
-def test_logged_scores_tell_whether_an_unlogged_input_cost_anything(reached_the_model):
-    fed = spoilt(TRUTH, quality=0.3)
-    fed = fed if reached_the_model else fed.with_columns(price=pl.lit(None, pl.Float64))
+def test_a_value_that_the_model_reads_is_counted_on_every_row_and_diagnosed():
+    serving = TRUTH.with_columns(pl.col("price") * pl.when(pl.col("req") % 5 == 0).then(100).otherwise(1))
+    price = check(serving, TRUTH, {"model": NAMED, "value": "price", "max_rows": 60}).feature("price")
+    assert (price.mismatches, price.compared, price.causes[0].kind) == (240, 1200, "scale")
+
+
+def test_an_input_that_serving_never_logs_is_replayed_as_missing():
+    fed = spoilt(TRUTH, quality=0.3).with_columns(price=pl.lit(None, pl.Float64))
     result = check(scored(fed).drop("price"), TRUTH, {"model": NAMED, "score": "score"})
     assert result.feature("price").status == "fail"
-    assert (result.feature("price").impact.effect == 0) == reached_the_model
     assert result.impact.feature_effect == pytest.approx(mrr(fed, TRUTH) - mrr(TRUTH, TRUTH))
     assert result.impact.model_effect == 0
+
+
+@pytest.mark.parametrize("spelling", [("true", "false"), ("yes", "no"), ("1.0", "0")])
+@pytest.mark.parametrize("in_table", [False, True])
+def test_a_label_written_as_text_shows_that_every_positive_row_is_wrong(spelling, in_table):
+    rows = pl.DataFrame({"id": range(4000)}).with_columns(x=pl.col("id") + 1.5, score=pl.col("id") % 7 / 7)
+    positive = pl.col("id") % 160 == 0
+    labelled = rows.with_columns(y=pl.when(positive).then(pl.lit(spelling[0])).otherwise(pl.lit(spelling[1])))
+    serving = rows.with_columns(pl.col("x") * pl.when(positive).then(-1).otherwise(1))
+    impact = {"label": "y", "score": "score"} | ({"labels": labelled.select("id", "y")} if in_table else {})
+    feature = skewcheck.check(serving, rows if in_table else labelled, key="id", impact=impact).feature("x")
+    assert (feature.status, feature.rate < feature.budget, "positive" in feature.reason) == ("fail", True, True)
 
 
 @pytest.mark.parametrize("task", ["ranking", "regression"])

@@ -6,7 +6,7 @@ import pytest
 from sklearn import metrics as sk
 
 import skewcheck
-from skewcheck.impact.cases import Cases
+from skewcheck.impact.eval_set import EvalSet
 from skewcheck.impact.metrics import REGISTER, metrics_for
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.stats.intervals import excludes_zero
@@ -17,7 +17,9 @@ def gap(metric, cases, before, after):
 
 
 def own(function):
-    return metrics_for(ImpactRules(score="s", metric={"python": function, "higher_is_better": True}))[0]
+    return metrics_for(ImpactRules(score="s", metric={"python": function, "higher_is_better": True}), "classification")[
+        0
+    ]
 
 
 @pytest.mark.parametrize(
@@ -40,7 +42,7 @@ def test_the_width_is_that_of_a_paired_bootstrap_of_whole_clusters(metric, oracl
     for _ in range(150):
         rows = (random.integers(0, 400, 400)[:, None] * 4 + np.arange(4)).ravel()
         gaps.append(oracle(label[rows], after[rows]) - oracle(label[rows], before[rows]))
-    cases = Cases(np.arange(1600), cluster, label)
+    cases = EvalSet(np.arange(1600), cluster, label)
     low, high = cases.interval(gap(metric, cases, before, after))
     # Treating the rows as independent would halve it.
     assert (high - low) / 2 == pytest.approx(1.96 * np.std(gaps), rel=0.25)
@@ -51,7 +53,7 @@ def test_two_equally_good_rankers_differ_significantly_about_one_time_in_twenty(
     random = np.random.default_rng(0)
     request = np.repeat(np.arange(requests), 5)
     label = np.tile([1.0, 0, 0, 0, 0], requests)
-    cases = Cases(request, request, label)
+    cases = EvalSet(request, request, label)
     alarms = sum(
         excludes_zero(cases.interval(gap(REGISTER["mrr"], cases, *(label + random.normal(size=(2, len(label)))))))
         for _ in range(300)
@@ -60,7 +62,7 @@ def test_two_equally_good_rankers_differ_significantly_about_one_time_in_twenty(
 
 
 def test_one_request_has_no_interval():
-    cases = Cases(np.array([0, 0]), np.array([0, 0]), np.array([1.0, 0]))
+    cases = EvalSet(np.array([0, 0]), np.array([0, 0]), np.array([1.0, 0]))
     assert cases.interval(gap(REGISTER["mrr"], cases, np.array([1.0, 0]), np.array([0.0, 1]))) is None
 
 

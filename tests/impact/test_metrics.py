@@ -8,14 +8,14 @@ import pytrec_eval
 from sklearn import metrics as sk
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.impact.cases import Cases
+from skewcheck.impact.eval_set import EvalSet
 from skewcheck.impact.metrics import REGISTER, classification, metrics_for, ranking
 from skewcheck.rules.impact import ImpactRules
 
 
 def cases_of(label, request=None, **more):
     request = np.arange(len(label)) if request is None else np.asarray(request)
-    return Cases(request, request, np.asarray(label, dtype=float), **more)
+    return EvalSet(request, request, np.asarray(label, dtype=float), **more)
 
 
 def measure(name, cases, scores):
@@ -116,7 +116,7 @@ def test_ndcg_agrees_with_scikit_learn_under_ties():
 
 def test_losing_the_positive_never_looks_better_than_ranking_it_last():
     cases = cases_of([1, 0, 0], [0, 0, 0], k=3, value=np.ones(3))
-    for metric in metrics_for(ImpactRules(task="ranking", score="s", value="v")):
+    for metric in metrics_for(ImpactRules(task="ranking", score="s", value="v"), "ranking"):
         last, lost = (measure(metric.name, cases, [score, 2, 1]) for score in (1 - 1e-12, np.nan))
         assert metric.loss(lost - last) > -1e-9, metric.name
 
@@ -202,7 +202,7 @@ def test_every_metric_prefers_the_truth_to_its_opposite(task):
     request = [0, 0, 0, 1, 1, 1] if task == "ranking" else None
     cases = cases_of(label, request, k=1, value=np.ones(6), gain={"true_positive": np.ones(6)}, reference=label)
     for metric in REGISTER.values():
-        if task in metric.tasks:
+        if task in metric.problems:
             change = measure(metric.name, cases, 1 - label) - measure(metric.name, cases, label)
             assert metric.loss(change) > 0, metric.name
 
@@ -213,4 +213,4 @@ def test_every_metric_prefers_the_truth_to_its_opposite(task):
 )
 def test_a_metric_that_cannot_be_used_is_explained(metric, says):
     with pytest.raises(SkewcheckError, match=says):
-        metrics_for(ImpactRules(task="ranking", score="s", metric=metric))
+        metrics_for(ImpactRules(task="ranking", score="s", metric=metric), "ranking")

@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from skewcheck.impact.shapley import shapley
-from skewcheck.impact.swaps import Player, Swaps, scorings_per_row
+from skewcheck.impact.shapley import Swaps, scorings_per_row, shapley
 
 
 def tangled(frame):
@@ -22,7 +21,7 @@ class Sides:
         wrong = random.random((rows, features)) < rate
         self.offline = pl.DataFrame(clean)
         self.serving = pl.DataFrame(np.where(wrong, clean + random.random(clean.shape), clean))
-        self.players = [Player(name, [name], wrong[:, n]) for n, name in enumerate(self.offline.columns)]
+        self.players = [{name: wrong[:, n]} for n, name in enumerate(self.offline.columns)]
         self.seen = []
         ends = tangled(self.offline), tangled(self.serving)
         self.swaps = Swaps(self.score, self.offline, self.serving, *ends, self.players)

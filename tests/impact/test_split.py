@@ -109,7 +109,7 @@ def test_grouped_features_are_swapped_as_one():
     expected = brute_force(lambda groups: mrr_with([name for g in groups for name in members[g]]), members)
     assert {step.name: step.effect for step in result.impact.steps[:2]} == pytest.approx(expected)
     fit = result.feature("fit").impact
-    assert (fit.group, fit.effect) == ("taste", pytest.approx(expected["taste"] / 2))
+    assert (fit.group, fit.effect) == ("taste", pytest.approx(expected["taste"]))
 
 
 def test_beyond_eight_features_the_shares_are_sampled_with_their_error():

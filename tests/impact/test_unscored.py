@@ -123,7 +123,7 @@ def test_served_values_that_the_model_refuses_are_a_finding():
     serving = CLEAN.with_columns(price=pl.when(pl.col("req") >= 20).then("price"))
     result = check(serving, OFFLINE, {"model": model})
     assert (statuses(result), result.impact.left_out.unscored_in_serving) == ({"impact/unscored": "fail"}, 20)
-    assert result.feature("price").impact is None
+    assert result.feature("price").impact.effect is None
 
     def picky(frame):
         assert frame["price"].max() < 50

@@ -40,7 +40,9 @@ def model(expression, *inputs):
     }
 
 
-def gate(serving, candidate="strong", active="weak", offline=None, impact=RANKING, rules=None, **section):
+def gate(
+    serving, candidate="strong", active="weak", offline=None, impact=RANKING, rules=None, first_release=False, **section
+):
     """The result, decided or not."""
     from skewcheck.pipeline.gate import run_gate
 
@@ -48,7 +50,9 @@ def gate(serving, candidate="strong", active="weak", offline=None, impact=RANKIN
     keys = {"serving": serving, "offline": serving if offline is None else offline, "key": ["request", "item"]}
     keys |= {"time": "ts", "impact": impact, "gate": section, **(rules or {})}
     flags = {name: model(given) if isinstance(given, str | pl.Expr) else given for name, given in models.items()}
-    result, _, outcome = run_gate(None, keys, flags, promote=False, write=False, alert=False)
+    result, _, outcome = run_gate(
+        None, keys, flags, promote=False, first_release=first_release, write=False, alert=False
+    )
     if outcome.error and not isinstance(outcome.error, skewcheck.SkewcheckError):
         raise outcome.error
     return result

@@ -47,7 +47,7 @@ def test_real_models_and_a_first_release(tmp_path):
     live = Path("live/model.txt")
     live.parent.mkdir()
     for name, status, expected in (("weak", 0, "weak"), ("strong", 0, "strong"), ("weak", 1, "strong")):
-        assert promote("--candidate", f"{name}.txt", "--active", live).status == status
+        assert promote("--candidate", f"{name}.txt", "--active", live, "--first-release").status == status
         assert live.read_bytes() == Path(f"{expected}.txt").read_bytes()
     assert sorted(path.name for path in live.parent.iterdir()) == ["model.previous.txt", "model.txt"]
 

@@ -121,6 +121,7 @@ def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, 
 Candidate = Annotated[str | None, typer.Option(metavar="M", help="A model file, a URL, or package.module:name.")]
 Active = Annotated[str | None, typer.Option(metavar="M", help="The model in production. Default: `impact.model`.")]
 Promote = Annotated[bool, typer.Option("--promote", help="After a yes, replace the active file and keep the old one.")]
+FirstRelease = Annotated[bool, typer.Option("--first-release", help="The active model's file need not exist yet.")]
 Cutoff = Annotated[str | None, typer.Option(metavar="TIME", help="Leave out the rows from before this date or time.")]
 LastDays = Annotated[int | None, typer.Option(metavar="N", help="Test on the latest days of the log only.")]
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="Default: reports/<name>/gate/<date>/.")]
@@ -131,6 +132,7 @@ def gate(
     candidate: Candidate = None,
     active: Active = None,
     promote: Promote = False,
+    first_release: FirstRelease = False,
     training_cutoff: Cutoff = None,
     last_days: LastDays = None,
     serving: shared.Serving = None,
@@ -157,7 +159,14 @@ def gate(
     keys |= {"sample": sample, "memory_limit": memory_limit, "engine": engine}
     with showing_progress() as progress:
         result, report, outcome = run_gate(
-            rules, keys, flags, promote=promote, write=True, alert=not no_alert, progress=progress
+            rules,
+            keys,
+            flags,
+            promote=promote,
+            first_release=first_release,
+            write=True,
+            alert=not no_alert,
+            progress=progress,
         )
     debug(outcome.error)
     if json:

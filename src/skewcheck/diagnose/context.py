@@ -96,12 +96,9 @@ class Context:
         impact = self.rules.impact
         if not (impact and impact.label):
             return None
-        column = self._fetch_labels() if self._fetch_labels else None
-        if column is None and self.holds(impact.label):
-            column = self.sample.column(impact.label)
-        if column is None or column.dtype.is_nested():
+        if self._fetch_labels is None or (column := self._fetch_labels()) is None:
             return None
-        labels = column.cast(pl.Float64, strict=False).to_numpy()
+        labels = column.cast(pl.Float64).to_numpy()
         if not (known := np.isfinite(labels)).any():
             return None
         return np.where(known, labels > (median(labels[known]) if impact.task == "regression" else 0), np.nan)

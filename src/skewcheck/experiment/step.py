@@ -1,6 +1,7 @@
 """Each variant against the control, over every visitor since the experiment began."""
 
 import datetime as dt
+from dataclasses import replace
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import listed
@@ -9,7 +10,6 @@ from skewcheck.experiment.findings import TITLES, experiment_findings
 from skewcheck.experiment.sequential import ERROR, Sequential, Sums, split_is_off
 from skewcheck.experiment.skew import skew_by_variant
 from skewcheck.experiment.visitors import Visitors, VisitTables
-from skewcheck.impact.plan import hide_carriers
 from skewcheck.result.experiment import Arm, Experiment, ExperimentSegment, Outcome, Variant
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
@@ -145,3 +145,12 @@ def _days_are_lacking(start: dt.date, first: dt.date) -> Finding:
 
 def _not_compared(why: str) -> Finding:
     return Finding(id="experiment/not-compared", status="warn", summary=f"The variants were not compared. {why}")
+
+
+def hide_carriers(comparison: Comparison, result: Result) -> Comparison:
+    """Returns the comparison with rules in which a feature that carries a sensitive column's values is sensitive."""
+    rules = comparison.rules
+    carriers = [f.name for f in result.features if f.sensitive and not rules.for_column(f.name).sensitive]
+    hidden = {name: rules.for_column(name).model_copy(update={"sensitive": True}) for name in carriers}
+    others = {pattern: entry for pattern, entry in rules.features.items() if pattern not in hidden}
+    return replace(comparison, rules=rules.model_copy(update={"features": others | hidden}))

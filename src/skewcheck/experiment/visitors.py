@@ -9,8 +9,8 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.experiment.sequential import Sums
 from skewcheck.health.minutes import MOST_VARIANTS
-from skewcheck.impact.numbers import is_unreadable, number_of
 from skewcheck.join.common_type import Reader, key_type
+from skewcheck.join.labels import as_outcome, is_unreadable
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
@@ -144,9 +144,9 @@ class Visitors:
                 type_ = self._type(table, name)
                 if type_.kind not in ("boolean", "integer", "number", "decimal", "text", "null"):
                     raise SkewcheckError(f"`experiment` needs numbers or booleans in {name}, not a {type_.kind}.")
-                columns[alias] = number_of(Reader(dialect, table.timezone), dialect.quote(name), type_, name)
+                columns[alias] = as_outcome(dialect, dialect.quote(name), type_)
                 faults.append(f"abs({columns[alias]}) > 1e100")
-                faults += [is_unreadable(dialect.quote(name), columns[alias])] if type_.kind == "text" else []
+                faults += [is_unreadable(dialect, dialect.quote(name))] if type_.kind == "text" else []
         if not experiment.order:
             columns["orders"] = f"case when {columns['amount']} > 0 then 1 else 0 end"
         elif experiment.value:

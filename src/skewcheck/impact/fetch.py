@@ -1,7 +1,7 @@
-"""Bringing the sampled requests into memory."""
+"""Bringing the sampled requests into memory, with one query that sets the two sides of each row side by side."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,15 +9,14 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.same import Tolerance
-from skewcheck.impact.arrays import Flags, Floats
-from skewcheck.impact.labels import LabelTable, is_young
-from skewcheck.impact.numbers import is_unreadable, number_of, unreadable_error
-from skewcheck.impact.query import PairedQuery
+from skewcheck.compare.same import Tolerance, same_value
+from skewcheck.engine.types import DataType
+from skewcheck.impact.arrays import Flags, Floats, choose
+from skewcheck.impact.labels import LabelTable, Outcome, is_young, unreadable_error
 from skewcheck.impact.requests import Requests
-from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of
-from skewcheck.join.common_type import Reader
-from skewcheck.join.sampling import FEW_VALUES
+from skewcheck.impact.sides import SideRows
+from skewcheck.join.rows import ROW
+from skewcheck.join.sampling import FEW_VALUES, POSITIONS
 from skewcheck.rules.impact import Cell, ImpactRules
 
 MOST_CELLS = 50_000_000
@@ -36,8 +35,7 @@ class RequestReader:
     variants: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        known = [*self.comparison.aligned.serving.names, *self.comparison.aligned.offline.names]
-        known += self.labels.outcomes if self.labels else []
+        known = [*self.comparison.names, *(self.labels.columns if self.labels else [])]
         still_to_come = self.rules.labels is not None and self.labels is None
         for name in self.rules.roles():
             if name not in known and (name == self.rules.score or not still_to_come):
@@ -50,26 +48,24 @@ class RequestReader:
         cells = held / 8 + len(self.comparison.evidence) + 10
         return max(1, min(self.rules.max_rows, int(min(MOST_CELLS, (limit or np.inf) / 64) / cells)))
 
-    def fetch(self, sides: Sides) -> Requests:
+    def fetch(self, sides: SideRows) -> Requests:
         return _Fetch(self, sides).run()
 
 
 class _Fetch:
-    def __init__(self, wanted: RequestReader, sides: Sides) -> None:
+    def __init__(self, wanted: RequestReader, sides: SideRows) -> None:
         self.wanted, self.sides, self.rules = wanted, sides, wanted.rules
         self.comparison = wanted.comparison
-        self.query = PairedQuery(self.comparison, sides)
-        self.reader = Reader(self.comparison.engine.dialect, "UTC")
-        # Columns of the result that flag text which is no number, with the user's name for it.
-        self.unreadable: dict[str, str] = {}
+        self.query = _PairedQuery(self.comparison, sides)
+        self.dialect = self.comparison.engine.dialect
 
     def run(self) -> Requests:
         query, rules, wanted, labels = self.query, self.rules, self.wanted, self.wanted.labels
         present = {side: query.add(query.present(side)) for side in "os"}
-        scores = {side: self._number(rules.score, side) for side in "os"}
+        scores = {"offline_score": self._score("o"), "serving_score": self._score("s")}
         # With a table of labels, a side's column of the same name is an early and partial copy.
-        from_table = [rules.label, *(labels.outcomes if labels else [])] if rules.labels else []
-        outcomes = {n: self._number(n, "os") for n in rules.roles() if n not in (rules.score, *from_table)}
+        from_table = [rules.label, *(labels.columns if labels else [])] if rules.labels else []
+        outcomes = {n: self._outcome(n, "os") for n in rules.roles() if n not in (rules.score, *from_table)}
         time = query.add_all([self.comparison.rules.time] if self.comparison.rules.time else [], "so")
         segments = query.add_all(wanted.segments, "so")
         inputs = {name: self._input(name) for name in wanted.inputs}
@@ -78,57 +74,74 @@ class _Fetch:
         label_key = self._label_key(labels) if labels else {}
 
         frame = self._in_request_order()
-        for alias, name in self.unreadable.items():
-            if frame[alias].any():
-                raise unreadable_error(name)
         if labels:
-            outcomes |= {name: f"outcome{place}" for place, name in enumerate(labels.outcomes)}
-            aliases = {name: alias for name, alias in outcomes.items() if alias} | label_key
-            frame = labels.attach(frame, aliases, self.sides.request)
+            outcomes |= labels.columns
+            frame = labels.attach(frame, label_key, self.sides.request)
 
         def flags(alias: str) -> Flags:
             return frame[alias].fill_null(False).to_numpy()
-
-        def numbers(alias: str | None) -> Floats | None:
-            return None if alias is None else frame[alias].cast(pl.Float64).to_numpy()
 
         def typed(alias: str | None, name: str) -> pl.Series:
             if alias is None:
                 return pl.repeat(None, len(frame), dtype=pl.Float64, eager=True)
             return self.comparison.typed(frame.select(alias), {alias: name}).to_series()
 
-        known = {name: numbers(alias) for name, alias in outcomes.items()}
+        known = {name: outcome.read(frame) for name, outcome in outcomes.items() if outcome}
+        logged = {field: _logged_scores(frame, outcome, rules) for field, outcome in scores.items() if outcome}
+        text, unreadable = self._class_names(frame, outcomes, scores)
+        label = self._labels(known.get(rules.label or ""), len(frame))
+        if rules.label in unreadable:
+            # Until the classes are known, only whether a row has a label matters.
+            label = np.where(text["label"].is_null(), np.nan, 0)
         changed = {name: found for name, alias in differs.items() if (found := flags(alias)).any()}
         offline = {name: typed(aliases[0], name) for name, aliases in inputs.items()}
         serving = {name: typed(inputs[name][1], name).cast(offline[name].dtype) for name in inputs}
         return Requests(
             request=frame["request"].to_numpy(),
             cluster=frame["cluster"].to_numpy(),
-            draw=frame["draw"].to_numpy() / DRAW_RANGE,
+            draw=frame["draw"].to_numpy() / POSITIONS,
             variant=frame["variant"].to_numpy(),
             in_offline=flags(present["o"]),
             in_serving=flags(present["s"]),
-            label=self._labels(known.get(rules.label or ""), len(frame)),
+            label=label,
             pending=self._pending(frame, *time.values()),
             value=np.full(len(frame), np.nan) if (value := known.get(rules.value or "")) is None else value,
             gain=self._gain(known, len(frame)),
-            offline_score=numbers(scores["o"]),
-            serving_score=numbers(scores["s"]),
+            offline_score=logged.get("offline_score"),
+            serving_score=logged.get("serving_score"),
             offline=offline,
             serving=serving,
             differs=changed,
             mismatches={name: flags(alias) for name, alias in mismatches.items()},
             segments={name: typed(alias, name) for name, alias in segments.items()},
+            text=text,
+            unreadable=unreadable,
         )
 
-    def _number(self, name: str | None, sides: str) -> str | None:
+    def _outcome(self, name: str | None, sides: str) -> Outcome | None:
         if name is None or (type_ := self.query.type_of(name, sides)) is None:
             return None
-        value = self.query.either(name, sides)
-        number = number_of(self.reader, value, type_, name)
-        if type_.kind == "text":
-            self.unreadable[self.query.add(is_unreadable(value, number))] = name
-        return self.query.add(number)
+        return Outcome.select(self.dialect, name, self.query.either(name, sides), type_, self.query.add)
+
+    def _score(self, side: str) -> Outcome | None:
+        name = self.rules.score
+        if name and (type_ := self.query.type_of(name, side)) and type_.kind == "list":
+            return Outcome(name, self.query.add(self.query.column(side, name)))
+        return self._outcome(name, side)
+
+    def _class_names(
+        self,
+        frame: pl.DataFrame,
+        outcomes: dict[str, Outcome | None],
+        scores: dict[str, Outcome | None],
+    ) -> tuple[dict[str, pl.Series], frozenset[str]]:
+        """Returns `Requests.text` and `.unreadable`. Raises for text that is no number and cannot name a class."""
+        plain = {field: o for field, o in scores.items() if o and not _spells_lists(frame, o)}
+        unreadable = {o.name for o in (*outcomes.values(), *plain.values()) if o and o.is_unreadable(frame)}
+        named = plain | {"label": outcomes.get(self.rules.label or "")} if self.rules.task == "classification" else {}
+        if others := unreadable - {outcome.name for outcome in named.values() if outcome}:
+            raise unreadable_error(min(others))
+        return {field: frame[o.text] for field, o in named.items() if o and o.text}, frozenset(unreadable)
 
     def _input(self, name: str) -> tuple[str | None, str | None]:
         """Its values for each side. An input that serving lacks is missing there; one that offline lacks is shared."""
@@ -173,7 +186,7 @@ class _Fetch:
         for name in labels.key:
             own, value = self.query.type_of(name), self.query.either(name, "so")
             assert own is not None
-            aliases[name] = self.query.add(labels.joinable(self.reader, value, own, name))
+            aliases[name] = self.query.add(labels.joinable(value, own, name))
         return aliases
 
     def _in_request_order(self) -> pl.DataFrame:
@@ -181,9 +194,9 @@ class _Fetch:
         query, sides, rules = self.query, self.sides, self.comparison.rules
 
         def draw(names: Sequence[str]) -> str:
-            return draw_of(self.reader.dialect, [query.either(name, "so") for name in names])
+            return sides.sampler.position(self.dialect, [query.either(name, "so") for name in names])
 
-        drawn, of_request = query.add(draw(sides.drawn_by)), query.add(draw(sides.request))
+        drawn, of_request = query.add(draw(sides.sampler.by)), query.add(draw(sides.request))
         entities = [
             query.add(f"case when {query.either(name, 'so')} is not null then {draw([name])} end")
             for name in rules.entities
@@ -221,13 +234,6 @@ class _Fetch:
         if found is None:
             return np.full(rows, np.nan)
         labels = np.where(np.isinf(found), np.nan, found)
-        if self.rules.task == "classification":
-            known = labels[~np.isnan(labels)]
-            if not (np.isin(known, (0, 1)).all() or np.isin(known, (-1, 1)).all()):
-                raise SkewcheckError(
-                    f"`impact.label`: classification needs {self.rules.label} to be 0 or 1, and it has other "
-                    "values. For amounts set `task: regression`; for grades within a list, `task: ranking`."
-                )
         return np.nan_to_num(labels) if self.rules.labels and self.rules.labels.absent == "negative" else labels
 
     def _pending(self, frame: pl.DataFrame, time: str | None = None) -> Flags:
@@ -240,10 +246,95 @@ class _Fetch:
         latest = frame.select(pl.col(time).max().over("request")).to_series()
         return (latest > (now - labels.delay).timestamp() * 1e6).fill_null(young).to_numpy()
 
-    def _gain(self, known: dict[str, Floats | None], rows: int) -> dict[Cell, Floats]:
+    def _gain(self, known: dict[str, Floats], rows: int) -> dict[Cell, Floats]:
         gain: dict[Cell, Floats] = {}
         for sign, amounts in ((1, self.rules.gain), (-1, self.rules.cost)):
             for cell, amount in amounts.items():
                 money = known.get(amount) if isinstance(amount, str) else np.full(rows, amount)
                 gain[cell] = gain.get(cell, 0) + sign * (np.zeros(rows) if money is None else np.nan_to_num(money))
         return gain
+
+
+def _spells_lists(frame: pl.DataFrame, score: Outcome) -> bool:
+    return bool(score.text and frame[score.text].str.starts_with("[").any())
+
+
+def _logged_scores(frame: pl.DataFrame, score: Outcome, rules: ImpactRules) -> Floats:
+    """Servers log a prediction as `[0.8]`, `[[0.8]]` or `[[0.2, 0.8]]`, and a CSV file holds that as text."""
+    lists = frame[score.number]
+    if score.text and _spells_lists(frame, score):
+        lists = frame[score.text].str.replace_all(r"[\[\],]", " ").str.extract_all(r"\S+")
+    if not isinstance(lists.dtype, pl.List):
+        return score.read(frame)
+    while isinstance(lists.dtype, pl.List) and isinstance(lists.dtype.inner, pl.List):
+        if (lists.list.len() > 1).any():
+            raise SkewcheckError(
+                f"`impact.score`: a row of {score.name} holds several predictions. "
+                "Set the log's `layout`, so that each prediction gets a row of its own."
+            )
+        lists = lists.list.first()
+    numbers = lists.cast(pl.List(pl.Float64), strict=False) if not lists.dtype.inner.is_nested() else None  # type: ignore[attr-defined]
+    if numbers is None or (numbers.explode().is_null().all() and lists.explode().is_not_null().any()):
+        raise unreadable_error(score.name)
+    lengths = numbers.list.len().replace(0, None).drop_nulls()
+    width = int(lengths.mode().max() or 1)  # type: ignore[arg-type]
+    if width > {"regression": 1, "ranking": 2}.get(rules.task, width):
+        raise SkewcheckError(f"`impact.score`: {score.name} holds {width} numbers a row, and {rules.task} needs one.")
+    # A row of another length is unscored.
+    fitting = pl.select(pl.when(numbers.list.len() == width).then(numbers)).to_series()
+    scores: Floats = np.column_stack([fitting.list.get(at, null_on_oob=True).to_numpy() for at in range(width)])
+    return choose(np.isfinite(scores.sum(axis=1)), scores) if width > 2 else scores[:, -1]
+
+
+class _PairedQuery:
+    """Collects expressions over serving `s` and offline `o`, and names them, so that users' names cannot clash."""
+
+    def __init__(self, comparison: Comparison, sides: SideRows) -> None:
+        self._comparison, self._dialect = comparison, comparison.engine.dialect
+        self._sides = {"o": sides.offline} | ({"s": sides.serving} if sides.serving else {})
+        self._needed = dict.fromkeys(comparison.key)
+        self._aliases: dict[str, str] = {}
+
+    def add(self, sql: str) -> str:
+        """Returns the name of its column in the result."""
+        return self._aliases.setdefault(sql, f"c{len(self._aliases)}")
+
+    def type_of(self, name: str, sides: str = "os") -> DataType | None:
+        holders = (self._sides[side] for side in sides if side in self._sides)
+        return next((rows.types[name] for rows in holders if name in rows.types), None)
+
+    def column(self, side: str, name: str) -> str:
+        self._needed[name] = None
+        return f"{side}.{self._dialect.quote(name)}"
+
+    def present(self, side: str) -> str:
+        return f"({self.column(side, self._comparison.key[0])} is not null)" if side in self._sides else "false"
+
+    def either(self, name: str, order: str = "os") -> str:
+        """The first value that is not missing. The column must be on some side."""
+        type_ = self.type_of(name, order)
+        sides = [side for side in order if self.type_of(name, side) == type_]
+        return f"coalesce({', '.join([*(self.column(side, name) for side in sides), 'null'])})"
+
+    def mismatch(self, name: str) -> str:
+        """As the feature's verdict counts it."""
+        self._needed |= dict.fromkeys([name, ROW])
+        return f"({self.present('s')} and {self.present('o')} and {self._comparison.mismatch(name)})"
+
+    def difference(self, name: str) -> str:
+        """As a model feels it: a declared tolerance or an allowed lag excuses nothing."""
+        same, type_ = self._comparison.same(name), self._sides["o"].types[name]
+        values = self.column("s", name), self.column("o", name)
+        if self._comparison.tolerances.get(name, Tolerance()).declared:
+            same += f" and {same_value(self._dialect, *values, type_, Tolerance())}"
+        return f"({self.present('s')} and {self.present('o')} and not ({same}))"
+
+    def fetch(self) -> pl.DataFrame:
+        relations = [f"{rows.select(rows.with_unparsed(self._needed))} {side}" for side, rows in self._sides.items()]
+        on = f" on {self._dialect.same_key(self._comparison.key, 's', 'o')}" if len(relations) == 2 else ""
+        columns = ", ".join(f"{sql} as {alias}" for sql, alias in self._aliases.items())
+        return self._comparison.engine.fetch(f"select {columns} from {' full join '.join(relations)}{on}")
+
+    def add_all(self, names: Iterable[str], order: str = "os") -> dict[str, str]:
+        """Each of these columns that some side has."""
+        return {name: self.add(self.either(name, order)) for name in names if self.type_of(name)}

@@ -1,4 +1,4 @@
-"""A bounded sample of whole requests, with both sides of each row next to each other."""
+"""A bounded sample of whole requests, with both sides of each row, and which of them can be measured."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.arrays import run_starts
-from skewcheck.impact.arrays import Flags, Floats, Ints, run_ids, sums
-from skewcheck.impact.cases import Cases
-from skewcheck.rules.impact import Cell, ImpactRules
+from skewcheck.impact.arrays import Flags, Floats, Ints, is_missing, run_ids, sums
+from skewcheck.impact.eval_set import EvalSet
+from skewcheck.result.impact import LeftOut
+from skewcheck.rules.impact import Cell, ImpactRules, Task
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,10 @@ class Requests:
     mismatches: dict[str, Flags]
     """Where each skewed feature mismatches, as its verdict counts it."""
     segments: dict[str, pl.Series]
+    text: dict[str, pl.Series]
+    """In classification, `label`, `offline_score` and `serving_score` as written, if they are text."""
+    unreadable: frozenset[str]
+    """The columns among those whose text is not all numbers, and so can only name classes."""
 
     def __len__(self) -> int:
         return len(self.request)
@@ -61,14 +66,16 @@ class Requests:
     def count_requests(self, flags: Flags) -> int:
         return int(np.count_nonzero(sums(self.request, flags, 0)))
 
-    def speakers(self) -> Ints:
-        """Where a column varies within a list, as an item's category does, the best-labelled item speaks for it."""
+    def representatives(self) -> Ints:
+        """Returns each request's best-labelled row, which decides its segment where a column varies within a list."""
         listed = self.in_offline | self.in_serving
         order = np.lexsort((-np.nan_to_num(self.label), ~listed, self.request))
         return order[run_starts(self.request[order])]
 
-    def cases(self, rules: ImpactRules, reference: Floats | None = None) -> Cases:
-        return Cases(self.request, self.cluster, self.label, self.value, self.gain, reference, rules.k, rules.threshold)
+    def cases(self, rules: ImpactRules, reference: Floats | None = None) -> EvalSet:
+        return EvalSet(
+            self.request, self.cluster, self.label, self.value, self.gain, reference, rules.k, rules.threshold
+        )
 
 
 def _filtered(part: Any, kept: Flags) -> Any:
@@ -76,4 +83,58 @@ def _filtered(part: Any, kept: Flags) -> Any:
         return {name: _filtered(column, kept) for name, column in part.items()}
     if isinstance(part, pl.Series):
         return part.filter(kept)
-    return None if part is None else part[kept]
+    return part[kept] if isinstance(part, np.ndarray) else part
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The requests that are measured, on both sides, and why the rest are not. Flags are per row."""
+
+    kept: Flags
+    reasons: dict[str, Flags]
+
+    def left_out(self, rows: Requests, among: Flags) -> LeftOut:
+        return LeftOut(**{reason: rows.count_requests(flags & among) for reason, flags in self.reasons.items()})
+
+
+def _first_reason(rows: Requests, reasons: dict[str, Flags]) -> Selection:
+    kept, first = np.ones(len(rows), dtype=bool), {}
+    for reason, flags in reasons.items():
+        first[reason] = flags & kept
+        kept = kept & ~flags
+    return Selection(kept, first)
+
+
+def _label_reasons(rows: Requests, task: Task) -> dict[str, Flags]:
+    reasons = {
+        "pending": rows.any_in_request(rows.pending),
+        "unlabelled": ~rows.any_in_request(~np.isnan(rows.label)),
+    }
+    if task == "ranking":
+        reasons["no_positive"] = ~rows.any_in_request(rows.label > 0)
+    return reasons
+
+
+def has_labels(rows: Requests, task: Task) -> Flags:
+    return _first_reason(rows, _label_reasons(rows, task)).kept
+
+
+def unscored(rows: Requests, scores: Floats | None, listed: Flags) -> Flags:
+    """The requests in which a listed positive, or every listed item, has no score."""
+    if scores is None:
+        return np.zeros(len(rows), dtype=bool)
+    missing = is_missing(scores)
+    return rows.any_in_request(listed & missing & (rows.label > 0)) | ~rows.any_in_request(listed & ~missing)
+
+
+def select(rows: Requests, task: Task, in_offline: Flags, in_serving: Flags, labelled: bool = True) -> Selection:
+    """`in_offline` and `in_serving` flag the requests that are `unscored` there."""
+    return _first_reason(
+        rows,
+        {
+            **(_label_reasons(rows, task) if labelled else {}),
+            "unscored": in_offline & in_serving,
+            "unscored_in_serving": in_serving,
+            "unscored_in_offline": in_offline,
+        },
+    )

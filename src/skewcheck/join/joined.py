@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 import polars as pl
 
 from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
-from skewcheck.engine.types import TIME
+from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.accounting import Side
 from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
@@ -62,6 +63,16 @@ class Joined:
     @property
     def share(self) -> float:
         return self.sampler.share
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The user's columns on either side, offline's first."""
+        return list(dict.fromkeys([*self.aligned.offline.names, *self.aligned.serving.names]))
+
+    @cached_property
+    def types(self) -> dict[str, DataType]:
+        """Of every column on either side; serving's where the two could not be brought to one."""
+        return {**self.offline.unique.types, **self.serving.unique.types}
 
     @property
     def matched_rows(self) -> int:

@@ -1,7 +1,7 @@
 """What a label, a score or an amount means as a number, whatever type holds it. Nothing else reads a label."""
 
 from skewcheck.engine.dialect import Dialect
-from skewcheck.engine.types import BOOLEAN, NUMBER, DataType
+from skewcheck.engine.types import BOOLEAN, NUMBER, TEXT, DataType
 from skewcheck.join.common_type import Reader
 
 
@@ -22,3 +22,9 @@ def as_outcome(dialect: Dialect, sql: str, type_: DataType) -> str:
 def is_positive(dialect: Dialect, sql: str, type_: DataType) -> str:
     """Returns SQL for whether a label is positive; null where it is unknown."""
     return f"({as_outcome(dialect, sql, type_)} > 0)"
+
+
+def is_unreadable(dialect: Dialect, text: str) -> str:
+    """Returns SQL for whether text is neither an outcome nor a word for a missing one."""
+    missing = f"lower(trim({text})) in ('', 'nan', 'null', 'none', 'na', 'n/a')"
+    return f"({as_outcome(dialect, text, TEXT)} is null and not {missing})"

@@ -37,6 +37,7 @@ _TITLES = {
     Kind.CLASS_LABELS: "classes in place of scores",
     Kind.NO_POSITIVES: "labels that are all 0",
     Kind.NO_MODEL: "a variant with no model",
+    Kind.UNREAD_LABELS: "a missing day of labels",
     Kind.POPULATION_SHIFT: "the population shift",
 }
 _NEED_SCORES = (Kind.UNSCORED, Kind.REFUSED, Kind.CLASS_LABELS, Kind.MODEL)

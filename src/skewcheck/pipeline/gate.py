@@ -4,6 +4,7 @@ import datetime as dt
 import json
 import os
 import re
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,18 +15,26 @@ from pydantic import ValidationError
 from skewcheck.common.errors import SkewcheckError, describe_error
 from skewcheck.common.files import write_text
 from skewcheck.engine.start import start_engine
-from skewcheck.pipeline.check import Progress, checking, new_result, quietly
+from skewcheck.pipeline.check import (
+    Progress,
+    conclude,
+    examine,
+    new_result,
+    quietly,
+    with_features_judged,
+    with_run_details,
+)
 from skewcheck.pipeline.job import Outcome, withdraw_outputs
 from skewcheck.pipeline.privacy.settings import redact_errors
-from skewcheck.release.decision import decide, settle
-from skewcheck.release.first_release import check_first_release
+from skewcheck.pipeline.verdict.gate import decide, judge_gate, with_decision
 from skewcheck.release.promotion import Promotion
-from skewcheck.release.step import measure_gate
+from skewcheck.release.step import load_gate_models, measure_gate
 from skewcheck.release.traffic import latest_days
+from skewcheck.report.findings.gate import other_settings
 from skewcheck.report.findings.run import error_finding
 from skewcheck.report.gate import render_gate_page, render_gate_slack
-from skewcheck.result.finding import Finding
 from skewcheck.result.gate import Gate, GateResult
+from skewcheck.result.model import Result
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.model import Rules, RunRules
@@ -41,6 +50,7 @@ def run_gate(
     flags: Mapping[str, Any],
     *,
     promote: bool,
+    first_release: bool = False,
     write: bool,
     alert: bool,
     progress: Progress = quietly,
@@ -51,7 +61,7 @@ def run_gate(
         place = rules = _in_own_folder(load_rules(file, keys), keys)
         if write:
             withdraw_outputs(place)
-        result = _test_and_promote(_with_flags(rules, flags), promote, write, progress)
+        result = _test_and_promote(_with_flags(rules, flags), promote, first_release, write, progress)
         error = None
     except (KeyboardInterrupt, SystemExit):
         raise
@@ -61,9 +71,7 @@ def run_gate(
             place = _in_own_folder(caught.usable, keys)
         if place is None:
             raise
-        result, error = _new_result(place), caught
-        result.findings = [error_finding(error)]
-        settle(result, "undecided", "The gate could not decide")
+        result, error = with_decision(_with_gate(new_result(place), Gate()), "error", [error_finding(caught)]), caught
 
     # The active model may have been replaced by now, so nothing below may turn the decision into an error.
     problems, report = list[str](), None
@@ -83,17 +91,33 @@ def run_gate(
     return result, report, Outcome(result, error=error, undelivered=tuple(problems))
 
 
-def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progress) -> GateResult:
+def try_candidate(rules: Rules, first_release: bool = False, progress: Progress = quietly) -> GateResult:
+    """Returns the gate's decision. It is a check with the two models in place of the cost and health steps."""
+    assert rules.gate
+    started = time.monotonic()
+    with redact_errors(rules):
+        models = load_gate_models(rules, first_release)
+        if days := rules.gate.last_days:
+            with start_engine(rules) as engine:
+                period = latest_days(engine, rules, days, dt.datetime.now(dt.UTC))
+            rules = rules.model_copy(update={"period": period})
+        with start_engine(rules) as engine:
+            seen = examine(engine, rules, new_result(rules), progress, model_inputs=models.inputs)
+            measured, gate, now = None, Gate(), seen.result.run.started
+            if seen.has_values and rules.gate:
+                progress("Scoring the models")
+                measured = measure_gate(seen.comparison, rules, models, now, seen.private)
+                gate = judge_gate(measured, rules.gate)
+            result = with_features_judged(seen, measured.subsets if measured else {})
+            result = with_run_details(result, engine, measured.inputs if measured else [], time.monotonic() - started)
+    return decide(conclude(_with_gate(result, gate), rules, seen.private), measured, rules)
+
+
+def _test_and_promote(rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress) -> GateResult:
     assert rules.gate and rules.gate.candidate and rules.gate.active
     candidate, active = rules.gate.candidate, rules.gate.active
     promotion = Promotion.plan(candidate, active) if promote else None
-    check_first_release(rules, candidate, active)
-    if days := rules.gate.last_days:
-        with redact_errors(rules), start_engine(rules) as engine:
-            rules = rules.model_copy(update={"period": latest_days(engine, rules, days, dt.datetime.now(dt.UTC))})
-    result = _new_result(rules)
-    with checking(rules, result, progress, measure=lambda comparison, _: measure_gate(comparison, result)):
-        decide(result)
+    result = try_candidate(rules, first_release, progress)
     if promotion and result.gate.decision == "yes":
         # A model is not released on a decision that cannot be put on record.
         if write:
@@ -101,15 +125,12 @@ def _test_and_promote(rules: Rules, promote: bool, write: bool, progress: Progre
         promotion.carry_out()
         result.gate.promoted, result.gate.previous = True, str(promotion.previous) if promotion.previous else None
         if _settings(candidate) != _settings(active):
-            summary = "The candidate's settings, such as `inputs`, differ from the active model's in the rules."
-            advice = "Copy them wherever the rules name the active model."
-            result.findings.append(Finding(id="gate/settings", status="warn", summary=summary, advice=advice))
+            result.findings.append(other_settings("warn"))
     return result
 
 
-def _new_result(rules: RunRules) -> GateResult:
-    blank = new_result(rules)
-    return GateResult(name=blank.name, status=blank.status, run=blank.run, gate=Gate())
+def _with_gate(result: Result, gate: Gate) -> GateResult:
+    return GateResult(**dict(result), gate=gate)
 
 
 def _in_own_folder(rules: AnyRules, keys: Mapping[str, Any]) -> AnyRules:

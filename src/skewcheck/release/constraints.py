@@ -1,4 +1,4 @@
-"""Floors and ceilings that the candidate must meet on the serving features, whatever its rival does."""
+"""The candidate's own figures on the serving features, for the floors and ceilings that the rules set."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,22 +9,18 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.impact import plan
 from skewcheck.impact.arrays import Floats
-from skewcheck.impact.cases import Scored
-from skewcheck.impact.metrics import Metric
+from skewcheck.impact.bootstrap import point
+from skewcheck.impact.eval_set import Scored
+from skewcheck.impact.metrics import Metric, Problem
 from skewcheck.impact.metrics.classification import earnings
-from skewcheck.impact.requests import Requests
-from skewcheck.impact.resampling import point
-from skewcheck.impact.selection import has_labels
+from skewcheck.impact.requests import Requests, has_labels
 from skewcheck.models import Model
-from skewcheck.release.contest import labelled_metric
-from skewcheck.release.entrants import Scoring, score_side, scoring_seconds
+from skewcheck.release.comparison import labelled_metric
+from skewcheck.release.scoring import Scoring, score_side
 from skewcheck.release.traffic import Traffic, zone_of
-from skewcheck.result.base import HIDDEN, as_value
-from skewcheck.result.gate import ConstraintResult
-from skewcheck.rules.gate import Constraint, GateRules
-from skewcheck.rules.impact import ImpactRules, Task
+from skewcheck.rules.gate import Constraint
+from skewcheck.rules.impact import Task
 
 MOST_SEGMENTS = 500
 _KEY = "gate.constraints"
@@ -53,40 +49,58 @@ _WORST_CASES = {
 Limit = tuple[Constraint, str | None]
 
 
+@dataclass(frozen=True)
+class LimitFigures:
+    """What one constraint is judged on."""
+
+    constraint: Constraint
+    in_every: str | None
+    title: str
+    row_unit: str | None
+    """For a figure of one row, the amounts that it is in, as in `Metric.unit`."""
+    segments: pl.DataFrame
+    """A row for each `segment`, with its `value` and `cases`, and for a daily limit its worst `day`."""
+
+
+def constrained_columns(comparison: Comparison) -> list[str]:
+    """Returns the columns that some constraint must hold in every value of."""
+    assert comparison.rules.gate
+    names, types = [name for c in comparison.rules.gate.constraints for name in c.in_every], comparison.types
+    for name in names:
+        if name not in types:
+            hint = suggestion(name, comparison.names)
+            raise SkewcheckError(f"{_KEY}: `in_every` names {name}, which neither side has. {hint}")
+        if types[name].nested:
+            raise SkewcheckError(f"{_KEY}: `in_every` needs one value a row, and {name} holds {types[name].kind}s.")
+    return list(dict.fromkeys(names))
+
+
 class Constraints:
-    def __init__(self, comparison: Comparison, impact: ImpactRules, rules: GateRules, main: Metric) -> None:
-        self._comparison, self._impact, self._rules = comparison, impact, rules
+    def __init__(self, comparison: Comparison, problem: Problem, main: Metric) -> None:
+        impact, rules = comparison.rules.impact, comparison.rules.gate
+        assert impact and rules
+        self._comparison, self._impact, self._problem = comparison, impact, problem
         self._limits: list[Limit] = [
             (c, by) for c in rules.constraints for by in list[str | None](c.in_every) or [None]
         ]
         self._measures = {c.metric: self._measure(c.metric, main) for c in rules.constraints}
-        self.segments = list(dict.fromkeys(by for _, by in self._limits if by))
-        types = plan.column_types(comparison)
-        for name in self.segments:
-            if name not in types:
-                hint = suggestion(name, plan.column_names(comparison))
-                raise SkewcheckError(f"{_KEY}: `in_every` names {name}, which neither side has. {hint}")
-            if types[name].nested:
-                raise SkewcheckError(f"{_KEY}: `in_every` needs one value a row, and {name} holds {types[name].kind}s.")
 
-    def judge(self, traffic: Traffic, model: Model, scoring: Scoring) -> list[ConstraintResult]:
-        worst_cases = self._read_worst_cases(traffic, model, scoring)
-        results = [
-            self._judge(limit, worst_cases[place] if place in worst_cases else self._average(limit, traffic, scoring))
-            for place, limit in enumerate(self._limits)
-        ]
-        if self._rules.max_scoring_time is not None:
-            most = self._rules.max_scoring_time.total_seconds() * 1000
-            took = scoring_seconds(model, traffic.sample, scoring.able) * 1000
-            title = "milliseconds to score a request"
-            results.append(ConstraintResult(metric="scoring_time", title=title, max=most, met=took <= most, value=took))
-        return results
+    def measure(self, traffic: Traffic, model: Model, scoring: Scoring) -> list[LimitFigures]:
+        worst_cases, found = self._read_worst_cases(traffic, model, scoring), []
+        for place, limit in enumerate(self._limits):
+            if isinstance(measure := self._measures[limit[0].metric], Metric):
+                averages = self._average(measure, limit[1], traffic.sample, scoring)
+                found.append(LimitFigures(*limit, measure.title_at(self._impact.k), None, averages))
+            else:
+                found.append(LimitFigures(*limit, measure.title, measure.unit, worst_cases[place]))
+        return found
 
     def _measure(self, name: str, main: Metric) -> Metric | _WorstCase:
         if (case := _WORST_CASES.get(name)) is None:
-            return labelled_metric(name, main, self._impact, _KEY)
+            return labelled_metric(name, main, self._impact, self._problem, _KEY)
         needs = {
             f"`task: {case.task}`": self._impact.task == case.task,
+            "two classes": self._problem != "multiclass",
             "`impact.cost` or `impact.gain`": case.unit != "gain" or self._impact.cost or self._impact.gain,
             "`time`": not case.daily or self._comparison.rules.time,
             "every row: leave out `sample`": self._comparison.share == 1,
@@ -95,13 +109,10 @@ class Constraints:
             raise SkewcheckError(f"{_KEY}: {name} needs {lacking}.")
         return case
 
-    def _average(self, limit: Limit, traffic: Traffic, scoring: Scoring) -> pl.DataFrame:
-        """A row for each segment, with its `value` and `cases`."""
-        metric, rows = self._measures[limit[0].metric], traffic.sample
-        assert isinstance(metric, Metric)
+    def _average(self, metric: Metric, by: str | None, rows: Requests, scoring: Scoring) -> pl.DataFrame:
         labelled, cases = has_labels(rows, self._impact.task), rows.cases(self._impact)
-        segment = _segment_of(rows, limit[1])
-        segments, values, counts = _distinct(segment.filter(labelled), limit[1]), [], []
+        segment = _segment_of(rows, by)
+        segments, values, counts = _distinct(segment.filter(labelled), by), [], []
         for place in range(len(segments)):
             kept = labelled & segment.eq_missing(segments[place : place + 1]).to_numpy()
             part = cases.where(kept & scoring.able)
@@ -110,7 +121,7 @@ class Constraints:
         return pl.DataFrame({"segment": segments, "value": pl.Series(values, dtype=pl.Float64), "cases": counts})
 
     def _read_worst_cases(self, traffic: Traffic, model: Model, scoring: Scoring) -> dict[int, pl.DataFrame]:
-        """As `_average`, with each segment's worst `day`, for each limit of that kind."""
+        """Returns the segments of each limit that is on a worst case, by its place."""
         measures = {place: self._measures[constraint.metric] for place, (constraint, _) in enumerate(self._limits)}
         wanted = {place: case for place, case in measures.items() if isinstance(case, _WorstCase)}
         parts: dict[int, list[pl.DataFrame]] = {place: [] for place in wanted}
@@ -138,30 +149,6 @@ class Constraints:
             return pl.lit(None, pl.Date)
         return rows.segments[rules.time].dt.convert_time_zone(zone_of(rules)).dt.date()
 
-    def _judge(self, limit: Limit, segments: pl.DataFrame) -> ConstraintResult:
-        (constraint, by), rules = limit, self._comparison.rules
-        measure = self._measures[constraint.metric]
-        title = measure.title_at(self._impact.k) if isinstance(measure, Metric) else measure.title
-        judged = segments.filter(pl.col("value").is_not_null(), pl.col("cases") >= constraint.min_cases).to_dicts()
-        result = ConstraintResult(metric=constraint.metric, title=title, min=constraint.min, max=constraint.max)
-        failing = sum(not constraint.allows(segment["value"]) for segment in judged)
-        if by:
-            result.in_every, result.segments_judged, result.segments_failing = by, len(judged), failing
-            result.segments_skipped = len(segments) - len(judged)
-        if not judged:
-            return result
-        worst = max(judged, key=lambda segment: constraint.excess(segment["value"]))
-        result.met, result.cases = not failing, worst["cases"]
-        if by:
-            result.where = {by: HIDDEN if rules.for_column(by).sensitive else as_value(worst["segment"])}
-        if not rules.for_column(rules.time or "").sensitive:
-            result.day = worst.get("day")
-        # One row's error, or a small segment's figure, would give its label or amount away.
-        hidden = plan.sensitive_units(self._comparison, self._impact)
-        if not (hidden if by else isinstance(measure, _WorstCase) and measure.unit in hidden):
-            result.value = worst["value"]
-        return result
-
 
 def _every_part(traffic: Traffic, model: Model, scoring: Scoring) -> Iterator[tuple[Requests, Floats]]:
     rest = ((rows, score_side(model, rows, rows.serving, rows.in_serving).scores) for rows in traffic.rest())
@@ -169,10 +156,10 @@ def _every_part(traffic: Traffic, model: Model, scoring: Scoring) -> Iterator[tu
 
 
 def _segment_of(rows: Requests, by: str | None) -> pl.Series:
-    """For each row, that of its request."""
+    """Returns the segment of each row's request."""
     if by is None:
         return pl.zeros(len(rows), pl.Int8, eager=True)
-    return rows.segments[by].gather(rows.speakers()[rows.request])
+    return rows.segments[by].gather(rows.representatives()[rows.request])
 
 
 def _distinct(segments: pl.Series, by: str | None) -> pl.Series:

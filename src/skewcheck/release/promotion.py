@@ -12,6 +12,11 @@ from skewcheck.models.files import digest_of
 from skewcheck.rules.model_source import ModelRules
 
 
+def is_absent(model: ModelRules) -> bool:
+    # A link that points nowhere is a fault, and not a first release.
+    return model.path is not None and not (Path(model.path).exists() or Path(model.path).is_symlink())
+
+
 @dataclass(frozen=True)
 class Promotion:
     candidate: Path

@@ -1,96 +1,228 @@
-"""The gate's measurements: both models on the same requests, on each side's features."""
+"""The gate's measurements: both models on the same requests, on each side's features. It judges nothing."""
 
-from collections.abc import Sequence
+import datetime as dt
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
+import polars as pl
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
-from skewcheck.impact import plan
-from skewcheck.impact.inputs import fail_lacking_inputs, fail_where_positives_are_wrong, judge_uncompared_inputs
-from skewcheck.impact.measurement import holds_only_positives
-from skewcheck.impact.metrics import Metric
-from skewcheck.impact.selection import select
-from skewcheck.impact.sentences import unit_of
-from skewcheck.release import entrants
-from skewcheck.release.constraints import Constraints
-from skewcheck.release.contest import Referee, gate_metrics
-from skewcheck.release.entrants import Scores, load_entrant
-from skewcheck.release.reasons import Reasons
-from skewcheck.release.skew import feature_costs
+from skewcheck.impact.attribution import (
+    Player,
+    Scope,
+    affordable_draw,
+    all_players,
+    cells_of,
+    check_groups,
+    split_gap,
+)
+from skewcheck.impact.classes import Classes
+from skewcheck.impact.metrics import Metric, Problem
+from skewcheck.impact.requests import Requests, has_labels, select
+from skewcheck.impact.scoring import Replay, Scores, load_named
+from skewcheck.impact.step import holds_only_positives, positive_subsets
+from skewcheck.models import LoadedModel, ScoringError
+from skewcheck.release.comparison import ModelComparer, gate_metrics
+from skewcheck.release.constraints import Constraints, LimitFigures, constrained_columns
+from skewcheck.release.promotion import is_absent
+from skewcheck.release.scoring import ScoredModel, check_baseline, score_baseline, score_model, scoring_seconds
 from skewcheck.release.traffic import Traffic
-from skewcheck.result.gate import Gate, GateResult
+from skewcheck.result.feature import Subset
+from skewcheck.result.gate import Gate, ModelComparison
+from skewcheck.result.impact import Step
+from skewcheck.result.model import Input
 from skewcheck.rules.impact import ImpactRules
+from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
+
+Rival = Literal["active", "baseline"]
 
 
-def measure_gate(comparison: Comparison, result: GateResult) -> None:
-    """Fills in `result.gate`, and adds a finding for each reason that is not a feature's own."""
-    impact, rules, gate = comparison.rules.impact, comparison.rules.gate, result.gate
-    assert impact and rules and rules.candidate and rules.active
-    comparison = plan.hide_carriers(comparison, result)
-    plan.check_groups(comparison, impact)
-    metrics = gate_metrics(impact, rules, plan.may_quote(comparison))
-    constraints = Constraints(comparison, impact, rules, metrics[0])
-    gate.metric, gate.unit = metrics[0].name, unit_of(impact.task)
-    gate.candidate, model = load_entrant(comparison, rules.candidate, impact.task)
-    gate.active, active_model = load_entrant(comparison, rules.active, impact.task, may_be_absent=True)
-    models = [loaded for loaded in (model, active_model) if loaded]
-    inputs = [name for loaded in models for name in loaded.inputs]
-    if rules.baseline:
-        entrants.check_baseline(comparison, rules.baseline)
-        inputs.append(rules.baseline)
+@dataclass(frozen=True)
+class GateModels:
+    candidate: LoadedModel
+    active: LoadedModel | None
+    """None for a first release."""
 
-    traffic = Traffic.read(comparison, impact, result.run.started, list(dict.fromkeys(inputs)), constraints.segments)
-    rows = traffic.sample
-    _describe_traffic(gate, traffic, impact)
-    fail_lacking_inputs(comparison, gate.candidate.inputs, result)
-    judge_uncompared_inputs(comparison, gate.candidate.inputs, rows, result)
-    result.run.inputs = [*result.run.inputs, *(file for loaded in models for file in loaded.files)]
-    if traffic.reading.labels:
-        result.run.inputs = [*result.run.inputs, *traffic.reading.labels.table.inputs]
-        fail_where_positives_are_wrong(rows, impact.task, result)
+    def inputs(self, columns: Sequence[str]) -> list[str]:
+        """Returns the inputs that the candidate names. Only skew in those can block it."""
+        return self.candidate.bind(columns, []).inputs
 
-    candidate = entrants.score_model(gate.candidate, model, rows)
-    active = entrants.score_model(gate.active, active_model, rows)
-    if active_model and active_model.is_remote and (refusal := active_model.refusal) and not gate.active.scored:
-        raise UserCodeError(f"{refusal} That may be an outage, so it does not count as a win.", refusal.quote)
-    baseline = entrants.score_baseline(comparison, rules.baseline, rows) if rules.baseline else None
-    gate.baseline = baseline.entrant if baseline else None
-    referee = Referee(rows, impact, rules)
-    if gate.candidate.scored:
-        assert model
-        _hold_contests(
-            gate, referee, metrics, candidate, active, not holds_only_positives(comparison, rows, impact.task)
+
+def load_gate_models(rules: Rules, first_release: bool) -> GateModels:
+    gate = rules.dated().gate
+    assert gate and gate.candidate and gate.active
+    if is_absent(gate.active) and not first_release:
+        # A mistyped or lost file would let any candidate through.
+        raise SkewcheckError(
+            f"The active model, {gate.active.path}, does not exist. Check the path. "
+            "If no model has been released yet, pass --first-release."
         )
-        if baseline:
-            kept = referee.cases_for(candidate.serving, baseline.serving)
-            gate.against_baseline = referee.contest(metrics[:1], kept, candidate.serving, baseline.serving)
-        if not referee.shortage(referee.cases_for(candidate.serving)):
-            gate.constraints = constraints.judge(traffic, model, candidate.serving)
-            gate.costs = feature_costs(rows, impact, metrics[0], model, candidate)
-    result.findings += Reasons(comparison, gate, referee, candidate, active, baseline).all()
+    return GateModels(
+        load_named(gate.candidate, rules), None if is_absent(gate.active) else load_named(gate.active, rules)
+    )
 
 
-def _describe_traffic(gate: Gate, traffic: Traffic, impact: ImpactRules) -> None:
-    rows, rules = traffic.sample, traffic.comparison.rules
+@dataclass(frozen=True)
+class Unscored:
+    """How many of a rival's requests the candidate cannot score; with no rival, how many of all."""
+
+    rival: Rival | None
+    only_labelled: bool
+    left: int
+    total: int
+
+
+@dataclass(frozen=True)
+class GateMeasurements:
+    gate: Gate
+    """Its figures, with no outcome, constraint or decision yet."""
+    candidate: ScoredModel
+    active: ScoredModel
+    inputs: Sequence[Input]
+    subsets: Mapping[str, Sequence[Subset]]
+    """Each feature's mismatches on the positive rows of a table of labels."""
+    unserved_active_inputs: Sequence[str]
+    alone: ModelComparison | None = None
+    """The candidate on every labelled request that it can score. None if it can score no request."""
+    unscored: Sequence[Unscored] = ()
+    limits: Sequence[LimitFigures] = ()
+    scoring_seconds: float | None = None
+
+
+def measure_gate(
+    comparison: Comparison,
+    undated: Rules,
+    models: GateModels,
+    now: dt.datetime,
+    private: Sensitivity,
+    players: Sequence[Player] = (),
+) -> GateMeasurements:
+    """`undated` are the rules that still hold `{date}`. `players` are as for `measure_impact`."""
+    impact, rules = comparison.rules.impact, comparison.rules.gate
+    assert impact and rules and rules.candidate and rules.active
+    check_groups(impact.feature_groups, comparison.names)
+    candidate = ScoredModel.bound(rules.candidate, models.candidate, comparison)
+    active = ScoredModel.bound(rules.active, models.active, comparison)
+    usable = [scored.model for scored in (candidate, active) if scored.model]
+    inputs = [name for model in usable for name in model.inputs]
+    if rules.baseline:
+        check_baseline(comparison, rules.baseline)
+        inputs.append(rules.baseline)
+    traffic = Traffic.read(comparison, undated, now, list(dict.fromkeys(inputs)), constrained_columns(comparison))
+
+    candidate, active = (score_model(scored, traffic.sample) for scored in (candidate, active))
+    if active.model and active.model.is_remote and active.refusal and not active.entrant.scored:
+        raise UserCodeError(
+            f"{active.refusal} That may be an outage, so it does not count as a win.", active.refusal.quote
+        )
+    classes, active = _shared_classes(impact, candidate, active)
+    problem: Problem = "multiclass" if classes.names else impact.task
+    if rules.baseline and classes.names:
+        raise SkewcheckError("`gate.baseline` is one score a row, which cannot stand for more than two classes.")
+    traffic = traffic.with_classes(classes)
+    rows, labels = traffic.sample, traffic.reader.labels
+    baseline = score_baseline(comparison, rules.baseline, rows) if rules.baseline else None
+    metrics = gate_metrics(impact, rules, problem, private.shows_everything)
+    constraints = Constraints(comparison, problem, metrics[0])
+    entrants = {"candidate": candidate.entrant, "active": active.entrant, "baseline": baseline and baseline.entrant}
+    measured = GateMeasurements(
+        gate=_describe(traffic, impact).model_copy(update=entrants | {"metric": metrics[0].name}),
+        candidate=candidate,
+        active=active,
+        inputs=[*(file for model in usable for file in model.files), *(labels.inputs if labels else [])],
+        subsets=positive_subsets(rows, problem) if labels else {},
+        unserved_active_inputs=[name for name in active.entrant.inputs if name not in comparison.serving.unique.types],
+    )
+    if not (candidate.model and candidate.entrant.scored):
+        return measured
+
+    comparer, ours = ModelComparer(rows, impact, problem), candidate.serving
+    rival = active if active.entrant.scored else None
+    kept = comparer.cases_for(ours, rival.serving if rival else None)
+    figures: dict[str, object] = {"serving": comparer.compare(metrics, kept, ours, rival.serving if rival else None)}
+    kept = kept & comparer.cases_for(candidate.offline, rival.offline if rival else None)
+    if kept.any() and not holds_only_positives(comparison, rows, problem):
+        figures["offline"] = comparer.compare(metrics, kept, candidate.offline, rival.offline if rival else None)
+    if baseline:
+        kept = comparer.cases_for(ours, baseline.serving)
+        figures["against_baseline"] = comparer.compare(metrics[:1], kept, ours, baseline.serving)
+    alone = comparer.compare([], comparer.cases_for(ours), ours, None)
+    figures["costs"] = _costs(rows, impact, metrics[0], candidate, players)
+    return replace(
+        measured,
+        gate=measured.gate.model_copy(update=figures),
+        alone=alone,
+        unscored=_count_unscored(rows, impact, candidate, {"active": active, "baseline": baseline}),
+        limits=constraints.measure(traffic, candidate.model, ours) if alone.evaluated else (),
+        scoring_seconds=None if rules.max_scoring_time is None else scoring_seconds(candidate.model, rows, ours.able),
+    )
+
+
+def _shared_classes(impact: ImpactRules, candidate: ScoredModel, active: ScoredModel) -> tuple[Classes, ScoredModel]:
+    """Returns the classes of both models, the candidate's first, and the active model's scores in their order."""
+    ours, theirs = (Classes.of(impact, scored.model, scored.serving.scores) for scored in (candidate, active))
+    if candidate.entrant.scored and active.entrant.scored and bool(ours.names) != bool(theirs.names):
+        raise SkewcheckError(
+            "One model gives one score a row and the other scores several classes: they cannot be compared."
+        )
+    both = ours.including(theirs) if ours.names else theirs
+    serving, offline = (
+        replace(side, scores=both.arrange(side.scores, theirs)) for side in (active.serving, active.offline)
+    )
+    return both, replace(active, serving=serving, offline=offline)
+
+
+def _describe(traffic: Traffic, impact: ImpactRules) -> Gate:
+    rows, time = traffic.sample, traffic.comparison.rules.time
     every = np.ones(len(rows), dtype=bool)
-    gate.requests, gate.rows_before_cutoff = rows.count_requests(every), traffic.rows_before_cutoff
-    gate.left_out = select(rows, impact.task, ~every, ~every).left_out(rows, every)
-    gate.sample = traffic.share if traffic.share < 1 else None
-    if (
-        rules.time
-        and not rules.for_column(rules.time).sensitive
-        and len(times := rows.segments[rules.time].drop_nulls())
-    ):
-        gate.first, gate.last = times.sort().gather([0, len(times) - 1])
+    times = rows.segments[time].drop_nulls().sort() if time else pl.Series()
+    return Gate(
+        unit=impact.unit,
+        requests=rows.count_requests(every),
+        rows_before_cutoff=traffic.rows_before_cutoff,
+        left_out=select(rows, impact.task, ~every, ~every).left_out(rows, every),
+        sample=traffic.share if traffic.share < 1 else None,
+        first=times[0] if len(times) else None,
+        last=times[-1] if len(times) else None,
+    )
 
 
-def _hold_contests(
-    gate: Gate, referee: Referee, metrics: Sequence[Metric], candidate: Scores, active: Scores, with_offline: bool
-) -> None:
-    competes = active.entrant.scored > 0
-    kept = referee.cases_for(candidate.serving, active.serving if competes else None)
-    gate.serving = referee.contest(metrics, kept, candidate.serving, active.serving if competes else None)
-    kept = kept & referee.cases_for(candidate.offline, active.offline if competes else None)
-    if with_offline and kept.any():
-        gate.offline = referee.contest(metrics, kept, candidate.offline, active.offline if competes else None)
+def _count_unscored(
+    rows: Requests, impact: ImpactRules, candidate: ScoredModel, rivals: Mapping[Rival, ScoredModel | None]
+) -> list[Unscored]:
+    able: dict[Rival | None, np.ndarray] = {n: s.serving.able for n, s in rivals.items() if s and s.entrant.scored}
+    labelled, failed = has_labels(rows, impact.task), ~candidate.serving.able
+    return [
+        Unscored(rival, only_labelled, rows.count_requests(base & failed), rows.count_requests(base))
+        for rival, theirs in (able or {None: rows.any_in_request(rows.in_serving)}).items()
+        # Failures on the few requests that have a positive would vanish among all the others.
+        for only_labelled, base in ((False, theirs), (True, theirs & labelled))
+    ]
+
+
+def _costs(
+    rows: Requests, rules: ImpactRules, main: Metric, candidate: ScoredModel, given: Sequence[Player]
+) -> list[Step]:
+    """Returns each player's share of what the served features do to the candidate's main metric."""
+    assert candidate.model
+    replay, players = Replay([candidate.model]), all_players(given, rows, rules.feature_groups)
+    kept = has_labels(rows, rules.task) & candidate.serving.able & candidate.offline.able
+    own = rows.where(kept)
+    if limit := affordable_draw(own, list(cells_of(players, replay.differences(own), own).values()), rules):
+        kept &= rows.draw < limit
+    rows, ends = rows.where(kept), (candidate.offline.scores[kept], candidate.serving.scores[kept])
+    if not (cells := cells_of(players, replay.differences(rows), rows)):
+        return []
+    scores, swapped, scope = Scores(*ends, *ends), list(cells.values()), Scope(kept[kept], rows.cases(rules))
+    try:
+        mix = replay.mixes(rows, scores, swapped)
+        (split,) = split_gap(rows, scores, [scope], [main], mix, swapped, rules.max_subsets)
+    except ScoringError:
+        # A model may refuse a mix that neither side holds. The decision does not rest on the costs.
+        return []
+    return split.player_steps(cells, main)

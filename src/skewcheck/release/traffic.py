@@ -10,25 +10,26 @@ import numpy as np
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.base import Engine
+from skewcheck.impact.classes import Classes
 from skewcheck.impact.fetch import RequestReader
 from skewcheck.impact.labels import LabelTable
 from skewcheck.impact.requests import Requests
-from skewcheck.impact.sides import DRAW_RANGE, Sides, draw_of, shared_requests
+from skewcheck.impact.sides import SideRows, shared_requests
 from skewcheck.join.align import align
 from skewcheck.join.columns import check_named_columns
 from skewcheck.join.period import Window
-from skewcheck.rules.impact import ImpactRules
+from skewcheck.join.sampling import POSITIONS
 from skewcheck.rules.model import Period, Rules
 from skewcheck.sources.load import load_sides
 
 
 def zone_of(rules: Rules) -> str:
-    """Where days begin and end."""
+    """Returns the zone in which days begin and end."""
     return rules.period.timezone if rules.period else "UTC"
 
 
 def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Period:
-    """Calendar days, back from that of the newest logged row whose label is due."""
+    """Returns that many calendar days, back from that of the newest logged row whose label is due."""
     assert rules.time and rules.impact
     period = rules.period or Period()
     limit = (now - (rules.impact.labels.delay if rules.impact.labels else dt.timedelta())).timestamp() * 1e6
@@ -53,44 +54,50 @@ def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Pe
 @dataclass(frozen=True)
 class Traffic:
     comparison: Comparison
-    reading: RequestReader
-    sides: Sides
+    reader: RequestReader
+    sides: SideRows
     rows_before_cutoff: int
     sample: Requests
     share: float
+    classes: Classes | None = None
 
     @classmethod
     def read(
-        cls, comparison: Comparison, rules: ImpactRules, now: dt.datetime, inputs: Sequence[str], others: Sequence[str]
+        cls, comparison: Comparison, undated: Rules, now: dt.datetime, inputs: Sequence[str], others: Sequence[str]
     ) -> "Traffic":
         """`others` are read as segments, beside the time."""
+        rules = comparison.rules.impact
+        assert rules
         columns = list(dict.fromkeys([*others, *filter(None, [comparison.rules.time])]))
-        reading = RequestReader(comparison, rules, now, LabelTable.load(comparison, rules, now), inputs, columns)
+        reader = RequestReader(comparison, rules, now, LabelTable.load(comparison, undated, now), inputs, columns)
         sides = shared_requests(comparison, rules)
         key = [name for name in comparison.key if name != comparison.rules.variant]
         request = sides.request if rules.task == "ranking" else key
         sides, early = _after_cutoff(comparison, _each_request_once(comparison, sides, request), request)
-        sampled = sides.sampled(comparison, reading.room())
-        return cls(comparison, reading, sides, early, _fetch(reading, sampled), sampled.share)
+        sampled = sides.sampled(comparison, reader.room())
+        return cls(comparison, reader, sides, early, _fetch(reader, sampled), sampled.sampler.share)
+
+    def with_classes(self, classes: Classes) -> "Traffic":
+        """Returns the traffic with its labels read as these classes, which only the models' scores can tell."""
+        return replace(self, sample=classes.read(self.sample), classes=classes)
 
     def rest(self) -> Iterator[Requests]:
-        """What the sample leaves out, in parts of about its size."""
-        dialect, drawn_by, step = self.comparison.engine.dialect, self.sides.drawn_by, round(self.share * DRAW_RANGE)
-        draw = draw_of(dialect, [dialect.quote(name) for name in drawn_by])
-        assert self.sides.serving
-        for low in range(step, DRAW_RANGE, step):
-            inside = f"{draw} between {low} and {low + step - 1}"
-            offline, serving = (rows.where(inside, drawn_by) for rows in (self.sides.offline, self.sides.serving))
-            yield _fetch(self.reading, replace(self.sides, offline=offline, serving=serving))
+        """Yields what the sample leaves out, in parts of about its size."""
+        assert self.sides.serving and self.classes
+        sampler, step = self.sides.sampler, round(self.share * POSITIONS)
+        for low in range(step, POSITIONS, step):
+            inside = f"{sampler.position(self.comparison.engine.dialect)} between {low} and {low + step - 1}"
+            offline, serving = (rows.where(inside, sampler.by) for rows in (self.sides.offline, self.sides.serving))
+            yield self.classes.read(_fetch(self.reader, replace(self.sides, offline=offline, serving=serving)))
 
 
-def _fetch(reading: RequestReader, sides: Sides) -> Requests:
-    rows = reading.fetch(sides)
-    # One model scores them all, whichever variant served them.
-    return replace(rows, variant=np.zeros_like(rows.variant))
+def _fetch(reader: RequestReader, sides: SideRows) -> Requests:
+    rows = reader.fetch(sides)
+    # The gate's models score them all, whichever model or variant served them.
+    return replace(rows, variant=np.zeros_like(rows.variant), offline_score=None, serving_score=None)
 
 
-def _each_request_once(comparison: Comparison, sides: Sides, request: Sequence[str]) -> Sides:
+def _each_request_once(comparison: Comparison, sides: SideRows, request: Sequence[str]) -> SideRows:
     """A request that several variants logged is still one case."""
     if (variant := comparison.rules.variant) is None or variant in request:
         return sides
@@ -105,7 +112,7 @@ def _each_request_once(comparison: Comparison, sides: Sides, request: Sequence[s
     return replace(sides, offline=offline, serving=serving)
 
 
-def _after_cutoff(comparison: Comparison, sides: Sides, request: Sequence[str]) -> tuple[Sides, int]:
+def _after_cutoff(comparison: Comparison, sides: SideRows, request: Sequence[str]) -> tuple[SideRows, int]:
     """A request goes whole if any of its rows is too early, or has no time to show that it is not."""
     rules, engine = comparison.rules, comparison.engine
     if rules.gate is None or (cutoff := rules.gate.training_cutoff) is None:

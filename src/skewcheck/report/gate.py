@@ -9,9 +9,10 @@ from skewcheck.report import formats, sentences
 from skewcheck.report import slack_blocks as blocks
 from skewcheck.report.alerts import report_block
 from skewcheck.report.console import Console, one_line
+from skewcheck.report.findings.impact import left_out_in_words
 from skewcheck.report.slack import SIGNS
 from skewcheck.report.terminal import shortest_path
-from skewcheck.result.gate import Contest, Difference, Gate, GateResult
+from skewcheck.result.gate import Difference, Gate, GateResult, ModelComparison
 from skewcheck.rules.model import RunRules
 
 _WORDS = {"yes": "Yes", "no": "No", "undecided": "Error"}
@@ -32,9 +33,9 @@ def print_gate(result: GateResult, report: Path | None, stream: TextIO) -> None:
         console.say("", f"And {plural(len(rest), 'more reason')} in the report.")
     for index, note in enumerate(_notes(result)):
         console.say("" if index else "note", note, label_style="pass")
-    for side, rival, contest in _contests(gate):
+    for side, rival, compared in _comparisons(gate):
         console.gap()
-        console.table(side if side != "Baseline" else "Versus", _table(contest, rival))
+        console.table(side if side != "Baseline" else "Versus", _table(compared, rival))
     console.gap()
     for index, line in enumerate(_tested_on(result)):
         console.say("" if index else "Tested", line)
@@ -62,7 +63,7 @@ def render_gate_page(result: GateResult) -> str:
         result=result,
         gate=gate,
         word=_WORDS[gate.decision],
-        contests=list(_contests(gate)),
+        comparisons=list(_comparisons(gate)),
         outcome=_outcome,
         notes=list(_notes(result)),
         tested_on=list(_tested_on(result)),
@@ -80,10 +81,10 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
         parts.append(blocks.paragraph(f"{finding.status.capitalize()}: {said}", 900))
     if rest := result.findings[_MOST_REASONS:]:
         parts.append(blocks.paragraph(f"And {plural(len(rest), 'more reason')} in the report."))
-    for side, rival, contest in _contests(gate):
+    for side, rival, compared in _comparisons(gate):
         lines = (
             f"{title} {ours}" + (f" against {others[0]} ({others[1]}; {others[2]})" if others else "")
-            for title, ours, *others in _table(contest, rival)[1:]
+            for title, ours, *others in _table(compared, rival)[1:]
         )
         parts.append(blocks.small_print(f"{side}: {'  ·  '.join(lines)}", 1500))
     if tested_on := " ".join(_tested_on(result)):
@@ -93,18 +94,18 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
     return blocks.message(f"skewcheck {title}" + " (promoted)" * gate.promoted, parts)
 
 
-def _contests(gate: Gate) -> Iterator[tuple[str, str | None, Contest]]:
+def _comparisons(gate: Gate) -> Iterator[tuple[str, str | None, ModelComparison]]:
     """Each one's name, and the rival's if there is one."""
     active = "active" if gate.active and gate.active.scored else None
     held = [("Serving", active, gate.serving), ("Offline", active, gate.offline)]
-    for side, rival, contest in [*held, ("Baseline", "baseline", gate.against_baseline)]:
-        if contest and contest.evaluated:
-            yield side, rival, contest
+    for side, rival, compared in [*held, ("Baseline", "baseline", gate.against_baseline)]:
+        if compared and compared.evaluated:
+            yield side, rival, compared
 
 
-def _table(contest: Contest, rival: str | None) -> list[list[str]]:
+def _table(compared: ModelComparison, rival: str | None) -> list[list[str]]:
     rows = [["metric", "candidate", rival or "", "difference", "95% interval", ""]]
-    for d in contest.metrics.values():
+    for d in compared.metrics.values():
         figures = formats.figure(d.candidate), formats.figure(d.rival), formats.signed(d.difference)
         rows.append([d.title, *figures, formats.between(d.interval), _outcome(d)])
     # A plain hyphen, for logs and terminals that are not in UTF-8.
@@ -133,7 +134,7 @@ def _tested_on(result: GateResult) -> Iterator[str]:
     scored = [f"{name} {entrant.scored:,}" for name, entrant in entrants.items() if entrant]
     yield f"{plural(gate.requests, gate.unit)}{span}. Scored by {listed(scored)}."
     if gate.serving:
-        omitted = f" Left out: {words}." if gate.left_out and (words := gate.left_out.in_words()) else ""
+        omitted = f" Left out: {words}." if gate.left_out and (words := left_out_in_words(gate.left_out)) else ""
         yield f"Metrics are on {plural(gate.serving.evaluated, gate.unit)}.{omitted}"
         if gate.offline and gate.offline.evaluated != gate.serving.evaluated:
             yield f"Offline, only {gate.offline.evaluated:,} of them could be scored."

@@ -42,6 +42,7 @@ class Kind(StrEnum):
     CLASS_LABELS = "impact/class-labels"
     NO_POSITIVES = "impact/no-positives"
     NO_MODEL = "impact/no-model"
+    UNREAD_LABELS = "impact/unread-labels"
     MATURED = "impact/matured"
 
     HEALTH = "health"
@@ -50,6 +51,17 @@ class Kind(StrEnum):
     EXPERIMENT = "experiment"
 
     GATE = "gate"
+    AGAINST_ACTIVE = "gate/active"
+    AGAINST_BASELINE = "gate/baseline"
+    CONSTRAINT = "gate/constraint"
+    CANDIDATE_UNSCORED = "gate/unscored"
+    READS_LABEL = "gate/reads-label"
+    IGNORED_INPUTS = "gate/ignored-inputs"
+    ACTIVE_INPUTS = "gate/active-inputs"
+    NO_ACTIVE_MODEL = "gate/no-active-model"
+    NO_VALUE = "gate/no-value"
+    TOO_FEW_CASES = "gate/too-few"
+    MODEL_SETTINGS = "gate/settings"
 
     EVIDENTLY = "evidently"
     EVIDENTLY_EXPORT = "evidently/export"

@@ -36,10 +36,12 @@ class Difference(Part):
     beyond_noise: bool = False
 
 
-class Contest(Part):
+class ModelComparison(Part):
     """The candidate and one rival, on the labelled requests that both can score."""
 
     evaluated: int
+    positives: int | None = None
+    """With two classes, the evaluated rows that are positive."""
     metrics: dict[str, Difference]
     won: bool | None = None
     """Null where there is no rival, or too little to tell."""
@@ -55,6 +57,8 @@ class ConstraintResult(Part):
     """Null where it could not be measured."""
     value: float | None = None
     """The worst of the segments or days. Null where it would give away a sensitive value."""
+    row_unit: str | None = Field(default=None, exclude=True)
+    """Where `value` is one row's, the amounts that it is in."""
     where: dict[str, Value] = {}
     day: dt.date | None = None
     cases: int = 0
@@ -86,9 +90,9 @@ class Gate(Part):
     sample: float | None = None
 
     metric: str | None = None
-    serving: Contest | None = None
-    offline: Contest | None = None
-    against_baseline: Contest | None = None
+    serving: ModelComparison | None = None
+    offline: ModelComparison | None = None
+    against_baseline: ModelComparison | None = None
     constraints: list[ConstraintResult] = []
     blocking_features: list[str] = []
     other_skewed_features: list[str] = []

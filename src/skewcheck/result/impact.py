@@ -4,33 +4,33 @@ from typing import Literal
 
 from pydantic import Field
 
-from skewcheck.common.text import listed
 from skewcheck.result.base import Interval, Part, Value
 from skewcheck.stats.intervals import excludes_zero
 
-_LEFT_OUT = {
-    "pending": "still waiting for labels",
-    "unlabelled": "with no label",
-    "no_positive": "with no positive",
-    "unscored": "unscored on both sides",
-    "unscored_in_serving": "unscored in serving",
-    "unscored_in_offline": "unscored offline",
-}
-
 
 class FeatureImpact(Part):
+    """The cost of a feature, or of the whole `group` of features that are fixed together with it."""
+
     effect: float | None = None
-    """The feature's Shapley share of the gap in the main metric. Null without a model."""
+    """The Shapley share of the gap in the main metric. Null without a model."""
     interval: Interval | None = None
     share: float | None = None
     """`effect` over the gap. Null when the gap's interval spans zero."""
     fix_gain: float | None = None
-    """How the metric would move if this feature alone were fixed."""
+    """How the metric would move if this alone were fixed."""
     fix_interval: Interval | None = None
     sampling_error: float | None = None
     """Standard error of `effect` from sampling orders of features. Null when it is exact."""
     group: str | None = None
-    """Its entry in `feature_groups`. The members are swapped as one and divide the effect evenly."""
+    """Its fault, or its entry in `feature_groups`. Every member has the group's figures, so count them once."""
+    changed: float | None = None
+    """The share of requests, labelled or not, whose decision or top K would change if this alone were fixed.
+
+    With no model: those on which it mismatches and the two sides' decisions differ.
+    """
+    score_change: float | None = None
+    """How far the scores would move, as a mean over all rows."""
+    read_by_model: bool | None = None
     other_effects: dict[str, float] = {}
     """With no labels, its share of the other label-free metrics."""
     contrast: float | None = None
@@ -43,13 +43,14 @@ class Step(Part):
 
     kind: Literal["feature", "candidates", "model", "unsplit"]
     """`unsplit` is features and model together, which only a model can tell apart."""
-    name: str
+    name: str = ""
     """A feature, a group of features, or a few words for the other kinds."""
     features: list[str] = []
     effect: float
     interval: Interval | None = None
     share: float | None = None
     fix_gain: float | None = None
+    fix_interval: Interval | None = None
     sampling_error: float | None = None
 
 
@@ -102,10 +103,6 @@ class LeftOut(Part):
     """On both sides."""
     unscored_in_serving: int = 0
     unscored_in_offline: int = 0
-
-    def in_words(self) -> str:
-        counts = self.model_dump()
-        return listed([f"{counts[reason]:,} {words}" for reason, words in _LEFT_OUT.items() if counts[reason]], most=6)
 
 
 class Impact(Part):

@@ -30,6 +30,7 @@ class LabelRules(Source):
     key: Names = Field(default_factory=list)
     delay: Duration = timedelta(0)
     absent: Literal["unknown", "negative"] = "unknown"
+    filed_by: Literal["arrival", "request"] | None = None
 
 
 class ImpactRules(Section):
@@ -37,6 +38,7 @@ class ImpactRules(Section):
     group: Names = Field(default_factory=list)
     label: str | None = None
     labels: LabelRules | None = None
+    classes: list[str | int | float] = Field(default_factory=list)
     value: str | None = None
     score: str | None = None
     model: ModelSource | None = None
@@ -70,7 +72,23 @@ class ImpactRules(Section):
             raise ValueError("`labels` needs `label`, the name of the column to read from it")
         if (self.gain or self.cost) and self.task != "classification":
             raise ValueError("`gain` and `cost` need `task: classification`")
+        if self.classes and (self.task != "classification" or len(set(self.classes)) < max(len(self.classes), 3)):
+            raise ValueError("`classes` lists three or more different classes, under `task: classification`")
         return self
+
+    @property
+    def unit(self) -> Literal["request", "row"]:
+        """What is counted and measured."""
+        return "request" if self.task == "ranking" else "row"
+
+    def columns_by_unit(self) -> dict[str, list[str]]:
+        """Returns the columns whose amounts a metric can be in, by its `unit`."""
+        named: dict[str, list[str | None]] = {
+            "label": [self.label, self.score],
+            "value": [self.value],
+            "gain": [*self.money_columns()],
+        }
+        return {unit: [name for name in names if name] for unit, names in named.items()}
 
     def money_columns(self) -> list[str]:
         return [amount for amount in (*self.gain.values(), *self.cost.values()) if isinstance(amount, str)]

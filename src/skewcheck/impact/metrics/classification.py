@@ -1,14 +1,13 @@
-"""Metrics of a binary classifier."""
+"""Metrics of a classifier."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, run_ids
-from skewcheck.impact.cases import Scored
-from skewcheck.impact.metrics.base import metric
-from skewcheck.impact.resampling import Figure, linearised, total, undefined
-from skewcheck.impact.ties import expected_precision
+from skewcheck.impact.bootstrap import BootstrapEstimate, linearised, total, undefined
+from skewcheck.impact.eval_set import Scored, expected_precision
+from skewcheck.impact.metrics.base import MANY_CLASSES, metric
 from skewcheck.result.impact import Confusion
 from skewcheck.rules.impact import Cell
 
@@ -32,13 +31,13 @@ class _Levels:
         positives = np.bincount(level[positive], minlength=level[-1] + 1)
         return cls(scored.cases.blocks[order], positive, level, positives, np.bincount(level) - positives)
 
-    def figure(self, estimate: float, of_positive: Floats, of_negative: Floats) -> Figure:
+    def figure(self, estimate: float, of_positive: Floats, of_negative: Floats) -> BootstrapEstimate:
         influence = np.where(self.positive, of_positive[self.level], of_negative[self.level])
         return linearised(self.blocks, estimate, influence)
 
 
 @metric("AUC", "classification", higher_is_better=True)
-def auc(scored: Scored) -> Figure:
+def auc(scored: Scored) -> BootstrapEstimate:
     levels = _Levels.of(scored)
     positives, negatives = levels.positives.sum(), levels.negatives.sum()
     if not positives or not negatives:
@@ -50,7 +49,7 @@ def auc(scored: Scored) -> Figure:
 
 
 @metric("average precision", "classification", higher_is_better=True)
-def average_precision(scored: Scored) -> Figure:
+def average_precision(scored: Scored) -> BootstrapEstimate:
     levels = _Levels.of(scored)
     tied, positives = levels.positives + levels.negatives, levels.positives.sum()
     if not positives:
@@ -64,20 +63,48 @@ def average_precision(scored: Scored) -> Figure:
     return levels.figure(average, (at_level - average + pull - drag) / positives, -drag / positives)
 
 
+def _true_class(scored: Scored) -> Ints:
+    return (scored.cases.label if scored.scores.ndim == 2 else scored.cases.positive).astype(np.int64)
+
+
+@metric("accuracy", "classification", *MANY_CLASSES, higher_is_better=True)
+def accuracy(scored: Scored) -> BootstrapEstimate:
+    return scored.cases.mean_of_rows((scored.predicted_class == _true_class(scored)).astype(np.float64))
+
+
+@metric("macro F1", *MANY_CLASSES, higher_is_better=True)
+def macro_f1(scored: Scored) -> BootstrapEstimate:
+    """The mean over the classes that occur as a label or a prediction."""
+    true, predicted = _true_class(scored), scored.predicted_class
+    right, count = true == predicted, max(true.max(), predicted.max()) + 1
+    occurrences = np.bincount(true, minlength=count) + np.bincount(predicted, minlength=count)
+    weight = 1 / np.maximum(occurrences, 1) / np.count_nonzero(occurrences)
+    parts = 2 * np.bincount(true[right], minlength=count) * weight
+    drag = parts / np.maximum(occurrences, 1)
+    influence = 2 * right * weight[true] - drag[true] - drag[predicted]
+    return linearised(scored.cases.blocks, float(parts.sum()), influence)
+
+
 def _are_probabilities(scores: Floats) -> bool:
     return bool(scores.min() >= 0 and scores.max() <= 1)
 
 
-@metric("log loss", "classification", higher_is_better=False)
-def log_loss(scored: Scored) -> Figure:
+@metric("log loss", "classification", "multiclass", higher_is_better=False)
+def log_loss(scored: Scored) -> BootstrapEstimate:
     if not _are_probabilities(scored.scores):
         return undefined()
-    of_outcome = np.where(scored.cases.positive, scored.scores, 1 - scored.scores)
+    scores, true = scored.scores, _true_class(scored)
+    if scores.ndim == 1:
+        of_outcome = np.where(true, scores, 1 - scores)
+    else:
+        # A class that the model does not know has no column.
+        known = true < scores.shape[1]
+        of_outcome = scores[np.arange(len(true)), true * known] * known
     return scored.cases.mean_of_rows(-np.log(np.maximum(of_outcome, _EPSILON)))
 
 
 @metric("Brier score", "classification", higher_is_better=False)
-def brier(scored: Scored) -> Figure:
+def brier(scored: Scored) -> BootstrapEstimate:
     if not _are_probabilities(scored.scores):
         return undefined()
     return scored.cases.mean_of_rows((scored.scores - scored.cases.positive) ** 2)
@@ -93,30 +120,25 @@ def _cells(scored: Scored) -> dict[Cell, Flags]:
     }
 
 
-def _counts(scored: Scored) -> list[Figure]:
+def _counts(scored: Scored) -> list[BootstrapEstimate]:
     return [total(scored.cases.blocks, rows) for rows in _cells(scored).values()]
 
 
-@metric("accuracy", "classification", higher_is_better=True)
-def accuracy(scored: Scored) -> Figure:
-    return scored.cases.mean_of_rows((scored.decisions == scored.cases.positive).astype(np.float64))
-
-
 @metric("precision", "classification", higher_is_better=True)
-def precision(scored: Scored) -> Figure:
+def precision(scored: Scored) -> BootstrapEstimate:
     hits, false_alarms, misses, _ = _counts(scored)
     # A side that flags none of the positives has lost them all, which must show as a gap.
     return np.where(misses > 0, np.nan_to_num(share := ratio(hits, hits + false_alarms)), share)
 
 
 @metric("recall", "classification", higher_is_better=True)
-def recall(scored: Scored) -> Figure:
+def recall(scored: Scored) -> BootstrapEstimate:
     hits, _, misses, _ = _counts(scored)
     return ratio(hits, hits + misses)
 
 
 @metric("F1", "classification", higher_is_better=True)
-def f1(scored: Scored) -> Figure:
+def f1(scored: Scored) -> BootstrapEstimate:
     hits, false_alarms, misses, _ = _counts(scored)
     return ratio(2 * hits, 2 * hits + false_alarms + misses)
 
@@ -131,7 +153,7 @@ def earnings(scored: Scored) -> Floats:
 
 
 @metric("gain per row", "classification", higher_is_better=True, needs=("gain", "cost"), unit="gain")
-def gain(scored: Scored) -> Figure:
+def gain(scored: Scored) -> BootstrapEstimate:
     return scored.cases.mean_of_rows(earnings(scored))
 
 

@@ -3,23 +3,23 @@
 import numpy as np
 
 from skewcheck.impact.arrays import ratio
-from skewcheck.impact.cases import Scored
+from skewcheck.impact.bootstrap import BootstrapEstimate, largest, undefined
+from skewcheck.impact.eval_set import Scored
 from skewcheck.impact.metrics.base import metric
-from skewcheck.impact.resampling import Figure, largest, undefined
 
 
 @metric("RMSE", "regression", higher_is_better=False, unit="label")
-def rmse(scored: Scored) -> Figure:
+def rmse(scored: Scored) -> BootstrapEstimate:
     return np.sqrt(scored.cases.mean_of_rows((scored.scores - scored.cases.label) ** 2))
 
 
 @metric("MAE", "regression", higher_is_better=False, unit="label")
-def mae(scored: Scored) -> Figure:
+def mae(scored: Scored) -> BootstrapEstimate:
     return scored.cases.mean_of_rows(np.abs(scored.scores - scored.cases.label))
 
 
 @metric("R²", "regression", higher_is_better=True)
-def r2(scored: Scored) -> Figure:
+def r2(scored: Scored) -> BootstrapEstimate:
     cases = scored.cases
     if cases.label.min() == cases.label.max():
         return undefined()
@@ -31,5 +31,5 @@ def r2(scored: Scored) -> Figure:
 
 
 @metric("largest error", "regression", higher_is_better=False, unit="label")
-def max_error(scored: Scored) -> Figure:
+def max_error(scored: Scored) -> BootstrapEstimate:
     return largest(scored.cases.blocks, np.abs(scored.scores - scored.cases.label))

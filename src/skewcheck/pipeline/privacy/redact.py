@@ -7,6 +7,7 @@ from skewcheck.result.base import HIDDEN, Part, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
+from skewcheck.result.gate import ConstraintResult, Gate, GateResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import AnyResult, Result
 from skewcheck.rules.model import Rules
@@ -44,6 +45,8 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
             for s in population.shifts
         ]
         population = _with(population, shifts=shifts)
+    if isinstance(result, GateResult):
+        result = _with(result, gate=_gate(result.gate, rules, private))
     return _with(
         result,
         run=_with(run, inputs=inputs, tainted=sorted(private.tainted)),
@@ -155,3 +158,19 @@ def _impact(impact: Impact, rules: Rules, private: Sensitivity) -> Impact:
         variants=[_impact(variant, rules, private) for variant in impact.variants],
         matured=impact.matured and _impact(impact.matured, rules, private),
     )
+
+
+def _gate(gate: Gate, rules: Rules, private: Sensitivity) -> Gate:
+    by_unit = rules.impact.columns_by_unit() if rules.impact else {}
+    units = [unit for unit, names in by_unit.items() if any(map(private.hides, names))]
+    hides_time = private.hides(rules.time)
+
+    def shown(found: ConstraintResult) -> ConstraintResult:
+        # One row's error, or a small segment's figure, would give its label or amount away.
+        value = None if (units if found.in_every else found.row_unit in units) else found.value
+        return _with(
+            found, value=value, where=_where(found.where, rules, private), day=None if hides_time else found.day
+        )
+
+    gate = _with(gate, constraints=[shown(found) for found in gate.constraints])
+    return _with(gate, first=None, last=None) if hides_time else gate

@@ -1,7 +1,7 @@
 """Paired intervals from a Poisson bootstrap over whole requests.
 
-A `Figure` is an estimate followed by its value in each resample. Every figure of a run uses the same
-resamples, so a sum or difference of figures is a figure too, and its interval is paired.
+A `BootstrapEstimate` is an array: an estimate, then its value in each resample. A run uses the same resamples
+throughout, so a sum or difference of estimates is one too, and its interval is paired.
 """
 
 import math
@@ -14,7 +14,7 @@ from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, sums
 from skewcheck.result.base import Interval
 from skewcheck.stats.intervals import student_quantile
 
-Figure = Floats
+BootstrapEstimate = Floats
 
 RESAMPLES = 500
 # Requests are dealt into blocks that are drawn as one, so a resample costs the same at any size.
@@ -29,21 +29,21 @@ def _weights() -> Floats:
     return np.vstack([np.ones(BLOCKS), drawn])
 
 
-def undefined() -> Figure:
+def undefined() -> BootstrapEstimate:
     return np.full(1 + RESAMPLES, np.nan)
 
 
-def total(blocks: Ints, values: Floats | Flags) -> Figure:
+def total(blocks: Ints, values: Floats | Flags) -> BootstrapEstimate:
     # Not `@`: starting the BLAS threads costs more than this small product.
-    figure: Figure = np.einsum("rb,b->r", _weights(), sums(blocks, values, BLOCKS))
+    figure: BootstrapEstimate = np.einsum("rb,b->r", _weights(), sums(blocks, values, BLOCKS))
     return figure
 
 
-def averager(blocks: Ints) -> Callable[[Floats], Figure]:
+def averager(blocks: Ints) -> Callable[[Floats], BootstrapEstimate]:
     """A function for the mean of the values that are not NaN. Most often that is all, whose count it keeps."""
     count = total(blocks, np.ones(len(blocks)))
 
-    def mean(values: Floats) -> Figure:
+    def mean(values: Floats) -> BootstrapEstimate:
         if (known := ~np.isnan(values)).all():
             return ratio(total(blocks, values), count)
         return ratio(total(blocks, np.where(known, values, 0)), total(blocks, known))
@@ -51,21 +51,21 @@ def averager(blocks: Ints) -> Callable[[Floats], Figure]:
     return mean
 
 
-def largest(blocks: Ints, values: Floats) -> Figure:
+def largest(blocks: Ints, values: Floats) -> BootstrapEstimate:
     peaks = np.full(BLOCKS, np.nan)
     np.fmax.at(peaks, blocks, values)
-    figure: Figure = np.fmax.reduce(np.where(_weights() > 0, peaks, np.nan), axis=1)
+    figure: BootstrapEstimate = np.fmax.reduce(np.where(_weights() > 0, peaks, np.nan), axis=1)
     return figure
 
 
-def linearised(blocks: Ints, estimate: float, influence: Floats) -> Figure:
+def linearised(blocks: Ints, estimate: float, influence: Floats) -> BootstrapEstimate:
     """For a statistic that is no sum. `influence` is its derivative by each row's weight."""
     shift = total(blocks, influence)
-    figure: Figure = estimate + (shift - shift[0])
+    figure: BootstrapEstimate = estimate + (shift - shift[0])
     return figure
 
 
-def subsampled(blocks: Ints, estimate: float, statistic: Callable[[Flags], float]) -> Figure:
+def subsampled(blocks: Ints, estimate: float, statistic: Callable[[Flags], float]) -> BootstrapEstimate:
     """For a statistic that can only be called: its spread over a few subsamples, rescaled to the whole."""
     share = min(0.5, max(_SUBSAMPLE_ROWS / max(len(blocks), 1), 16 / BLOCKS))
     figure = undefined()
@@ -75,12 +75,12 @@ def subsampled(blocks: Ints, estimate: float, statistic: Callable[[Flags], float
     return figure
 
 
-def point(figure: Figure) -> float | None:
+def point(figure: BootstrapEstimate) -> float | None:
     # Adding zero turns -0.0 into 0.0.
     return float(figure[0]) + 0.0 if math.isfinite(figure[0]) else None
 
 
-def interval(figure: Figure, independent: int, confidence: float = 0.95) -> Interval | None:
+def interval(figure: BootstrapEstimate, independent: int, confidence: float = 0.95) -> Interval | None:
     """Two-sided, for a figure measured on this many independent requests. None under two."""
     estimate, resampled = point(figure), figure[1:][np.isfinite(figure[1:])]
     freedom = min(independent - 1, len(resampled))

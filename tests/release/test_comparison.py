@@ -193,8 +193,8 @@ def test_a_model_that_can_score_nothing(unable):
 
 
 def test_with_no_active_model_the_other_rules_still_hold(tmp_path):
-    assert gate(LOG, "weak", tmp_path / "first.txt").status == "pass"
-    assert gate(LOG, "weak", tmp_path / "first.txt", baseline="strong").status == "fail"
+    assert gate(LOG, "weak", tmp_path / "first.txt", first_release=True).status == "pass"
+    assert gate(LOG, "weak", tmp_path / "first.txt", first_release=True, baseline="strong").status == "fail"
 
 
 def test_an_active_model_that_does_not_load_is_not_beaten(tmp_path):

@@ -1,0 +1,121 @@
+"""When the cost of skew warns or fails."""
+
+from collections.abc import Iterator, Sequence
+
+from skewcheck.impact.assess import Assessment
+from skewcheck.impact.step import ImpactMeasurements, Unmeasured
+from skewcheck.report.findings import impact as words
+from skewcheck.result.base import Interval, Status
+from skewcheck.result.finding import Finding, Kind
+from skewcheck.result.impact import Impact
+from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
+from skewcheck.stats.intervals import excludes_zero
+
+# A change below this share of the budget is worth no warning, however certain.
+_NOTABLE = 0.1
+# With more of the logged lists incomplete than this, the log is taken to be sampled by row.
+_MOSTLY = 0.5
+
+
+def judge_impact(measured: ImpactMeasurements, rules: Rules, private: Sensitivity) -> tuple[Impact, list[Finding]]:
+    """Returns the result's `impact` and its findings, those of the matured date included."""
+    impact, findings = _judge_date(measured, rules, private)
+    if (matured := measured.matured) is None:
+        return impact, findings
+    if isinstance(matured, Unmeasured):
+        late = [words.not_measured("warn", matured.error)]
+    else:
+        impact.matured, late = _judge_date(matured, rules, private)
+        impact.matured.date = matured.date.isoformat()
+    return impact, [*findings, *(words.of_matured(finding, matured.date) for finding in late)]
+
+
+def _judge_date(measured: ImpactMeasurements, rules: Rules, private: Sensitivity) -> tuple[Impact, list[Finding]]:
+    section = rules.impact
+    assert section
+
+    def shown(variants: Sequence[str]) -> Sequence[str]:
+        """A variant's name becomes part of ids and sentences, where `redact` could not find it."""
+        return [f"number {at + 1}" for at in range(len(variants))] if private.hides(rules.variant) else variants
+
+    impact, found = words.describe(measured.pooled, measured, section), []
+    impact.variants = []
+    if measured.models_giving_labels:
+        found.append(words.class_labels("warn", measured.models_giving_labels[0]))
+    if measured.refusal:
+        found.append(words.refused("fail", measured.refusal))
+    for name, assessment in zip(shown(list(measured.variants)), measured.variants.values(), strict=True):
+        own = words.describe(assessment, measured, section).model_copy(update={"variant": name})
+        impact.variants.append(own)
+        found += [words.of_variant(finding, name) for finding in _on_figures(own, assessment, measured, rules)]
+    # The pool can show a loss that no variant is sure of. Otherwise it would only repeat them.
+    said = {(finding.kind, finding.status) for finding in found}
+    pooled = _on_figures(impact, measured.pooled, measured, rules)
+    found += [finding for finding in pooled if not {(finding.kind, finding.status), (finding.kind, "fail")} & said]
+
+    expects_labels = section.label is not None and section.metric != impact.metric and not impact.left_out.pending
+    if not impact.evaluated and (expects_labels or not impact.compared):
+        found.append(words.with_summary(Kind.NOT_EVALUATED, "warn", impact))
+    if impact.evaluated and section.labels and not measured.has_nonzero_label:
+        found.append(words.no_positives("warn", section.unit))
+    if measured.unread_label_days:
+        found.append(words.unread_labels("warn", measured.unread_label_days))
+    if measured.unmodelled_variants:
+        found.append(words.no_model("warn", shown(measured.unmodelled_variants)))
+    return impact, found
+
+
+def _on_figures(
+    impact: Impact, assessment: Assessment, measured: ImpactMeasurements, rules: Rules
+) -> Iterator[Finding]:
+    section, main = rules.impact, impact.main
+    assert section
+    if assessment.failed_requests:
+        rate, allowed = assessment.failure_rate, rules.for_column(section.score or "").max_mismatch_rate
+        yield words.unscored(
+            "fail" if rate > allowed else "warn", assessment.failed_requests, section.unit, rate, allowed
+        )
+    if main is None:
+        return
+    if not impact.evaluated:
+        # Offline's own score change is 0, of which no share is a budget.
+        yield from _on_other_scores(impact, section.max_loss * (main.offline or assessment.score_spread))
+    elif main.gap is None:
+        # A figure that only serving lacks, as when its scores are no probabilities, is skew.
+        broken = main.offline is not None and measured.no_gap is None
+        yield words.with_summary(Kind.NO_GAP, "fail" if broken else "warn", impact)
+    elif loss := _on_loss(impact, assessment, measured, rules):
+        yield loss
+    else:
+        yield from _on_other_scores(impact, _NOTABLE * section.max_loss * abs(main.offline or 0))
+
+
+def _on_loss(impact: Impact, assessment: Assessment, measured: ImpactMeasurements, rules: Rules) -> Finding | None:
+    assert rules.impact and impact.main
+    budget = rules.impact.max_loss * abs(impact.main.offline or 0)
+
+    def certain_loss(change: float | None, interval: Interval | None) -> float:
+        return max(measured.main.loss(change), 0) if change is not None and excludes_zero(interval) else 0
+
+    whole = certain_loss(impact.main.gap, impact.main.interval)
+    # Shorter lists flatter serving, which must not hide what the scores lose.
+    matched = (assessment.matched_effect or 0, assessment.matched_interval)
+    on_matched = certain_loss(*matched)
+    if max(whole, on_matched) <= _NOTABLE * budget:
+        return None
+    log_is_thinned = "offline" not in rules.expected_sides and assessment.incomplete_share > _MOSTLY
+    status: Status = "fail" if max(on_matched, 0 if log_is_thinned else whole) > budget else "warn"
+    return words.loss(
+        status,
+        impact,
+        rules.impact.max_loss,
+        worst=max(impact.steps, key=lambda step: measured.main.loss(step.effect), default=None),
+        on_matched=matched if on_matched > whole and impact.candidate_effect else None,
+        may_be_sampling=status == "warn" and whole > budget,
+    )
+
+
+def _on_other_scores(impact: Impact, least: float) -> Iterator[Finding]:
+    if impact.model_effect and abs(impact.model_effect) > least and excludes_zero(impact.model_interval):
+        yield words.other_scores("warn", impact)
