@@ -4,13 +4,15 @@ import random
 import shutil
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from skewcheck.report.prometheus import render_prometheus
 from skewcheck.report.terminal import summary_text
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution
 from skewcheck.result.finding import Finding
-from tests.nightly.nights import day, output, play, states
+from tests.nightly.nights import check, day, output, play, states, write_day, write_rules
 from tests.nightly.receivers import said
 from tests.support import cli
 
@@ -95,6 +97,25 @@ def test_a_second_fault_in_a_feature_opens_and_closes_by_itself(receiver):
     assert listed() == [("a (+1 feature)", 1, None), ("a", 2, 3)]
 
 
+@pytest.mark.parametrize(
+    ("nights", "alerts", "lines"),
+    [
+        ([[0.3], [0.2, 0.1], [0.3]], ["1 new"], [("a", 1, None)]),
+        ([[0.1], [0.3, 0.1], [0.3]], ["1 new", "1 new", "1 resolved"], [("a", 2, None), ("a", 1, 3)]),
+    ],
+)
+def test_two_faults_in_one_feature_are_told_apart_by_their_own_rates(receiver, nights, alerts, lines):
+    for n, rates in enumerate(nights, 1):
+
+        def finish(result, rates=rates):
+            ids = dict(zip(["feature/a", "feature/a/2"], rates, strict=False))
+            result.findings = [Finding(id=id_, status="fail", features=["a"], summary="a differs") for id_ in ids]
+            result.faults = [Fault(id=id_, features=["a"], rate=rate) for id_, rate in ids.items()]
+
+        play(n, {"a": sum(rates)}, finish=finish)
+    assert (told(receiver), listed()) == (alerts, lines)
+
+
 def test_a_fault_that_spreads_is_worse(receiver):
     night(1, "a")
     night(2, "abcd")
@@ -125,6 +146,17 @@ def test_a_fault_is_muted_once_all_its_failing_features_are(receiver, muted, ale
     assert told(receiver) == alerts and result.status == "fail"
     labels = {"check": "ranker", "incident": "feature/a", "status": "fail", "muted": "false" if alerts else "true"}
     assert render_prometheus(result, None).get_sample_value("skewcheck_incident_open", labels) == 1
+
+
+def test_a_mute_on_the_root_covers_the_features_derived_from_it(receiver):
+    write_day(1, price=0.2)
+    for side in ("serving", "offline"):
+        file = f"{side}/{day(1)}.parquet"
+        pl.read_parquet(file).with_columns(total=pl.col("price") * pl.col("clicks")).write_parquet(file)
+    write_rules(features={"price": {"mute": {"reason": "known", "until": day(9)}}})
+    assert check(1).status == 1 and not receiver.requests
+    [incident] = output(1, "result.json")["history"]["incidents"]
+    assert (incident["features"], incident["muted"]) == (["price", "total"], True)
 
 
 def test_an_accepted_fault_is_no_incident_and_is_never_called_resolved(receiver):

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from skewcheck.common.text import plural
-from skewcheck.nightly.record import Fault, Reading, Record
+from skewcheck.nightly.record import Reading, Record, RecordedFinding
 from skewcheck.result.base import SEVERITY, worst
 from skewcheck.result.finding import Kind, is_under, matured_id
 from skewcheck.result.history import Incident
@@ -37,7 +37,7 @@ def transitions(before: Sequence[Incident], record: Record, *, hysteresis: bool 
     """Returns the incidents after one more run. Without `hysteresis`, any run within the budget resolves one."""
     earlier = {incident.id: incident for incident in before if incident.is_open}
     faults = record.broken()
-    matched, merged, split = _match(earlier, faults)
+    matched, merged, split = _match(earlier, faults, record)
     known, found = {name for incident in earlier.values() for name in incident.members}, {}
     for id_, incident in earlier.items():
         if fault := matched.get(id_):
@@ -56,8 +56,8 @@ def transitions(before: Sequence[Incident], record: Record, *, hysteresis: bool 
 
 
 def _match(
-    earlier: dict[str, Incident], faults: Sequence[Fault]
-) -> tuple[dict[str, Fault], dict[str, str], dict[str, Incident]]:
+    earlier: dict[str, Incident], faults: Sequence[RecordedFinding], record: Record
+) -> tuple[dict[str, RecordedFinding], dict[str, str], dict[str, Incident]]:
     """Returns, by id: the fault that continues an incident, what an incident merged into, what a fault split from."""
     matched = {fault.id: fault for fault in faults if not fault.features and fault.id in earlier}
     showing: dict[str, list[Incident]] = {}
@@ -70,7 +70,10 @@ def _match(
             incident = earlier[id_]
             overlap = shared / (len(fault.features) + len(incident.members) - shared)
             if overlap >= LEAST_OVERLAP or incident.feature in fault.features or fault.features[0] in incident.members:
-                rank = (-overlap, incident.opened, incident.feature != fault.features[0], incident.finding != fault.id)
+                # Between two faults of the same features, only their sizes tell which is which.
+                distance = abs((incident.size or 0) - (record.reading_of(fault).size or 0))
+                is_rival = incident.members == fault.features
+                rank = (-overlap, distance if is_rival else 0, incident.opened, incident.feature != fault.features[0])
                 pairs.append((rank, incident, fault))
     pairs.sort(key=lambda pair: pair[0])
     continues: dict[str, Incident] = {}
@@ -80,16 +83,25 @@ def _match(
     merged: dict[str, str] = {}
     split: dict[str, Incident] = {}
     for _, incident, fault in pairs:
-        # A root that the other also has is a second fault in that feature, which opens and closes by itself.
+        # Two faults in one feature open and close by themselves, unless the same rows were only divided anew.
         if incident.id not in matched:
-            if incident.feature in fault.features and incident.feature not in continues[fault.id].members:
-                merged.setdefault(incident.id, continues[fault.id].id)
+            other, size = continues[fault.id], record.reading_of(fault).size
+            is_fixed = incident.feature in other.members and not _gained(other.size, size, incident.size)
+            if incident.feature in fault.features and not is_fixed:
+                merged.setdefault(incident.id, other.id)
         elif fault.id not in continues and (root := fault.features[0]) in incident.members:
+            other_fault = matched[incident.id]
             # An incident with no `features` was stored when each feature had one, for all of its faults.
-            is_second = root in matched[incident.id].features and bool(incident.features)
-            if not is_second:
+            is_second = root in other_fault.features and bool(incident.features)
+            sizes = record.reading_of(other_fault).size, incident.size, record.reading_of(fault).size
+            if not is_second or _gained(*sizes):
                 split.setdefault(fault.id, incident)
     return matched, merged, split
+
+
+def _gained(without: float | None, with_: float | None, part: float | None) -> bool:
+    """Returns whether one size exceeds another by most of `part`."""
+    return bool(without and with_ and part and with_ - without > part / 2)
 
 
 def _combined(incidents: Sequence[Incident]) -> Incident:
@@ -104,14 +116,14 @@ def _combined(incidents: Sequence[Incident]) -> Incident:
     return incidents[0].model_copy(update=whole)
 
 
-def _ids_for(fault: Fault) -> Iterator[str]:
+def _ids_for(fault: RecordedFinding) -> Iterator[str]:
     """An older incident keeps its id when its root changes, so the finding's own may be taken."""
     yield fault.id
     for number in count(2):
         yield Kind.FEATURE.id(fault.features[0], str(number))
 
 
-def _opened(fault: Fault, record: Record) -> Incident:
+def _opened(fault: RecordedFinding, record: Record) -> Incident:
     reading, root = record.reading_of(fault), next(iter(fault.features), None)
     others = f" (+{plural(len(fault.features) - 1, 'feature')})" if fault.features[1:] else ""
     return Incident(
@@ -130,7 +142,7 @@ def _opened(fault: Fault, record: Record) -> Incident:
     )
 
 
-def _seen_again(incident: Incident, fault: Fault, record: Record, known: Collection[str]) -> Incident:
+def _seen_again(incident: Incident, fault: RecordedFinding, record: Record, known: Collection[str]) -> Incident:
     """`known` are the features of all open incidents."""
     reading, reference = record.reading_of(fault), incident.reference_size
     worse = SEVERITY[fault.status] > SEVERITY[incident.status] or _has_grown(reference, reading)

@@ -16,7 +16,7 @@ ChangeKind = Literal["new", "worsened", "reminder", "resolved", "retired", "acce
 CLOSED = ("resolved", "retired", "accepted")
 
 
-class Change(Part):
+class IncidentChange(Part):
     id: str
     title: str
     features: list[str] = []
@@ -40,15 +40,15 @@ class ReceiverState(NamedTuple):
     """What a receiver knew before a run."""
 
     notified: Sequence[NotifiedIncident] = ()
-    undelivered: Sequence[Change] = ()
+    undelivered: Sequence[IncidentChange] = ()
     # What it knows to be open on the newest date, where that is after the run's.
     open_later: Sequence[Incident] | None = None
 
 
 class Notification(NamedTuple):
-    changes: list[Change]
+    changes: list[IncidentChange]
     # From earlier runs, whose alerts did not arrive.
-    missed: list[Change]
+    missed: list[IncidentChange]
     # What the receiver knows once this is delivered.
     notified: list[NotifiedIncident]
 
@@ -57,7 +57,7 @@ class Notification(NamedTuple):
         return bool(self.changes or self.missed)
 
     @property
-    def backlog(self) -> list[Change]:
+    def backlog(self) -> list[IncidentChange]:
         """What the next run must send if this one cannot. Bounded, since each id has each kind once."""
         return list({(c.id, c.kind): c for c in [*self.missed, *self.changes]}.values())
 
@@ -157,7 +157,7 @@ def _among(incident: Incident, others: Sequence[Incident]) -> Incident | None:
     return same or next((other for other in others if incident.feature in other.members), None)
 
 
-def _is_still_news(change: Change, still_open: Collection[str], record: Record, rules: RunRules) -> bool:
+def _is_still_news(change: IncidentChange, still_open: Collection[str], record: Record, rules: RunRules) -> bool:
     if change.kind in CLOSED:
         return True
     kind, subject = parse_id(change.id)
@@ -165,12 +165,12 @@ def _is_still_news(change: Change, still_open: Collection[str], record: Record, 
     return not is_muted(rules, record, features) and (change.kind != "reminder" or change.id in still_open)
 
 
-def _changes(changed: Sequence[tuple[Incident, ChangeKind]], result: Result) -> list[Change]:
+def _changes(changed: Sequence[tuple[Incident, ChangeKind]], result: Result) -> list[IncidentChange]:
     """In the order of the findings, which is by damage."""
     place = {finding.id: at for at, finding in enumerate(result.findings)}
     summaries = {finding.id: finding.alert_summary or finding.summary for finding in result.findings}
     return [
-        Change(
+        IncidentChange(
             id=incident.id,
             title=incident.title,
             features=incident.members,

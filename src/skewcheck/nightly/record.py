@@ -72,12 +72,16 @@ class Reading(Part):
         return self.size and max(self.size, self.lasting_size or 0)
 
 
-class Fault(Part):
+class RecordedFinding(Part):
     """A finding that can be an incident. One about features names them, the root first."""
 
     id: str
     status: Status
     features: list[str] = []
+    inherited: list[str] = []
+    """Those that are wrong only because their inputs are."""
+    rate: float | None = None
+    """The share of rows on which this fault makes the root wrong."""
     accepted: bool = False
 
 
@@ -88,7 +92,7 @@ class Record(Part):
     """Of its outputs, relative to the store where it is beside it."""
     level: Literal["warn", "fail"] = "fail"
     readings: dict[str, Reading] = {}
-    faults: list[Fault] = []
+    faults: list[RecordedFinding] = []
     """The findings about features. A feature that is in none is a fault of its own."""
     unchecked: list[str] = []
     """Ids, or the starts of ids, that this run tried to judge and could not."""
@@ -120,32 +124,39 @@ class Record(Part):
     def _faults_by_feature(self) -> Counter[str]:
         return Counter(name for fault in self.faults for name in fault.features)
 
+    @cached_property
+    def _inherited(self) -> dict[tuple[str, ...], list[str]]:
+        return {tuple(fault.features): fault.inherited for fault in self.faults}
+
     def is_broken(self, status: Status) -> bool:
         return SEVERITY[status] >= SEVERITY[self.level]
 
-    def broken(self) -> list[Fault]:
+    def broken(self) -> list[RecordedFinding]:
         """Returns everything that is bad enough for an incident."""
         found = [fault for fault in self.faults if self.is_broken(fault.status)]
         for id_, reading in self.readings.items():
             if self.is_broken(reading.status):
                 kind, name = parse_id(id_)
                 if kind is not Kind.FEATURE:
-                    found.append(Fault(id=id_, status=reading.status))
+                    found.append(RecordedFinding(id=id_, status=reading.status))
                 elif name not in self._faults_by_feature:
-                    found.append(Fault(id=id_, status=reading.status, features=[name]))
+                    found.append(RecordedFinding(id=id_, status=reading.status, features=[name]))
         return found
 
-    def reading_of(self, fault: Fault) -> Reading:
+    def reading_of(self, fault: RecordedFinding) -> Reading:
         """A fault is as large as its worst feature, leaving out those that also show another fault."""
         if not fault.features:
             return self.readings[fault.id]
-        own = [name for name in fault.features if self._faults_by_feature[name] < 2] or fault.features[:1]
-        readings = (self.features[name] for name in own if name in self.features)
+        own = [name for name in fault.features if self._faults_by_feature[name] < 2]
+        readings = [self.features[name] for name in own or fault.features[:1] if name in self.features]
+        if readings and fault.rate and not own:
+            return Reading(status=fault.status, size=fault.rate, rows=readings[0].rows)
         return max(readings, key=lambda reading: reading.size or 0, default=Reading(status=fault.status))
 
     def alerting(self, features: Sequence[str]) -> Sequence[str]:
-        """Returns those of a fault's features that have its worst status."""
-        statuses = {name: self.features[name].status for name in features if name in self.features}
+        """Returns those of a fault's features that have its worst status, less any that only inherit it."""
+        inherited = self._inherited.get(tuple(features), [])
+        statuses = {n: self.features[n].status for n in features if n in self.features and n not in inherited}
         status = worst(statuses.values())
         return [name for name in statuses if statuses[name] == status] or features
 
@@ -169,13 +180,18 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
             day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
     sections = {Kind.JOIN: result.join, Kind.IMPACT: result.impact, Kind.EXPERIMENT: result.experiment}
     absent = [kind.id() for kind, section in sections.items() if section is None]
+    details = {fault.id: fault.model_dump(include={"inherited", "rate"}) for fault in result.faults}
     return Record(
         day=day,
         started=result.run.started,
         folder=str(rules.folder.absolute()) if rules.out else rules.folder.name,
         level=rules.alerts.level if rules.alerts else "fail",
         readings=readings,
-        faults=[Fault(**dict(f)) for f in result.findings if f.kind is Kind.FEATURE and f.features],
+        faults=[
+            RecordedFinding(**dict(finding) | details.get(finding.id, {}))
+            for finding in result.findings
+            if finding.kind is Kind.FEATURE and finding.features
+        ],
         # A section that the rules ask for and the result lacks was not judged.
         unchecked=unchecked + [name for name in absent if name in result.run.rules],
         unconfigured=absent,

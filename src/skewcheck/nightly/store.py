@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from skewcheck.common.errors import HistoryError
 from skewcheck.health.usual import RUNS_REMEMBERED, EarlierTraffic
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.notifications import Change, Notification, NotifiedIncident, ReceiverState
+from skewcheck.nightly.notifications import IncidentChange, Notification, NotifiedIncident, ReceiverState
 from skewcheck.nightly.record import Record
 from skewcheck.result.health import Health, Traffic
 from skewcheck.result.history import Incident
@@ -33,7 +33,7 @@ _TABLES = [
 _INCIDENTS, _NOTIFIED, _CHANGES = (
     TypeAdapter(list[Incident]),
     TypeAdapter(list[NotifiedIncident]),
-    TypeAdapter(list[Change]),
+    TypeAdapter(list[IncidentChange]),
 )
 
 

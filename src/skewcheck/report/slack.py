@@ -6,7 +6,7 @@ from typing import Any
 
 from skewcheck.common.text import percent
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.notifications import CLOSED, Change, Notification, is_muted, mute_on
+from skewcheck.nightly.notifications import CLOSED, IncidentChange, Notification, is_muted, mute_on
 from skewcheck.nightly.record import record_of, title_of
 from skewcheck.report import sentences
 from skewcheck.report import slack_blocks as blocks
@@ -151,14 +151,14 @@ def _mentions(owners: Sequence[str]) -> str:
     return ", ".join(map(blocks.mention, owners[:MOST_OWNERS])) + more
 
 
-def _closed(changes: Sequence[Change]) -> Iterator[Block]:
+def _closed(changes: Sequence[IncidentChange]) -> Iterator[Block]:
     for kind in CLOSED:
         words, most = (f"{SIGNS['pass']} {STATES[kind]}", 2900) if kind == "resolved" else (STATES[kind], 400)
         if titles := [change.title for change in changes if change.kind == kind]:
             yield blocks.paragraph(f"{words}: {blocks.names(titles, most)}")
 
 
-def _missed(missed: Sequence[Change]) -> Iterator[Block]:
+def _missed(missed: Sequence[IncidentChange]) -> Iterator[Block]:
     if not missed:
         return
     yield blocks.label("*From earlier alerts that could not be delivered*")
