@@ -55,9 +55,9 @@ def random_sides(r):
             case "many":
                 for row in r.sample(serving, 80):
                     row[name] = make(r)
-    nudge = r.choice([0, 1e-15, 4e-8, 5e-7, 3e-6])
+    nudge, shift = r.choice([(0, 0), (1e-15, 0), (4e-8, 0), (5e-7, 0), (0, 1e-3)])
     for row in r.sample(serving, r.choice([1, 200])):
-        row["real"] = row["real"] and row["real"] * (1 + nudge)
+        row["real"] = row["real"] and row["real"] * (1 + nudge) + shift
     for rows in (serving, offline) if r.random() < 0.6 else ():
         del rows[: r.choice([0, 3, 150])]
         rows += [dict(row) for row in r.sample(rows, r.choice([0, 5]))]
@@ -155,7 +155,7 @@ def test_past_the_bound_of_a_join_distances_are_marked_as_estimates(monkeypatch,
 
 
 def test_every_pair_of_extreme_floats():
-    values = [0.0, -0.0, None, math.nan, math.inf, -math.inf, 1e-320, 1e-46, 1e-13, 1.0, 1 + 5e-7, 1 + 3e-6, 1.01]
+    values = [0.0, -0.0, None, math.nan, math.inf, -math.inf, 1e-320, 1e-46, 1e-13, 1.0, 1 + 5e-7, 1 + 3e-4, 1.01]
     values += [3e38, 1e39, 1e300, 1.7e308, -1.7e308, 2.0**53]
     pairs = list(itertools.product(values, repeat=2))
     frames = (

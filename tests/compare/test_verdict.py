@@ -4,6 +4,7 @@ import duckdb
 import pytest
 
 from skewcheck import SkewcheckError
+from skewcheck.report.sentences import pairing
 from tests.support import check_sql
 
 
@@ -125,3 +126,13 @@ def test_with_no_examples_slices_name_only_declared_segments():
     assert result.feature("x").slices[0].where == {"os": "os0"}
     assert list(result.feature("y").slices[0].where) == ["town"]
     assert "town0" not in result.model_dump_json() + result.to_html()
+
+
+def test_rows_with_any_mismatch_are_counted_once():
+    side = "select i id, {} a, {} b, [{}] c from range(1000) t(i)"
+    serving = side.format(
+        "if(i < 100, -1, i)", "if(i between 50 and 149, -1, i)", "if(i between 140 and 199, 'x', 'y')"
+    )
+    result = check_sql(serving, side.format("i", "i", "'y'"))
+    assert result.join.mismatching_rows == 200
+    assert "At least one feature differs on 20% of matched rows." in pairing(result)

@@ -6,7 +6,6 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from skewcheck.compare import allowed_lag
 from skewcheck.diagnose import lag
 from tests.impact.shop import offline_side, ranker, scored, spoilt
 from tests.release.logs import RANKING, gate, lists
@@ -57,8 +56,7 @@ def test_recomputing_by_sql_and_sweeping_the_lag(spark, monkeypatch):
     assert (cause.kind, cause.lag_seconds) == ("stale", 3600)
 
 
-def test_a_history_and_an_allowed_lag(spark, monkeypatch):
-    monkeypatch.setattr(allowed_lag, "MOMENTS", [0, 0.5, 1])
+def test_a_history_and_an_allowed_lag(spark):
     level = f"if(id = 200, -1, {level_before('5 minutes')})"
     serving = write(f"select *, {level} as level from ({REQUESTS}) r", "serving.parquet")
     offline = {"path": write(EVENTS, "events.parquet"), "as_of": {"time": "ts", "by": "member", "max_age": "1d"}}

@@ -5,10 +5,10 @@ from functools import cached_property
 
 from skewcheck.common.sides import BySide
 from skewcheck.compare.direct import DirectSide
-from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
 from skewcheck.join.joined import Joined
 from skewcheck.join.rows import ROW, Rows
+from skewcheck.join.same import Tolerance, same_value
 from skewcheck.result.feature import FeatureResult
 
 

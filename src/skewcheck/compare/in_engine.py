@@ -10,13 +10,13 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
 from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.same import Tolerance
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.index import INPUT_CHANGED
 from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
+from skewcheck.join.same import Tolerance
 from skewcheck.stats.clusters import ClusterSums
 
 FEATURES_PER_JOIN = 20

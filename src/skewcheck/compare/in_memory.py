@@ -11,11 +11,11 @@ from skewcheck.compare.arrays import numbered, run_starts
 from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Columns, Whole, read_features
-from skewcheck.compare.same import Tolerance, is_tolerant, same_value
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.rows import REQUEST, ROW, UNIT, unparsed_of
+from skewcheck.join.same import Tolerance, is_tolerant, same_value
 from skewcheck.stats.clusters import ClusterSums
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.

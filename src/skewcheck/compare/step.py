@@ -12,8 +12,8 @@ from skewcheck.compare.drawing import draw_sample, gather_evidence, moments_of
 from skewcheck.compare.features import describe_clean, describe_skewed, illustrate
 from skewcheck.compare.in_engine import Checksums, EngineComparer, batches
 from skewcheck.compare.in_memory import InMemoryComparer
-from skewcheck.compare.same import Tolerance
 from skewcheck.join.joined import Joined
+from skewcheck.join.same import Tolerance
 from skewcheck.result.feature import FeatureResult
 
 

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from skewcheck.compare.arrays import commonest, distinct, hashes, marked, nulls, numbered, unique
-from skewcheck.compare.same import DEFAULT_RELATIVE
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import Context, narrowed
 from skewcheck.join.rows import unparsed_of
+from skewcheck.join.same import DEFAULT_RELATIVE
 from skewcheck.result.base import SideName
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.sides import BySide
-from skewcheck.compare.same import Tolerance
 from skewcheck.compare.tally import Tally
 from skewcheck.drift.clusterings import Clusterings
 from skewcheck.drift.column import MISSING, OFFLINE, CodedColumn
@@ -21,6 +20,7 @@ from skewcheck.drift.differences import (
 )
 from skewcheck.drift.identifiers import is_identifier, is_time, placeholder_codes
 from skewcheck.drift.samples import NORMS, Samples, summary_of
+from skewcheck.join.same import Tolerance
 from skewcheck.result.base import as_value
 from skewcheck.result.feature import Distribution, Drift
 from skewcheck.rules.features import FeatureRules

@@ -9,13 +9,13 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.same import Tolerance, same_value
 from skewcheck.engine.types import DataType
 from skewcheck.impact.arrays import Flags, Floats, choose
 from skewcheck.impact.labels import LabelTable, Outcome, is_young, unreadable_error
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import SideRows
 from skewcheck.join.rows import ROW
+from skewcheck.join.same import Tolerance, same_value
 from skewcheck.join.sampling import FEW_VALUES, POSITIONS
 from skewcheck.rules.impact import Cell, ImpactRules
 

@@ -3,15 +3,21 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
 from skewcheck.join.index import JoinIndex, Keys, list_keys
+from skewcheck.join.retries import Retries
 from skewcheck.join.rows import OWN, Rows
+from skewcheck.join.same import Tolerance, is_tolerant, same_value
 from skewcheck.result.model import RowCounts
+from skewcheck.rules.features import FeatureRules
 
 # False on the further copies of an offline row that is set against several variants.
 COUNTED = f"{OWN}counted"
 _SIDES = ("serving", "offline")
 _MOST_STORED_CELLS = 5_000_000
+# These rows set the tolerance within which copies are equal.
+_HEAD_ROWS = 2000
 
 
 @dataclass(frozen=True)
@@ -29,49 +35,52 @@ class Side:
 
 @dataclass(frozen=True)
 class Accounts:
-    serving: Side
-    offline: Side
+    sides: BySide[Side]
     # Whether the hash of the key was shown to be as good as the key for joining.
-    hash_is_key: bool
+    hash_is_key: bool = False
     # None where the rows are too many to hold, or in another process.
     index: JoinIndex | None = None
 
 
 def account(
     engine: Engine,
-    logged: Sequence[Rows],
-    scored: Sequence[Rows],
+    logged: BySide[Rows],
+    scored: BySide[Rows],
     key: Sequence[str],
     request: Sequence[str],
     content: Sequence[str],
+    retries: Retries | None = None,
 ) -> Accounts:
-    """Rows come as (serving, offline). Copies of a key are repeats when they agree in `content`."""
+    """Returns each side's rows by fate. Copies of a key are repeats when they agree in `content`, or are `retries`."""
+
+    def all_matched(rows: BySide[int], null_key: BySide[int]) -> BySide[Side]:
+        parts = zip(logged, scored, rows, null_key, strict=True)
+        return BySide(*(_all_matched(everything, kept, key, n, nulls) for everything, kept, n, nulls in parts))
+
     if not key:
-        sides = [
-            Side(everything, rows, rows, None, RowCounts(rows=engine.count(rows.select([]))))
-            for everything, rows in zip(logged, scored, strict=True)
-        ]
-        return Accounts(sides[0], sides[1], hash_is_key=False)
+        counts = scored.map(lambda rows: RowCounts(rows=engine.count(rows.select([]))))
+        parts = zip(logged, scored, counts, strict=True)
+        return Accounts(BySide(*(Side(everything, kept, kept, None, count) for everything, kept, count in parts)))
     keys = list_keys(engine, scored, key, request)
     # Where an offline row has a copy for each variant, only the engine counts it once.
-    if keys and COUNTED not in scored[1].types:
-        serving, offline = (
-            _all_matched(everything, rows, key, found.frame.height + found.null_key, found.null_key)
-            for everything, rows, found in zip(logged, scored, keys, strict=True)
-        )
-        if all(side.are_unique for side in keys):
-            return _from_unique_keys(serving, offline, key, JoinIndex(keys[0], keys[1]))
+    if keys and COUNTED not in scored.offline.types:
+        sides = all_matched(keys.map(lambda k: k.frame.height + k.null_key), keys.map(lambda k: k.null_key))
+        if keys.serving.are_unique and keys.offline.are_unique:
+            return _from_unique_keys(sides, key, JoinIndex(keys))
         one_to_one = False
     else:
-        totals = engine.each(lambda side: _totals(engine, scored[side], key, distinct=side == 1), range(2))
-        serving, offline = (
-            _all_matched(everything, rows, key, found.counted, found.null_key)
-            for everything, rows, found in zip(logged, scored, totals, strict=True)
-        )
+        totals = BySide(*engine.each(lambda rows: _totals(engine, rows, key, rows is scored.offline), scored))
+        sides = all_matched(totals.map(lambda t: t.counted), totals.map(lambda t: t.null_key))
         one_to_one = _is_one_to_one(*totals)
     if not one_to_one:
-        serving, offline = _settle_odd_keys(engine, {"serving": serving, "offline": offline}, key, content).values()
-    return Accounts(serving, offline, one_to_one, _line_up(engine, keys, serving, key) if keys else None)
+        may_be_retried = retries and not (keys and keys.serving.are_unique)
+        if retries and may_be_retried and (tries := retries.superseded(engine, scored, key)).serving:
+            timed = [*key, retries.time]
+            kept = (rows.lacking_key_in(out, timed) if out else rows for rows, out in zip(scored, tries, strict=True))
+            rest = account(engine, logged, BySide(*kept), key, request, content)
+            return replace(rest, sides=BySide(*map(_with_repeats, rest.sides, sides)))
+        sides = _resolve_odd_keys(engine, sides, key, content)
+    return Accounts(sides, one_to_one, _index_of(engine, keys, sides.serving, key) if keys else None)
 
 
 def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null_key: int) -> Side:
@@ -79,29 +88,35 @@ def _all_matched(logged: Rows, scored: Rows, key: Sequence[str], rows: int, null
     return Side(logged, keyed, keyed, None, RowCounts(rows=rows, matched=rows - null_key, null_key=null_key))
 
 
-def _from_unique_keys(serving: Side, offline: Side, key: Sequence[str], index: JoinIndex) -> Accounts:
+def _with_repeats(side: Side, whole: Side) -> Side:
+    """Returns the side with the rows that only `whole` has counted as repeats."""
+    counts = {"rows": whole.counts.rows, "repeated": side.counts.repeated + whole.counts.rows - side.counts.rows}
+    return replace(side, counts=side.counts.model_copy(update=counts))
+
+
+def _from_unique_keys(sides: BySide[Side], key: Sequence[str], index: JoinIndex) -> Accounts:
     def against(side: Side, other: Side) -> Side:
         if not (unmatched := side.counts.matched - index.size):
             return side
         counts = side.counts.model_copy(update={"matched": index.size, "unmatched": unmatched})
         return replace(side, matched=side.unique.having_key_in(other.unique.select(key), key), counts=counts)
 
-    return Accounts(against(serving, offline), against(offline, serving), hash_is_key=True, index=index)
+    serving, offline = sides
+    return Accounts(BySide(against(serving, offline), against(offline, serving)), hash_is_key=True, index=index)
 
 
-def _line_up(engine: Engine, keys: list[Keys], serving: Side, key: Sequence[str]) -> JoinIndex | None:
+def _index_of(engine: Engine, keys: BySide[Keys], serving: Side, key: Sequence[str]) -> JoinIndex | None:
     rows, left_out = serving.ambiguous, None
     if rows:
         left_out = engine.fetch(f"select {rows.hash_of(key)} as h from {rows.select(key)} t")["h"].to_numpy()
-    index = JoinIndex(keys[0], keys[1], left_out)
+    index = JoinIndex(keys, left_out)
     # They differ only if two keys have one hash.
     return index if index.size == serving.counts.matched else None
 
 
-def _settle_odd_keys(
-    engine: Engine, sides: dict[str, Side], key: Sequence[str], content: Sequence[str]
-) -> dict[str, Side]:
-    keyed = {name: side.unique for name, side in sides.items()}
+def _resolve_odd_keys(engine: Engine, sides: BySide[Side], key: Sequence[str], content: Sequence[str]) -> BySide[Side]:
+    """Returns the sides with a fate for each key that is not once on each."""
+    keyed: dict[str, Rows] = {name: side.unique for name, side in sides.items()}
     odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
     further = ", ".join(f"coalesce(sum(greatest(_sc_{name} - 1, 0)), 0) as {name}" for name in _SIDES)
     repeated = {
@@ -109,15 +124,14 @@ def _settle_odd_keys(
         for name, count in engine.row(f"select {further} from {odd_keys}").items()
         if count
     }
-    copies = {name: _copies(engine, rows, key, content) for name, rows in repeated.items()}
+    copies = {name: _copies(engine, rows, key, content, keyed[name]) for name, rows in repeated.items()}
     fates = _fates(engine, odd_keys, list(copies.values()), key)
 
     def keys_where(condition: str) -> str:
         return f"(select * from {fates} where {condition})"
 
-    settled = {}
-    for name, other in (_SIDES, _SIDES[::-1]):
-        counts, unique = _count_fates(engine, fates, name, other, sides[name].counts), keyed[name]
+    def resolved(side: Side, name: str, other: str) -> Side:
+        counts, unique = _count_fates(engine, fates, name, other, side.counts), keyed[name]
         # An offline row counts once, though it may be ambiguous against only a later variant.
         in_conflict = counts.ambiguous or (copies and COUNTED in unique.types)
         ambiguous = keyed[name].having_key_in(keys_where("_sc_conflict"), key) if counts.ambiguous else None
@@ -125,14 +139,15 @@ def _settle_odd_keys(
             unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
         if name in copies:
             agreeing = repeated[name].lacking_key_in(keys_where("_sc_conflict"), key)
-            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
+            unique = unique.plus(_one_copy_each(engine, agreeing, key, copies[name]))
         # Whichever list of keys is shorter.
         if 2 * counts.unmatched > counts.rows:
             matched = unique.having_key_in(keyed[other].select(key), key)
         else:
             matched = unique.lacking_key_in(keys_where(f"_sc_{other} = 0"), key) if counts.unmatched else unique
-        settled[name] = Side(sides[name].logged, unique, matched, ambiguous, counts)
-    return settled
+        return Side(side.logged, unique, matched, ambiguous, counts)
+
+    return BySide(resolved(sides.serving, "serving", "offline"), resolved(sides.offline, "offline", "serving"))
 
 
 @dataclass(frozen=True)
@@ -183,28 +198,46 @@ def _odd_keys(rows: dict[str, Rows], key: Sequence[str]) -> str:
     )
 
 
-def _compared(rows: Rows, key: Sequence[str], content: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The columns that copies must agree in, and the rest."""
-    compared = rows.with_unparsed(content)
-    return compared, sorted(rows.types.keys() - {*compared, *key})
-
-
 def _repeated_rows(engine: Engine, rows: Rows, key: Sequence[str], keys: str, count: int) -> Rows:
     """They are needed twice, so unless they are many the side is read for them once."""
     rows = rows.having_key_in(keys, key)
     return rows if count * len(rows.types) > _MOST_STORED_CELLS else rows.kept_in(engine, "repeated")
 
 
-def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> str:
-    """For each repeated key: whether its rows differ, and which one to keep whatever their order."""
-    keys, (compared, rest) = rows.dialect.names(key), _compared(rows, key, content)
-    hashes = (
-        f"select {keys}, {rows.hash_of(compared)} as _sc_content, {rows.hash_of(rest)} as _sc_rest "
-        f"from {rows.select(rows.types)} t"
+def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], side: Rows) -> str:
+    """Returns a table of each repeated key: whether its rows differ, and which to keep whatever their order."""
+    dialect, compared = engine.dialect, rows.with_unparsed(content)
+    floats = [name for name in compared if is_tolerant(rows.types[name], Tolerance())]
+    hashes = {"exact": [name for name in compared if name not in floats], "floats": floats, "all": list(rows.types)}
+    spelt = ", ".join(f"{rows.hash_of(names)} as _sc_{alias}" for alias, names in hashes.items())
+    keys, hashed = dialect.names(key), f"(select *, {spelt} from {rows.select(rows.types)} t)"
+    copies = engine.store(
+        f"select {keys}, min(_sc_exact) <> max(_sc_exact) as _sc_conflict, min(_sc_floats) <> max(_sc_floats) "
+        f"as _sc_unsure, min(_sc_all) as _sc_keep from {hashed} t group by {keys}",
+        "copies",
+    )
+    unsure = f"(select * from {copies} where _sc_unsure and not _sc_conflict)"
+    if not engine.count(unsure):
+        return copies
+    # Floats that differ only in their last digits are the same value here too.
+    head = engine.fetch(f"select * from {side.select(floats)} t limit {_HEAD_ROWS}")
+
+    def is_same(name: str) -> str:
+        column, tolerance = dialect.quote(name), Tolerance.of(FeatureRules(), head[name])
+        return same_value(dialect, f"t.{column}", f"k.{column}", rows.types[name], tolerance)
+
+    same = " and ".join(map(is_same, floats))
+    kept = (
+        f"(select distinct {dialect.names([*key, *floats], 't')} from {hashed} t join {unsure} k "
+        f"on {dialect.same_key(key, 't', 'k')} and t._sc_all = k._sc_keep)"
+    )
+    differing = (
+        f"(select distinct {dialect.names(key, 't')}, true as _sc_differs from {rows.select([*key, *floats])} t "
+        f"join {kept} k on {dialect.same_key(key, 't', 'k')} where not ({same}))"
     )
     return engine.store(
-        f"select {keys}, min(_sc_content) <> max(_sc_content) as _sc_conflict, min(_sc_rest) as _sc_keep "
-        f"from ({hashes}) t group by {keys}",
+        f"select {dialect.names(key, 't')}, t._sc_conflict or k._sc_differs is not null as _sc_conflict, t._sc_keep "
+        f"from {copies} t left join {differing} k on {dialect.same_key(key, 't', 'k')}",
         "copies",
     )
 
@@ -229,11 +262,10 @@ def _count_fates(engine: Engine, fates: str, side: str, other: str, counts: RowC
     return counts.model_copy(update={**found, "matched": counts.matched - sum(found.values())})
 
 
-def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], copies: str) -> str:
-    _, rest = _compared(rows, key, content)
-    hashed = f"(select *, {rows.hash_of(rest)} as _sc_rest from {rows.select(rows.types)} t)"
+def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], copies: str) -> str:
+    hashed = f"(select *, {rows.hash_of(rows.types)} as _sc_all from {rows.select(rows.types)} t)"
     return engine.store(
         f"select distinct {rows.dialect.names(rows.types, 't')} from {hashed} t semi join {copies} k "
-        f"on {rows.dialect.same_key(key, 't', 'k')} and t._sc_rest = k._sc_keep",
+        f"on {rows.dialect.same_key(key, 't', 'k')} and t._sc_all = k._sc_keep",
         "kept_copies",
     )

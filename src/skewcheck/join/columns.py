@@ -19,6 +19,7 @@ TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
 # The words in the name of a request's own time, as against a feature's, such as last_purchase_at.
 _OWN_TIME_WORDS = {*TIME_WORDS, *_REQUEST_WORDS, "date", "utc", "ms", "log", "logging", "logged", "served", "scored"}
 _OWN_TIME_WORDS |= {"requested", "predicted", "created", "order", "transaction", "invoice"}
+_VARIANT = re.compile(r"variant|model(_name|_id|_version)?|arm", re.I)
 
 # Given all columns, the names that the model says it reads. A side may lack some.
 ModelInputs = Callable[[Sequence[str]], Collection[str]]
@@ -55,6 +56,10 @@ def names_an_id(name: str) -> bool:
 
 def names_a_request(name: str) -> bool:
     return bool(_REQUEST_WORDS & set(words_of(name)))
+
+
+def names_a_variant(name: str) -> bool:
+    return bool(_VARIANT.fullmatch(name))
 
 
 def names_request_time(name: str) -> bool:

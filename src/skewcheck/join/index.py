@@ -36,19 +36,19 @@ class Keys:
         return bool((self.hashes[1:] != self.hashes[:-1]).all())
 
 
-def list_keys(engine: Engine, sides: Sequence[Rows], key: Sequence[str], request: Sequence[str]) -> list[Keys] | None:
-    """Serving's and offline's; None where they are too many to hold."""
+def list_keys(engine: Engine, sides: BySide[Rows], key: Sequence[str], request: Sequence[str]) -> BySide[Keys] | None:
+    """Returns None where they are too many to hold."""
     if not (key and engine.in_process and engine.join_memory):
         return None
     most = engine.join_memory // BYTES_PER_ROW
 
-    def keys_of(side: int) -> Keys | None:
-        rows = sides[side]
+    def keys_of(rows: Rows) -> Keys | None:
         height = engine.count(rows.stored.direct.rows) if rows.stored else None
         height = height if height and height <= most else None
         columns = [f"case when {rows.all_present(key)} then {rows.hash_of(key)} end as {ROW}"]
-        columns += [f"{rows.hash_of(request)} as {REQUEST}"] * (side == 0 and request != key)
-        numbered = [POSITION] * bool(height)
+        if rows is sides.serving and request != key:
+            columns.append(f"{rows.hash_of(request)} as {REQUEST}")
+        numbered = [POSITION] if height else []
         frame = engine.fetch(
             f"select {', '.join([*columns, *numbered])} from {rows.select([*key, *request, *numbered])} t "
             f"limit {most + 1}"
@@ -59,8 +59,8 @@ def list_keys(engine: Engine, sides: Sequence[Rows], key: Sequence[str], request
         order = _order_of(hashes := keyed[ROW].to_numpy())
         return Keys(keyed, order, hashes[order], frame.height - keyed.height, height)
 
-    serving, offline = engine.each(keys_of, range(2))
-    return [serving, offline] if serving and offline else None
+    serving, offline = engine.each(keys_of, sides)
+    return BySide(serving, offline) if serving and offline else None
 
 
 def _order_of(hashes: np.ndarray) -> np.ndarray:
@@ -80,9 +80,9 @@ def _order_of(hashes: np.ndarray) -> np.ndarray:
 class JoinIndex:
     """The matched rows, numbered in the order that serving has them. That number is a row's index."""
 
-    def __init__(self, serving: Keys, offline: Keys, left_out: np.ndarray | None = None) -> None:
+    def __init__(self, keys: BySide[Keys], left_out: np.ndarray | None = None) -> None:
         """`left_out` are the hashes of ambiguous keys. Of a repeated key, any one copy stands for all."""
-        self.keys = BySide(serving, offline)
+        self.keys, (serving, offline) = keys, keys
         ours, theirs = serving.order, offline.order
         if not (serving.are_unique and np.array_equal(serving.hashes, offline.hashes)):
             found = np.searchsorted(offline.hashes, serving.hashes)

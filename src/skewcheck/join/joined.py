@@ -48,6 +48,8 @@ class Joined:
     fallback: Fallback | None
     # Rows with a placeholder for a time, such as 1970, which `period` keeps.
     undated: BySide[int]
+    # Where offline is a history: every row that it gave for some serving rows, in that many seconds before them.
+    versions_within: Callable[[Rows, float], Rows] | None
     hash_is_key: bool
     # The matched rows in memory, where they fit.
     index: JoinIndex | None
@@ -103,7 +105,11 @@ class Joined:
         """As `pairs`, for these serving rows against offline recomputed that long before; and those offline rows."""
         assert self.recompute
         offline = self.recompute(serving, seconds)
-        return _joined(serving, offline, self.rules.key, names), offline
+        return self.pairs_with(serving, offline, names), offline
+
+    def pairs_with(self, serving: Rows, offline: Rows, names: Iterable[str]) -> str:
+        """As `pairs`, for some serving rows and offline rows that were recomputed for them."""
+        return _joined(serving, offline, self.rules.key, names)
 
     def unmatched(self, side: SideName) -> Rows:
         """Returns a side's rows whose key the other side lacks."""

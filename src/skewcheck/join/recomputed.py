@@ -12,7 +12,7 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.align import align
 from skewcheck.join.common_type import Reader, common_type, key_type
-from skewcheck.join.rows import Rows
+from skewcheck.join.rows import OWN, Rows
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import AsOf, Source
@@ -21,6 +21,7 @@ from skewcheck.sources.table import Table
 
 # Rows of one key that are logged further apart than this are separate requests, not retries.
 LONGEST_RETRY_SECONDS, MOST_REUSED_KEYS = 600, 0.01
+_MOMENT = f"{OWN}moment"
 
 
 class Recomputed:
@@ -52,6 +53,30 @@ class Recomputed:
 
     def earlier(self, logged: Rows, lag_seconds: float) -> Rows:
         return align(self._dialect, self._rules, self._serving, self._table(logged, lag_seconds)).offline
+
+    def versions_within(self, logged: Rows, seconds: float) -> Rows:
+        """Returns, for each logged row, every row that the histories gave in that many seconds up to its time."""
+        engine, dialect, lag = self._engine, self._dialect, max(1, round(seconds * 1e6))
+        requests = engine.store(self._requests(logged, 0), "requests")
+        types, moments = engine.describe(f"select * from {requests}"), []
+        for history, as_of in self._histories:
+            (now, *asked), (since, *known) = self._times_and_entities(types, self._time, history, as_of, "h")
+            # A value that expires does so between two changes, so the moment before each change is needed too.
+            offsets = (
+                "select 0 as _sc_early union all select 1" if as_of.max_age is not None else "select 0 as _sc_early"
+            )
+            # Equal periods of the lag's length keep a busy entity's requests from meeting all of its history.
+            on = [f"floor({now} / {lag}) = floor({since} / {lag}) + p._sc_later", *map("{} = {}".format, asked, known)]
+            moments.append(
+                f"select r.*, {dialect.timestamp(f'{since} - e._sc_early')} as {_MOMENT} from {history.relation} h "
+                f"cross join (select 0 as _sc_later union all select 1) p cross join ({offsets}) e "
+                f"join {requests} r on {' and '.join(on)} where {since} > {now} - {lag} and {since} <= {now}"
+            )
+        moments.append(f"select r.*, {dialect.timestamp(f'{now} - {lag}')} as {_MOMENT} from {requests} r")
+        query = self._as_of(engine.store(" union all ".join(moments), "moments"), must_meet=False, time=_MOMENT)
+        relation = engine.store(query, "versions")
+        table = Table(relation, engine.describe(f"select * from {relation}"))
+        return align(dialect, self._rules, self._serving, table).offline
 
     def _check_key(self, logged: Rows) -> None:
         """A key is recomputed once, so a served value that never changed would pass on all its later requests."""
@@ -158,7 +183,8 @@ class Recomputed:
         named = ", ".join(f"{self._dialect.quote(name)} as (select * from {table})" for name, table in tables.items())
         return f"with {named} select * from (\n{self._sql}\n) t"
 
-    def _as_of(self, requests: str, must_meet: bool) -> str:
+    def _as_of(self, requests: str, must_meet: bool, time: str | None = None) -> str:
+        """Returns a query for the histories' values at the requests' times, which are in `time` if that is given."""
         dialect, types = self._dialect, self._engine.describe(f"select * from {requests}")
         columns = {name: f"r.{dialect.quote(name)}" for name in (*self._rules.key, *self._group)}
         taken = {*columns, self._time}
@@ -170,14 +196,15 @@ class Recomputed:
                 if name in columns:
                     raise SkewcheckError(f"Two of the offline `histories` have {name}. Give one a `rename`.")
                 columns[name] = f"h{index}.{dialect.quote(name)}"
-            joins.append(self._latest_rows(requests, types, history, as_of, f"h{index}", must_meet))
+            parts = self._times_and_entities(types, time or self._time, history, as_of, f"h{index}")
+            joins.append(self._latest_rows(requests, parts, history, as_of, f"h{index}", must_meet))
         spelt = ", ".join(f"{sql} as {dialect.quote(name)}" for name, sql in columns.items())
         return f"select {spelt} from {requests} r {' '.join(joins)}"
 
-    def _latest_rows(
-        self, requests: str, types: dict[str, DataType], history: Table, as_of: AsOf, alias: str, must_meet: bool
-    ) -> str:
-        """Joins that bring each request its entity's latest row. Two rows of one moment make the key ambiguous."""
+    def _times_and_entities(
+        self, types: dict[str, DataType], time: str, history: Table, as_of: AsOf, alias: str
+    ) -> tuple[list[str], list[str]]:
+        """Returns SQL for the time and the entity's columns, in common types: of requests `r`, and of the history."""
         dialect = self._dialect
         for name in (as_of.time, *as_of.by):
             if name not in history.types:
@@ -197,7 +224,19 @@ class Recomputed:
                 for name, common in zip((time, *as_of.by), filter(None, commons), strict=True)
             ]
 
-        asked, known = parts("r", self._time, types, "UTC"), parts(alias, as_of.time, history.types, history.timezone)
+        return parts("r", time, types, "UTC"), parts(alias, as_of.time, history.types, history.timezone)
+
+    def _latest_rows(
+        self,
+        requests: str,
+        parts: tuple[list[str], list[str]],
+        history: Table,
+        as_of: AsOf,
+        alias: str,
+        must_meet: bool,
+    ) -> str:
+        """Joins that bring each request its entity's latest row. Two rows of one moment make the key ambiguous."""
+        asked, known = parts
         moments = " union all ".join(
             f"select distinct {', '.join(f'{sql} as p{i}' for i, sql in enumerate(side))}, {is_row} as is_row "
             f"from {table}"

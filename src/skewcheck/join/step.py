@@ -10,10 +10,19 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, TEXT
 from skewcheck.join.accounting import COUNTED, Accounts, Side, account
 from skewcheck.join.align import Aligned, align
-from skewcheck.join.columns import ModelInputs, check_named_columns, sort_columns
+from skewcheck.join.columns import (
+    Columns,
+    ModelInputs,
+    check_named_columns,
+    names_a_request,
+    names_a_variant,
+    names_an_id,
+    sort_columns,
+)
 from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import Window
+from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows, Stored
 from skewcheck.join.sampling import keep_user_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback
@@ -71,12 +80,13 @@ def join(
     if variant:
         offline = _once_for_each_variant(engine, serving, offline, key, variant)
         key = [*key, variant]
+    scored, retries = BySide(serving, offline), _retries(rules, key, columns)
     outcomes = rules.impact.roles() if rules.impact else []
-    accounts = account(engine, logged, (serving, offline), key, request, [*columns.features, *outcomes])
-    for name, side in (("serving", accounts.serving), ("offline", accounts.offline)):
+    accounts = account(engine, BySide(*logged), scored, key, request, [*columns.features, *outcomes], retries)
+    for name, side in accounts.sides.items():
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, sampler.share, fallback))
-    paired = BySide(_hashed(accounts.serving, key, request), _hashed(accounts.offline, key, request))
+    paired = accounts.sides.map(lambda side: _hashed(side, key, request))
     if read:
         paired = BySide(
             _with_cut_rows(paired.serving, read.serving.rows - (fallback.serving if fallback else 0)),
@@ -96,6 +106,7 @@ def join(
         for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
+        versions_within=recomputed.versions_within if recomputed and not rules.offline.sql else None,
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         stored=BySide(
@@ -180,12 +191,19 @@ def _once_for_each_variant(engine: Engine, serving: Rows, offline: Rows, key: Se
     return offline.adding(added, key, f"left join {served} v on {dialect.same_key(key, 't', 'v')}")
 
 
+def _retries(rules: Rules, key: Sequence[str], columns: Columns) -> Retries | None:
+    if not rules.time or rules.time in key or PAIRED_AT in key:
+        return None
+    ids = [name for name in columns.features if names_an_id(name) and not names_a_request(name)]
+    return Retries(rules.time, [*rules.entities, *ids, *filter(names_a_variant, [*columns.features, *columns.context])])
+
+
 def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> Stored | None:
     """Copies of a repeated key agree only in the columns `agreed`, and only the engine knows which copy is kept."""
     index, stored = accounts.index, rows.stored
     if not (index and stored and index.keys[side].height):
         return None
-    if (accounts.serving, accounts.offline)[side].counts.repeated:
+    if accounts.sides[side].counts.repeated:
         stored = replace(stored, names=stored.names.intersection(agreed))
     return stored
 

@@ -73,7 +73,10 @@ def _differs(feature: FeatureResult) -> str | None:
     if feature.interval:
         said += f" (95% interval {percent(feature.interval[0])} to {percent(feature.interval[1])})"
     said += f". The budget is {percent(feature.budget)}."
-    return said + (f" Another {feature.within_lag:,} are within the allowed lag." if feature.within_lag else "")
+    if feature.within_lag:
+        excused = percent(feature.within_lag / feature.compared)
+        said += f" Another {feature.within_lag:,}, or {excused}, are within the allowed lag."
+    return said
 
 
 def _shift(feature: FeatureResult) -> str | None:

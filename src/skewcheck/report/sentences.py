@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from skewcheck.common.text import listed, percent, plural, upper_first
 from skewcheck.result.base import SEVERITY, Status
+from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind, matured_id
 from skewcheck.result.history import History, Incident, Muted
 from skewcheck.result.impact import Impact
@@ -73,7 +74,7 @@ def headline(result: Result) -> str:
 def pairing(result: Result) -> str | None:
     """What was set against what."""
     if result.join:
-        return _joined(result.join)
+        return _joined(result.join) + _excused(result.features)
     if sides := result.population:
         return (
             f"With no key, rows are not paired: only the distributions of {plural(sides.serving_rows, 'serving row')} "
@@ -108,6 +109,12 @@ def _joined(join: Join) -> str:
     if join.log_only:
         said += f" Only in the log, so not compared: {listed(join.log_only)}."
     return said
+
+
+def _excused(features: list[FeatureResult]) -> str:
+    lagging = sorted((f for f in features if f.within_lag), key=lambda feature: -feature.within_lag)
+    shares = [f"{percent(feature.within_lag / feature.compared)} of {feature.name}" for feature in lagging]
+    return f" Excused by `max_lag`: {listed(shares)}." if shares else ""
 
 
 def _fates(counts: RowCounts) -> str:

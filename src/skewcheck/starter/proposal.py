@@ -15,6 +15,7 @@ from skewcheck.join.columns import (
     check_named_columns,
     looks_like_id,
     names_a_request,
+    names_a_variant,
     names_an_id,
     names_request_time,
     words_of,
@@ -28,7 +29,6 @@ HEAD_ROWS = 100_000
 MOST_KEY_PARTS, MOST_KEY_CANDIDATES, MOST_SEGMENTS, MOST_SEGMENT_VALUES = 3, 8, 6, 40
 _LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
 _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
-_VARIANT = re.compile(r"variant|model(_name|_id|_version)?|arm", re.I)
 
 
 @dataclass
@@ -153,7 +153,7 @@ def _choose_key(
     engine: Engine, aligned: Aligned, found: Proposal, heads: list[pl.DataFrame], shared: list[str]
 ) -> None:
     serving = heads[0]
-    variants = [name for name in serving.columns if _VARIANT.fullmatch(name) and 1 < serving[name].n_unique() <= 20]
+    variants = [name for name in serving.columns if names_a_variant(name) and 1 < serving[name].n_unique() <= 20]
     # Retries do not count against a key.
     sizes = [head.select(shared).n_unique() if shared else 0 for head in heads]
 

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import unique
 from skewcheck.engine.dialect import Dialect, double
 from skewcheck.engine.types import DataType
 from skewcheck.join.common_type import entries_of
@@ -45,7 +44,8 @@ class Tolerance:
             return cls()
         values = _floats_in(offline)
         # Distinct values, so that a common default neither shrinks the spread nor stretches it.
-        values = unique(values[np.isfinite(values)])
+        values = np.sort(values[np.isfinite(values)])
+        values = values[np.append(True, values[1:] != values[:-1])[: len(values)]]
         if len(values) < 2:
             return cls()
         quarter = len(values) // 4

@@ -1,0 +1,78 @@
+"""`max_lag` against a plain search of each entity's history."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import skewcheck
+from skewcheck.report.terminal import summary_text
+
+START, LAG, USERS = 1772323200, 900, 5
+RANDOM = np.random.default_rng(3)
+# Each user's level jumps about once a minute.
+CHANGES = [np.sort(RANDOM.choice(7200, 120, replace=False)) + START for _ in range(USERS)]
+LEVELS = RANDOM.normal(10, 3, (USERS, 120))
+HISTORY = pl.DataFrame(
+    {"user": np.repeat(np.arange(USERS), 120), "since": np.concatenate(CHANGES), "level": LEVELS.ravel()}
+).with_columns(pl.from_epoch("since"))
+USER, TIME = RANDOM.integers(0, USERS, 200), START + 3000 + RANDOM.choice(4000, 200, replace=False)
+LATEST = """select r.id, r.ts, r.user, arg_max(h.level, h.since) as level from requests r
+    left join history h on h.user = r.user and h.since <= r.ts group by all"""
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def way():
+    """The lag is searched in the engine whichever comparer is used, so one is enough."""
+
+
+def level_at(times, max_age=np.inf):
+    last = [np.searchsorted(CHANGES[user], time, "right") - 1 for user, time in zip(USER, times, strict=True)]
+    ages = times - np.array([CHANGES[user][at] for user, at in zip(USER, last, strict=True)])
+    return np.where(ages <= max_age, LEVELS[USER, last], np.nan)
+
+
+def checked(served, offline, key="id"):
+    log = pl.DataFrame({"id": np.arange(200), "user": USER, "ts": TIME, "level": served})
+    rules = {"key": key, "time": "ts", "entities": "user", "features": {"level": {"max_lag": "15m"}}}
+    return skewcheck.check(log.with_columns(pl.from_epoch("ts")), offline, **rules)
+
+
+def as_of(**more):
+    return {"frame": HISTORY, "as_of": {"time": "since", "by": "user"} | more}
+
+
+def by_sql(query=LATEST):
+    Path("features.sql").write_text(query)
+    return {"sql": "features.sql", "tables": {"history": HISTORY}}
+
+
+@pytest.mark.parametrize("offline", [as_of, by_sql])
+def test_a_fall_back_to_the_mean_is_not_excused_but_a_steady_lag_is(offline):
+    fallen = np.arange(200) % 10 == 0
+    result = checked(np.where(fallen, LEVELS.mean(), level_at(TIME - 600)), offline())
+    assert (result.feature("level").mismatches, result.feature("level").within_lag) == (20, 180)
+    assert "Excused by `max_lag`: 90% of level." in " ".join(summary_text(result).split())
+
+
+@pytest.mark.parametrize(("max_age", "key"), [(None, "id"), (150, "id"), (None, "id,ts")])
+def test_with_a_history_exactly_the_values_within_the_lag_are_excused(max_age, key):
+    age = max_age or np.inf
+    served = level_at(TIME - np.random.default_rng(0).integers(0, 2 * LAG, 200), age)
+    served[::17] = np.nan
+    # Changes and expiries are on whole seconds, so half seconds see every value.
+    earlier = np.array([level_at(TIME - half / 2, age) for half in range(2 * LAG + 1)])
+    was_right = (earlier == served) | (np.isnan(earlier) & np.isnan(served))
+    feature = checked(served, as_of(max_age=max_age and f"{max_age}s"), key).feature("level")
+    assert feature.mismatches == (~was_right.any(axis=0)).sum() > 50
+    assert feature.within_lag == (was_right.any(axis=0) & ~was_right[0]).sum() > 50
+
+
+@pytest.mark.parametrize("key", ["id", "id,ts"])
+def test_a_number_that_moves_smoothly_is_excused_between_the_moments_tried(key):
+    lags = np.random.default_rng(0).uniform(5, LAG, 200) + LAG * (np.arange(200) >= 150)
+    age = by_sql(f"select id, ts, epoch(ts) - {START} + 0.5 as level from requests")
+    feature = checked(TIME - START + 0.5 - lags, age, key).feature("level")
+    assert (feature.mismatches, feature.within_lag) == (50, 150)
