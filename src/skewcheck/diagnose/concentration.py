@@ -34,14 +34,14 @@ def count_subsets(comparison: Comparison, scopes: Sequence[tuple[FeatureResult, 
     within = [
         (feature, scope)
         for feature, scope in scopes
-        if not scope.contrast.case.is_over_budget and feature.mismatches >= DENSE_MISMATCHES
+        if not scope.contrast.skew.is_over_budget and feature.mismatches >= DENSE_MISMATCHES
     ]
     for start in range(0, len(within), FEATURES_PER_JOIN):
         parts = [
             part
             for feature, scope in within[start : start + FEATURES_PER_JOIN]
             for part in _parts(comparison, feature, scope)
-            if LEEWAY * part.subset.mismatches >= DENSE_TIMES_BUDGET * scope.contrast.case.budget * part.subset.rows
+            if LEEWAY * part.subset.mismatches >= DENSE_TIMES_BUDGET * scope.contrast.skew.budget * part.subset.rows
         ]
         for part in _counted_exactly(comparison, parts) if parts and comparison.sample.share < 1 else parts:
             part.feature.subsets = [*part.feature.subsets, part.subset]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from skewcheck.compare.arrays import marked
-from skewcheck.diagnose.pairs import Case
+from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.stats.significance import association, g_statistic
 
 # To stand out, some rows must be wrong this many times as often as the others, and have these odds against them.
@@ -17,7 +17,7 @@ WHOLLY = 0.95
 class Contrast(NamedTuple):
     """Both sets of rows are fair shares, though not the same share. Masks are over the sample."""
 
-    case: Case
+    skew: FeatureSkew
     wrong: np.ndarray
     right: np.ndarray
     # How many rows of the data each stands for.
@@ -27,10 +27,10 @@ class Contrast(NamedTuple):
     strata: np.ndarray | None = None
 
     @classmethod
-    def of(cls, case: Case, mismatches: int) -> "Contrast":
-        matches = case.context.comparison.matched_rows - mismatches
-        weights = mismatches / len(case.evidence.wrong), matches / max(marked(case.is_right), 1)
-        return cls(case, case.is_wrong, case.is_right, *weights)
+    def of(cls, skew: FeatureSkew, mismatches: int) -> "Contrast":
+        matches = skew.context.comparison.matched_rows - mismatches
+        weights = mismatches / len(skew.evidence.wrong), matches / max(marked(skew.is_right), 1)
+        return cls(skew, skew.is_wrong, skew.is_right, *weights)
 
     def within(self, rows: np.ndarray) -> "Contrast":
         return self._replace(wrong=self.wrong & rows, right=self.right & rows)
@@ -55,7 +55,7 @@ class Contrast(NamedTuple):
 
     def strength(self, inside: np.ndarray) -> float:
         """A chi-square for mismatches being much denser inside, or 0 where they are not."""
-        rate, context = self.rate(inside), self.case.context
+        rate, context = self.rate(inside), self.skew.context
         if not rate or rate < TIMES * self.rate(~inside):
             return 0.0
         rows = np.flatnonzero(self.wrong | self.right)

@@ -11,9 +11,9 @@ from skewcheck.compare.charts import spread_over
 from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.labels import inverted
-from skewcheck.diagnose.causes.leak import DISGUISES, THIN_DISGUISES, leak, leak_fit, leans_on_the_label
+from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, leak, leak_fit, leans_on_the_label
 from skewcheck.diagnose.causes.unexplained import unexplained
-from skewcheck.diagnose.pairs import Case, Pairs
+from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.result.diagnosis import Cause, CauseKind
 
 MOST_CAUSES = 5
@@ -23,7 +23,7 @@ LEAST_SHARE, FEWEST_ROWS, FEWEST_CLUSTERS = 0.05, 6, 4
 SAME_ROWS = 0.97
 
 
-class Claim(NamedTuple):
+class FittedCause(NamedTuple):
     detector: Detector
     fit: Fit
     pairs: Pairs
@@ -34,101 +34,105 @@ class Claim(NamedTuple):
         kind = self.detector.kind
         return (
             kind == "stale"
-            or self.fit.fitted.get("offset") in (1, -1)
-            or (kind == "default" and self.pairs.case.is_flag)
+            or self.fit.parameters.get("offset") in (1, -1)
+            or (kind == "default" and self.pairs.skew.is_flag)
         )
 
 
 class Explanation:
-    def __init__(self, case: Case, known: Sequence[tuple[Detector, Fit]] = ()) -> None:
+    def __init__(self, skew: FeatureSkew, known: Sequence[tuple[Detector, Fit]] = ()) -> None:
         """`known` are causes that were found from several features at once. Their `hits` are over the whole sample."""
-        self.case, self.claims, self.rest = case, list[Claim](), case.pairs()
+        self.skew, self.fitted, self.rest = skew, list[FittedCause](), skew.pairs()
         self._may_leak = False
         for detector, fit in known:
             if (hits := fit.hits[self.rest.rows]).any():
-                self._claim(detector, fit._replace(hits=hits))
-        while len(self.rest) and len(self.claims) < MOST_CAUSES:
+                self._assign(detector, fit._replace(hits=hits))
+        while len(self.rest) and len(self.fitted) < MOST_CAUSES:
             if not (found := _best_rule(self.rest) or _first_pattern(self.rest)):
                 break
-            self._claim(*found)
+            self._assign(*found)
 
     @property
-    def settled_share(self) -> float:
+    def exact_share(self) -> float:
         """The share of the mismatches that obey a rule row by row."""
-        ruled = (claim for claim in self.claims if not (claim.detector.loose or claim.could_be_late))
-        return sum(len(claim.pairs) for claim in ruled) / self.rest.total
+        ruled = (found for found in self.fitted if not (found.detector.is_pattern or found.could_be_late))
+        return sum(len(found.pairs) for found in ruled) / self.rest.total
 
     @property
     def is_leak(self) -> bool:
-        return any(claim.detector is leak for claim in self.claims)
+        return any(found.detector is leak for found in self.fitted)
 
     @property
     def strata(self) -> np.ndarray | None:
         """Groups of rows on which a fault shows about as readily, where `exposed` cannot tell."""
-        labels = self.case.context.labels if self.is_leak else None
+        labels = self.skew.context.labels if self.is_leak else None
         if labels is not None:
             return np.asarray(np.nan_to_num(labels, nan=2), int)
-        if self._is_only_late and self.case.lag and not self.case.lag.varies:
+        if self._is_only_late and self.skew.lag and not self.skew.lag.varies:
             return None
-        vague = sum(len(claim.pairs) for claim in self.claims if claim.detector.loose or claim.detector.kind == "stale")
-        return self.case.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
+        vague = sum(
+            len(found.pairs) for found in self.fitted if found.detector.is_pattern or found.detector.kind == "stale"
+        )
+        return self.skew.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
 
     @property
     def exposed(self) -> np.ndarray:
         """The rows of the sample on which any of its faults would show."""
-        masks = [claim.fit.exposed for claim in self.claims if claim.fit.exposed is not None]
+        masks = [found.fit.exposed for found in self.fitted if found.fit.exposed is not None]
         # What a lag leaves over is mostly rows that are late by a little more or less.
         is_partial = len(self.rest) > LEAST_SHARE * self.rest.total and not self._is_only_late
-        if is_partial or len(masks) < len(self.claims):
-            return np.ones(self.case.context.size, bool)
-        return reduce(np.logical_or, masks, self.case.is_wrong)
+        if is_partial or len(masks) < len(self.fitted):
+            return np.ones(self.skew.context.size, bool)
+        return reduce(np.logical_or, masks, self.skew.is_wrong)
 
     @property
     def _is_only_late(self) -> bool:
-        return len(self.claims) == 1 and "lag_seconds" in self.claims[0].fit.fitted
+        return len(self.fitted) == 1 and "lag_seconds" in self.fitted[0].fit.parameters
 
     @property
     def other_columns(self) -> list[str]:
         """The columns whose values the feature was seen to hold."""
-        return [claim.fit.fitted["column"] for claim in self.claims if "column" in claim.fit.fitted]
+        return [found.fit.parameters["column"] for found in self.fitted if "column" in found.fit.parameters]
 
-    def settle(self, scope: np.ndarray) -> None:
+    def refine_within(self, scope: np.ndarray) -> None:
         """Try the causes that can only be judged within the feature's slices and period."""
-        self.case.scope = scope
+        self.skew.scope = scope
         if len(self.rest) and (fit := inverted.find(self.rest)):
-            self._claim(inverted, fit)
-        for place, claim in enumerate(self.claims):
-            if claim.detector.kind in DISGUISES and (fit := leak.find(claim.pairs)):
-                self.claims[place] = Claim(leak, fit, claim.pairs)
+            self._assign(inverted, fit)
+        for place, found in enumerate(self.fitted):
+            if found.detector.kind in LOOKALIKES and (fit := leak.find(found.pairs)):
+                self.fitted[place] = FittedCause(leak, fit, found.pairs)
         if len(self.rest) and (fit := leak.find(self.rest)):
-            self._claim(leak, fit)
-        self._doubt_thin_disguises()
+            self._assign(leak, fit)
+        self._drop_weak_lookalikes()
 
-    def _doubt_thin_disguises(self) -> None:
+    def _drop_weak_lookalikes(self) -> None:
         """A leak too small or too mixed to confirm still rules out the causes that are blind to the label."""
-        thin = [claim for claim in self.claims if claim.detector.kind in THIN_DISGUISES]
-        if self.case.context.labels is None or not (thin or len(self.rest)):
+        thin = [found for found in self.fitted if found.detector.kind in WEAK_LOOKALIKES]
+        if self.skew.context.labels is None or not (thin or len(self.rest)):
             return
         pool = Pairs(
-            self.case, np.sort(np.concatenate([self.rest.rows, *(c.pairs.rows for c in thin)])), self.rest.total
+            self.skew, np.sort(np.concatenate([self.rest.rows, *(c.pairs.rows for c in thin)])), self.rest.total
         )
         if leans_on_the_label(pool):
-            self.claims = [claim for claim in self.claims if claim.detector.kind not in THIN_DISGUISES]
+            self.fitted = [found for found in self.fitted if found.detector.kind not in WEAK_LOOKALIKES]
             self.rest, self._may_leak = pool, True
             if self.is_leak or leak.find(pool):
-                self._claim(leak, leak_fit(pool))
+                self._assign(leak, leak_fit(pool))
 
     def causes(self, sensitive: bool) -> list[Cause]:
         """The largest share first, except that a leak leads."""
-        merged: dict[str, tuple[Claim, list[np.ndarray]]] = {}
-        for claim in self.claims:
-            merged.setdefault(claim.fit.summary, (claim, []))[1].append(claim.pairs.rows)
+        merged: dict[str, tuple[FittedCause, list[np.ndarray]]] = {}
+        for found in self.fitted:
+            merged.setdefault(found.fit.summary, (found, []))[1].append(found.pairs.rows)
         causes = []
-        for claim, parts in merged.values():
-            detector, fit = claim.detector, claim.fit
+        for found, parts in merged.values():
+            detector, fit = found.detector, found.fit
             headline, summary = (detector.plain, f"It {detector.plain}") if sensitive else (fit.headline, fit.summary)
             advice = fit.advice or detector.advice
-            cause = Cause(kind=detector.kind, share=0, summary=summary, headline=headline, advice=advice, **fit.fitted)
+            cause = Cause(
+                kind=detector.kind, share=0, summary=summary, headline=headline, advice=advice, **fit.parameters
+            )
             causes.append(self._with_rows(cause, np.concatenate(parts)))
         if len(self.rest):
             causes.append(self._with_rows(unexplained(self.rest, self._may_leak), self.rest.rows))
@@ -136,27 +140,27 @@ class Explanation:
 
     def rows_by_kind(self) -> dict[CauseKind, np.ndarray]:
         """Returns the rows of the sample that each kind of cause was given."""
-        found: dict[CauseKind, list[np.ndarray]] = {"unexplained": [self.rest.rows]} if len(self.rest) else {}
-        for claim in self.claims:
-            found.setdefault(claim.detector.kind, []).append(claim.pairs.rows)
-        return {kind: np.concatenate(rows) for kind, rows in found.items()}
+        by_kind: dict[CauseKind, list[np.ndarray]] = {"unexplained": [self.rest.rows]} if len(self.rest) else {}
+        for found in self.fitted:
+            by_kind.setdefault(found.detector.kind, []).append(found.pairs.rows)
+        return {kind: np.concatenate(rows) for kind, rows in by_kind.items()}
 
-    def _claim(self, detector: Detector, fit: Fit) -> None:
-        self.claims.append(Claim(detector, fit, self.rest.only(fit.hits)))
+    def _assign(self, detector: Detector, fit: Fit) -> None:
+        self.fitted.append(FittedCause(detector, fit, self.rest.only(fit.hits)))
         self.rest = self.rest.only(~fit.hits)
 
     def _with_rows(self, cause: Cause, rows: np.ndarray) -> Cause:
-        context = self.case.context
+        context = self.skew.context
         cause.share = len(rows) / self.rest.total
         shown = spread_over(rows, min(context.rules.examples, 3))
-        cause.examples = context.sample.examples(self.case.name, shown, context.comparison.shown_key)
+        cause.examples = context.sample.examples(self.skew.name, shown, context.comparison.shown_key)
         return cause
 
 
 def _tried(detector: Detector, pairs: Pairs) -> Fit | None:
     if detector.types is not None and pairs.kind not in detector.types:
         return None
-    least = 1 if detector.evident else min(max(FEWEST_ROWS, LEAST_SHARE * pairs.total), pairs.total)
+    least = 1 if detector.is_evident else min(max(FEWEST_ROWS, LEAST_SHARE * pairs.total), pairs.total)
     fit = detector.find(pairs) if len(pairs) >= least else None
     # A filled gap is as evident as the gap, which would otherwise take its rows.
     if fit and detector.kind == "default" and (fit.hits <= ~pairs.present).all():
@@ -174,7 +178,7 @@ def _best_rule(pairs: Pairs) -> tuple[Detector, Fit] | None:
     """The rule that fits the most rows, unless more specific ones fit the same rows between them."""
     fits: list[tuple[Detector, Fit]] = []
     for detector in DETECTORS:
-        if not detector.loose and (fit := _tried(detector, pairs)):
+        if not detector.is_pattern and (fit := _tried(detector, pairs)):
             fits.append((detector, fit))
             if fit.hits.all():
                 break
@@ -188,5 +192,5 @@ def _best_rule(pairs: Pairs) -> tuple[Detector, Fit] | None:
 
 
 def _first_pattern(pairs: Pairs) -> tuple[Detector, Fit] | None:
-    tried = ((detector, _tried(detector, pairs)) for detector in DETECTORS if detector.loose)
+    tried = ((detector, _tried(detector, pairs)) for detector in DETECTORS if detector.is_pattern)
     return next(((detector, fit) for detector, fit in tried if fit), None)

@@ -57,7 +57,7 @@ class _Part:
     @property
     def is_vague(self) -> bool:
         """A count that is off by one, or has fallen to zero, says no more than one that is lower."""
-        is_count = self.of.explanation.case.type.kind == "integer"
+        is_count = self.of.explanation.skew.type.kind == "integer"
         return self.kinds[0] in VAGUE or (self.kinds[0] in _AGGREGATE_SYMPTOMS and (is_count or len(self.kinds) > 1))
 
 
@@ -98,7 +98,7 @@ def _own_parts(found: Diagnosed) -> list[_Part]:
     largest, *others = sorted(parts, key=lambda part: (part.kinds != ["leak"], -part.share))
     kept = [largest]
     for part in others:
-        is_over_budget = part.share * (found.feature.rate or 0) > explanation.case.budget
+        is_over_budget = part.share * (found.feature.rate or 0) > explanation.skew.budget
         if part.kinds == ["inherited"] or (is_over_budget and (part.share >= NOTABLE_SHARE or not part.is_vague)):
             kept.append(part)
         else:
@@ -129,17 +129,17 @@ def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
     """
     if len(vague := [part for part in parts if part.is_vague]) < 2:
         return
-    cases = [part.of.explanation.case for part in vague]
-    context, size = cases[0].context, cases[0].context.sample.uniform
-    wrong, expected = np.zeros((2, len(cases), size), np.float32)
-    for place, case in enumerate(cases):
-        wrong[place], bands = case.evidence.differs, case.bands[:size]
+    skews = [part.of.explanation.skew for part in vague]
+    context, size = skews[0].context, skews[0].context.sample.uniform
+    wrong, expected = np.zeros((2, len(skews), size), np.float32)
+    for place, skew in enumerate(skews):
+        wrong[place], bands = skew.evidence.differs, skew.bands[:size]
         expected[place] = (np.bincount(bands, wrong[place]) / np.maximum(np.bincount(bands), 1))[bands]
     counts = wrong.sum(axis=1)
     seen, chance = (wrong @ marks.T / np.maximum(counts, 1)[:, None] for marks in (wrong, expected))
     excess = np.nan_to_num((seen - chance) / (1 - chance), neginf=0)
     # A few rows that are wrong in everything, as after a timeout, do not tie two faults together.
-    excess[(counts[:, None] < 0.1 * counts) | (counts[:, None] > counts) | np.eye(len(cases), dtype=bool)] = 0
+    excess[(counts[:, None] < 0.1 * counts) | (counts[:, None] > counts) | np.eye(len(skews), dtype=bool)] = 0
     for place, best in enumerate(excess.argmax(axis=1)):
         if excess[place, best] >= OVERLAP:
             rows = np.flatnonzero(wrong[place])
@@ -150,9 +150,9 @@ def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
 
 def _one_hot(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
     """Yields flags that are never set together offline, and that share a prefix or go wrong together."""
-    flags = [part for part in parts if part.of.explanation.case.is_flag and part.of.explanation.case.type.ordered]
+    flags = [part for part in parts if part.of.explanation.skew.is_flag and part.of.explanation.skew.type.ordered]
     for one, other in itertools.combinations(flags[:100], 2):
-        first, second = one.of.explanation.case, other.of.explanation.case
+        first, second = one.of.explanation.skew, other.of.explanation.skew
         is_set = first.offline.numbers == 1, second.offline.numbers == 1
         if (is_set[0] & is_set[1]).any() or is_set[0].sum() * is_set[1].mean() < UNLIKELY:
             continue
@@ -163,7 +163,7 @@ def _one_hot(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
 
 def _add_inherited(child: Diagnosed, inheritance: Inheritance, groups: Sequence[list[_Part]]) -> None:
     """Adds the feature to each fault that makes its inputs wrong on its rows."""
-    wrong, shares = len(child.explanation.case.evidence.wrong), dict[int, float]()
+    wrong, shares = len(child.explanation.skew.evidence.wrong), dict[int, float]()
     for place, group in enumerate(groups):
         for part in group:
             if (rows := inheritance.rows.get(part.name)) is not None:

@@ -69,7 +69,7 @@ class SomeCells(Cells):
         return np.asarray(self._whole.codes[self._rows])
 
 
-class Case:
+class FeatureSkew:
     """One skewed feature, over the whole sample."""
 
     def __init__(self, context: Context, name: str) -> None:
@@ -176,17 +176,17 @@ class Numbers:
 class Pairs:
     """Mismatching rows that no cause has taken yet."""
 
-    def __init__(self, case: Case, rows: np.ndarray, total: int) -> None:
-        self.case, self.context, self.kind = case, case.context, case.type.kind
+    def __init__(self, skew: FeatureSkew, rows: np.ndarray, total: int) -> None:
+        self.skew, self.context, self.kind = skew, skew.context, skew.type.kind
         # Their places in the sample, and how many there were before any was taken.
         self.rows, self.total = rows, total
-        self.offline, self.serving = SomeCells(case.offline, rows), SomeCells(case.serving, rows)
+        self.offline, self.serving = SomeCells(skew.offline, rows), SomeCells(skew.serving, rows)
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def only(self, kept: np.ndarray) -> "Pairs":
-        return Pairs(self.case, self.rows[kept], self.total)
+        return Pairs(self.skew, self.rows[kept], self.total)
 
     def sides(self) -> list[tuple[SideName, Cells, Cells]]:
         """Each side's name and values, with the other side's."""

@@ -10,9 +10,9 @@ import numpy as np
 from skewcheck.common.text import listed
 from skewcheck.diagnose.contrast import Contrast
 from skewcheck.diagnose.explanation import Explanation
-from skewcheck.diagnose.period import Period, find_period, sharpened, widened
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.slices import Region, find_regions
+from skewcheck.diagnose.timeline import TimeSpan, find_period, sharpened, widened
 from skewcheck.result.base import Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
 from skewcheck.result.fault import Fault
@@ -26,23 +26,23 @@ class Scope(NamedTuple):
     contrast: Contrast
     segments: Segments
     regions: list[Region]
-    period: Period | None
+    period: TimeSpan | None
 
     @classmethod
     def of(
         cls, explanation: Explanation, feature: FeatureResult, segments: Segments, only: np.ndarray | None = None
     ) -> "Scope":
         """`only` are the rows of one of the feature's faults, among those that its causes were fitted to."""
-        whole = Contrast.of(explanation.case, feature.mismatches)
+        whole = Contrast.of(explanation.skew, feature.mismatches)
         if only is not None:
             weight = feature.mismatches / explanation.rest.total
-            whole = whole._replace(wrong=explanation.case.marking(only), wrong_weight=weight)
+            whole = whole._replace(wrong=explanation.skew.marking(only), wrong_weight=weight)
         # Rows on which the fault could not show say nothing of where it is.
         exposed = whole.within(explanation.exposed)._replace(strata=explanation.strata)
         regions, period = _locate(exposed, segments)
         period = period or _since_frozen(explanation)
-        is_capped = any(claim.detector.kind == "clipped" for claim in explanation.claims)
-        if not (regions or exposed.right.any() or (is_capped and explanation.case.is_over_budget)):
+        is_capped = any(cause.detector.kind == "clipped" for cause in explanation.fitted)
+        if not (regions or exposed.right.any() or (is_capped and explanation.skew.is_over_budget)):
             # The values that show the fault may be those of one segment, which is then wholly broken.
             found = [region for region in find_regions(whole, segments)[:1] if len(region.parts[0]) == 1]
             regions = [region for region in found if whole.rate(region.rows) == whole.share(region.rows) == 1]
@@ -110,20 +110,20 @@ class Scope(NamedTuple):
         return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"
 
 
-def _since_frozen(explanation: Explanation) -> Period | None:
+def _since_frozen(explanation: Explanation) -> TimeSpan | None:
     """A frozen value goes wrong too gradually for a step in the rate, but the cause has shown that it began."""
-    case, times = explanation.case, explanation.case.context.times
-    if times is None or [claim.detector.kind for claim in explanation.claims] != ["frozen"]:
+    skew, times = explanation.skew, explanation.skew.context.times
+    if times is None or [cause.detector.kind for cause in explanation.fitted] != ["frozen"]:
         return None
-    first = float(np.nanmin(times[case.is_wrong]))
-    return Period(first, math.inf) if (times[case.is_right] < first).mean() >= 0.15 else None
+    first = float(np.nanmin(times[skew.is_wrong]))
+    return TimeSpan(first, math.inf) if (times[skew.is_right] < first).mean() >= 0.15 else None
 
 
 def _union(regions: list[Region]) -> np.ndarray:
     return np.asarray(np.any([region.rows for region in regions], axis=0))
 
 
-def _locate(contrast: Contrast, segments: Segments) -> tuple[list[Region], Period | None]:
+def _locate(contrast: Contrast, segments: Segments) -> tuple[list[Region], TimeSpan | None]:
     times, regions, period = segments.context.times, find_regions(contrast, segments), find_period(contrast)
     if period and times is not None:
         # A day or month column follows any onset, in several levels. One level that fits as well is a release.
@@ -139,6 +139,6 @@ def _locate(contrast: Contrast, segments: Segments) -> tuple[list[Region], Perio
             # The slice was as wrong all along: only its traffic rose and fell.
             period = None
     if period and (period := widened(contrast, period)):
-        holds_nearly_all = contrast.wrong.sum() >= 0.9 * len(contrast.case.evidence.wrong)
+        holds_nearly_all = contrast.wrong.sum() >= 0.9 * len(contrast.skew.evidence.wrong)
         return regions, sharpened(contrast, period) if holds_nearly_all else period
     return regions, None

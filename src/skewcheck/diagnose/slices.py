@@ -53,12 +53,12 @@ def _narrowed(contrast: Contrast, segments: Segments, levels: np.ndarray) -> Reg
 
 
 def _confirmed(contrast: Contrast, segments: Segments, taken: Collection[str]) -> np.ndarray | None:
-    case = contrast.case
+    skew = contrast.skew
     if marked(contrast.wrong) < FEWEST_MISMATCHES or not contrast.right.any() or not segments.columns:
         return None
-    held_out = contrast.within(case.context.held_out)
-    ranked = _ranked(contrast.within(~case.context.held_out), segments)
-    barred = {case.name, *taken}
+    held_out = contrast.within(skew.context.held_out)
+    ranked = _ranked(contrast.within(~skew.context.held_out), segments)
+    barred = {skew.name, *taken}
     if any(segments.segment(levels[0]).name == HOUR_OF_DAY for levels in ranked) and not _spans_days(contrast):
         barred.add(HOUR_OF_DAY)
     best, best_fit = None, 0.0
@@ -81,7 +81,7 @@ def _is_a_place(contrast: Contrast, segments: Segments, levels: np.ndarray) -> b
 
 
 def _spans_days(contrast: Contrast) -> bool:
-    times = contrast.case.context.times
+    times = contrast.skew.context.times
     if times is None or not len(moments := np.sort(times[contrast.wrong & np.isfinite(times)])):
         return False
     # A daily fault has struck at least twice.

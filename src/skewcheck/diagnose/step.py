@@ -12,10 +12,10 @@ from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.faults import Diagnosed, find_faults
 from skewcheck.diagnose.lineage.inheritance import Inheritance, find_inheritance
-from skewcheck.diagnose.pairs import Case
+from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.segments import Segments
-from skewcheck.diagnose.timeline import Traffic
+from skewcheck.diagnose.timeline import TimeBins
 from skewcheck.diagnose.together import find_together
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
@@ -54,13 +54,13 @@ def diagnose(
 
 
 def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tuple[list[Fault], list[FailingTogether]]:
-    segments, traffic = Segments(context), Traffic.of(context)
-    cases = {feature.name: Case(context, feature.name) for feature in features}
-    inheritance = find_inheritance(context, cases, {})
-    found, scopes = list(zip(features, _explain(context, cases, inheritance), strict=True)), []
+    segments, traffic = Segments(context), TimeBins.of(context)
+    skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
+    inheritance = find_inheritance(context, skews, {})
+    found, scopes = list(zip(features, _explain(context, skews, inheritance), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
-        explanation.settle(scope.rows)
+        explanation.refine_within(scope.rows)
         if explanation.is_leak:
             # It shows wherever the positive labels are, which is no place or time of its own.
             scope = Scope.of(explanation, feature, segments)
@@ -69,7 +69,7 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tup
         if any(map(context.private.hides, explanation.other_columns)):
             context.private = context.private.including([feature.name])
         feature.causes = explanation.causes(context.private.hides(feature.name))
-        feature.lag_curve = explanation.case.lag.curve if explanation.case.lag else []
+        feature.lag_curve = explanation.skew.lag.curve if explanation.skew.lag else []
         feature.timeline = traffic.timeline(scope.contrast, feature.mismatches) if traffic else None
     count_subsets(context.comparison, scopes)
     together = find_together(found)
@@ -77,15 +77,17 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tup
     return find_faults(diagnosed, inheritance, {}), together
 
 
-def _explain(context: Context, cases: Mapping[str, Case], inheritance: Mapping[str, Inheritance]) -> list[Explanation]:
-    known = {name: [inheritance[name].as_cause()] if name in inheritance else [] for name in cases}
-    explanations = {name: Explanation(case, known[name]) for name, case in cases.items()}
+def _explain(
+    context: Context, skews: Mapping[str, FeatureSkew], inheritance: Mapping[str, Inheritance]
+) -> list[Explanation]:
+    known = {name: [inheritance[name].as_cause()] if name in inheritance else [] for name in skews}
+    explanations = {name: Explanation(skew, known[name]) for name, skew in skews.items()}
     if context.comparison.recompute:
         from skewcheck.diagnose.lag import sweep_lag
 
-        unsettled = [name for name, found in explanations.items() if found.settled_share < 1 - WORTH_A_SWEEP]
-        for name, lag in sweep_lag(context.comparison, unsettled).items():
-            case = explanations[name].case
-            case.lag = lag
-            explanations[name] = Explanation(case, known[name])
+        inexact = [name for name, found in explanations.items() if found.exact_share < 1 - WORTH_A_SWEEP]
+        for name, lag in sweep_lag(context.comparison, inexact).items():
+            skew = explanations[name].skew
+            skew.lag = lag
+            explanations[name] = Explanation(skew, known[name])
     return list(explanations.values())

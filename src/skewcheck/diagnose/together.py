@@ -23,8 +23,8 @@ def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[Fa
     """Also says in each feature which others share its cause."""
     if len(found) < 2:
         return []
-    features, cases = [feature for feature, _ in found], [explanation.case for _, explanation in found]
-    wrong = [case.is_wrong for case in cases]
+    features, skews = [feature for feature, _ in found], [explanation.skew for _, explanation in found]
+    wrong = [skew.is_wrong for skew in skews]
     known = [_known(feature, explanation) for feature, explanation in found]
     exposed = [rows & explanation.exposed for rows, (_, explanation) in zip(known, found, strict=True)]
     together = []
@@ -36,8 +36,8 @@ def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[Fa
         _share_causes([found[member] for member in group])
 
     gone = [place for place, feature in enumerate(features) if any(c.kind == "missing" for c in feature.causes)]
-    lacking = [wrong[place] & cases[place].serving.missing for place in gone]
-    for group in _groups(lacking, [known[place] & ~cases[place].offline.missing for place in gone]):
+    lacking = [wrong[place] & skews[place].serving.missing for place in gone]
+    for group in _groups(lacking, [known[place] & ~skews[place].offline.missing for place in gone]):
         members = [features[gone[member]] for member in group]
         for feature in members:
             others = sorted(other.name for other in members if other is not feature)
@@ -48,10 +48,10 @@ def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[Fa
 
 def _known(feature: FeatureResult, explanation: Explanation) -> np.ndarray:
     """The rows of the sample for which it is known whether the feature is wrong."""
-    case = explanation.case
-    if len(case.evidence.wrong) == feature.mismatches:
-        return np.ones(case.context.size, bool)
-    return np.arange(case.context.size) < max(case.context.sample.uniform, case.evidence.wrong[-1] + 1)
+    skew = explanation.skew
+    if len(skew.evidence.wrong) == feature.mismatches:
+        return np.ones(skew.context.size, bool)
+    return np.arange(skew.context.size) < max(skew.context.sample.uniform, skew.evidence.wrong[-1] + 1)
 
 
 def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[list[int]]:
@@ -106,8 +106,8 @@ def _share_causes(found: Sequence[tuple[FeatureResult, Explanation]]) -> None:
         # One failed lookup gives each feature its own default, and one shift of columns its own neighbour.
         is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and is_partial)
         # The fit's own headline, since a sensitive feature's cause has a plain one.
-        claims = (claim for claim in explanation.claims if claim.detector.kind == cause.kind)
-        headline = max(claims, key=lambda claim: len(claim.pairs)).fit.headline
+        fitted = (own for own in explanation.fitted if own.detector.kind == cause.kind)
+        headline = max(fitted, key=lambda own: len(own.pairs)).fit.headline
         by_cause.setdefault((cause.kind, "" if is_one_fault else headline), []).append(feature)
     for members in by_cause.values():
         for feature in members:

@@ -19,7 +19,7 @@ class Fit(NamedTuple):
     headline: str
     summary: str
     # Fields of the result's `Cause`.
-    fitted: Mapping[str, Any] = {}
+    parameters: Mapping[str, Any] = {}
     # The rows of the sample on which this fault would show: multiplying a zero leaves it right. None is all.
     exposed: np.ndarray | None = None
     # In place of the detector's.
@@ -35,9 +35,9 @@ class Detector(NamedTuple):
     # The kinds of column that it applies to. None is all.
     types: Collection[str] | None = None
     # A pattern over many rows, not a rule that each row is seen to obey. It is tried when no rule fits.
-    loose: bool = False
+    is_pattern: bool = False
     # True of a row on its face, so that it needs no more rows than one.
-    evident: bool = False
+    is_evident: bool = False
 
 
 def detector(

@@ -1,4 +1,4 @@
-"""One side holds a constant: a default, a floor or a cap."""
+"""One side has no value, or holds a constant: a default, a floor or a cap."""
 
 from functools import cached_property
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
+from skewcheck.diagnose.causes.stale import NOT_FOUND, has_status
 from skewcheck.diagnose.pairs import Cells, Pairs
 from skewcheck.result.base import SideName, Value
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
@@ -19,6 +20,33 @@ _FILL_ADVICE = "Only one pipeline fills in missing values. Look for a fillna or 
 _FLAG_ADVICE = "Look for a fallback on a cache miss. Another threshold, or a flag that is set late, looks the same."
 
 
+@detector(
+    "missing",
+    "is missing in serving",
+    "Look at the online lookup: timeouts, keys that were never loaded, or a field that the logger drops.",
+    is_evident=True,
+)
+def missing(pairs: Pairs) -> Fit | None:
+    if not pairs.serving.missing.any():
+        return None
+    is_unknown = has_status(pairs, NOT_FOUND)[pairs.serving.missing].mean() >= 0.9
+    summary = "Serving has no value" + (": the online store did not find the key" if is_unknown else "")
+    return Fit(pairs.serving.missing, missing.plain, summary, exposed=~pairs.skew.offline.missing)
+
+
+@detector(
+    "expired",
+    "is missing offline",
+    "Compare the two stores' time to live and the offline join's maximum age, and look for a late or partial backfill.",
+    is_evident=True,
+)
+def expired(pairs: Pairs) -> Fit | None:
+    if not pairs.offline.missing.any():
+        return None
+    summary = "Offline has no value where serving has one"
+    return Fit(pairs.offline.missing, expired.plain, summary, exposed=~pairs.skew.serving.missing)
+
+
 class _Constant:
     def __init__(self, pairs: Pairs, side: SideName, hits: np.ndarray) -> None:
         self.pairs, self.side, self.hits, self.first = pairs, side, hits, int(hits.argmax())
@@ -26,12 +54,12 @@ class _Constant:
 
     @cached_property
     def value(self) -> Value:
-        return self.pairs.context.sample.shown(self.side, self.pairs.case.name, self.pairs.rows[[self.first]])[0]
+        return self.pairs.context.sample.shown(self.side, self.pairs.skew.name, self.pairs.rows[[self.first]])[0]
 
     @property
     def truth(self) -> Cells:
         """The other side, over the whole sample."""
-        return self.pairs.case.offline if self.side == "serving" else self.pairs.case.serving
+        return self.pairs.skew.offline if self.side == "serving" else self.pairs.skew.serving
 
     @property
     def placeholder(self) -> str | None:
@@ -134,16 +162,19 @@ def default(pairs: Pairs) -> Fit | None:
             continue
         name = constant.placeholder or ("its mean" if _is_mean(constant) else "a constant")
         here, there = ("in serving", "offline") if constant.side == "serving" else ("offline", "serving")
-        fitted, holds = {"side": constant.side, "value": constant.value}, f"{constant.side.capitalize()} holds {name}"
+        parameters, holds = (
+            {"side": constant.side, "value": constant.value},
+            f"{constant.side.capitalize()} holds {name}",
+        )
         if not replaces or filled.sum() == constant.hits.sum():
             headline = f"is {name} {here} where {there} is missing"
-            return Fit(filled, headline, f"{holds} where {there} has no value", fitted, advice=_FILL_ADVICE)
+            return Fit(filled, headline, f"{holds} where {there} has no value", parameters, advice=_FILL_ADVICE)
         exposed = constant.truth.codes != constant.own.codes[constant.first]
         summary = f"{holds} where {there} does not"
-        if pairs.case.is_flag and distinct(pairs.case.serving.codes[pairs.case.is_right]) > 1:
+        if pairs.skew.is_flag and distinct(pairs.skew.serving.codes[pairs.skew.is_right]) > 1:
             # Serving does set the flag on other rows, and all that two values can show is which way it errs.
-            return Fit(constant.hits, f"is wrongly {name} {here}", summary, fitted, exposed, _FLAG_ADVICE)
-        return Fit(constant.hits, f"falls back to {name} {here}", summary, fitted, exposed)
+            return Fit(constant.hits, f"is wrongly {name} {here}", summary, parameters, exposed, _FLAG_ADVICE)
+        return Fit(constant.hits, f"falls back to {name} {here}", summary, parameters, exposed)
     return None
 
 
@@ -166,9 +197,9 @@ def _replaces_values(constant: _Constant) -> bool:
     pairs, hits = constant.pairs, constant.hits & ~constant.other.missing
     if not hits.any() or not constant.is_one_way():
         return False
-    if pairs.case.type.ordered and (not constant.stands_out() or constant.takes_the_small()):
+    if pairs.skew.type.ordered and (not constant.stands_out() or constant.takes_the_small()):
         return False
-    if pairs.case.type.ordered and not constant.placeholder and _could_be_a_limit(constant):
+    if pairs.skew.type.ordered and not constant.placeholder and _could_be_a_limit(constant):
         return False
     sources, count = distinct(constant.other.codes[hits]), int(hits.sum())
     usual, is_all = constant.usual_share(), count == pairs.present.sum()
@@ -187,17 +218,17 @@ def _replaces_values(constant: _Constant) -> bool:
 
 def _is_a_lone_default(constant: _Constant, count: int) -> bool:
     """One value in place of one other is a default only if it looks like one, as with a flag that is never set."""
-    case = constant.pairs.case
+    skew = constant.pairs.skew
     if constant.side != "serving" or not constant.placeholder:
         return False
-    if case.type.ordered and distinct(case.offline.codes) == 1:
+    if skew.type.ordered and distinct(skew.offline.codes) == 1:
         # Within one day, a weekday that is counted from another origin is one constant in place of another.
         is_neighbour = abs(constant.own.numbers - constant.other.numbers)[constant.first] == 1
-        if is_neighbour or not case.is_right.any():
+        if is_neighbour or not skew.is_right.any():
             return False
-    if case.lag and case.lag.everywhere and distinct(case.serving.codes[~case.serving.missing]) > 1:
+    if skew.lag and skew.lag.everywhere and distinct(skew.serving.codes[~skew.serving.missing]) > 1:
         return False
-    return (case.is_flag and count >= 8) or (constant.usual_share() < 0.01 and count >= 3)
+    return (skew.is_flag and count >= 8) or (constant.usual_share() < 0.01 and count >= 3)
 
 
 def _could_be_a_limit(constant: _Constant) -> bool:
@@ -214,7 +245,7 @@ def _rivals(constant: _Constant, hits: np.ndarray) -> int:
     own, other, left = constant.own, constant.other, constant.pairs.present & ~constant.hits
     rival = left.copy()
     rival[left] = commonest(own.codes[left])
-    if constant.pairs.case.type.ordered and rival.any():
+    if constant.pairs.skew.type.ordered and rival.any():
         spans = [(other.numbers[rows].min(), other.numbers[rows].max()) for rows in (hits, rival)]
         overlap = max(low for low, _ in spans) < min(high for _, high in spans)
     else:

@@ -28,7 +28,7 @@ _RECODED_ADVICE = "Check that both sides load the same version of the vocabulary
     "is formatted differently",
     "Normalise the text in one place that both pipelines use: a model takes each spelling for another category.",
     ["text"],
-    evident=True,
+    is_evident=True,
 )
 def text_format(pairs: Pairs) -> Fit | None:
     # Folding is slow, and a feature has few distinct pairs.
@@ -55,10 +55,10 @@ def text_format(pairs: Pairs) -> Fit | None:
 def _same_values(pairs: Pairs, hits: np.ndarray) -> np.ndarray | None:
     """The rows with an offline value that the fault is seen to change, if those values are few."""
     codes = pairs.offline.codes[hits]
-    return is_among(pairs.case.offline.codes, codes) if 4 * distinct(codes) <= len(codes) else None
+    return is_among(pairs.skew.offline.codes, codes) if 4 * distinct(codes) <= len(codes) else None
 
 
-@detector("recoded", "is relabelled", _RECODED_ADVICE, ["text", "integer", "number"], loose=True)
+@detector("recoded", "is relabelled", _RECODED_ADVICE, ["text", "integer", "number"], is_pattern=True)
 def recoded(pairs: Pairs) -> Fit | None:
     offline, serving = pairs.levels
     _, pair, counts = np.unique(offline * len(pairs) + serving, return_inverse=True, return_counts=True)
@@ -67,23 +67,23 @@ def recoded(pairs: Pairs) -> Fit | None:
     if hits.sum() < 0.9 * pairs.present.sum() or not hits.any() or not _are_codes(pairs, hits):
         return None
     # Each label's first row proves nothing, nor does another row of the same request or entity.
-    labels, vocabulary = distinct(offline[hits]), distinct(pairs.case.offline.codes[~pairs.case.offline.missing])
+    labels, vocabulary = distinct(offline[hits]), distinct(pairs.skew.offline.codes[~pairs.skew.offline.missing])
     sources = [pairs.requests, *(codes[pairs.rows] for codes in pairs.context.clusters[1:])]
     repeats = min(distinct(source[hits] * len(pairs) + offline[hits]) for source in sources) - labels
-    is_new = not is_among(pairs.serving.codes[hits], pairs.case.offline.codes).any()
+    is_new = not is_among(pairs.serving.codes[hits], pairs.skew.offline.codes).any()
     # Where there are only two labels, whatever is wrong with one makes it the other.
     chance = 0.1 if is_new else 1 / max(vocabulary - 1, 1)
     if binomial_llr(repeats, repeats, max(chance, 0.3)) < UNLIKELY or repeats < labels / 2:
         return None
     summary = "Each offline label is served as one other label, always the same"
-    return Fit(hits, recoded.plain, summary, exposed=is_among(pairs.case.offline.codes, pairs.offline.codes[hits]))
+    return Fit(hits, recoded.plain, summary, exposed=is_among(pairs.skew.offline.codes, pairs.offline.codes[hits]))
 
 
 def _are_codes(pairs: Pairs, hits: np.ndarray) -> bool:
     """Numbers are labels only if they are few and whole, and not just one step from where they were."""
     if pairs.kind == "text":
         return True
-    truth, offline, serving = pairs.case.offline.numbers, pairs.offline.numbers[hits], pairs.serving.numbers[hits]
+    truth, offline, serving = pairs.skew.offline.numbers, pairs.offline.numbers[hits], pairs.serving.numbers[hits]
     truth = truth[np.isfinite(truth)]
     few = (truth == np.round(truth)).all() and (serving == np.round(serving)).all() and distinct(truth) <= MOST_CODES
     return bool(few and distinct(offline) > 1 and distinct(serving - offline) > 1)
@@ -92,12 +92,12 @@ def _are_codes(pairs: Pairs, hits: np.ndarray) -> bool:
 @detector("recoded", "is inverted", "Look for a negation, or for two labels that are encoded in opposite orders.")
 def inverted(pairs: Pairs) -> Fit | None:
     """With two values every fault looks like an exchange, so nearly every row must show it."""
-    case = pairs.case
-    if distinct(pairs.offline.codes[pairs.present]) != 2 or distinct(case.offline.codes[~case.offline.missing]) != 2:
+    skew = pairs.skew
+    if distinct(pairs.offline.codes[pairs.present]) != 2 or distinct(skew.offline.codes[~skew.offline.missing]) != 2:
         return None
     hits = pairs.present & is_among(pairs.serving.codes, pairs.offline.codes)
     uniform = slice(pairs.context.sample.uniform)
-    within = (case.scope & ~case.offline.missing & ~case.serving.missing)[uniform]
-    if hits.sum() < 12 or not within.any() or case.evidence.differs[within].mean() < 0.95:
+    within = (skew.scope & ~skew.offline.missing & ~skew.serving.missing)[uniform]
+    if hits.sum() < 12 or not within.any() or skew.evidence.differs[within].mean() < 0.95:
         return None
     return Fit(hits, inverted.plain, "The two values are exchanged")

@@ -6,14 +6,14 @@ import numpy as np
 
 from skewcheck.compare.arrays import distinct, numbered
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.pairs import Case, Cells, Pairs
+from skewcheck.diagnose.pairs import Cells, FeatureSkew, Pairs
 from skewcheck.stats.significance import association
 
 BLOCK_ROWS = 40
 # The causes that a leak can pass for. The others make serving a function of offline, which the label is no part of.
-DISGUISES = ("offset", "default", "missing", "expired", "stale", "frozen", "window", "embedding", "list_truncated")
+LOOKALIKES = ("offset", "default", "missing", "expired", "stale", "frozen", "window", "embedding", "list_truncated")
 # Those that say no more than that one side is a little larger, as any leak into a count or a sum does.
-THIN_DISGUISES = ("offset", "window")
+WEAK_LOOKALIKES = ("offset", "window")
 
 
 class _Bar(NamedTuple):
@@ -32,7 +32,7 @@ _SURE, _SURE_GIVEN_A_LAG, _SUSPECT = _Bar(30, 8, 8), _Bar(30, 30, 8), _Bar(12, 2
     "Make the offline feature use only events from before the request. Until then offline metrics are too good.",
 )
 def leak(pairs: Pairs) -> Fit | None:
-    is_late = pairs.case.lag and pairs.case.lag.seconds is not None
+    is_late = pairs.skew.lag and pairs.skew.lag.seconds is not None
     return leak_fit(pairs) if _is_tied(pairs, _SURE_GIVEN_A_LAG if is_late else _SURE) else None
 
 
@@ -46,22 +46,22 @@ def leans_on_the_label(pairs: Pairs) -> bool:
 
 
 def _is_tied(pairs: Pairs, bar: _Bar) -> bool:
-    case, labels = pairs.case, pairs.context.labels
+    skew, labels = pairs.skew, pairs.context.labels
     if labels is None:
         return False
     # The matching rows stand beside as fair a share of these mismatches as can be had.
-    ours = case.marking(pairs.rows)
-    rows = np.flatnonzero((ours | case.is_right) & case.scope & np.isfinite(labels))
+    ours = skew.marking(pairs.rows)
+    rows = np.flatnonzero((ours | skew.is_right) & skew.scope & np.isfinite(labels))
     signs = [ours[rows]]
-    if case.type.ordered and len(rows):
-        gaps = np.where(ours, case.offline.numbers - case.serving.numbers, 0)[rows]
+    if skew.type.ordered and len(rows):
+        gaps = np.where(ours, skew.offline.numbers - skew.serving.numbers, 0)[rows]
         signs += [gaps > 0, gaps < 0]
     positive = labels[rows] == 1
-    return any(_tracks(case, rows, sign, outcome, bar) for sign in signs for outcome in (positive, ~positive))
+    return any(_tracks(skew, rows, sign, outcome, bar) for sign in signs for outcome in (positive, ~positive))
 
 
-def _tracks(case: Case, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray, bar: _Bar) -> bool:
-    context, crude = case.context, association(sign, outcome, [])
+def _tracks(skew: FeatureSkew, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray, bar: _Bar) -> bool:
+    context, crude = skew.context, association(sign, outcome, [])
     if crude.strength < bar.strength or crude.odds_ratio < bar.odds:
         return False
     if distinct(context.requests[rows][sign & outcome]) < bar.requests:
@@ -71,18 +71,18 @@ def _tracks(case: Case, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray,
         activity = activity * 16 + np.log2(np.bincount(codes)[codes[rows]]).astype(int) // 2
     clusters = [cluster[rows] for cluster in context.clusters]
     # Any fault in a useful feature tracks the label through one side's value. A leak does so given either.
-    for side in (case.offline, case.serving):
-        blocks = _blocks(case, side, rows)
+    for side in (skew.offline, skew.serving):
+        blocks = _blocks(skew, side, rows)
         given = association(sign, outcome, clusters, numbered(activity * len(rows) + blocks))
-        is_telling = side is case.offline or distinct(blocks[sign]) > 1 or distinct(blocks) == 1
+        is_telling = side is skew.offline or distinct(blocks[sign]) > 1 or distinct(blocks) == 1
         if is_telling and (given.strength < bar.strength or given.odds_ratio < bar.odds):
             return False
     return True
 
 
-def _blocks(case: Case, side: Cells, rows: np.ndarray) -> np.ndarray:
+def _blocks(skew: FeatureSkew, side: Cells, rows: np.ndarray) -> np.ndarray:
     """Small groups of rows with equal or neighbouring values."""
-    if not case.type.ordered:
+    if not skew.type.ordered:
         return numbered(side.codes[rows])
     values = side.numbers[rows]
     blocks = np.searchsorted(np.sort(values), values) // max(BLOCK_ROWS, len(rows) // 100)

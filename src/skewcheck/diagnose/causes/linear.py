@@ -8,7 +8,7 @@ from skewcheck.common.text import duration
 from skewcheck.compare.arrays import commonest, distinct, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
 from skewcheck.diagnose.contrast import WHOLLY
-from skewcheck.diagnose.pairs import Case, Numbers, Pairs
+from skewcheck.diagnose.pairs import FeatureSkew, Numbers, Pairs
 from skewcheck.stats.significance import UNLIKELY
 
 # A factor, with the unit that it turns into and the one that it turns from.
@@ -84,7 +84,7 @@ def scale(pairs: Pairs) -> Fit | None:
     else:
         headline = f"is {figure(tidy(max(factor, 1 / factor)))} times too {'large' if factor > 1 else 'small'}"
     summary = f"Serving is {figure(factor)} times offline" + (f", as with {units}" if units else "")
-    truth = pairs.case.offline.numbers
+    truth = pairs.skew.offline.numbers
     return Fit(numbers.marks(hits), headline, summary, {"factor": factor}, np.abs(truth) > 0)
 
 
@@ -149,12 +149,12 @@ def offset(pairs: Pairs) -> Fit | None:
     if not gap or not hits.any() or not _is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
         return None
     # Lost events are mostly lost one at a time, but unlike a fixed offset they favour the larger counts.
-    truth = pairs.case.offline.numbers
+    truth = pairs.skew.offline.numbers
     if (np.abs(gaps - 2 * gap) <= numbers.slack).any() and _favours_large(numbers.offline[hits], truth):
         return None
     if abs(gap) == 1 and hits.mean() < 0.9 and (gaps[~hits] * gap > 0).mean() >= 0.95 and median(np.abs(gaps)) <= 2:
         return None
-    if abs(gap) == 1 and _stays_in_range(pairs.case, gap):
+    if abs(gap) == 1 and _stays_in_range(pairs.skew, gap):
         return None
     gap = _roundest(gap, median(numbers.slack[hits]))
     if pairs.kind == "time":
@@ -165,7 +165,7 @@ def offset(pairs: Pairs) -> Fit | None:
         headline = f"is {amount} too {'high' if gap > 0 else 'low'}"
     is_by_one = abs(gap) == 1 and pairs.kind != "time"
     summary = f"Serving is {amount} {way} than offline{': off by one' if is_by_one else ''}"
-    advice = f"{offset.advice} {_PARTLY_BY_ONE}" if is_by_one and pairs.case.is_right.any() else None
+    advice = f"{offset.advice} {_PARTLY_BY_ONE}" if is_by_one and pairs.skew.is_right.any() else None
     return Fit(numbers.marks(hits), headline, summary, {"offset": gap}, np.isfinite(truth), advice)
 
 
@@ -174,11 +174,11 @@ def _favours_large(wrong: np.ndarray, truth: np.ndarray) -> bool:
     return len(positive) > 0 and bool(wrong.mean() > 1.2 * positive.mean())
 
 
-def _stays_in_range(case: Case, gap: float) -> bool:
+def _stays_in_range(skew: FeatureSkew, gap: float) -> bool:
     """Other bucket edges or a late event never take a value past the end of its range, as a fixed offset does."""
-    truth = case.offline.numbers[: len(case.evidence.differs)]
+    truth = skew.offline.numbers[: len(skew.evidence.differs)]
     end = np.fmin.reduce(truth) if gap < 0 else np.fmax.reduce(truth)
-    at_end, beside = case.evidence.differs[truth == end], case.evidence.differs[truth == end - gap]
+    at_end, beside = skew.evidence.differs[truth == end], skew.evidence.differs[truth == end - gap]
     if at_end.any() or not len(beside) or beside.mean() >= WHOLLY:
         return False
     return bool(min(beside.sum(), beside.mean() * len(at_end)) >= 2 * UNLIKELY)

@@ -45,7 +45,7 @@ def list_order(pairs: Pairs) -> Fit | None:
         return None
     backwards = all(a == b[::-1] for (a, b), is_hit in zip(items, same, strict=True) if is_hit)
     order = "reverse order" if backwards else "another order"
-    exposed = _lengths(pairs.case.offline.values) > 1
+    exposed = _lengths(pairs.skew.offline.values) > 1
     return Fit(hits, f"has its items in {order}", f"Serving has the same items in {order}", exposed=exposed)
 
 
@@ -74,9 +74,9 @@ def list_truncated(pairs: Pairs) -> Fit | None:
         length = int(median(lengths[hits])) if commonest(lengths[hits]).mean() >= 0.95 else None
         kept = f"its {end} {plural(length, 'item') if length else 'items'}"
         headline = f"is cut to {kept} {'in serving' if side == 'serving' else 'offline'}"
-        truth = _lengths((pairs.case.offline if side == "serving" else pairs.case.serving).values)
-        fitted = {"side": side, "length": length}
-        fits.append(Fit(hits, headline, f"{side.capitalize()} keeps only {kept}", fitted, truth > (length or 1)))
+        truth = _lengths((pairs.skew.offline if side == "serving" else pairs.skew.serving).values)
+        parameters = {"side": side, "length": length}
+        fits.append(Fit(hits, headline, f"{side.capitalize()} keeps only {kept}", parameters, truth > (length or 1)))
     return max(fits, key=lambda fit: fit.hits.sum(), default=None)
 
 
@@ -84,11 +84,11 @@ class _Vectors:
     """The pairs that are float lists of the feature's one length, as two matrices."""
 
     def __init__(self, pairs: Pairs) -> None:
-        lengths = _lengths(pairs.case.offline.values)
+        lengths = _lengths(pairs.skew.offline.values)
         width = int(lengths.max())
         is_fixed = width >= FEWEST_DIMENSIONS and (lengths[lengths > 0] == width).all()
         self.among = (_lengths(pairs.offline.values) == width) & (_lengths(pairs.serving.values) == width)
-        self.among &= bool(is_fixed and pairs.case.type.item.kind == "number")
+        self.among &= bool(is_fixed and pairs.skew.type.item.kind == "number")
         self.offline, self.serving = (
             side.values.filter(self.among).explode().cast(pl.Float64).to_numpy().reshape(-1, width)
             if self.among.any()
@@ -152,8 +152,8 @@ def rounded_vector(pairs: Pairs) -> Fit | None:
     "points in another direction",
     "Check that both sides use the same version of the model or table that makes the embedding.",
     ["list"],
-    loose=True,
-    evident=True,
+    is_pattern=True,
+    is_evident=True,
 )
 def embedding(pairs: Pairs) -> Fit | None:
     vectors = _Vectors(pairs)

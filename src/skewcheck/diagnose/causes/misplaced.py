@@ -23,9 +23,9 @@ def swapped(pairs: Pairs) -> Fit | None:
     known = np.flatnonzero(~nulls(pairs.serving.values))
     if len(known) < 3:
         return None
-    names, matrix = pairs.context.alike("offline", pairs.case.name)
+    names, matrix = pairs.context.alike("offline", pairs.skew.name)
     served, rows = digests(pairs.serving.values)[known], pairs.rows[known]
-    own = matrix[names.index(pairs.case.name)]
+    own = matrix[names.index(pairs.skew.name)]
     probes = slice(None, None, max(1, len(rows) // _PROBES))
     met = (matrix[:, rows[probes]] == served[probes]) & (own[rows[probes]] != served[probes])
     # Rare values first: a column that is nearly always zero meets many zeros.
@@ -56,8 +56,8 @@ def _is_no_coincidence(
         return True
     # Related columns, such as counts over two windows, often agree: so would they on another row of like value.
     rare = ~commonest(served)
-    hits, served, rows, offline = hits[rare], served[rare], rows[rare], pairs.case.offline
-    order = np.argsort((offline.numbers if pairs.case.type.ordered else offline.codes)[rows], kind="stable")
+    hits, served, rows, offline = hits[rare], served[rare], rows[rare], pairs.skew.offline
+    order = np.argsort((offline.numbers if pairs.skew.type.ordered else offline.codes)[rows], kind="stable")
     control = marked(other[rows[np.roll(order, max(1, len(order) // 20))]] == served[order])
     return values >= 5 and beats(int(hits.sum()), int(control), len(hits), times=5)
 
@@ -68,11 +68,11 @@ def _is_no_coincidence(
     "Look for a batch lookup whose results are zipped with the candidates after a sort, filter or deduplication.",
 )
 def misaligned(pairs: Pairs) -> Fit | None:
-    case, wrong = pairs.case, pairs.case.evidence.wrong
+    skew, wrong = pairs.skew, pairs.skew.evidence.wrong
     if pairs.context.requests.max() + 1 == pairs.context.size or len(wrong) < 4:
         return None
     requests = numbered(pairs.context.requests[wrong])
-    offline, serving = case.offline.codes[wrong], case.serving.codes[wrong]
+    offline, serving = skew.offline.codes[wrong], skew.serving.codes[wrong]
     ours = np.searchsorted(wrong, pairs.rows)
     # The control deals the same pairs out to other requests.
     dealt = requests[np.argsort(pairs.context.row_hashes[wrong] * _MIXER)]
@@ -96,7 +96,7 @@ def misaligned(pairs: Pairs) -> Fit | None:
     summary = "Serving has the right values on the wrong rows of a request"
     # Only a request with differing values can show it.
     everywhere = pairs.context.requests
-    alike = _copies(tagged := _tagged(everywhere, case.offline.codes), tagged)
+    alike = _copies(tagged := _tagged(everywhere, skew.offline.codes), tagged)
     return Fit(hits, misaligned.plain, summary, exposed=2 * alike <= np.bincount(everywhere)[everywhere])
 
 

@@ -110,9 +110,9 @@ def _rules(
         yield words, None, equals
 
 
-def _fit(side: SideName, hits: np.ndarray, words: str, exposed: np.ndarray | None = None, **fitted: Any) -> Fit:
+def _fit(side: SideName, hits: np.ndarray, words: str, exposed: np.ndarray | None = None, **parameters: Any) -> Fit:
     where = "in serving" if side == "serving" else "offline"
-    return Fit(hits, f"is {words} {where}", f"{side.capitalize()} is {words}", {"side": side, **fitted}, exposed)
+    return Fit(hits, f"is {words} {where}", f"{side.capitalize()} is {words}", {"side": side, **parameters}, exposed)
 
 
 @detector("precision", _PLAIN, _ADVICE, ORDERED)
@@ -130,7 +130,7 @@ def rounded(pairs: Pairs) -> Fit | None:
                 "significant" in words or (step and not _fills_the_step(numbers.gaps, hits, step))
             ):
                 continue
-            truth = (pairs.case.offline if side == "serving" else pairs.case.serving).numbers
+            truth = (pairs.skew.offline if side == "serving" else pairs.skew.serving).numbers
             exposed = np.isfinite(truth) & ~_on_grid(truth, step, numbers.precision * np.abs(truth)) if step else None
             fits.append(_fit(side, numbers.marks(hits), words, exposed, step=step))
     return max(fits, key=lambda fit: fit.hits.sum(), default=None)
@@ -163,7 +163,7 @@ def cut_text(pairs: Pairs) -> Fit | None:
         length = int(lengths[hits][0])
         # Names that begin alike are cut nowhere in particular.
         if hits.sum() >= 8 * marked(~hits & (lengths > length)) or hits.mean() > 0.3:
-            truth = pairs.case.offline if side == "serving" else pairs.case.serving
+            truth = pairs.skew.offline if side == "serving" else pairs.skew.serving
             exposed = truth.values.str.len_chars().fill_null(0).to_numpy() > length
             return _fit(side, hits, f"cut to {plural(length, 'character')}", exposed, length=length)
     return None

@@ -55,11 +55,11 @@ def _seconds_per_unit(pairs: Pairs) -> float | None:
 def _is_hour_of_day(pairs: Pairs) -> bool:
     numbers = pairs.numbers
     fits = (np.minimum(numbers.offline, numbers.serving) >= 0) & (np.maximum(numbers.offline, numbers.serving) <= 24)
-    if fits.mean() < 0.3 or np.nanmax(pairs.case.offline.numbers) > 24:
+    if fits.mean() < 0.3 or np.nanmax(pairs.skew.offline.numbers) > 24:
         return False
     usual = median(numbers.gaps)
     wraps = (np.abs(np.abs(numbers.gaps - usual) - 24) < 1e-3).sum() >= max(2, 0.02 * len(numbers))
-    return bool(wraps or _NAMES_AN_HOUR.search(pairs.case.name))
+    return bool(wraps or _NAMES_AN_HOUR.search(pairs.skew.name))
 
 
 def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit | None:
@@ -87,7 +87,7 @@ def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit 
         f"is {amount} {way} (a time zone)",
         f"Serving is {amount} {'ahead of' if main > 0 else 'behind'} offline, as between {reason}",
         {"offset": main, "zone": zone},
-        ~pairs.case.offline.missing,
+        ~pairs.skew.offline.missing,
     )
 
 

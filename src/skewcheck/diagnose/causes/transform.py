@@ -48,16 +48,16 @@ def formula(pairs: Pairs) -> Fit | None:
     if term == "offline" and (slope == 1 or intercept == 0):
         return None
     # Such a curve leaves zero where it is.
-    exposed = None if intercept else np.abs(pairs.case.offline.numbers) > 0
-    fitted = {"factor": slope, "offset": intercept} if term == "offline" else {}
+    exposed = None if intercept else np.abs(pairs.skew.offline.numbers) > 0
+    parameters = {"factor": slope, "offset": intercept} if term == "offline" else {}
     if term.startswith("ln") and (base := next((n for k, n in _BASES.items() if abs(slope / k - 1) < 1e-4), None)):
         term, slope = term.replace("ln", base), 1
     written = term if slope == 1 else f"{figure(slope)} × {term}"
     written += f" {'+' if intercept > 0 else '-'} {figure(abs(intercept))}" if intercept else ""
-    is_temperature = bool(fitted) and (round(slope, 3), round(intercept, 1)) in ((1.8, 32), (0.556, -17.8))
+    is_temperature = bool(parameters) and (round(slope, 3), round(intercept, 1)) in ((1.8, 32), (0.556, -17.8))
     written += ", as between Celsius and Fahrenheit" if is_temperature else ""
     summary = f"{result.capitalize()} is {written}"
-    return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, fitted, exposed)
+    return Fit(numbers.marks(hits), f"is transformed ({result} = {written})", summary, parameters, exposed)
 
 
 def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) -> tuple[np.ndarray, float, float] | None:
@@ -89,7 +89,7 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
     return hits, tidy(slope), 0.0 if abs(intercept) <= median(slack[hits]) else tidy(intercept)
 
 
-@detector("transform", _PLAIN, _ADVICE, NUMERIC, loose=True)
+@detector("transform", _PLAIN, _ADVICE, NUMERIC, is_pattern=True)
 def monotone(pairs: Pairs) -> Fit | None:
     numbers = pairs.numbers
     offline, serving = numbers.offline[numbers.varied], numbers.serving[numbers.varied]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from skewcheck.compare.arrays import distinct, is_among
-from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
+from skewcheck.diagnose.causes.stale import NEEDS_HISTORY
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.result.diagnosis import Cause
 
@@ -11,7 +11,7 @@ FEWEST_FOR_A_PATTERN = 12
 
 
 def unexplained(pairs: Pairs, may_leak: bool) -> Cause:
-    lag = pairs.case.lag
+    lag = pairs.skew.lag
     sentences = ["No known cause fits" + (", nor any lag up to a week" if lag and lag.seconds is None else "")]
     sentences += _patterns(pairs) if len(pairs) >= FEWEST_FOR_A_PATTERN else []
     advice = ["Export the rows with `skewcheck explain`, and trace one of them through both pipelines."]
@@ -27,15 +27,15 @@ def unexplained(pairs: Pairs, may_leak: bool) -> Cause:
 def _patterns(pairs: Pairs) -> list[str]:
     if distinct(pairs.offline.codes) == distinct(pairs.serving.codes) == 1:
         return ["One offline value is always served as one other, which a default, an offset or a relabelling would do"]
-    if not pairs.case.type.ordered:
+    if not pairs.skew.type.ordered:
         return []
     gaps = pairs.serving.numbers - pairs.offline.numbers
     return [f"Serving is always {way}" for way, holds in (("lower", gaps < 0), ("higher", gaps > 0)) if holds.all()]
 
 
 def _could_be_stale(pairs: Pairs) -> bool:
-    truth, served = pairs.case.offline, pairs.serving
-    if not pairs.case.type.ordered:
-        return pairs.case.type.nested or bool(is_among(served.codes, truth.codes).mean() >= 0.5)
+    truth, served = pairs.skew.offline, pairs.serving
+    if not pairs.skew.type.ordered:
+        return pairs.skew.type.nested or bool(is_among(served.codes, truth.codes).mean() >= 0.5)
     low, high = np.fmin.reduce(truth.numbers), np.fmax.reduce(truth.numbers)
     return bool(((served.numbers >= low - (high - low)) & (served.numbers <= high + (high - low))).mean() >= 0.8)

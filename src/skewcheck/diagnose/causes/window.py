@@ -7,7 +7,7 @@ import numpy as np
 
 from skewcheck.compare.arrays import distinct, marked, median
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
-from skewcheck.diagnose.causes.behind import NEEDS_HISTORY
+from skewcheck.diagnose.causes.stale import NEEDS_HISTORY
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.join.columns import words_of
 from skewcheck.stats.significance import rank_correlation
@@ -21,10 +21,10 @@ _NAMES_AN_AGGREGATE = re.compile(r"(^|_)(\d+_?(m|min|h|d|w|(minute|hour|day|week
     "is always off the same way, more so where it is large",
     "Compare the two sides' window length and filters, and look for events that one of them loses or counts twice.",
     NUMERIC,
-    loose=True,
+    is_pattern=True,
 )
 def window(pairs: Pairs) -> Fit | None:
-    numbers, lag = pairs.numbers, pairs.case.lag
+    numbers, lag = pairs.numbers, pairs.skew.lag
     if len(numbers) < FEWEST_PAIRS or (lag and lag.seconds is not None):
         return None
     lower = bool(median(numbers.gaps) < 0)
@@ -54,15 +54,15 @@ def window(pairs: Pairs) -> Fit | None:
 
 def _is_an_aggregate(pairs: Pairs) -> bool:
     """A discount or a drifting exchange rate is also always off one way, and more so where the value is large."""
-    offline, serving, case = pairs.numbers.offline, pairs.numbers.serving, pairs.case
+    offline, serving, skew = pairs.numbers.offline, pairs.numbers.serving, pairs.skew
     is_count = (offline == np.round(offline)).all() and (serving == np.round(serving)).all()
     # A factor leaves something of every value, whereas a quiet entity can lose all of its events.
     empties = marked(np.minimum(offline, serving) == 0) >= max(2, 0.005 * len(offline))
-    if is_count or empties or _NAMES_AN_AGGREGATE.search("_".join(words_of(case.name))):
+    if is_count or empties or _NAMES_AN_AGGREGATE.search("_".join(words_of(skew.name))):
         return True
     # A busy entity's sum keeps moving, and stays close to what it was.
     for entities, order in pairs.context.histories.values():
-        values, follows = case.offline.numbers[order], _follows(pairs, entities, order)
+        values, follows = skew.offline.numbers[order], _follows(pairs, entities, order)
         before, after = values[:-1][follows], values[1:][follows]
         if len(before) >= FEWEST_PAIRS and (before != after).mean() > 0.5 and rank_correlation(before, after) > 0.8:
             return True
@@ -76,20 +76,20 @@ def _follows(pairs: Pairs, entities: np.ndarray, order: np.ndarray) -> np.ndarra
 
 def _is_a_late_total(pairs: Pairs) -> bool:
     """A total that never falls has no window, and one that is right again later has lost no events."""
-    case = pairs.case
+    skew = pairs.skew
     for entities, order in pairs.context.histories.values():
-        order = order[(case.is_wrong | case.is_right)[order]]
-        follows, steps = _follows(pairs, entities, order), np.diff(case.offline.numbers[order])
-        after_wrong = follows & case.is_wrong[order][:-1]
+        order = order[(skew.is_wrong | skew.is_right)[order]]
+        follows, steps = _follows(pairs, entities, order), np.diff(skew.offline.numbers[order])
+        after_wrong = follows & skew.is_wrong[order][:-1]
         never_falls = (follows & (steps > 0)).sum() >= 50 * (1 + (follows & (steps < 0)).sum())
-        if never_falls and (after_wrong & case.is_right[order][1:]).sum() > 0.1 * after_wrong.sum():
+        if never_falls and (after_wrong & skew.is_right[order][1:]).sum() > 0.1 * after_wrong.sum():
             return True
     return False
 
 
 def _hits_the_active(pairs: Pairs, wrong: np.ndarray, trials: int) -> bool:
     """Where few events are lost the gap is that of one event, and activity shows in which rows have it."""
-    right = pairs.case.offline.numbers[pairs.case.is_right]
+    right = pairs.skew.offline.numbers[pairs.skew.is_right]
     right = np.sort(right[right > 0])
     if len(right) < FEWEST_PAIRS:
         return False

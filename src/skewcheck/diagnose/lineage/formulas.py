@@ -11,7 +11,7 @@ from skewcheck.common.sides import BySide
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import decimal_step
 from skewcheck.diagnose.context import Context
-from skewcheck.diagnose.pairs import Case
+from skewcheck.diagnose.pairs import FeatureSkew
 
 # A formula gives the offline value on this share of rows. The rest may be guarded against a division by zero.
 HOLDS = 0.97
@@ -61,10 +61,10 @@ class Columns:
 class Search:
     """The formulas that give one feature. Each method yields those of one family that hold offline."""
 
-    def __init__(self, columns: Columns, case: Case) -> None:
-        self._columns, self._case, self._context = columns, case, case.context
-        self._is_number = case.name in columns.ordered
-        self._values = columns.numbers(case.name) if self._is_number else None
+    def __init__(self, columns: Columns, skew: FeatureSkew) -> None:
+        self._columns, self._skew, self._context = columns, skew, skew.context
+        self._is_number = skew.name in columns.ordered
+        self._values = columns.numbers(skew.name) if self._is_number else None
 
     def formulas(self, parents: Sequence[str]) -> Iterator[Formula]:
         """Yields the simplest first. `parents` are the skewed features that it may derive from."""
@@ -140,8 +140,8 @@ class Search:
 
     def _lookup(self, parent: str) -> Formula | None:
         """One value for each level of a category: a one-hot column, a code, or `is_night` from the hour."""
-        kind, own = self._context.types[parent].kind, BySide(self._case.serving.codes, self._case.offline.codes)
-        if kind not in ("text", "integer", "boolean") or self._case.type.nested:
+        kind, own = self._context.types[parent].kind, BySide(self._skew.serving.codes, self._skew.offline.codes)
+        if kind not in ("text", "integer", "boolean") or self._skew.type.nested:
             return None
         codes = self._columns.series(parent).map(lambda side: side.hash().to_numpy())
         if len(np.unique(codes.offline[:FITTED_ROWS])) > min(MOST_LEVELS, self._context.size // 10):
@@ -158,7 +158,7 @@ class Search:
             return None
         place = np.minimum(np.searchsorted(levels, codes.serving), len(levels) - 1)
         # A level that offline never has sets no flag.
-        unseen = self._case.is_flag & (own.serving == outcomes[counts.argmax()])
+        unseen = self._skew.is_flag & (own.serving == outcomes[counts.argmax()])
         return Formula((parent,), np.where(levels[place] == codes.serving, table[place] == own.serving, unseen))
 
     def _monotone(self, parent: str) -> Formula | None:
@@ -196,7 +196,7 @@ class Search:
         for partner in self._partners(parent):
             second, inputs = self._columns.numbers(partner), (parent, partner)
             pairs = BySide(*zip(first, second, strict=True))
-            if self._case.is_flag:
+            if self._skew.is_flag:
                 for compared in (np.greater, np.greater_equal, np.less, np.less_equal, np.equal, np.not_equal):
                     yield from self._tested(inputs, pairs.map(lambda p, how=compared: how(*p).astype(float)))  # type: ignore[misc]
                 continue
@@ -225,7 +225,7 @@ class Search:
         """Returns the few columns most likely to be the second input, having screened all of them on a few rows."""
         names, head = self._columns.ordered, self._columns.head
         first, own = self._columns.numbers(parent).offline[: len(head)], self._own.offline[: len(head)]
-        if self._case.is_flag:
+        if self._skew.is_flag:
             is_set, gaps = own[:, None] > 0, np.sign(first[:, None] - head)
             misses = [((signs != is_set).mean(axis=0)) for signs in (gaps > 0, gaps >= 0, gaps == 0)]
             misfit = np.min([np.minimum(share, 1 - share) for share in misses], axis=0)
@@ -236,7 +236,7 @@ class Search:
                 return []
             misfit = _bilinear_misfit(*(_standardised(values[rows]) for values in (own, first, head)))
         others = (names[place] for place in np.argsort(misfit) if misfit[place] < 1 - HOLDS)
-        return [name for name in others if name not in (parent, self._case.name)][:MOST_PARTNERS]
+        return [name for name in others if name not in (parent, self._skew.name)][:MOST_PARTNERS]
 
     def _within_request(self, parent: str) -> Iterator[Formula]:
         """A rank, a z-score or a share among the rows of a request."""
@@ -267,9 +267,9 @@ class Search:
 
     def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
         """A weighted sum of many columns. Its change is a sum of the skewed ones' changes, which is quick to test."""
-        rows = self._case.evidence.wrong[:FITTED_ROWS]
+        rows = self._skew.evidence.wrong[:FITTED_ROWS]
         changes = np.column_stack(
-            [np.subtract(*(side[rows] for side in self._columns.numbers(name))) for name in (self._case.name, *parents)]
+            [np.subtract(*(side[rows] for side in self._columns.numbers(name))) for name in (self._skew.name, *parents)]
         )
         changes = changes[np.isfinite(changes).all(axis=1)]
         if not parents or len(changes) < max(FEWEST_ROWS, 2 * len(parents)):
@@ -278,9 +278,9 @@ class Search:
         if np.median(np.abs(left)) > 1e-3 * np.median(np.abs(changes[:, 0])) + 2 * self._slack:
             return
         names, head = self._columns.ordered, _standardised(self._columns.head)
-        own = head[:, names.index(self._case.name)]
+        own = head[:, names.index(self._skew.name)]
         closest = (names[place] for place in np.argsort(-np.abs(own @ head)))
-        terms = [name for name in dict.fromkeys([*parents, *closest]) if name != self._case.name]
+        terms = [name for name in dict.fromkeys([*parents, *closest]) if name != self._skew.name]
         terms = terms[: min(MOST_TERMS, len(head) // 3)]
         weights = np.linalg.lstsq(head[:, [names.index(name) for name in terms]], own, rcond=None)[0]
         if len(used := [name for name, weight in zip(terms, weights, strict=True) if abs(weight) > 1e-3]) > 1:

@@ -9,7 +9,7 @@ from skewcheck.common.text import listed
 from skewcheck.diagnose.causes.base import Detector, Fit, decimal_step
 from skewcheck.diagnose.context import Context
 from skewcheck.diagnose.lineage.formulas import FITTED_ROWS, Columns, Formula, Search
-from skewcheck.diagnose.pairs import Case
+from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.join.columns import words_of
 
 # An input is wrong in this share of the requests in which its feature is. Two inputs may divide them.
@@ -53,16 +53,16 @@ class Inheritance(NamedTuple):
 
 
 def find_inheritance(
-    context: Context, cases: Mapping[str, Case], known: Mapping[str, Formula]
+    context: Context, skews: Mapping[str, FeatureSkew], known: Mapping[str, Formula]
 ) -> dict[str, Inheritance]:
     """Returns what each feature inherits, with no cycle. `known` are the formulas that the user's SQL gives."""
-    if len(cases) < 2:
+    if len(skews) < 2:
         return {}
-    lineage, found = _Lineage(context, cases), dict[str, Inheritance]()
-    declared = {name: inputs for name in cases if (inputs := context.rules.for_column(name).derived_from)}
+    lineage, found = _Lineage(context, skews), dict[str, Inheritance]()
+    declared = {name: inputs for name in skews if (inputs := context.rules.for_column(name).derived_from)}
     # Data alone cannot tell revenue = price * qty from price = revenue / qty, so the likelier child chooses first.
     for name in sorted(
-        cases, key=lambda name: (name in known, name in declared, lineage.derivedness(name)), reverse=True
+        skews, key=lambda name: (name in known, name in declared, lineage.derivedness(name)), reverse=True
     ):
         barred = {name, *descendants(name, found)}
         formulas = [known[name]] if name in known else lineage.formulas(name, declared.get(name), barred)
@@ -71,7 +71,7 @@ def find_inheritance(
             inherited = None if barred.intersection(formula.inputs) else lineage.inherited(name, formula)
             if inherited and (rows := int(inherited.all_rows.sum())) > most:
                 best, most = inherited, rows
-                if most >= 0.97 * len(cases[name].evidence.wrong):
+                if most >= 0.97 * len(skews[name].evidence.wrong):
                     break
         if best := best or (lineage.as_declared(name, declared[name], barred) if name in declared else None):
             found[name] = best
@@ -87,55 +87,55 @@ def descendants(name: str, inheritance: Mapping[str, Inheritance]) -> list[str]:
 
 
 class _Lineage:
-    def __init__(self, context: Context, cases: Mapping[str, Case]) -> None:
-        self._context, self._cases, self._columns = context, cases, Columns(context)
-        self._names = list(cases)
-        self._requests = np.zeros((len(cases), int(context.requests.max()) + 1), bool)
-        for marks, case in zip(self._requests, cases.values(), strict=True):
-            marks[context.requests[case.differs]] = True
-        self._correlations = self._correlate() if len(cases) > MOST_PARENTS else None
+    def __init__(self, context: Context, skews: Mapping[str, FeatureSkew]) -> None:
+        self._context, self._skews, self._columns = context, skews, Columns(context)
+        self._names = list(skews)
+        self._requests = np.zeros((len(skews), int(context.requests.max()) + 1), bool)
+        for marks, skew in zip(self._requests, skews.values(), strict=True):
+            marks[context.requests[skew.differs]] = True
+        self._correlations = self._correlate() if len(skews) > MOST_PARENTS else None
 
     def derivedness(self, name: str) -> tuple[float, ...]:
         """Returns a key by which a feature that is computed from others tends to sort after them."""
-        words, case = set(words_of(name)), self._cases[name]
+        words, skew = set(words_of(name)), self._skews[name]
         names_another = any(set(words_of(other)) < words for other in self._names if len(other) < len(name))
-        decimals, values = -1.0, case.offline.codes[:FITTED_ROWS]
+        decimals, values = -1.0, skew.offline.codes[:FITTED_ROWS]
         if name in self._columns.ordered:
-            numbers = case.offline.numbers[:FITTED_ROWS]
+            numbers = skew.offline.numbers[:FITTED_ROWS]
             numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
             decimals = -np.log10(decimal_step(numbers) or 1e-9) if len(numbers) else 0.0
         return names_another, bool(words & _DERIVED_WORDS), decimals, len(np.unique(values)), self._names.index(name)
 
     def formulas(self, name: str, declared: Sequence[str] | None, barred: set[str]) -> Iterator[Formula]:
-        own = self._context.requests[self._cases[name].evidence.wrong[:FITTED_ROWS]]
+        own = self._context.requests[self._skews[name].evidence.wrong[:FITTED_ROWS]]
         closeness = self._requests[:, own].mean(axis=1)
         closeness[closeness < LEAST_COVER] = 0
         if self._correlations is not None and np.count_nonzero(closeness) > MOST_PARENTS:
             moves_with = self._correlations[self._names.index(name)]
             closeness *= np.where(moves_with >= LEAST_CORRELATION, moves_with, 0)
         likely = [self._names[place] for place in np.argsort(-closeness, kind="stable") if closeness[place]]
-        parents = [parent for parent in declared or likely if parent in self._cases and parent not in barred]
-        return Search(self._columns, self._cases[name]).formulas(parents[:MOST_PARENTS]) if parents else iter(())
+        parents = [parent for parent in declared or likely if parent in self._skews and parent not in barred]
+        return Search(self._columns, self._skews[name]).formulas(parents[:MOST_PARENTS]) if parents else iter(())
 
     def inherited(self, name: str, formula: Formula) -> Inheritance | None:
-        wrong = {parent: self._wrong(parent, formula.per_request) for parent in formula.inputs if parent in self._cases}
+        wrong = {parent: self._wrong(parent, formula.per_request) for parent in formula.inputs if parent in self._skews}
         if not wrong or formula.holds[np.any(list(wrong.values()), axis=0)].mean() < HOLDS_IN_SERVING:
             return None
         return self._on(name, {parent: rows & formula.holds for parent, rows in wrong.items()})
 
     def as_declared(self, name: str, inputs: Sequence[str], barred: set[str]) -> Inheritance | None:
         """With no formula to test, the user's word stands wherever an input is wrong."""
-        parents = [parent for parent in inputs if parent in self._cases and parent not in barred]
+        parents = [parent for parent in inputs if parent in self._skews and parent not in barred]
         return self._on(name, {parent: self._wrong(parent, per_request=False) for parent in parents})
 
     def _on(self, name: str, rows: Mapping[str, np.ndarray]) -> Inheritance | None:
-        own = {parent: marks & self._cases[name].is_wrong for parent, marks in rows.items()}
+        own = {parent: marks & self._skews[name].is_wrong for parent, marks in rows.items()}
         own = {parent: marks for parent, marks in own.items() if marks.any()}
         return Inheritance(own) if own else None
 
     def _wrong(self, name: str, per_request: bool) -> np.ndarray:
         in_requests = self._requests[self._names.index(name)]
-        return np.asarray(in_requests[self._context.requests]) if per_request else self._cases[name].differs
+        return np.asarray(in_requests[self._context.requests]) if per_request else self._skews[name].differs
 
     def _correlate(self) -> np.ndarray:
         """Returns, for each two features, the larger rank correlation: that of their values or of their errors."""

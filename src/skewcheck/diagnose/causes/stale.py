@@ -1,4 +1,4 @@
-"""Serving holds what was true at another time: stale, or frozen."""
+"""Serving holds what was true at another time: it is stale or frozen."""
 
 import datetime as dt
 
@@ -6,8 +6,9 @@ import numpy as np
 
 from skewcheck.common.text import duration
 from skewcheck.compare.arrays import distinct, is_among
+from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import Fit, detector
-from skewcheck.diagnose.pairs import Case, Pairs
+from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.stats.significance import beats
 
 NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide that, by recomputing it at earlier moments."
@@ -15,22 +16,23 @@ _STALE_ADVICE = "Look at how often the online store is refreshed and at the stre
 FEWEST_CHANGES = 8
 # How many of an entity's changes back or ahead a served value is looked for.
 REACH = 6
+NOT_FOUND, OUTSIDE_MAX_AGE = 3, 4
 
 
 @detector(
     "frozen",
     "has stopped updating in serving",
     "Look for a materialisation job or stream consumer that has stopped, or a cache that never expires.",
-    loose=True,
+    is_pattern=True,
 )
 def frozen(pairs: Pairs) -> Fit | None:
-    case, times = pairs.case, pairs.context.times
+    skew, times = pairs.skew, pairs.context.times
     if times is None or distinct(pairs.serving.codes[pairs.present]) < 2:
         return None
-    is_open = case.marking(_open_rows(pairs))
+    is_open = skew.marking(_open_rows(pairs))
     for name, (entities, order) in pairs.context.histories.items():
         rows = order[is_open[order]]
-        serving, offline = case.serving.codes[rows], case.offline.codes[rows]
+        serving, offline = skew.serving.codes[rows], skew.offline.codes[rows]
         follows = entities[rows][1:] == entities[rows][:-1]
         moved = follows & (serving[1:] != serving[:-1])
         held = follows & ~moved & (offline[1:] != offline[:-1])
@@ -39,7 +41,7 @@ def frozen(pairs: Pairs) -> Fit | None:
         # Frozen values are about as varied as the true ones. A few shared ones are a fallback, such as a group's mean.
         firsts = np.append(True, ~follows)
         if 3 * distinct(serving[firsts]) < distinct(offline[firsts]) or _catches_up(
-            case, entities, order, is_open, times
+            skew, entities, order, is_open, times
         ):
             continue
         ours = entities[pairs.rows]
@@ -52,16 +54,18 @@ def frozen(pairs: Pairs) -> Fit | None:
 
 def _open_rows(pairs: Pairs) -> np.ndarray:
     """All of the sample's mismatches when none has been taken: an entity's rows are few enough as it is."""
-    case = pairs.case
-    rows = case.evidence.wrong if len(pairs) == pairs.total else pairs.rows
-    return np.asarray(rows[~(case.offline.missing | case.serving.missing)[rows]])
+    skew = pairs.skew
+    rows = skew.evidence.wrong if len(pairs) == pairs.total else pairs.rows
+    return np.asarray(rows[~(skew.offline.missing | skew.serving.missing)[rows]])
 
 
-def _catches_up(case: Case, entities: np.ndarray, order: np.ndarray, is_open: np.ndarray, times: np.ndarray) -> bool:
+def _catches_up(
+    skew: FeatureSkew, entities: np.ndarray, order: np.ndarray, is_open: np.ndarray, times: np.ndarray
+) -> bool:
     """A value that is merely late holds still for a while too, but is then replaced for good."""
     order = order[times[order] <= np.nanquantile(times[is_open], 0.9)]
-    order = order[(is_open | case.is_right)[order]]
-    wrong, codes, follows = is_open[order], case.serving.codes[order], entities[order][1:] == entities[order][:-1]
+    order = order[(is_open | skew.is_right)[order]]
+    wrong, codes, follows = is_open[order], skew.serving.codes[order], entities[order][1:] == entities[order][:-1]
     changes = follows & (codes[1:] != codes[:-1])
     recoveries = changes & wrong[:-1] & ~wrong[1:]
     # Where only one replica is frozen, the entity later returns to the same wrong value.
@@ -70,19 +74,19 @@ def _catches_up(case: Case, entities: np.ndarray, order: np.ndarray, is_open: np
     return bool(recoveries.sum() > 0.1 * distinct(entities[order][wrong]) + 1 and relapses < 0.15 * recoveries.sum())
 
 
-@detector("stale", "is stale", _STALE_ADVICE, loose=True)
+@detector("stale", "is stale", _STALE_ADVICE, is_pattern=True)
 def lagging(pairs: Pairs) -> Fit | None:
-    lag = pairs.case.lag
+    lag = pairs.skew.lag
     if lag is None or lag.seconds is None:
         return None
-    hits = lag.explained[np.searchsorted(pairs.case.evidence.wrong, pairs.rows)]
+    hits = lag.explained[np.searchsorted(pairs.skew.evidence.wrong, pairs.rows)]
     span = f"{'up to ' if lag.varies else ''}{duration(lag.seconds)}"
     if lag.seconds > 0:
         headline, summary = f"is {span} stale", f"Serving equals what offline was {span} earlier"
     else:
         headline, summary = f"is {span} stale offline", f"Offline is behind: serving equals what it is {span} later"
-    fitted = {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
-    return Fit(hits, headline, summary, fitted, lag.exposed)
+    parameters = {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
+    return Fit(hits, headline, summary, parameters, lag.exposed)
 
 
 def _wholly_lagging(pairs: Pairs) -> Fit | None:
@@ -91,18 +95,20 @@ def _wholly_lagging(pairs: Pairs) -> Fit | None:
 
 
 # A lag that explains nearly everything outranks the few zeros and gaps that late values bring with them.
-wholly_lagging = lagging._replace(find=_wholly_lagging, loose=False)
+wholly_lagging = lagging._replace(find=_wholly_lagging, is_pattern=False)
 
 
-@detector("stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", loose=True)
+@detector(
+    "stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", is_pattern=True
+)
 def seen_before(pairs: Pairs) -> Fit | None:
     """With no history to recompute, the entity's other rows in the sample stand in for it."""
-    case = pairs.case
-    if case.lag or pairs.kind == "boolean":
+    skew = pairs.skew
+    if skew.lag or pairs.kind == "boolean":
         return None
     for name, (entities, order) in pairs.context.histories.items():
-        order = order[~case.offline.missing[order]]
-        codes = case.offline.codes[order]
+        order = order[~skew.offline.missing[order]]
+        codes = skew.offline.codes[order]
         is_change = np.ones(len(order), bool)
         is_change[1:] = (codes[1:] != codes[:-1]) | (entities[order][1:] != entities[order][:-1])
         changes, places = order[is_change], np.full(pairs.context.size, -1)
@@ -114,7 +120,7 @@ def seen_before(pairs: Pairs) -> Fit | None:
         others = changes[np.clip(around, 0, len(changes) - 1)]
         known = (entities[others] == entities[pairs.rows][:, None]) & (around >= 0) & (around < len(changes))
         known &= (pairs.present & (place >= 0))[:, None]
-        held = case.offline.codes[others]
+        held = skew.offline.codes[others]
         found, nearly = (known & (held == served[:, None]) for served in (pairs.serving.codes, _next_values(pairs)))
         for side, half, mirror in (
             ("serving", slice(REACH), slice(REACH, None)),
@@ -135,8 +141,8 @@ def seen_before(pairs: Pairs) -> Fit | None:
 
 def _next_values(pairs: Pairs) -> np.ndarray:
     """For each served value, the code of the next offline value on the far side from the true one."""
-    truth = pairs.case.offline
-    if not pairs.case.type.ordered:
+    truth = pairs.skew.offline
+    if not pairs.skew.type.ordered:
         return np.roll(pairs.serving.codes, len(pairs) // 2)
     values, rows = np.unique(truth.numbers, return_index=True)
     served = pairs.serving.numbers
@@ -146,3 +152,29 @@ def _next_values(pairs: Pairs) -> np.ndarray:
     # At the end of the range there is no next value, and so no evidence.
     inside = (place >= 0) & (place < len(values))
     return np.where(inside, truth.codes[rows[np.clip(place, 0, len(values) - 1)]], pairs.serving.codes)
+
+
+def has_status(pairs: Pairs, status: int) -> np.ndarray:
+    column = pairs.context.sample.serving.get_column(f"{pairs.skew.name}__status", default=None)
+    if column is None or not column.dtype.is_integer():
+        return np.zeros(len(pairs), bool)
+    return np.asarray(as_numbers(column[pairs.rows]) == status)
+
+
+@detector(
+    "stale",
+    "is served past its maximum age",
+    "Feast marks these values as too old, and serves them all the same. Look at the materialisation job and the TTL.",
+    is_pattern=True,
+    is_evident=True,
+)
+def past_max_age(pairs: Pairs) -> Fit | None:
+    hits = has_status(pairs, OUTSIDE_MAX_AGE) & pairs.present
+    if not hits.any():
+        return None
+    summary, times = "The log marks the served values as outside their maximum age", pairs.context.times
+    written = pairs.context.sample.serving.get_column(f"{pairs.skew.name}__timestamp", default=None)
+    if times is not None and written is not None and written.dtype.is_temporal():
+        ages = (times[pairs.rows] - as_numbers(written[pairs.rows]))[hits]
+        summary += f": typically {duration(np.nanmedian(ages))} old" if np.isfinite(ages).any() else ""
+    return Fit(hits, past_max_age.plain, summary, {"side": "serving"})
