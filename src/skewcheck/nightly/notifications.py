@@ -15,6 +15,9 @@ from skewcheck.rules.model import RunRules
 ChangeKind = Literal["new", "worsened", "reminder", "resolved", "retired", "accepted"]
 CLOSED = ("resolved", "retired", "accepted")
 
+# What a receiver's copy of an incident takes from every run, so that the next run can recognise it.
+_FOLLOWED = {"id", "title", "feature", "features", "finding", "size", "rows"}
+
 
 class IncidentChange(Part):
     id: str
@@ -27,7 +30,7 @@ class IncidentChange(Part):
 
 
 class NotifiedIncident(Part):
-    """An incident with the status and size that a receiver was last told."""
+    """An incident with the status and reference size that a receiver was last told."""
 
     incident: Incident
     on: dt.date
@@ -145,9 +148,9 @@ def _track(notified: Sequence[NotifiedIncident], incidents: Sequence[Incident], 
             current = _among(after, [incident for incident in left.values() if not incident.finding]) or after
         if current is not after:
             del left[current.id]
-        name = {field: getattr(current, field) for field in ("id", "title", "feature", "features", "finding")}
-        last = known[before.id].model_copy(update={"incident": before.model_copy(update=name)})
-        yield _Tracked(current, last, after.model_copy(update=name))
+        followed = current.model_dump(include=_FOLLOWED)
+        last = known[before.id].model_copy(update={"incident": before.model_copy(update=followed)})
+        yield _Tracked(current, last, after.model_copy(update=followed))
     yield from map(_Tracked, left.values())
 
 
