@@ -13,6 +13,7 @@ import sqlglot
 from sqlglot import exp
 
 from skewcheck.engine.types import DataType
+from skewcheck.join.joined import Joined
 
 REQUESTS = "requests"
 Node = exp.Expr
@@ -61,6 +62,16 @@ class Feed:
     def tables(self) -> list[str]:
         """The source tables, other than `requests`."""
         return list(dict.fromkeys(r.table for r in self.relations if r.table and r.table != REQUESTS))
+
+
+def lineage_of(joined: Joined) -> "Lineage | None":
+    """Returns the lineage of the check's offline SQL, or None if there is none or it cannot be parsed."""
+    if (query := joined.query) is None:
+        return None
+    logged = joined.aligned.stored_types["serving"] | {str(joined.rules.time): DataType("local_time")}
+    tables = {name: table.types for name, table in query.tables.items()}
+    tables[REQUESTS] = {name: logged[name] for name in query.request_columns}
+    return read_lineage(query.statement(query.text), joined.engine.name, tables)
 
 
 def read_lineage(sql: str, dialect: str, tables: Schema) -> "Lineage | None":

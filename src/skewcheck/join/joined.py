@@ -15,6 +15,7 @@ from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
+from skewcheck.join.recomputed import OfflineQuery
 from skewcheck.join.rows import REQUEST, ROW, Rows, Stored, unparsed_of
 from skewcheck.join.sampling import Sampler
 from skewcheck.result.base import SideName
@@ -57,6 +58,8 @@ class Joined:
     stored: BySide[Stored | None]
     # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
     recompute: Callable[[Rows, float], Rows] | None
+    # Where it is recomputed by the user's SQL.
+    query: OfflineQuery | None
 
     @property
     def sides(self) -> BySide[Side]:

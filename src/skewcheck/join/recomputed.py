@@ -2,13 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.common.text import duration, listed, percent
 from skewcheck.engine.base import Engine, EngineError
+from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.align import align
 from skewcheck.join.common_type import Reader, common_type, key_type
@@ -24,6 +25,32 @@ LONGEST_RETRY_SECONDS, MOST_REUSED_KEYS = 600, 0.01
 _MOMENT = f"{OWN}moment"
 
 
+@dataclass(frozen=True)
+class OfflineQuery:
+    """The user's SQL and what it reads, for running it again with changes."""
+
+    # As it is in the file.
+    text: str
+    date: str
+    tables: Mapping[str, Table]
+    # The log's columns that `requests` has, and its SQL for some logged rows with these further columns of theirs.
+    request_columns: Sequence[str]
+    requests: Callable[[Rows, Sequence[str]], str]
+
+    @staticmethod
+    def statement(text: str) -> str:
+        """Returns the text without a closing semicolon, which is an error in a subquery."""
+        return re.sub(r"(?s);(\s|;|--[^\n]*\n|/\*((?!\*/).)*\*/)*\Z", "", f"{text}\n")
+
+    def runnable(self, text: str) -> str:
+        return self.statement(text).replace("{date}", self.date)
+
+    def over(self, dialect: Dialect, text: str, relations: Mapping[str, str]) -> str:
+        """Returns a query that runs `text` with `requests` and each table's name bound to a relation."""
+        named = ", ".join(f"{dialect.quote(name)} as (select * from {table})" for name, table in relations.items())
+        return f"with {named} select * from (\n{self.runnable(text)}\n) t"
+
+
 class Recomputed:
     def __init__(self, engine: Engine, rules: Rules, serving: Table, stored_types: dict[str, DataType]) -> None:
         """`stored_types` are the log's, which the user's SQL sees in `requests`."""
@@ -32,7 +59,6 @@ class Recomputed:
         self._tables = {name: self._load(source, f"offline.tables.{name}") for name, source in offline.tables.items()}
         histories = [(offline, offline.as_of)] if offline.as_of else [(h, h.as_of) for h in offline.histories]
         self._histories = [(self._load(source, "offline", serving), as_of) for source, as_of in histories]
-        self._sql = _read_sql(offline.sql).replace("{date}", rules.date.isoformat()) if offline.sql else None
         by = [name for _, as_of in histories for name in as_of.by]
         for name in by:
             if name not in stored_types:
@@ -40,6 +66,15 @@ class Recomputed:
         self._group = [name for name in (rules.impact.group if rules.impact else []) if name in stored_types]
         described = [name for name in (*rules.entities, *by, *self._group, self._time) if name in stored_types]
         self._described = [name for name in dict.fromkeys(described) if name not in rules.key]
+        self.query = None
+        if offline.sql:
+            self.query = OfflineQuery(
+                _read_sql(offline.sql),
+                rules.date.isoformat(),
+                self._tables,
+                [*rules.key, *self._described],
+                lambda logged, carried: self._requests(logged, 0, carried),
+            )
 
     def checked_table(self, logged: Rows, request: Sequence[str]) -> Table:
         """The offline rows for these logged ones. Raises where they would not be a true comparison."""
@@ -102,9 +137,10 @@ class Recomputed:
         # Stored, because the user's SQL over a filtered view can run many times slower.
         requests = engine.store(self._requests(logged, lag), "requests")
         try:
+            relations = {"requests": requests} | {name: table.relation for name, table in self._tables.items()}
             query = (
-                self._by_sql(requests)
-                if self._sql is not None
+                self.query.over(dialect, self.query.text, relations)
+                if self.query
                 else self._as_of(requests, must_meet=lag_seconds is None)
             )
             types = engine.describe(query)
@@ -123,15 +159,15 @@ class Recomputed:
         loaded = [*self._tables.values(), *(table for table, _ in self._histories)]
         inputs = [found for table in loaded for found in table.inputs]
         incidental = frozenset[str]().union(*(table.incidental for table, _ in self._histories))
-        if self._sql is not None:
-            fingerprint = hashlib.sha256(self._sql.encode()).hexdigest()[:16]
+        if self.query:
+            fingerprint = hashlib.sha256(self.query.runnable(self.query.text).encode()).hexdigest()[:16]
             inputs.append(Input(role="offline.sql", location=str(self._rules.offline.sql), fingerprint=fingerprint))
             # What `requests` holds comes from the log, and would only be compared with itself.
             incidental = frozenset(self._described)
         return Table(relation, engine.describe(f"select * from {relation}"), "UTC", inputs, incidental)
 
     def _describe_failure(self, error: EngineError) -> str:
-        if self._sql is None:
+        if self.query is None:
             return f"The as-of join failed: {error}"
         return (
             f"{self._rules.offline.sql} failed: {str(error).rstrip('.')}. It must be one query over "
@@ -153,13 +189,13 @@ class Recomputed:
         relation = self._engine.view(f"select {', '.join(columns)} from {table.relation}", "in_utc")
         return replace(table, relation=relation, types=self._engine.describe(f"select * from {relation}"))
 
-    def _requests(self, logged: Rows, lag: int) -> str:
+    def _requests(self, logged: Rows, lag: int, carried: Sequence[str] = ()) -> str:
         """One row for each key, so that a retried request is not counted twice by a join."""
         dialect, key = self._dialect, self._rules.key
 
         def as_logged(name: str) -> str:
             value = dialect.quote(name) if name in key else f"min({dialect.quote(name)})"
-            stored = self._stored[name]
+            stored = self._stored.get(name, logged.types[name])
             if name == self._time:
                 return dialect.timestamp(f"{value} - ({lag})")
             if logged.types[name].kind == "time":
@@ -170,18 +206,13 @@ class Recomputed:
                 return f"cast({value} as {dialect.wide_integer if stored.wide else 'bigint'})"
             return f"cast({value} as double)" if stored.kind in ("number", "decimal") else value
 
-        names = [*key, *self._described]
+        names = [*key, *self._described, *carried]
         columns = ", ".join(f"{as_logged(name)} as _sc_{index}" for index, name in enumerate(names))
         # With no time there is no moment to recompute at: such a row stays unmatched.
         usable = logged.all_present([*key, self._time])
         grouped = f"select {columns} from {logged.select(names)} t where {usable} group by {dialect.names(key)}"
         renamed = ", ".join(f"_sc_{index} as {dialect.quote(name)}" for index, name in enumerate(names))
         return f"select {renamed} from ({grouped}) t"
-
-    def _by_sql(self, requests: str) -> str:
-        tables = {"requests": requests} | {name: table.relation for name, table in self._tables.items()}
-        named = ", ".join(f"{self._dialect.quote(name)} as (select * from {table})" for name, table in tables.items())
-        return f"with {named} select * from (\n{self._sql}\n) t"
 
     def _as_of(self, requests: str, must_meet: bool, time: str | None = None) -> str:
         """Returns a query for the histories' values at the requests' times, which are in `time` if that is given."""
@@ -278,10 +309,8 @@ class Recomputed:
 
 def _read_sql(path: str) -> str:
     try:
-        text = Path(path).read_text(encoding="utf-8-sig")
+        return Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise SkewcheckError(f"Could not read `offline.sql`, {path}: {error.strerror}.") from error
     except UnicodeDecodeError:
         raise SkewcheckError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-    # It becomes a subquery, where a closing semicolon is an error.
-    return re.sub(r"(?s);(\s|;|--[^\n]*\n|/\*((?!\*/).)*\*/)*\Z", "", f"{text}\n")

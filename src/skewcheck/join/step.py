@@ -22,6 +22,7 @@ from skewcheck.join.columns import (
 from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import Window
+from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows, Stored
 from skewcheck.join.sampling import keep_user_sample, request_columns, user_sample
@@ -59,8 +60,6 @@ def join(
     sampler = user_sample(engine, rules, in_period, request)
     recomputed = None
     if offline_table is None:
-        from skewcheck.join.recomputed import Recomputed
-
         recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
         offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler), request)
         aligned = align(engine.dialect, rules, serving_table, offline_table)
@@ -113,6 +112,7 @@ def join(
             *(_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline)))
         ),
         recompute=recomputed.earlier if recomputed else None,
+        query=recomputed.query if recomputed else None,
     )
 
 

@@ -12,7 +12,7 @@ DifferenceKind = Literal[
     "filter_dropped", "filter_added", "filter_changed", "join_dropped", "join_added", "distinct_added",
     "distinct_dropped", "cap", "table",
     # Values.
-    "function", "column", "constant", "nulls", "integer_division",
+    "function", "column", "constant", "scale", "clip", "nulls", "integer_division",
 ]  # fmt: skip
 
 
@@ -40,6 +40,10 @@ class Difference(Part):
     """Serving's window, period or lag. A negative lag is a look into the future."""
     offset_seconds: float | None = None
     """How long after midnight UTC serving's days start, or how far its clock is ahead."""
+    zone: str | None = None
+    """In place of `offset_seconds`, where the offset follows summer time."""
+    amount: float | None = None
+    """How many events serving keeps."""
     delay_seconds: float | None = None
     """How long after the end of its period a batch arrives."""
     moment: datetime | None = None

@@ -1,0 +1,234 @@
+"""Choosing among the combinations that fit, finding where they apply, and deciding whether they are true."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.edits.candidates import Candidate
+from skewcheck.diagnose.edits.search import Combination, Search, cost_of, patches_of
+from skewcheck.diagnose.edits.trials import Outcome, Trials
+from skewcheck.join.rows import REQUEST, UNIT
+from skewcheck.result.base import Value, as_value
+from skewcheck.rules.sensitivity import Sensitivity
+
+FEWEST_REQUESTS, FEWEST_ENTITIES = 5, 3
+# An edit must give the served value on this share of the rows that it changes, and of the wrong ones. It may give
+# fewer of the wrong ones where what is left is no more than everyday noise.
+LEAST_PRECISION, LEAST_COVERAGE = 0.85, 0.85
+LEAST_COVERAGE_IN_NOISE, MOST_NOISE = 0.5, 0.1
+MOST_FINALISTS, MOST_RIVALS, MOST_SLICE_VALUES, MOST_LEVELS = 10, 3, 5, 300
+CONFINED_COST = 3
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The requests on which serving behaves as an edit says."""
+
+    # For each row of the sample.
+    rows: np.ndarray = field(compare=False)
+    where: tuple[tuple[str, tuple[Value, ...]], ...] = ()
+    # In epoch seconds.
+    since: float | None = None
+    until: float | None = None
+
+    @property
+    def is_confined(self) -> bool:
+        return bool(self.where) or self.since is not None or self.until is not None
+
+
+class Solution(NamedTuple):
+    edits: Combination
+    scope: Scope
+    # For each edit, those that fit as well in its place.
+    rivals: Mapping[Candidate, Sequence[Candidate]]
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The sample's rows, as the search needs them. Arrays have one item for each."""
+
+    comparison: Comparison
+    private: Sensitivity
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """Half of the requests, which the search never fits to."""
+        return np.asarray(self.comparison.sample.serving[UNIT].to_numpy() % 2 == 1)
+
+    @cached_property
+    def times(self) -> np.ndarray:
+        return as_numbers(self.comparison.sample.serving[str(self.comparison.rules.time)])
+
+    @cached_property
+    def everywhere(self) -> Scope:
+        return Scope(np.ones(len(self.held_out), bool))
+
+    @cached_property
+    def segments(self) -> dict[str, tuple[pl.Series, np.ndarray]]:
+        """The columns that an edit may be confined by, each with its values numbered."""
+        comparison, rules = self.comparison, self.comparison.rules
+        sound = [name for name in comparison.columns.features if name not in comparison.evidence]
+        names = [*rules.segments, *filter(None, [rules.variant]), *comparison.columns.context, *rules.entities, *sound]
+        found = {}
+        for name in dict.fromkeys(names):
+            is_shown = not self.private.hides(name) and (self.private.shows_examples or name in rules.segments)
+            if is_shown and name in comparison.sample.serving:
+                values = comparison.sample.serving[name]
+                is_label = values.dtype in (pl.String, pl.Boolean) or (values.dtype.is_integer() and name not in sound)
+                if is_label and 1 < values.n_unique() <= MOST_LEVELS:
+                    found[name] = values, values.rank("dense").fill_null(0).to_numpy().astype(int)
+        return found
+
+    def is_ample(self, rows: np.ndarray) -> bool:
+        """Returns whether these rows of the sample are of enough requests and entities to be no accident."""
+        logged = self.comparison.sample.serving
+        entities = (logged[name] for name in self.comparison.rules.entities if name in logged)
+        counts = [values.gather(rows).n_unique() for values in entities if values.n_unique() > 10 * FEWEST_ENTITIES]
+        return logged[REQUEST].gather(rows).n_unique() >= FEWEST_REQUESTS and min(counts, default=99) >= FEWEST_ENTITIES
+
+    def scope(self, rows: np.ndarray, fixed: np.ndarray, broken: np.ndarray) -> Scope:
+        """Returns the slice or period, or both, that holds the rows which an edit fixes and not those it breaks."""
+        scope, votes = self.everywhere, fixed.astype(int) - broken
+        for _ in range(2):
+            inside = scope.rows[rows]
+            if (broken & inside).sum() < max(FEWEST_REQUESTS, 0.03 * fixed.sum()):
+                break
+            best = max(self._narrower(scope, rows, votes * inside), key=lambda found: votes[found.rows[rows]].sum())
+            kept = best.rows[rows]
+            if (fixed & kept).sum() < 0.95 * fixed.sum() or (broken & kept).sum() > 0.7 * (broken & inside).sum():
+                break
+            scope = best
+        is_clean = (broken & scope.rows[rows]).sum() <= 0.25 * broken.sum()
+        return scope if is_clean else self.everywhere
+
+    def _narrower(self, scope: Scope, rows: np.ndarray, votes: np.ndarray) -> Iterator[Scope]:
+        yield scope
+        for name, (values, levels) in self.segments.items():
+            chosen = np.flatnonzero(np.bincount(levels[rows], votes) > 0)
+            if 0 < len(chosen) <= MOST_SLICE_VALUES:
+                shown = tuple(as_value(values[int((levels == level).argmax())]) for level in chosen)
+                inside = scope.rows & np.isin(levels, chosen)
+                yield Scope(inside, (*scope.where, (name, shown)), scope.since, scope.until)
+        voting = np.flatnonzero(votes)
+        order = voting[np.argsort(self.times[rows[voting]], kind="stable")]
+        if len(order) and scope.since is None and scope.until is None:
+            # The stretch of time with the largest sum of votes.
+            times, sums = self.times[rows[order]], np.concatenate([[0], np.cumsum(votes[order])])
+            end = int((sums - np.minimum.accumulate(sums)).argmax())
+            start = int(sums[: end + 1].argmin())
+            # A few broken rows at either end are noise, not a boundary.
+            since = (times[start - 1] + times[start]) / 2 if -sums[start] >= 3 and start < len(times) else None
+            until = (times[end - 1] + times[end]) / 2 if sums[end] - sums[-1] >= 3 else None
+            inside = (self.times >= (since or -np.inf)) & (self.times < (until or np.inf))
+            yield Scope(scope.rows & inside, scope.where, since, until)
+
+
+def is_confirmed(traffic: Traffic, rows: np.ndarray, original: Outcome, edited: Outcome, among: np.ndarray) -> bool:
+    """Returns whether an outcome, within its scope, is serving's on the rows `among`."""
+    wrong, changed = among & ~original.same, among & edited.changed
+    fixed = wrong & edited.same
+    if not traffic.is_ample(rows[fixed]):
+        return False
+    fair = among & (rows < traffic.comparison.sample.uniform)
+    left = (fair & ~edited.same).sum() / max(fair.sum(), 1)
+    coverage = fixed.sum() / wrong.sum()
+    # Wrong rows are drawn more often than right ones, so the right ones that it breaks are weighted up.
+    boost = (wrong.sum() / max((wrong & fair).sum(), 1)) if (wrong & fair).any() else wrong.sum()
+    precision = fixed.sum() / (
+        fixed.sum() + (changed & wrong & ~fixed).sum() + boost * (changed & ~wrong & ~edited.same).sum()
+    )
+    is_most = coverage >= LEAST_COVERAGE or (coverage >= LEAST_COVERAGE_IN_NOISE and left <= MOST_NOISE)
+    return bool(is_most and precision >= LEAST_PRECISION)
+
+
+def within(scope: np.ndarray, edited: Outcome, original: Outcome) -> Outcome:
+    return Outcome(*(np.where(scope, new, old) for new, old in zip(edited, original, strict=True)))
+
+
+def finalists(search: Search) -> list[Combination]:
+    """Returns the combinations that are worth trying on more requests, with no more than three of one family."""
+    ranked = [edits for edits in search.ranked() if search.fixed_share(edits) >= LEAST_COVERAGE_IN_NOISE]
+    if not ranked:
+        return []
+    most, best = max(map(search.fixed_share, ranked)), search.misses(ranked[0])
+    near = [e for e in ranked if search.misses(e) <= 1.3 * best + 3 or search.fixed_share(e) >= most - 0.03]
+    groups: dict[object, list[Combination]] = {}
+    for edits in near:
+        groups.setdefault(tuple(edit.family or edit for edit in edits), []).append(edits)
+    return [edits for group in list(groups.values())[:MOST_FINALISTS] for edits in group[:3]]
+
+
+def choose(traffic: Traffic, trials: Trials, combinations: Sequence[Combination]) -> Solution | None:
+    """Returns the best for the first of the trials' features, if the held-out requests confirm it.
+
+    The other features share its lines, and decide between combinations that it cannot tell apart.
+    """
+    feature, rows = trials.features[0], trials.rows
+    usable, unseen = trials.usable(feature), traffic.held_out[rows]
+    search = Search(trials, feature, ~unseen)
+    search.run(combinations)
+    for edits in search.ranked()[:2]:
+        for place in range(len(edits)):
+            edits = search.tune(edits, place)
+            search.run(_neighbours(edits, place))
+    original, scopes, outcomes = search.original, {}, {}
+    for edits in search.ranked():
+        outcome = search.tried[edits]
+        scope = scopes[edits] = traffic.scope(rows, search.wrong & outcome.same, search.right & ~outcome.same)
+        inside = scope.rows[rows] & usable
+        # A feature that is one constant has a default, and any edit that empties a window would give that.
+        if len(np.unique(np.nan_to_num(outcome.value[inside], nan=np.inf))) > 1 or (
+            not scope.is_confined and _is_about_nulls(edits)
+        ):
+            outcomes[edits] = within(scope.rows[rows], outcome, original)
+    if not outcomes:
+        return None
+
+    def score(edits: Combination, among: np.ndarray) -> float:
+        return float((among & ~outcomes[edits].same).sum() + cost_of(edits) + CONFINED_COST * scopes[edits].is_confined)
+
+    def misses(edits: Combination) -> int:
+        """Over all the features, on seen and held-out requests alike."""
+        found, inside = trials.run([patches_of(edits)])[0], scopes[edits].rows[rows]
+        return sum(int((trials.usable(n) & ~within(inside, found[n], trials.original[n]).same).sum()) for n in found)
+
+    least = min(score(edits, usable & ~unseen) for edits in outcomes)
+    close = [edits for edits in outcomes if score(edits, usable & ~unseen) <= least + 2 + CONFINED_COST]
+    # Only the rows on which they disagree can separate them, wherever those are.
+    least = min(score(edits, usable) for edits in close)
+    close = [edits for edits in close if score(edits, usable) <= least + 2 + CONFINED_COST]
+    best = min(close, key=lambda edits: misses(edits) + score(edits, np.zeros(len(rows), bool)))
+    if not is_confirmed(traffic, rows, original, outcomes[best], usable & unseen):
+        return None
+    rivals: dict[Candidate, dict[object, Candidate]] = {edit: {} for edit in best}
+    for edits in sorted(close, key=cost_of):
+        lacking, added = set(best) - set(edits), set(edits) - set(best)
+        if len(lacking) == len(added) == 1 and misses(edits) <= misses(best) + 1:
+            edit, rival = lacking.pop(), added.pop()
+            if rival.signature != edit.signature:
+                rivals[edit].setdefault(rival.family or rival.signature, rival)
+    return Solution(best, scopes[best], {edit: [*found.values()][:MOST_RIVALS] for edit, found in rivals.items()})
+
+
+def _is_about_nulls(edits: Combination) -> bool:
+    return all(edit.difference.kind in ("nulls", "integer_division") for edit in edits)
+
+
+def _neighbours(edits: Combination, place: int) -> Iterator[Combination]:
+    """The combination with one number a step either way, or spelt otherwise."""
+    family, value = edits[place].family, edits[place].parameter
+    if family:
+        step = next((step for step in family.steps if abs(value / step - round(value / step)) < 1e-6), family.steps[-1])
+        steps = (
+            {step, next((finer for finer in family.steps if finer < step), step)} if step > abs(value) / 8 else {step}
+        )
+        values = [value + sign * step for step in sorted(steps) for sign in (-1, 1)]
+        others = [family.at(v) for v in values if v != family.original and (v > 0 or min(family.coarse) < 0)]
+        for other in (*others, *family.variants(value)):
+            yield (*edits[:place], other, *edits[place + 1 :])

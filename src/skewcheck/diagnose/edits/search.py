@@ -1,0 +1,191 @@
+"""Finding the candidates, alone or a few together, that come nearest to one feature's served values."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal
+from skewcheck.diagnose.edits.text import Patch
+from skewcheck.diagnose.edits.trials import Outcome, Trials
+
+# A bug may be confined to some requests, so breaking a right row counts for less than missing a wrong one.
+BROKEN_WEIGHT = 0.3
+# What a further edit must earn, in rows; and a further place, which only breaks ties.
+EXTRA_EDIT_COST, PATCH_COST = 3, 0.02
+MOST_EDITS, MOST_TUNED, TUNING_ROUNDS, VALUES_PER_ROUND = 3, 6, 7, 5
+BEAM, MOST_PAIRS = 12, 32
+
+# Candidates made together.
+Combination = tuple[Candidate, ...]
+
+
+def patches_of(edits: Iterable[Candidate]) -> list[Patch]:
+    return [patch for edit in edits for patch in edit.patches]
+
+
+def cost_of(edits: Combination) -> float:
+    return sum(edit.cost + PATCH_COST * len(edit.patches) for edit in edits) + EXTRA_EDIT_COST * (len(edits) - 1)
+
+
+class Search:
+    """Scores combinations on the rows in `seen`, and remembers every one that it has tried."""
+
+    def __init__(self, trials: Trials, feature: str, seen: np.ndarray | None = None) -> None:
+        self._trials, self._feature, self.original = trials, feature, trials.original[feature]
+        usable = trials.usable(feature) if seen is None else trials.usable(feature) & seen
+        self.wrong, self.right = usable & ~self.original.same, usable & self.original.same
+        self.rows = trials.rows
+        self._weights = self.wrong + BROKEN_WEIGHT * self.right
+        comparison = trials.space.comparison
+        served = comparison.sample.serving[feature].gather(trials.rows)
+        is_ordered = comparison.offline.unique.types[feature].ordered
+        self._served = as_numbers(served) if is_ordered else np.full(len(served), np.nan)
+        gaps = np.abs(self._served - self.original.value)
+        is_gap = self.wrong & (gaps > 0) & np.isfinite(gaps)
+        # Each row's error is judged against its own error offline, so that no large value decides alone.
+        self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
+        self.tried: dict[Combination, Outcome] = {(): self.original}
+
+    def run(self, combinations: Iterable[Combination]) -> None:
+        new = [edits for edits in dict.fromkeys(combinations) if edits not in self.tried]
+        for edits, outcomes in zip(new, self._trials.run([patches_of(edits) for edits in new]), strict=True):
+            if outcomes:
+                self.tried[edits] = outcomes[self._feature]
+
+    def misses(self, edits: Combination) -> float:
+        return float(self._weights @ ~self.tried[edits].same)
+
+    def fixed_share(self, edits: Combination) -> float:
+        return float(self.tried[edits].same[self.wrong].mean())
+
+    def ranked(self) -> list[Combination]:
+        """Returns what was tried, from the one that leaves the fewest rows wrong."""
+        return sorted(filter(None, self.tried), key=lambda edits: self.misses(edits) + cost_of(edits))
+
+    def explore(self, proposals: Sequence[Proposal]) -> None:
+        families = [proposal for proposal in proposals if isinstance(proposal, Family)]
+        self.run((proposal,) for proposal in proposals if isinstance(proposal, Candidate))
+        self.run((family.at(value),) for family in families for value in family.coarse)
+        promising: dict[Family, Combination] = {}
+        for edits in sorted(filter(None, self.tried), key=self._promise):
+            if len(edits) == 1 and edits[0].family and self._promise(edits) < 0.9:
+                promising.setdefault(edits[0].family, edits)
+        for edits in list(promising.values())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED]:
+            self.tune(edits, 0)
+        for size in range(1, MOST_EDITS):
+            if self._is_solved() or not self._combine(size):
+                break
+
+    def tune(self, edits: Combination, place: int) -> Combination:
+        """Searches one candidate's number with the others fixed, and returns the best combination."""
+        if not (family := edits[place].family):
+            return edits
+        before, after = edits[:place], edits[place + 1 :]
+
+        def known() -> dict[float, Combination]:
+            found = {
+                other[place].parameter: other
+                for other in self.tried
+                if len(other) == len(edits)
+                and other[place].family is family
+                and other[:place] + other[place + 1 :] == before + after
+            }
+            is_known = family.original is not None and before + after in self.tried
+            return found | ({family.original: before + after} if family.original is not None and is_known else {})
+
+        if len(known()) < 3:
+            nearest = sorted(family.coarse, key=lambda value: abs(value - edits[place].parameter))[:4]
+            self.run([before + after, *((*before, family.at(value), *after) for value in nearest)])
+        for round_ in range(TUNING_ROUNDS):
+            points = known()
+            values = sorted(points)
+            if not values:
+                return edits
+            best = min(values, key=lambda value: (round(self._distance(points[value]), 9), cost_of(points[value])))
+            is_lost = round_ >= 3 and self._distance(points[best]) > 0.6 * self._distance(
+                before + after if before + after in self.tried else ()
+            )
+            if is_lost or not self.misses(points[best]):
+                break
+            # On a plateau the best may be anywhere between its ends.
+            level = [
+                i
+                for i, value in enumerate(values)
+                if np.isclose(self._distance(points[value]), self._distance(points[best]))
+            ]
+            low = values[level[0] - 1] if level[0] else values[0] - (values[1] - values[0] if len(values) > 1 else 0)
+            high = (
+                values[level[-1] + 1]
+                if level[-1] + 1 < len(values)
+                else 2 * values[-1] - values[max(len(values) - 2, 0)]
+            )
+            if not (finer := family.between(max(low, 0) if values[0] >= 0 else low, high, values, VALUES_PER_ROUND)):
+                break
+            self.run((*before, family.at(value), *after) for value in finer)
+        tuned = [other for other in known().values() if len(other) == len(edits)]
+        return min(tuned, key=lambda other: (self.misses(other) + cost_of(other), self._distance(other)), default=edits)
+
+    def _is_solved(self) -> bool:
+        ranked = self.ranked()
+        return bool(ranked) and self.misses(ranked[0]) <= 0.03 * self.wrong.sum()
+
+    def _combine(self, size: int) -> bool:
+        """Tries one more edit on top of the best of this size, and returns whether that helped.
+
+        Which pairs to run is guessed by adding, or multiplying, what each part does alone.
+        """
+        singles = _unlike([edits for edits in self.ranked() if len(edits) == 1], self.tried)
+        firsts = _unlike(sorted((edits for edits in self.tried if len(edits) == size), key=self._distance), self.tried)
+        firsts = list(dict.fromkeys([*firsts[:BEAM], *(edits for edits in self.ranked()[:3] if len(edits) == size)]))
+        if not (firsts and singles):
+            return False
+        best = self._distance(firsts[0])
+        alone = Outcome(*map(np.array, zip(*(self.tried[edits] for edits in singles), strict=True)))
+        guesses = []
+        for first in firsts:
+            own, base = self.tried[first], self.original.value
+            distances = []
+            for both in (own.value + alone.value - base, own.value * alone.value / base):
+                value = np.where(alone.changed, np.where(own.changed, both, alone.value), own.value)
+                same = np.where(alone.changed, alone.same & ~own.changed, own.same) | np.isclose(value, self._served)
+                distances.append(self._distances(same, value))
+            for second, distance in zip(singles, np.min(distances, axis=0), strict=True):
+                if distance < 0.95 * best and not any(_clash(edit, second[0]) for edit in first):
+                    guesses.append((distance, tuple(sorted((*first, *second), key=lambda edit: edit.patches))))
+        chosen = list(dict.fromkeys(edits for _, edits in sorted(guesses, key=lambda guess: guess[0])))[:MOST_PAIRS]
+        self.run(chosen)
+        better = [edits for edits in chosen if edits in self.tried and self._distance(edits) < 0.9 * best]
+        for edits in _unlike(sorted(better, key=self._distance), self.tried)[:3]:
+            for place in [*range(len(edits)), 0] if self.misses(edits) else ():
+                edits = self.tune(edits, place)
+        return any(len(edits) > size and self._distance(edits) < 0.6 * min(best, 0.5) for edits in self.tried)
+
+    def _promise(self, edits: Combination) -> float:
+        """Lower is better. A number that overshoots still moves the wrong values the right way."""
+        outcome, base = self.tried[edits], self.original.value
+        towards = np.sign((outcome.value - base) * (self._served - base))
+        agrees = np.where(outcome.same, 1, np.nan_to_num(towards))[self.wrong].mean()
+        return float(min(self._distance(edits) / self._distance(()), 1.2) - 0.5 * agrees)
+
+    def _distance(self, edits: Combination) -> float:
+        return float(self._distances(self.tried[edits].same, self.tried[edits].value))
+
+    def _distances(self, same: np.ndarray, value: np.ndarray) -> np.ndarray:
+        """From 0 where all is reproduced, through 0.5 for the unedited query. Unlike a match rate, it has a slope."""
+        gaps = np.abs(value - self._served)
+        rows = np.where(same, 0, np.nan_to_num(gaps / (gaps + self._scale), nan=0.5))
+        return np.asarray(rows @ self._weights / max(self.wrong.sum(), 1))
+
+
+def _unlike(combinations: Iterable[Combination], tried: dict[Combination, Outcome]) -> list[Combination]:
+    """Those that change something, and only the first of any that give the same values."""
+    firsts: dict[bytes, Combination] = {}
+    for edits in combinations:
+        if tried[edits].changed.any():
+            firsts.setdefault(tried[edits].value.round(6).tobytes(), edits)
+    return list(firsts.values())
+
+
+def _clash(one: Candidate, other: Candidate) -> bool:
+    return one == other or (one.family is not None and one.family is other.family)

@@ -1,0 +1,436 @@
+"""Candidate edits about how a value is computed: functions, columns, constants, nulls and division."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from sqlglot import exp
+
+from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.edits.candidates import (
+    DAY,
+    HOUR,
+    MINUTE,
+    Candidate,
+    Facts,
+    Family,
+    Proposal,
+    Target,
+    alone_and_together,
+    candidate,
+    number_steps,
+    proposals_for,
+    rounded,
+    tidy,
+)
+from skewcheck.diagnose.edits.text import HOLE, Patch
+from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Relation
+
+# Functions that take the same arguments and are mistaken for each other. Those after `|` are only ever replaced.
+_ALIKE = (
+    "sum avg median min max count | mean",
+    "stddev_samp stddev_pop var_samp var_pop | stddev std variance",
+    "max_by min_by | arg_max arg_min argmax argmin",
+    "first last",
+    "first_value last_value",
+    "lag lead",
+    "rank dense_rank row_number percent_rank",
+    "floor ceil round trunc | ceiling",
+    "ln log10 log2 sqrt | log log1p",
+    "least greatest",
+    "lower upper",
+    "bool_or bool_and",
+    "quantile_cont quantile_disc | quantile",
+    "percentile percentile_approx",
+    "dayofweek isodow weekday dayofmonth",
+    "date_diff date_sub | datediff",
+)
+_REMOVABLE = (exp.Abs, exp.Round, exp.Floor, exp.Ceil, exp.Lower, exp.Upper, exp.Trim, exp.Ln, exp.Log, exp.Sqrt)
+_REMOVABLE += (exp.Least, exp.Greatest, exp.DateTrunc, exp.TimestampTrunc, exp.Cast, exp.AtTimeZone, exp.Left)  # type: ignore[assignment]
+_WEEKDAYS = {
+    "Monday = 0": "(dayofweek({0}) + {1}) % 7",
+    "Monday = 1": "(dayofweek({0}) + {1}) % 7 + 1",
+    "Sunday = 0": "(dayofweek({0}) + {1} + 1) % 7",
+    "Sunday = 1": "(dayofweek({0}) + {1} + 1) % 7 + 1",
+}
+_SECONDS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY}
+MOST_COLUMNS = 12
+
+
+def value_edits(target: Target) -> list[Proposal]:
+    functions = [node for node in target.nodes(exp.Func) if not isinstance(node, exp.Connector | exp.Case | exp.If)]
+    columns = [node for node in target.nodes(exp.Column) if _is_replaceable(target, node)]
+    numbers = [
+        node
+        for node in target.nodes(exp.Literal)
+        if node.is_number and not node.find_ancestor(exp.Interval, exp.DataType)
+    ]
+    return [
+        *proposals_for(
+            alone_and_together(
+                functions, lambda node: (type(node), node.name if isinstance(node, exp.Anonymous) else "")
+            ),
+            partial(_renamed, target),
+        ),
+        *proposals_for(alone_and_together(functions, lambda node: node), partial(_removed, target)),
+        *proposals_for(alone_and_together(target.nodes(exp.AggFunc), lambda node: node), partial(_aggregates, target)),
+        *proposals_for(functions, partial(_calendar, target)),
+        *proposals_for(target.nodes(exp.Ordered), partial(_reversed, target)),
+        *proposals_for(alone_and_together(columns, target.lineage.resolve), partial(_other_columns, target)),
+        *proposals_for(alone_and_together(numbers, lambda node: node.name), partial(_constants, target)),
+        *proposals_for(target.nodes(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv), partial(_arithmetic, target)),
+        *proposals_for(
+            alone_and_together(target.nodes(exp.Coalesce, exp.Nullif, exp.Case), type), partial(_nulls, target)
+        ),
+        *proposals_for(filter(None, [target.output]), partial(_finishing, target)),
+    ]
+
+
+def _each(target: Target, nodes: list[Node], template: str) -> list[Patch]:
+    return [patch for node in nodes for patch in target.text.replace(node, template)]
+
+
+def _renamed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    name = target.text.function_name(nodes[0])
+    for group in (group for group in _ALIKE if name in group.split()):
+        for other in (other for other in group.partition("|")[0].split() if other != name):
+            patches = [patch for node in nodes for patch in target.text.replace_word(node, [name], other)]
+            yield candidate(patches, "function", 0.1, offline=name, serving=other, **target.about(nodes[0]))
+
+
+def _removed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    """Serving does not apply a function."""
+    first, text = nodes[0], target.text
+    is_zone = isinstance(
+        first, exp.Anonymous | exp.FromTimeZone | exp.ConvertTimezone
+    ) and "timezone" in text.function_name(first)
+    if not (isinstance(first, _REMOVABLE) or is_zone):
+        return
+    for argument in (part for part in first.iter_expressions() if part.find(exp.Column)):
+        kept = f"({text.of(argument)})" if isinstance(argument, exp.Binary) else text.of(argument)
+        yield candidate(
+            _each(target, nodes, kept), "function", 0.1, offline=text.shown(first), serving=text.shown(argument)
+        )
+    if isinstance(first, exp.DateTrunc | exp.TimestampTrunc):
+        for unit in {"hour", "day", "week", "month"} - {first.text("unit").lower()}:
+            other = f"date_trunc('{unit}', {text.of(first.this)})"
+            yield candidate(_each(target, nodes, other), "function", 0.3, offline=text.shown(first), serving=other)
+
+
+def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    first, text = nodes[0], target.text
+    argument, facts = first.this, target.about(first)
+    if not isinstance(first, exp.Count | exp.Sum | exp.Avg | exp.Min | exp.Max | exp.Median | exp.ApproxDistinct):
+        return
+    shown = text.shown(first)
+
+    def rewritten(sql: str, cost: float) -> Candidate:
+        return candidate(_each(target, nodes, sql), "function", cost, offline=shown, serving=sql, **facts)
+
+    if isinstance(argument, exp.Distinct):
+        patches = [patch for node in nodes for patch in text.replace_nearby(node.this, "distinct", "", -1, node)]
+        yield candidate(patches, "distinct_dropped", **facts)
+        return
+    select = first.find_ancestor(exp.Select)
+    relations = [r for r in target.lineage.relations(select) if r.table != REQUESTS] if select else []
+    fields = [Field(r, name) for r in relations for name in target.lineage.names(r)]
+    fields = [of for of in fields if not target.is_from_request(of)][: 2 * MOST_COLUMNS]
+    if isinstance(first, exp.Count):
+        for of in fields:
+            column, origin = target.name_of(of.name, of.relation), target.lineage.origin(of)
+            counted: Facts = {"table": origin and origin.table, "column": of.name}
+            yield candidate(
+                _each(target, nodes, _recounted(target, first, f"distinct {HOLE}", column)),
+                "distinct_added",
+                0.2,
+                **counted,
+            )
+            if target.kind(of) == "number" and not first.find(exp.Case):
+                yield rewritten(f"sum({column})", 0.6)
+        if not isinstance(argument, exp.Star) and argument is not None:
+            yield rewritten("count(*)", 0.3)
+        return
+    if isinstance(first, exp.Sum | exp.Avg):
+        yield candidate(
+            _each(target, [node.this for node in nodes], f"distinct {HOLE}"), "distinct_added", 0.4, **facts
+        )
+        yield rewritten(f"{text.function_name(first)}(abs({text.of(argument)}))", 0.5)
+    if isinstance(first, exp.Sum):
+        yield rewritten(f"count(distinct {text.of(argument)})", 0.8)
+    elif target.kind(argument) != "time":
+        patches = _each(target, [node.this for node in nodes], f"coalesce({HOLE}, 0)")
+        yield candidate(patches, "nulls", 0.3, offline=text.shown(argument), serving="filled", values=[0], **facts)
+        patches = _each(target, [node.this for node in nodes], f"nullif({HOLE}, 0)")
+        yield candidate(patches, "filter_added", 0.9, serving="<>", values=[0], **facts)
+    for of in [of for of in fields if target.kind(of) == "time"][:2]:
+        for function in ("max_by", "min_by"):
+            yield rewritten(f"{function}({text.of(argument)}, {target.name_of(of.name, of.relation)})", 0.5)
+
+
+def _recounted(target: Target, count: Node, template: str, column: str) -> str:
+    """A count of another column, over the same rows where a CASE picks them."""
+    if isinstance(count.this, exp.Case) and len(branches := count.this.args["ifs"]) == 1:
+        column = f"case when {target.text.shown(branches[0].this)} then {column} end"
+    return f"count({template.replace(HOLE, column)})"
+
+
+def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
+    """Weekdays numbered otherwise, and elapsed time counted otherwise."""
+    text = target.text
+    is_extracted = isinstance(node, exp.Extract) and node.name.lower() in ("dow", "isodow", "dayofweek", "weekday")
+    if is_extracted or isinstance(node, exp.DayOfWeek | exp.DayOfWeekIso) or node.name.lower() == "weekday":
+        time = text.of(
+            node.expression if is_extracted else next(node.find_all(exp.Column)) if target.is_spark else node.this
+        )
+        for numbering, template in _WEEKDAYS.items():
+            # DuckDB's Sunday is 0, and Spark's is 1.
+            sql = template.format(time, 5 if target.is_spark else 6)
+            yield candidate(
+                text.replace(node, f"({sql})"),
+                "function",
+                offline=text.shown(node),
+                serving=f"weekdays from {numbering}",
+            )
+    if isinstance(node, exp.DateDiff) and (size := _SECONDS.get(node.text("unit").lower() or "day")):
+        later, earlier = (
+            text.of(side.this if isinstance(side, exp.TsOrDsToDate) else side) for side in (node.this, node.expression)
+        )
+        epoch = "unix_timestamp" if target.is_spark else "epoch"
+        elapsed = f"({epoch}({later}) - {epoch}({earlier})) / {size}"
+        ways = {"floor": "rounded down", "ceil": "rounded up", "round": "rounded", "": "not rounded"}
+        for function, way in ways.items():
+            patches = text.replace(node, f"{function}({elapsed})")
+            yield candidate(patches, "function", offline=text.shown(node), serving=f"the elapsed time, {way}")
+        for unit in _SECONDS.keys() - {node.text("unit").lower()} if not target.is_spark else ():
+            other = f"date_diff('{unit}', {earlier}, {later})"
+            yield candidate(text.replace(node, other), "function", 0.3, offline=text.shown(node), serving=other)
+
+
+def _reversed(target: Target, ordered: exp.Ordered) -> Iterator[Proposal]:
+    key, facts = (
+        ordered.this,
+        {"offline": f"order by {target.text.shown(ordered.this)}", "serving": "the opposite order"},
+    )
+    if ordered.args.get("desc") is None:
+        yield candidate(target.text.replace(key, f"{HOLE} desc"), "function", 0.2, **facts)
+    else:
+        old, new = ("desc", "asc") if ordered.args["desc"] else ("asc", "desc")
+        yield candidate(target.text.replace_nearby(key, old, new, 1, key), "function", 0.2, **facts)
+
+
+def _is_replaceable(target: Target, column: exp.Column) -> bool:
+    """False for the request's own columns, and for a column of a source table that is only passed on as a key."""
+    relation = target.relation_of(column)
+    return relation is not None and not column.is_star and not target.is_from_request(column)
+
+
+def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal]:
+    first, lineage = nodes[0], target.lineage
+    relation, kind, facts = target.relation_of(first), target.kind(first), target.about(first)
+    assert relation
+    facts["column"] = name = first.name.lower()
+    if isinstance(first.parent, exp.EQ) and all(
+        isinstance(side, exp.Column) for side in first.parent.iter_expressions()
+    ):
+        return
+    alike = [Field(relation, other) for other in lineage.names(relation) if other != name]
+    alike += [Field(other, name) for other in _beside(target, relation) if name in lineage.names(other)]
+    alike = [of for of in alike if target.kind(of) == kind and not target.is_from_request(of)]
+    # Those whose names start alike are the likeliest to be confused.
+    alike.sort(key=lambda of: -sum(a == b for a, b in zip(of.name, name, strict=False)))
+    for of in alike[:MOST_COLUMNS]:
+        other = target.name_of(of.name, of.relation if first.table or of.relation is not relation else None)
+        serving = of.name if of.relation is relation else other
+        yield candidate(_each(target, list(nodes), other), "column", 0.3, serving=serving, **facts)
+        if kind == "number" and relation.table and len(alike) <= 4 and not first.find_ancestor(exp.Predicate):
+            patches = [patch for node in nodes for patch in target.text.replace(node, f"({HOLE} * {other})")]
+            yield candidate(patches, "column", 0.8, serving=f"{name} * {serving}", **facts)
+    if not relation.table:
+        return
+    if kind == "text":
+        for function in ("lower", "upper", "trim"):
+            yield candidate(
+                _each(target, list(nodes), f"{function}({HOLE})"), "column", 0.6, serving=f"{function}({name})", **facts
+            )
+    if kind == "number":
+        for function in ("abs", "round", "floor"):
+            yield candidate(
+                _each(target, list(nodes), f"{function}({HOLE})"), "column", 0.7, serving=f"{function}({name})", **facts
+            )
+        if factor := _ratio(target):
+            yield candidate(
+                _each(target, list(nodes), f"({HOLE} * {target.literal(factor)})"),
+                "scale",
+                0.9,
+                values=[factor],
+                **facts,
+            )
+        for value in dict.fromkeys([0, *target.common_served]):
+            patches = _each(target, list(nodes), f"coalesce({HOLE}, {target.literal(value)})")
+            yield candidate(patches, "nulls", 0.6, offline=name, serving="filled", values=[value], **facts)
+        yield from _clipped(target, list(nodes), facts)
+
+
+def _beside(target: Target, relation: Relation) -> list[Relation]:
+    return [r for r in target.lineage.relations(relation.select) if r is not relation and r in target.feed.relations]
+
+
+def _clipped(target: Target, nodes: list[Node], facts: Facts) -> Iterator[Proposal]:
+    events, column = target.events.get(facts.get("table", "")), facts["column"]
+    if not (events and column in events.rows and target.may_quote(column)) or nodes[0].find_ancestor(exp.Predicate):
+        return
+    numbers = as_numbers(events.rows[column])
+    if not len(numbers := numbers[np.isfinite(numbers)]):
+        return
+
+    def make(function: str, value: float) -> Candidate:
+        patches = _each(target, nodes, f"{function}({HOLE}, {target.literal(value)})")
+        return candidate(patches, "clip", 0.8, serving=function, values=[tidy(value)], **facts)
+
+    if numbers.min() < 0:
+        yield make("greatest", 0.0)
+    coarse = sorted({rounded(value) for value in np.quantile(numbers, (0.75, 0.95, 0.995))})
+    yield Family(partial(make, "least"), coarse, number_steps(coarse[len(coarse) // 2], False))
+
+
+def _typical(values: np.ndarray) -> float | None:
+    """The value that most of them have, if there is one."""
+    if len(values := values[np.isfinite(values)]) < 3:
+        return None
+    middle = float(np.median(values))
+    return rounded(middle, 6) if np.isclose(values, middle, rtol=1e-4).mean() > 0.6 else None
+
+
+def _ratio(target: Target) -> float | None:
+    if target.type.kind not in ("integer", "number") or not target.may_quote(target.name):
+        return None
+    return _typical(as_numbers(target.served) / as_numbers(target.offline))
+
+
+def _constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
+    first, now = nodes[0], float(nodes[0].name)
+    if isinstance(first.parent, exp.Ordered) or not math.isfinite(now) or not first.meta:
+        return
+    around = first.parent.parent if isinstance(first.parent, exp.Neg) and first.parent.parent else first.parent
+    sign = -1 if isinstance(first.parent, exp.Neg) else 1
+    is_whole = first.is_int and not isinstance(around, exp.Binary | exp.Coalesce | exp.Least | exp.Greatest)
+    facts = target.about(around) if isinstance(around, exp.Condition) else {}
+
+    def make(value: float) -> Candidate:
+        spelt = target.literal(float(value)) if first.is_int else repr(float(value))
+        patches = _each(
+            target,
+            list(nodes),
+            f"({spelt})" if (value < 0 and isinstance(around, exp.Sub)) or value < 0 > sign else spelt,
+        )
+        return candidate(
+            patches, "constant", offline=f"{'-' * (sign < 0)}{first.name}", values=[tidy(sign * float(value))], **facts
+        )
+
+    if isinstance(around, exp.Coalesce | exp.Nullif):
+        return
+    fitted = [sign * value for value in target.common_served if isinstance(value, int | float)]
+    if ratio := _ratio(target):
+        fitted += [rounded(now * ratio, 5), rounded(now / ratio, 5)]
+    if (
+        isinstance(around, exp.Add | exp.Sub)
+        and target.type.kind in ("integer", "number")
+        and target.may_quote(target.name)
+    ):
+        gap = _typical(as_numbers(target.served) - as_numbers(target.offline))
+        fitted += [now + gap, now - gap] if gap else []
+    scaled = [rounded(now * share, 2) for share in (0.1, 0.5, 0.8, 1.25, 2, 10)] if now else [0.5, 5, 20, 100]
+    coarse = {float(round(v) if is_whole else v) for v in (0, *scaled, *fitted, *([now - 1, now + 1] * first.is_int))}
+    yield Family(make, sorted(coarse - {now}), number_steps(now or 1, is_whole), now)
+
+
+def _arithmetic(target: Target, node: Node) -> Iterator[Proposal]:
+    text, left, right = target.text, node.this, node.expression
+    if "time" in (target.kind(left), target.kind(right)) or node.find(exp.Interval):
+        return
+    shown, facts = text.shown(node), target.about(node)
+
+    def rewritten(patches: list[Patch], serving: str, cost: float) -> Candidate:
+        return candidate(patches, "function", cost, offline=shown, serving=serving, **facts)
+
+    if isinstance(node, exp.Div):
+        yield candidate(text.replace(node, f"floor({HOLE})"), "integer_division", offline=shown)
+        truncated = f"cast({HOLE} as bigint)" if target.is_spark else f"trunc({HOLE})"
+        yield candidate(text.replace(node, truncated), "integer_division", 0.1, offline=shown)
+        divisor = right.this if isinstance(right, exp.Nullif) else right
+        for other in (f"({text.of(divisor)} + 1)", f"greatest({text.of(divisor)}, 1)"):
+            if divisor.find(exp.Column, exp.Star):
+                yield candidate(
+                    text.replace(right, other), "function", 0.4, offline=text.shown(right), serving=other, **facts
+                )
+        yield rewritten(text.replace(node, f"(1 / nullif({HOLE}, 0))"), "its inverse", 0.6)
+    if isinstance(node, exp.IntDiv):
+        yield rewritten(text.replace_word(node, ["//", "div"], "/"), "a division that keeps the fraction", 0)
+    if isinstance(node, exp.Sub):
+        yield rewritten(text.replace(node, f"(-({HOLE}))"), "the opposite sign", 0.5)
+        yield rewritten(text.replace(node, f"abs({HOLE})"), "its absolute value", 0.5)
+    for kept in (side for side in (left, right) if side.find(exp.Column, exp.Star)):
+        yield rewritten(text.replace(node, text.of(kept)), text.shown(kept), 0.3)
+
+
+def _nulls(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    first, text = nodes[0], target.text
+    if isinstance(first, exp.Case):
+        defaults = [node.args.get("default") for node in nodes]
+        if len(nodes) == 1 and first.find_ancestor(exp.AggFunc):
+            if defaults[0] is None:
+                patches = text.replace(first.args["ifs"][-1].args["true"], f"{HOLE} else 0")
+                yield candidate(
+                    patches, "nulls", 0.3, offline="the rows that the CASE leaves out", serving="filled", values=[0]
+                )
+            else:
+                yield candidate(
+                    text.replace(defaults[0], "null"),
+                    "nulls",
+                    0.3,
+                    offline=f"else {text.shown(defaults[0])}",
+                    serving="kept",
+                )
+        return
+    facts = target.about(first)
+    kept = [text.of(node.this) for node in nodes]
+    bare = [f"({sql})" if isinstance(node.this, exp.Binary) else sql for node, sql in zip(nodes, kept, strict=True)]
+    patches = [patch for node, sql in zip(nodes, bare, strict=True) for patch in text.replace(node, sql)]
+    if isinstance(first, exp.Nullif):
+        yield candidate(patches, "function", 0.3, offline=text.shown(first), serving=text.shown(first.this), **facts)
+        return
+    if not all(node.expressions for node in nodes):
+        return
+    default = text.shown(first.expressions[-1])
+    yield candidate(patches, "nulls", offline=default, serving="kept", **facts)
+    for value in dict.fromkeys([0, 1, -1, *target.common_served]):
+        patches = _each(target, [node.expressions[-1] for node in nodes], target.literal(value))
+        yield candidate(patches, "nulls", 0.1, offline=default, serving="default", values=[value], **facts)
+
+
+def _finishing(target: Target, output: Node) -> Iterator[Proposal]:
+    """What serving does last to the value: fill it, round it or cap it."""
+    text, name = target.text, target.name
+    for value in target.common_served if target.offline.has_nulls() else []:
+        patches = text.replace(output, f"coalesce({HOLE}, {target.literal(value)})")
+        yield candidate(patches, "nulls", 0.2, column=name, offline="null", serving="filled", values=[value])
+    if target.type.kind not in ("integer", "number"):
+        return
+    if target.served.has_nulls():
+        yield candidate(
+            text.replace(output, f"nullif({HOLE}, 0)"), "nulls", 0.5, column=name, offline="0", serving="kept"
+        )
+    for value in target.common_served:
+        for function in ("least", "greatest"):
+            capped = f"{function}({HOLE}, {target.literal(value)})"
+            # Both functions skip a null.
+            guarded = f"case when {HOLE} is not null then {capped} end"
+            for template, cost in ((capped, 0.4), (guarded, 0.5)):
+                yield candidate(
+                    text.replace(output, template), "clip", cost, column=name, serving=function, values=[value]
+                )
+    if target.offline.dtype.is_float():
+        for template in ("floor({})", *(f"round({{}}, {digits})" for digits in range(5))):
+            patches = text.replace(output, template.format(HOLE))
+            yield candidate(patches, "column", 0.4, column=name, serving=template.format(name))
