@@ -17,8 +17,8 @@ import numpy as np
 import polars as pl
 
 import skewcheck
-from skewcheck.experiment.sequential import Sums
-from skewcheck.experiment.step import judge_variants
+from skewcheck.experiment.sequential import Sums, compare_variants
+from skewcheck.pipeline.verdict.experiment import decide
 from skewcheck.result.experiment import Experiment
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.stats.intervals import Z95
@@ -127,10 +127,12 @@ def main() -> None:
         for run in range(options.experiments):
             visits = shop.visits(np.random.default_rng([options.seed, run, *title.encode()]))
             sums, whole = list(nightly_sums(shop, visits)), run < options.engine_experiments
-            nights = list(by_engine(shop, visits)) if whole else [judge_variants(rules, each, 0, 0) for each in sums]
+            nights = list(by_engine(shop, visits)) if whole else [compare_variants(rules, each, 0, 0) for each in sums]
             counts["experiments"] += 1
             counts["whole"] += whole
-            counts["decided"] += any(v.decision in ("better", "worse") for night in nights for v in night.variants)
+            counts["decided"] += any(
+                decide(night, v) in ("better", "worse") for night in nights for v in night.variants[1:]
+            )
             counts["split"] += any(not night.split_as_declared for night in nights)
             counts["fixed"] += any(fixed_interval_decides(shop.metric, each) for each in sums)
         print("|", " | ".join([title, *map(str, counts.values())]), "|", flush=True)

@@ -199,7 +199,7 @@ def test_an_unnamed_run_writes_slack_json_and_loads_nothing_of_the_nightly_job()
 import sys
 from skewcheck.cli.app import app
 app(["check", "--serving", "serving", "--offline", "offline", "--key", "id", "--out", "out"], standalone_mode=False)
-print(sorted({"sqlite3", "slack_sdk", "prometheus_client", "skewcheck.health.checks"} & set(sys.modules)))
+print(sorted({"sqlite3", "slack_sdk", "prometheus_client", "skewcheck.health.step"} & set(sys.modules)))
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert ran.stdout.splitlines()[-1] == "[]"

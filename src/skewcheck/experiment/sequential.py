@@ -1,14 +1,13 @@
-"""Comparing two variants in a way that may be repeated every night.
-
-An interval is a normal-mixture confidence sequence (Robbins, 1970): the chance that it ever leaves out the truth,
-over any number of readings, is about its `error`.
-"""
+"""Comparing variants by confidence sequences: intervals that hold however many nights they are read."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from skewcheck.result.experiment import Outcome
+from skewcheck.result.experiment import Arm, Experiment, Outcome, Variant
+from skewcheck.rules.experiment import ExperimentRules
+from skewcheck.stats.intervals import confidence_sequence_radius
+from skewcheck.stats.significance import split_llr
 
 ERROR, SPLIT_ERROR = 0.05, 0.001
 # The normal approximation needs this much on each side.
@@ -37,13 +36,13 @@ class Sums:
         return Sums(*(ours + theirs for ours, theirs in zip(vars(self).values(), vars(other).values(), strict=True)))
 
     def estimate(self, metric: str) -> tuple[float, float] | None:
-        """The metric, and the variance of what one visitor adds to it."""
+        """Returns the metric, and the variance of what one visitor adds to it."""
         if not (self.orders if metric == "average_order_value" else self.visitors):
             return None
         if metric == "average_order_value":
             mean = self.value / self.orders
-            residue = self.value_squared - 2 * mean * self.value_by_orders + mean**2 * self.orders_squared
-            return mean, max(residue, 0) * self.visitors / self.orders**2
+            residuals = self.value_squared - 2 * mean * self.value_by_orders + mean**2 * self.orders_squared
+            return mean, max(residuals, 0) * self.visitors / self.orders**2
         total, squares = {
             "entry_rate": (self.entered, self.entered),
             "conversion_rate": (self.buyers, self.buyers),
@@ -63,25 +62,37 @@ class Sequential:
         if not (ours and theirs):
             return Outcome(value=ours[0] if ours else None)
         difference = ours[0] - theirs[0]
-        reach = self._reach(metric, variant, control, 1)
+        radius = self._radius(metric, variant, control, 1)
         return Outcome(
             value=ours[0],
             difference=difference,
-            interval=None if reach is None else (difference - reach, difference + reach),
+            interval=None if radius is None else (difference - radius, difference + radius),
             lift=difference / theirs[0] if theirs[0] > 0 else None,
         )
 
+    def arms(self, rules: ExperimentRules, sums: Mapping[str, Sums]) -> list[Arm]:
+        """Returns every outcome of every variant, the control first."""
+
+        def outcome(name: str, metric: str) -> Outcome:
+            found = self.compare(metric, sums[name], sums.get(rules.control, Sums()))
+            return Outcome(value=found.value) if name == rules.control else found
+
+        return [
+            Arm(name=name, visitors=round(sums[name].visitors), outcomes={m: outcome(name, m) for m in rules.metrics})
+            for name in sorted(sums, key=lambda name: (name != rules.control, name))
+        ]
+
     def days_left(self, metric: str, variant: Sums, control: Sums, daily_growth: float) -> int | None:
-        """`daily_growth` is a day's new visitors as a share of those so far."""
+        """Returns the days until a decision. `daily_growth` is a day's new visitors as a share of those so far."""
         difference = abs(self.compare(metric, variant, control).difference or 0)
         for days in range(1, MOST_DAYS + 1):
-            reach = self._reach(metric, variant, control, 1 + days * daily_growth)
-            if reach is not None and reach < difference:
+            radius = self._radius(metric, variant, control, 1 + days * daily_growth)
+            if radius is not None and radius < difference:
                 return days
         return None
 
-    def _reach(self, metric: str, variant: Sums, control: Sums, growth: float) -> float | None:
-        """Half of the interval's width, with `growth` times the visitors."""
+    def _radius(self, metric: str, variant: Sums, control: Sums, growth: float) -> float | None:
+        """Returns half of the interval's width, with `growth` times the visitors."""
         ours, theirs, pooled = (sums.estimate(metric) for sums in (variant, control, variant + control))
         if not (ours and theirs and pooled and _is_enough(metric, variant, control, growth)):
             return None
@@ -89,9 +100,9 @@ class Sequential:
         # A small variant that has met no large order yet shows too little variance of its own.
         variance = max(ours[1] / variant.visitors + theirs[1] / control.visitors, pooled[1] * inverse) / growth
         weight = _BEST_WEIGHT * (4 * growth / inverse) / self.planned_visitors
-        reach = math.sqrt(variance * (1 + 1 / weight) * (math.log1p(weight) - 2 * math.log(self.error)))
+        radius = confidence_sequence_radius(variance, weight, self.error)
         # Where every order has one price, the two means differ by rounding alone.
-        return max(reach, 1e-9 * abs(pooled[0]))
+        return max(radius, 1e-9 * abs(pooled[0]))
 
 
 def _is_enough(metric: str, variant: Sums, control: Sums, growth: float) -> bool:
@@ -104,9 +115,29 @@ def _is_enough(metric: str, variant: Sums, control: Sums, growth: float) -> bool
 
 
 def split_is_off(visitors: Sequence[float], shares: Sequence[float]) -> bool:
-    """A Dirichlet-multinomial likelihood ratio, which under the declared split ever passes 1/p with chance p."""
-    evidence = math.lgamma(_SPLIT_PRIOR) - math.lgamma(_SPLIT_PRIOR + sum(visitors))
-    for count, share in zip(visitors, shares, strict=True):
-        prior = _SPLIT_PRIOR * share
-        evidence += math.lgamma(prior + count) - math.lgamma(prior) - count * math.log(share)
-    return evidence > -math.log(SPLIT_ERROR)
+    """Returns whether visitors are not split in these shares, in a way that may be asked every night."""
+    return split_llr(visitors, shares, _SPLIT_PRIOR) > -math.log(SPLIT_ERROR)
+
+
+def compare_variants(rules: ExperimentRules, sums: Mapping[str, Sums], crossed: int, daily_growth: float) -> Experiment:
+    """Returns each variant's outcomes against the control's, with nothing decided. They share one chance of error."""
+    metric, everyone = rules.deciding_metric, round(sum(each.visitors for each in sums.values()))
+    sequential = Sequential(ERROR / (len(sums) - 1), rules.planned_visitors)
+    declared = {name: share / sum(rules.split.values()) for name, share in rules.split.items()}
+    variants = [
+        Variant(**dict(arm), share=arm.visitors / everyone, declared_share=declared.get(arm.name))
+        for arm in sequential.arms(rules, sums)
+    ]
+    for variant in variants[1:]:
+        if daily_growth and not variant.outcomes[metric].direction:
+            variant.days_left = sequential.days_left(metric, sums[variant.name], sums[rules.control], daily_growth)
+    is_off = split_is_off([sums[name].visitors for name in declared], list(declared.values()))
+    return Experiment(
+        control=rules.control,
+        metric=metric,
+        titles={},
+        visitors=everyone,
+        crossed=crossed,
+        split_as_declared=not is_off if declared else None,
+        variants=variants,
+    )

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 from zoneinfo import ZoneInfo
 
 from skewcheck.common.errors import SkewcheckError, suggestion
-from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import TEXT, TIME, DataType
 from skewcheck.experiment.sequential import Sums
-from skewcheck.health.minutes import MOST_VARIANTS
+from skewcheck.health.log import MOST_VARIANTS
 from skewcheck.join.common_type import Reader, key_type
+from skewcheck.join.joined import Joined
 from skewcheck.join.labels import as_outcome, is_unreadable
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
@@ -38,16 +39,16 @@ class VisitTables:
     outcomes: Table
 
     @classmethod
-    def load(cls, comparison: Comparison, experiment: ExperimentRules) -> "VisitTables":
-        engine = comparison.engine
-        visits = load_source(engine, experiment.visits or _whole_log(comparison.rules), "experiment.visits")
+    def load(cls, joined: Joined, experiment: ExperimentRules) -> "VisitTables":
+        engine = joined.engine
+        visits = load_source(engine, experiment.visits or _whole_log(joined.rules), "experiment.visits")
         if not experiment.outcomes:
             return cls(visits, visits)
         return cls(visits, load_source(engine, experiment.outcomes, "experiment.outcomes", like=visits))
 
 
 def _whole_log(rules: Rules) -> Source:
-    """The serving side for every date. These rules have had the run's date filled in."""
+    """Returns the serving side for every date, from rules that have the run's date filled in."""
     log, date = rules.serving, rules.date.isoformat()
     if any(date in (text or "") for text in (log.where, log.query, log.table)):
         raise SkewcheckError("`serving` is cut to one date. Give `experiment.visits`: the log of every day.")
@@ -57,14 +58,14 @@ def _whole_log(rules: Rules) -> Source:
 class Visitors:
     """A visitor belongs to the segment of their first visit, which no model has influenced yet."""
 
-    def __init__(self, comparison: Comparison, experiment: ExperimentRules, tables: VisitTables) -> None:
-        self._engine, self._rules = comparison.engine, comparison.rules
+    def __init__(self, joined: Joined, experiment: ExperimentRules, tables: VisitTables, private: Sensitivity) -> None:
+        self._engine, self._rules = joined.engine, joined.rules
         self._experiment, self._tables = experiment, tables
         self._visitor = str(experiment.visitor or self._rules.entities[0])
         self._end = self._midnight(self._rules.date + dt.timedelta(days=1))
         declared = [name for name in self._rules.segments if name in tables.visits.types]
         named = declared if experiment.segments is None else experiment.segments
-        self.segments = [name for name in named if not self._rules.for_column(name).sensitive]
+        self.segments = [name for name in named if not private.hides(name)]
         self._table = self._engine.store(self._one_row_each(), "visitors")
 
         found = self._engine.row(
@@ -91,7 +92,7 @@ class Visitors:
         return found
 
     def by(self, segment: str) -> dict[str | None, dict[str, Sums]]:
-        """For the segment's commonest values."""
+        """Returns the sums by variant for each of the segment's commonest values."""
         column = f"segment_{self.segments.index(segment)}"
         commonest = (
             f"select {column} as kept from {self._table} group by 1 "
@@ -167,7 +168,7 @@ class Visitors:
         )
 
     def _events(self, table: Table, columns: dict[str, str]) -> str:
-        """`visitor`, `moment` and those columns, for the rows from the start to the end of the run's date."""
+        """Returns SQL for `visitor`, `moment` and those columns, from the start to the end of the run's date."""
         time, start = self._rules.time, self._experiment.start
         common = key_type(*(self._type(each, self._visitor) for each in (self._tables.visits, self._tables.outcomes)))
         if common is None:

@@ -30,7 +30,7 @@ class Usual(NamedTuple):
 
 
 def usual_on(date: dt.date, earlier: Sequence[EarlierTraffic]) -> Usual | None:
-    """`earlier` is oldest first. Nights that failed do not count, or a lasting fault would pass as mended."""
+    """Returns the usual volume from `earlier` runs, oldest first. Failed ones do not count, so a lasting drop fails."""
     if not earlier:
         return None
     sound = [run for run in earlier if not run.failed] or list(earlier)
@@ -49,5 +49,5 @@ def usual_on(date: dt.date, earlier: Sequence[EarlierTraffic]) -> Usual | None:
 
 
 def _median(values: Sequence[float], high: bool) -> float:
-    """Of an even number of values, the higher or the lower of the middle two."""
+    """Returns the middle value: of an even number, the higher or the lower of the middle two."""
     return sorted(values)[(len(values) - (not high)) // 2]

@@ -16,7 +16,6 @@ from skewcheck.compare.step import compare
 from skewcheck.diagnose.step import diagnose
 from skewcheck.engine.base import Engine
 from skewcheck.engine.start import engine_name, start_engine
-from skewcheck.health.step import check_health
 from skewcheck.join.step import join
 from skewcheck.nightly.recency import NO_HISTORY, Recalled, measure_recency
 from skewcheck.pipeline.privacy.redact import redact
@@ -88,11 +87,21 @@ def checking(
             result.findings += findings
         judged = with_features_judged(seen, measured.subsets if measured else {}, measured.features if measured else {})
         vars(result).update(vars(judged))
-        check_health(comparison, result, recalled.traffic)
-        if rules.experiment:
-            from skewcheck.experiment.step import compare_variants
+        if rules.checks_health:
+            from skewcheck.health.step import measure_health
+            from skewcheck.pipeline.verdict.health import judge_health
 
-            compare_variants(comparison, result)
+            health = measure_health(comparison, recalled.traffic, private)
+            result.health, findings = judge_health(health, result.features, rules)
+            result.findings += findings
+        if rules.experiment:
+            from skewcheck.experiment.step import measure_experiment
+            from skewcheck.pipeline.verdict.experiment import judge_experiment
+
+            variants = measure_experiment(comparison, rules.experiment, private)
+            result.experiment, findings = judge_experiment(variants, result.features, result.impact, rules.experiment)
+            result.run.inputs += variants.inputs
+            result.findings += findings
         judged = with_run_details(result, engine, measured.inputs if measured else [], time.monotonic() - started)
         vars(result).update(vars(conclude(judged, rules, private)))
         yield comparison

@@ -56,6 +56,10 @@ class Variant(Arm):
     skew: VariantSkew | None = None
     summary: str = ""
 
+    @property
+    def failing_features(self) -> list[FeatureSkew]:
+        return [feature for feature in self.skew.features if feature.failing] if self.skew else []
+
 
 class ExperimentSegment(Part):
     where: dict[str, str | None]

@@ -47,8 +47,16 @@ class Kind(StrEnum):
 
     HEALTH = "health"
     VOLUME = "health/volume"
+    FALLBACK = "health/fallback"
+    FRESHNESS = "health/freshness"
+    LATENCY = "health/latency"
 
     EXPERIMENT = "experiment"
+    VARIANT = "experiment/variant"
+    SPLIT = "experiment/split"
+    CROSSED = "experiment/crossed"
+    LACKING_DAYS = "experiment/days"
+    NOT_COMPARED = "experiment/not-compared"
 
     GATE = "gate"
     AGAINST_ACTIVE = "gate/active"

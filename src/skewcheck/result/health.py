@@ -51,12 +51,8 @@ class HealthCheck(Part):
     breached_share: float = 0.0
     """The share of the log's time that is in any breach."""
     percentiles: dict[str, float] = {}
-    """Of latency, and of a lag that fails, in seconds, such as `{"p50": 0.02, "p99": 0.13}`."""
+    """Of latency, and of a lag beyond its limit, in seconds, such as `{"p50": 0.02, "p99": 0.13}`."""
     series: Series | None = None
-
-    def of_variant(self, name: str | None) -> "HealthCheck":
-        own = {"id": f"{self.id}/variant/{name}", "title": f"{self.title} in variant {name}", "variant": name}
-        return self if name is None else self.model_copy(update=own)
 
 
 class Traffic(Part):

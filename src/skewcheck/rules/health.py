@@ -1,7 +1,7 @@
 """What a healthy service looks like in its log: each rule is "not beyond this threshold for this long"."""
 
 from datetime import date, timedelta
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field
 
@@ -9,10 +9,13 @@ from skewcheck.rules.base import Duration, Section, Share
 
 FIVE_MINUTES = timedelta(minutes=5)
 Percentile = Annotated[float, Field(gt=0, lt=100)]
+Weekday = Literal["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"]
+_WEEKDAYS = get_args(Weekday)
 
 
 class VolumeRules(Section):
     min_share: Share = 0.5
+    max_times: Annotated[float, Field(gt=1)] = 3
     for_: Duration = Field(default=timedelta(hours=1), alias="for")
     max_gap: Duration = timedelta(minutes=10)
     since: date | None = None
@@ -42,6 +45,15 @@ def _as_list(value: Any) -> Any:
     return [{"column": e} if isinstance(e, str) else e for e in (value if isinstance(value, list) else [value])]
 
 
+def _as_days(value: Any) -> Any:
+    """A weekday may have any case, and be cut short to three letters or more."""
+
+    def weekday(text: str) -> str:
+        return next((name for name in _WEEKDAYS if len(text) > 2 and name.startswith(text.lower())), text)
+
+    return [weekday(day) if isinstance(day, str) else day for day in (value if isinstance(value, list) else [value])]
+
+
 def _on_or_off(value: Any) -> Any:
     return (None if value is False else {}) if isinstance(value, bool) else value
 
@@ -61,6 +73,12 @@ class HealthRules(Section):
         list[LatencyRules],
         BeforeValidator(_as_list, json_schema_input_type=list[LatencyRules | str] | LatencyRules | str),
     ] = []
+    no_traffic: Annotated[
+        list[Weekday | date], BeforeValidator(_as_days, json_schema_input_type=list[Weekday | date] | Weekday | date)
+    ] = []
+
+    def expects_no_traffic(self, day: date) -> bool:
+        return day in self.no_traffic or _WEEKDAYS[day.weekday()] in self.no_traffic
 
     def roles(self) -> list[str]:
         """Columns that describe the service, not features."""

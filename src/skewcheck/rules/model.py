@@ -187,6 +187,11 @@ class Rules(RunRules):
         expect = self.expect or ("serving" if self.offline.recomputed else "both")
         return ["serving", "offline"] if expect == "both" else [expect]
 
+    @property
+    def checks_health(self) -> bool:
+        """A quick look at two files says nothing of the service unless it is asked to."""
+        return self.name != UNNAMED or "health" in self.model_fields_set
+
     def roles(self) -> list[str]:
         """The columns that are never features."""
         sections = [self.impact, self.health, self.gate, self.experiment]

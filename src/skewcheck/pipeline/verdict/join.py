@@ -10,7 +10,6 @@ from skewcheck.report.findings import join as words
 from skewcheck.result.base import worst
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join
-from skewcheck.rules.model import UNNAMED
 from skewcheck.rules.sensitivity import Sensitivity
 
 MOST_AMBIGUOUS = 0.01
@@ -56,7 +55,7 @@ def _coverage(joined: Joined, private: Sensitivity) -> Iterator[Finding]:
 def _set_aside(joined: Joined) -> Iterator[Finding]:
     rules, fallback, scored = joined.rules, joined.fallback, joined.serving.counts.rows
     # Serving health judges fallback rows where it runs.
-    if fallback and fallback.serving > scored and rules.name == UNNAMED and "health" not in rules.model_fields_set:
+    if fallback and fallback.serving > scored and not rules.checks_health:
         yield words.mostly_fallback("warn", fallback.serving / (fallback.serving + scored))
     if any(joined.undated):
         yield words.undated("warn", str(rules.time), joined.undated)

@@ -225,6 +225,21 @@ def test_traffic_that_moves_to_another_variant_only_warns(usual):
     assert list(breaches(result)) == [("volume/variant/b", "warn")]
 
 
+@pytest.mark.parametrize(
+    ("times", "rule", "found"),
+    [(2, {}, {}), (4, {}, {("volume", "warn"): []}), (4, {"max_times": 5}, {})],
+)
+def test_volume_far_above_the_usual_warns_once_for_all_variants(usual, times, rule, found):
+    result = judge(make_log(4, SHOP * times), 4, usual, variant="model", health={"volume": rule})
+    assert breaches(result) == found
+    assert all("times the usual" in f.summary and "logged twice" in f.advice for f in result.findings)
+
+
+def test_a_few_rows_more_than_a_few_is_no_surge():
+    earlier = [EarlierTraffic(day(1), Traffic(rows=1), False)]
+    assert judge(make_log(2).head(4), 2, earlier).health.checks[0].status == "pass"
+
+
 def test_a_weekly_lull_becomes_usual_but_a_lasting_drop_does_not():
     def runs(rows):
         return [EarlierTraffic(day(n), Traffic(rows=count), count < 50) for n, count in enumerate(rows, 1)]

@@ -1,14 +1,14 @@
-"""The log, counted minute by minute in the engine."""
+"""The serving log, counted minute by minute in the engine."""
 
-import datetime as dt
 import math
 from collections.abc import Sequence
 
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.comparison import Comparison
 from skewcheck.health.gauges import Gauge
+from skewcheck.join.joined import Joined
+from skewcheck.rules.sensitivity import Sensitivity
 
 MOST_VARIANTS = 20
 PERCENTILES = (50, 90, 95, 99)
@@ -18,17 +18,14 @@ _LAST_MINUTE = 3_700_000_000
 _BUCKETS_PER_E_FOLD = 100
 
 
-def moment_of(minute: float) -> dt.datetime:
-    return dt.datetime(1970, 1, 1, tzinfo=dt.UTC) + dt.timedelta(minutes=float(minute))
-
-
-def count_minutes(comparison: Comparison, gauges: Sequence[Gauge]) -> pl.DataFrame:
-    """`variant`, `minute` (null for a row with no time), `rows`, `requests`, and `known_i`, `bad_i` for each gauge.
+def count_minutes(joined: Joined, private: Sensitivity, gauges: Sequence[Gauge]) -> pl.DataFrame:
+    """Returns `variant`, `minute` (null with no time), `rows`, `requests`, and each gauge's `known_i` and `bad_i`.
 
     A request weighs one however many rows it has, and is bad in the share that its rows are.
     """
-    log, time, variant = comparison.serving.logged, _shown(comparison, "time"), _shown(comparison, "variant")
-    quote, request = log.dialect.quote, [name for name in comparison.request if name in log.types]
+    log = joined.serving.logged
+    time, variant = _unless_hidden(joined.rules.time, private), _unless_hidden(joined.rules.variant, private)
+    quote, request = log.dialect.quote, [name for name in joined.request if name in log.types]
     minute = "cast(null as bigint)"
     if time:
         counted = f"cast(floor({quote(time)} / {MINUTE}) as bigint)"
@@ -37,7 +34,7 @@ def count_minutes(comparison: Comparison, gauges: Sequence[Gauge]) -> pl.DataFra
     needs = [*filter(None, [time, variant]), *request, *(name for gauge in gauges for name in gauge.needs)]
     flags = "".join(f", cast(cast({gauge.bad} as int) as double) as bad_{i}" for i, gauge in enumerate(gauges))
     rows = (
-        f"select {_variant_sql(comparison)} as variant, {minute} as minute, "
+        f"select {_variant_sql(joined, variant)} as variant, {minute} as minute, "
         f"case when {identified} then {log.hash_of(request)} end as request{flags} from {log.select(needs)} t"
     )
     requests = (
@@ -50,14 +47,14 @@ def count_minutes(comparison: Comparison, gauges: Sequence[Gauge]) -> pl.DataFra
         f", round(coalesce(sum(bad_{i} * weight), 0), 6) as bad_{i}"
         for i in range(len(gauges))
     )
-    return comparison.engine.fetch(
+    return joined.engine.fetch(
         f"select variant, minute, cast(sum(n) as double) as {quote('rows')}, "
         f"cast(sum(weight) as double) as requests{sums} from ({requests}) t group by variant, minute"
     )
 
 
 def of_variant(counts: pl.DataFrame, variant: str | None) -> pl.DataFrame:
-    """One row a minute, in order, for one variant or for all together."""
+    """Returns one row a minute, in order, for one variant or for all together."""
     chosen = counts if variant is None else counts.filter(pl.col("variant") == variant)
     return chosen.sort("variant").drop("variant").group_by("minute").sum().sort("minute")
 
@@ -67,19 +64,19 @@ def largest_variants(counts: pl.DataFrame) -> list[str]:
     return sorted(totals.sort("rows", "variant", descending=[True, False])["variant"].head(MOST_VARIANTS))
 
 
-def count_amounts(comparison: Comparison, gauge: Gauge) -> pl.DataFrame:
-    """A histogram of requests by `variant`, in buckets 1% wide that each give their largest `seconds`."""
-    log = comparison.serving.logged
-    request = [name for name in comparison.request if name in log.types]
-    needs = [*filter(None, [_shown(comparison, "variant")]), *request, *gauge.needs]
+def count_amounts(joined: Joined, private: Sensitivity, gauge: Gauge) -> pl.DataFrame:
+    """Returns a histogram of requests by `variant`, in buckets 1% wide that each give their largest `seconds`."""
+    log, variant = joined.serving.logged, _unless_hidden(joined.rules.variant, private)
+    request = [name for name in joined.request if name in log.types]
+    needs = [*filter(None, [variant]), *request, *gauge.needs]
     rows = (
-        f"select {_variant_sql(comparison)} as variant, {log.hash_of(request)} as request, "
+        f"select {_variant_sql(joined, variant)} as variant, {log.hash_of(request)} as request, "
         f"{gauge.seconds} as amount from {log.select(needs)} t"
     )
     if request:
         rows = f"select variant, max(amount) as amount from ({rows}) t group by variant, request"
     bucket = f"floor(ln(greatest(amount, 1e-9)) * {_BUCKETS_PER_E_FOLD})"
-    return comparison.engine.fetch(
+    return joined.engine.fetch(
         f"select variant, max(amount) as seconds, count(*) as requests from "
         f"(select variant, amount, {bucket} as bucket from ({rows}) t where abs(amount) < 1e15) t "
         "group by variant, bucket"
@@ -95,12 +92,10 @@ def percentiles(amounts: pl.DataFrame, variant: str | None, wanted: Sequence[flo
     return {f"p{p:g}": chosen["seconds"][int(np.searchsorted(below, rank))] for p, rank in ranks.items()}
 
 
-def _shown(comparison: Comparison, key: str) -> str | None:
-    """The time or variant column, unless it is sensitive: a breach would name its values."""
-    name: str | None = getattr(comparison.rules, key)
-    return name if name and not comparison.rules.for_column(name).sensitive else None
+def _unless_hidden(column: str | None, private: Sensitivity) -> str | None:
+    """A breach names a time and a variant, so the log is not divided by a sensitive one."""
+    return None if private.hides(column) else column
 
 
-def _variant_sql(comparison: Comparison) -> str:
-    variant = _shown(comparison, "variant")
-    return comparison.engine.dialect.quote(variant) if variant else "cast(null as string)"
+def _variant_sql(joined: Joined, variant: str | None) -> str:
+    return joined.engine.dialect.quote(variant) if variant else "cast(null as string)"

@@ -1,0 +1,1 @@
+from tests.nightly.conftest import pauses, receiver  # noqa: F401
