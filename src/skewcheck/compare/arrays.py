@@ -83,3 +83,11 @@ def numbered(values: np.ndarray) -> np.ndarray:
     table = np.empty(2**16, np.uint8)
     table[slots] = np.arange(len(levels))
     return table.take(values.astype(np.uint16)).astype(np.intp)
+
+
+def grouped(values: pl.Series) -> tuple[np.ndarray, pl.Series]:
+    """Returns a number from 0 for each row's value, and the value that has each number. They are in no order."""
+    codes = numbered(hashes(values)) if len(values) else np.zeros(0, np.intp)
+    rows = np.zeros(codes.max(initial=-1) + 1, np.intp)
+    rows[codes] = np.arange(len(codes))
+    return codes, values[rows]

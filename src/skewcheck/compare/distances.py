@@ -7,7 +7,7 @@ where the sides have equally many values, so that little needs sorting.
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import unique
+from skewcheck.compare.arrays import grouped, unique
 from skewcheck.compare.sample import as_values
 from skewcheck.compare.tally import Tally, weigh_the_same
 from skewcheck.engine.types import DataType
@@ -155,27 +155,24 @@ def _lowest_reaching(targets: np.ndarray, values: np.ndarray, parts: list[Ordere
 
 def _categories(found: Distribution, shared: Tally, offline: Tally, serving: Tally, rows: np.ndarray) -> np.ndarray:
     """Rows of (offline, serving) in each category; also sets the figures that only categories have."""
-    sides = [(shared, 1, 1), (offline, 1, 0), (serving, 0, 1)]
-    counts = (
-        pl.concat(
-            tally.frame().select("value", offline=pl.col("rows") * in_offline, serving=pl.col("rows") * in_serving)
-            for tally, in_offline, in_serving in sides
-        )
-        .group_by("value")
-        .sum()
-        # Any fixed order gives the same sums to the last digit, and numbers sort much faster than text.
-        .sort("offline", "serving")
-    )
-    bins = counts.select("offline", "serving").to_numpy().T
-    if not counts.is_empty():
+    tallies = (shared, offline, serving)
+    codes, values = grouped(offline.values.clear().append(shared.values).append(offline.values).append(serving.values))
+    parts = np.split(codes, np.cumsum([len(tally.values) for tally in tallies[:2]]))
+    in_both, *own = (np.bincount(part, tally.weights, len(values)) for part, tally in zip(parts, tallies, strict=True))
+    # Any fixed order gives the same sums to the last digit, and numbers sort much faster than text.
+    bins = np.array(own, float) + in_both
+    order = np.lexsort(bins)
+    if len(values):
         gaps = np.abs(bins[0] / rows[0] - bins[1] / rows[1])
         found.linf = float(gaps.max())
-        found.linf_value = as_value(counts["value"].filter(gaps == found.linf).min()) if found.linf else None
+        found.linf_value = as_value(values[np.flatnonzero(gaps == found.linf)].min()) if found.linf else None
     if shared.exact and offline.exact:
-        unseen = counts.filter(pl.col("offline") == 0).sort("serving", "value", descending=[True, False])
-        found.unseen_rate = float(unseen["serving"].sum()) / rows[1]
-        found.unseen_values = as_values(unseen["value"].head(UNSEEN_SHOWN))
-    return bins
+        unseen = order[bins[0, order] == 0]
+        found.unseen_rate = float(bins[1, unseen].sum()) / rows[1]
+        if len(unseen):
+            counts = pl.DataFrame({"value": values[unseen], "rows": bins[1, unseen]})
+            found.unseen_values = as_values(counts.sort("rows", "value", descending=[True, False])["value"][:UNSEEN_SHOWN])
+    return bins[:, order]
 
 
 def _psi(offline: np.ndarray, serving: np.ndarray) -> float:

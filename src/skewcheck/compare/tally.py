@@ -30,7 +30,8 @@ class Tally:
 
     @classmethod
     def of(cls, cells: pl.Series, weight: float = 1.0) -> "Tally":
-        values = cells.drop_nulls()
+        # Each call of Polars has a fixed cost, which adds up over thousands of features.
+        values = cells.drop_nulls() if cells.has_nulls() else cells
         return cls(values, np.broadcast_to(weight, len(values)), cells.null_count() * weight, exact=weight == 1)
 
     @classmethod

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.sides import BySide
-from skewcheck.compare.arrays import hashes, nulls, numbered
+from skewcheck.compare.arrays import grouped, nulls, numbered
 
 MISSING = -1
 # The rows of an array that has one for each side, in the order of `BySide`.
@@ -31,7 +31,7 @@ class CodedColumn:
         rows = np.zeros(codes.max() + 2, np.intp)
         rows[codes] = np.arange(len(codes))
         cut = len(sides.serving)
-        return cls(cells.gather(rows[:-1]), BySide(codes[:cut], codes[cut:]))
+        return cls(cells[rows[:-1]], BySide(codes[:cut], codes[cut:]))
 
     @cached_property
     def ordered(self) -> bool:
@@ -94,7 +94,5 @@ def _dense_ranks(cells: pl.Series) -> np.ndarray:
     if cells.dtype in (pl.Int64, pl.Boolean):
         return numbered(cells.to_numpy().astype(np.int64, copy=False))
     # Sorting text is slow, so only one cell with each value is sorted.
-    codes = numbered(hashes(cells))
-    rows = np.zeros(codes.max(initial=-1) + 1, np.intp)
-    rows[codes] = np.arange(len(codes))
-    return np.asarray(cells.gather(rows).rank("dense").to_numpy()[codes].astype(np.intp) - 1)
+    codes, values = grouped(cells)
+    return np.asarray(np.argsort(sorted(range(len(values)), key=values.to_list().__getitem__)).astype(np.intp)[codes])
