@@ -171,8 +171,10 @@ def _categories(found: Distribution, shared: Tally, offline: Tally, serving: Tal
         found.unseen_rate = float(bins[1, unseen].sum()) / rows[1]
         if len(unseen):
             counts = pl.DataFrame({"value": values[unseen], "rows": bins[1, unseen]})
-            found.unseen_values = as_values(counts.sort("rows", "value", descending=[True, False])["value"][:UNSEEN_SHOWN])
-    return bins[:, order]
+            found.unseen_values = as_values(
+                counts.sort("rows", "value", descending=[True, False])["value"][:UNSEEN_SHOWN]
+            )
+    return np.asarray(bins[:, order])
 
 
 def _psi(offline: np.ndarray, serving: np.ndarray) -> float:
