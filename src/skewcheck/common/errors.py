@@ -25,6 +25,10 @@ class OutputError(SkewcheckError):
     """One of a run's files could not be written."""
 
 
+class NoDataError(SkewcheckError):
+    """A source is absent or empty, as opposed to unreadable."""
+
+
 def describe_error(error: BaseException) -> str:
     if isinstance(error, SkewcheckError):
         return str(error)

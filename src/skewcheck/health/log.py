@@ -6,9 +6,15 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
+from skewcheck.common.errors import NoDataError
+from skewcheck.engine.base import Engine
 from skewcheck.health.gauges import Gauge
+from skewcheck.join.align import align
 from skewcheck.join.joined import Joined
+from skewcheck.join.period import Window
+from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
+from skewcheck.sources.load import load_serving
 
 MOST_VARIANTS = 20
 PERCENTILES = (50, 90, 95, 99)
@@ -16,6 +22,19 @@ MINUTE = 60_000_000
 # Times past the year 9000 are no times, and Python could not spell them.
 _LAST_MINUTE = 3_700_000_000
 _BUCKETS_PER_E_FOLD = 100
+
+
+def has_traffic(engine: Engine, undated: Rules) -> bool:
+    """Returns whether the log is there and has a row for the run's period. The offline side is not read."""
+    rules = undated.dated()
+    try:
+        table = load_serving(engine, rules)
+    except NoDataError:
+        return False
+    log = align(engine.dialect, rules, table, table).serving
+    if rules.period and rules.time:
+        log = Window.of(rules.period, rules.date, rules.time).inside(log)
+    return engine.count(f"(select * from {log.select(log.names[:1])} t limit 1)") > 0
 
 
 def count_minutes(joined: Joined, private: Sensitivity, gauges: Sequence[Gauge]) -> pl.DataFrame:

@@ -188,7 +188,7 @@ def _is_hovering(incident: Incident, reading: Reading) -> bool:
 def _could_not_tell(incident: Incident, reading: Reading | None, record: Record) -> bool:
     if reading is None:
         unchecked = incident.status != "error" and any(is_under(incident.id, start) for start in record.unchecked)
-        return record.day.status == "error" or unchecked
+        return record.day.status == "error" or record.no_traffic or unchecked
     if reading.rows == 0:
         return True
     if reading.most_size is not None and incident.size:

@@ -96,6 +96,8 @@ class Record(Part):
     """The findings about features. A feature that is in none is a fault of its own."""
     unchecked: list[str] = []
     """Ids, or the starts of ids, that this run tried to judge and could not."""
+    no_traffic: bool = False
+    """Whether it passed on an empty log, which says nothing of any incident."""
     unconfigured: list[str] = []
     """The starts of ids that this run's rules do not check."""
     expected: list[str] = []
@@ -194,6 +196,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         ],
         # A section that the rules ask for and the result lacks was not judged.
         unchecked=unchecked + [name for name in absent if name in result.run.rules],
+        no_traffic=result.had_no_traffic,
         unconfigured=absent,
         expected=_expected(result, expected_before),
         rows=result.join.serving.matched if result.join else result.population and result.population.serving_rows,
@@ -225,7 +228,7 @@ def _was_compared(feature: FeatureResult) -> bool:
 def _expected(result: Result, before: Collection[str]) -> list[str]:
     """A feature that went missing from one side stays expected, and so keeps failing."""
     still = {feature.name for feature in result.features if _was_compared(feature) or feature.name in before}
-    return sorted(still | set(before) if result.status == "error" else still)
+    return sorted(still | set(before) if result.status == "error" or result.had_no_traffic else still)
 
 
 def _feature(feature: FeatureResult) -> Reading:

@@ -66,10 +66,18 @@ class Examined:
 @contextmanager
 def checking(
     rules: Rules, result: Result, progress: Progress = quietly, recalled: Recalled = NO_HISTORY
-) -> Iterator[Comparison]:
-    """Fill in `result`, and yield the comparison while its engine is still open."""
+) -> Iterator[Comparison | None]:
+    """Fill in `result`, and yield the comparison while its engine is still open; None on a day with no traffic."""
     started = time.monotonic()
     with redact_errors(rules), start_engine(rules) as engine:
+        if rules.health.expects_no_traffic(rules.date):
+            from skewcheck.health.log import has_traffic
+            from skewcheck.pipeline.verdict.health import judge_no_traffic
+
+            if not has_traffic(engine, rules):
+                vars(result).update(vars(with_status(result, [judge_no_traffic(rules)])))
+                yield None
+                return
         models = measured = None
         if rules.impact:
             from skewcheck.impact.scoring import load_models

@@ -115,7 +115,7 @@ def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | No
 
             recalled = recall(rules)
         with checking(rules, result, progress, recalled) as comparison:
-            if rules.evidently:
+            if rules.evidently and comparison:
                 from skewcheck.report.evidently_export import export_to_evidently
 
                 progress("Writing to Evidently")

@@ -49,6 +49,8 @@ def headline(result: Result) -> str:
     """The verdict in a few words, with no full stop."""
     if result.status == "error":
         return "The check could not decide"
+    if result.had_no_traffic:
+        return "No traffic, as declared"
     counts, total = Counter(feature.status for feature in result.features), len(result.features)
     worst = counts["fail"] or counts["warn"]
     some = f"{worst:,} of {plural(total, 'feature')}"

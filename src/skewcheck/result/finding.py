@@ -20,6 +20,7 @@ class Kind(StrEnum):
     ALL_MISSING = "run/all-missing"
     TOO_FEW_ROWS = "run/too-few-rows"
     STALE_LOG = "run/stale-log"
+    NO_TRAFFIC = "run/no-traffic"
 
     JOIN = "join"
     COVERAGE = "join/coverage"

@@ -10,7 +10,7 @@ from skewcheck.result.base import Part, Status
 from skewcheck.result.experiment import Experiment
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
-from skewcheck.result.finding import Finding
+from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.health import Health
 from skewcheck.result.history import History
 from skewcheck.result.impact import Impact
@@ -125,6 +125,11 @@ class Result(Part):
     health: Health | None = None
     experiment: Experiment | None = None
     history: History | None = None
+
+    @property
+    def had_no_traffic(self) -> bool:
+        """Whether the log was empty on a day declared to have no traffic, so that it passed with nothing compared."""
+        return any(finding.kind is Kind.NO_TRAFFIC for finding in self.findings)
 
     def feature(self, name: str) -> FeatureResult:
         for feature in self.features:

@@ -1,5 +1,6 @@
 """What a healthy service looks like in its log: each rule is "not beyond this threshold for this long"."""
 
+from contextlib import suppress
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, get_args
 
@@ -46,12 +47,15 @@ def _as_list(value: Any) -> Any:
 
 
 def _as_days(value: Any) -> Any:
-    """A weekday may have any case, and be cut short to three letters or more."""
+    def day(given: Any) -> Any:
+        text = str(given).lower()
+        with suppress(ValueError):
+            return date.fromisoformat(text)
+        if weekday := next((name for name in _WEEKDAYS if text in (name, name[:3])), None):
+            return weekday
+        raise ValueError(f"{given} is neither a weekday, such as saturday, nor a date, such as 2026-12-25")
 
-    def weekday(text: str) -> str:
-        return next((name for name in _WEEKDAYS if len(text) > 2 and name.startswith(text.lower())), text)
-
-    return [weekday(day) if isinstance(day, str) else day for day in (value if isinstance(value, list) else [value])]
+    return list(map(day, value if isinstance(value, list) else [value]))
 
 
 def _on_or_off(value: Any) -> Any:

@@ -26,14 +26,18 @@ _NO_NAME = re.compile(rf"{UNNAMED}\d+|__index_level_\d+__|Unnamed: \d+(\.\d+)?")
 
 def load_sides(engine: Engine, rules: Rules) -> Sides:
     """Returns serving and offline, with one spelling for each column's name."""
-    sides = _read_sides(engine, rules, _first_day(rules))
-    if "offline" not in sides:
-        return Sides(_table(*without_totals(sides["serving"])), None)
+    if rules.offline.recomputed:
+        return Sides(load_serving(engine, rules), None)
+    sides = _read_sides(engine, rules, _first_day(rules), with_offline=True)
     if rules.time not in sides["offline"].raw.types and any(side.load.skipped_days for side in sides.values()):
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
-        sides = _read_sides(engine, rules, None)
+        sides = _read_sides(engine, rules, None, with_offline=True)
     refuse_shared_rows(sides["serving"], sides["offline"])
     return Sides(*map(_table, reconciled(sides["serving"], sides["offline"])))
+
+
+def load_serving(engine: Engine, rules: Rules) -> Table:
+    return _table(*without_totals(_read_sides(engine, rules, _first_day(rules), with_offline=False)["serving"]))
 
 
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
@@ -47,10 +51,10 @@ def _by_folded(names: Iterable[str]) -> dict[str, str]:
     return {folded(name): name for name in names}
 
 
-def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None) -> dict[str, Side]:
+def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with_offline: bool) -> dict[str, Side]:
     group = rules.impact.group if rules.impact else []
     spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
-    sources = {"serving": rules.serving} | ({} if rules.offline.recomputed else {"offline": rules.offline})
+    sources = {"serving": rules.serving} | ({"offline": rules.offline} if with_offline else {})
     places = [
         _find(Load(engine, source, role, keeps_empty_rows=not rules.key, first_day=first_day, is_unused=_unused(rules)))
         for role, source in sources.items()

@@ -174,9 +174,9 @@ class Load:
         """Whether the check may use a stored column."""
         return bool(self.source.layout) or not (self.is_unused and self.is_unused(self.final_name(name)))
 
-    def error(self, problem: str) -> SkewcheckError:
+    def error(self, problem: str, kind: type[SkewcheckError] = SkewcheckError) -> SkewcheckError:
         what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role
-        return SkewcheckError(f"Cannot read {what}: {problem}")
+        return kind(f"Cannot read {what}: {problem}")
 
     def meet_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
         self.bad_rows += count

@@ -41,6 +41,11 @@ def judge_health(
     return Health(checks=checks, traffic=traffic) if checks else None, findings
 
 
+def judge_no_traffic(rules: Rules) -> Finding:
+    """Returns the finding for an empty log on a day that is declared to have no traffic."""
+    return words.no_traffic("pass", rules.date)
+
+
 def _gauge_check(gauge: Gauge, reading: GaugeReading) -> HealthCheck:
     if reading.beyond and not reading.stretches and reading.timed < 0.5:
         # With most requests untimed, the whole log is one stretch.

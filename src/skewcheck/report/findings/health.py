@@ -1,5 +1,6 @@
 """Serving health, in words."""
 
+import datetime as dt
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,6 +43,11 @@ def health_finding(check: HealthCheck) -> Finding:
     if check.kind == "volume" and not check.breaches:
         advice = _SURGE_ADVICE
     return Finding(id=check.id, status=check.status or "warn", features=features, summary=summary, advice=advice)
+
+
+def no_traffic(status: Status, date: dt.date) -> Finding:
+    summary = f"The log has no rows for {date}, a day that `health.no_traffic` names, so nothing was compared."
+    return Finding(id=Kind.NO_TRAFFIC.id(), status=status, summary=summary)
 
 
 def gauge_check(status: Status, gauge: Gauge, reading: GaugeReading) -> HealthCheck:

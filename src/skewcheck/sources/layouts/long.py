@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from skewcheck.common.errors import NoDataError
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
@@ -37,7 +38,7 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     names = [feature or "" for feature in found["_sc_name"]]
     load.check_names(names, load.source.location)
     if not names:
-        raise load.error(f"{load.source.location} has no rows.")
+        raise load.error(f"{load.source.location} has no rows.", NoDataError)
     parts = _pivot(load, cells, by, others, names, with_copies=False)
     if any(engine.count(f"(select 1 from {part} where _sc_twice limit 1)") for part in parts):
         # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.

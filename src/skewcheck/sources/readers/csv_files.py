@@ -9,6 +9,7 @@ from typing import cast
 
 import polars as pl
 
+from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable, Untyped, folded
@@ -50,7 +51,7 @@ class CsvFiles:
         headers = {file: read_header(load, file, seen) for file in load.engine.each(partial(readable, load), files)}
         self.headers = {file: header for file, header in headers.items() if header}
         if not self.headers:
-            raise load.error(f"{load.source.location} is empty.")
+            raise load.error(f"{load.source.location} is empty.", NoDataError)
         stored = {name for header in set(self.headers.values()) for name in header.names}
         self.partitions = partitions_from_paths(load, files, stored)
         # The files of each scan, by the name of the table for its bad lines.

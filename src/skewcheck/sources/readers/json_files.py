@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NoReturn
 
+from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT, struct_of
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped
@@ -44,7 +45,7 @@ class JsonFiles:
     def table(self) -> RawTable:
         load, dialect = self.load, self.load.duckdb.dialect
         if not self.files:
-            raise load.error(f"{load.source.location} is empty.")
+            raise load.error(f"{load.source.location} is empty.", NoDataError)
         lines = f"(select * rename (json as j) from {self._scan('read_json_objects', lenient=True)})"
         objects = f"(from {lines} where {is_object(load, 'j')})"
         is_bad = f"j is null or not {is_object(load, 'j')}"
@@ -58,7 +59,7 @@ class JsonFiles:
         keys = keys_in(load, census)
         load.engine.drop(census)
         if not keys:
-            raise load.error(f"{load.source.location} is empty.")
+            raise load.error(f"{load.source.location} is empty.", NoDataError)
         kinds = kinds_of(signs_in_objects(load, objects, "j"), keys)
         added = partitions_from_paths(load, self.files, keys)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
+from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.result.model import Input
 from skewcheck.rules.source import Format
@@ -111,11 +112,14 @@ def find(load: Load) -> Found:
     try:
         files = remote.files() if remote else local_files(os.path.abspath(address))
     except OSError as error:
-        name = source.location if error.filename == os.path.abspath(address) else error.filename
+        is_source = error.filename == os.path.abspath(address)
+        if is_source and isinstance(error, FileNotFoundError):
+            raise load.error(f"{source.location} does not exist.", NoDataError) from None
+        name = source.location if is_source else error.filename
         problem = " does not exist" if isinstance(error, FileNotFoundError) else f": {error.strerror}"
         raise load.error(f"{name}{problem}.") from None
     if not files:
-        raise load.error(f"there is no data file at {source.location}.")
+        raise load.error(f"there is no data file at {source.location}.", NoDataError)
     files = wanted_files(load, files)
     format_ = source.format or format_of_all(load, files, is_local=not remote)
     if format_ == "orc":

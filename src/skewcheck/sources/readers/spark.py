@@ -9,6 +9,7 @@ from urllib.parse import unquote
 
 import polars as pl
 
+from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.spark.engine import SparkEngine
 from skewcheck.engine.spark.errors import translating_errors
@@ -43,7 +44,7 @@ def find_with_spark(load: Load) -> Found:
     if not files:
         root, files = split_glob(address)[0], _list(load, address)
     if not files:
-        raise load.error(f"Spark finds no data file at {source.location}.")
+        raise load.error(f"Spark finds no data file at {source.location}.", NoDataError)
     # Spark writes the scheme and the host in its own way.
     root = re.sub(r"^\w+:(//)?([^/]*@)?", "", root)
     files = wanted_files(load, [file.below(root) for file in files])
