@@ -11,15 +11,15 @@ import numpy as np
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.lineage.inheritance import Inheritance, descendants
 from skewcheck.diagnose.scope import Scope
-from skewcheck.diagnose.together import OVERLAP, VAGUE
+from skewcheck.diagnose.together import OVERLAP, SYMPTOMS
 from skewcheck.result.diagnosis import CauseKind
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Kind
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
-# Symptoms that one bug in an aggregate gives side by side: a shorter window lowers some sums and empties others.
-_AGGREGATE_SYMPTOMS = {"unexplained", "window", "stale", "frozen", "default", "missing", "expired", "clipped", "offset"}
+# These say that a value is wrong, and little of why.
+_VAGUE = {"unexplained", "window", "stale", "frozen"}
 _BEHIND = {"stale", "frozen", "window"}
 # Vague mismatches are a fault of their own from this share of a feature's. Fewer are noise under its main fault.
 NOTABLE_SHARE = 0.2
@@ -58,7 +58,7 @@ class _Part:
     def is_vague(self) -> bool:
         """A count that is off by one, or has fallen to zero, says no more than one that is lower."""
         is_count = self.of.explanation.skew.type.kind == "integer"
-        return self.kinds[0] in VAGUE or (self.kinds[0] in _AGGREGATE_SYMPTOMS and (is_count or len(self.kinds) > 1))
+        return self.kinds[0] in _VAGUE or (self.kinds[0] in SYMPTOMS and (is_count or len(self.kinds) > 1))
 
 
 def find_faults(
@@ -90,7 +90,7 @@ def _own_parts(found: Diagnosed) -> list[_Part]:
     """Returns one part for each fault of the feature's own. What is too slight to be one goes with the largest."""
     explanation, by_key = found.explanation, dict[str, dict[CauseKind, np.ndarray]]()
     for kind, rows in explanation.rows_by_kind().items():
-        by_key.setdefault("" if kind in _AGGREGATE_SYMPTOMS else kind, {})[kind] = rows
+        by_key.setdefault("" if kind in SYMPTOMS else kind, {})[kind] = rows
     parts = []
     for causes in by_key.values():
         rows, kinds = np.concatenate(list(causes.values())), sorted(causes, key=lambda kind: -len(causes[kind]))
@@ -123,7 +123,7 @@ def _same_table(parts: Sequence[_Part], tables: Mapping[str, frozenset[str]]) ->
 
 
 def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
-    """Yields each vague part with the one that is wrong wherever it is: a lost event shows in every window over it.
+    """Yields each vague part with those that are wrong wherever it is: a lost event shows in every window over it.
 
     Busy entities have most of any aggregate's mismatches, so chance is reckoned among rows of like value.
     """
@@ -131,21 +131,22 @@ def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
         return
     skews = [part.of.explanation.skew for part in vague]
     context, size = skews[0].context, skews[0].context.sample.uniform
+    # A request that gets no features at all is wrong in each of them, and would tie all their faults together.
+    timeouts = np.all([skew.serving.missing[:size] for skew in skews], axis=0)
     wrong, expected = np.zeros((2, len(skews), size), np.float32)
     for place, skew in enumerate(skews):
-        wrong[place], bands = skew.evidence.differs, skew.bands[:size]
+        wrong[place], bands = skew.evidence.differs & ~timeouts, skew.bands[:size]
         expected[place] = (np.bincount(bands, wrong[place]) / np.maximum(np.bincount(bands), 1))[bands]
     counts = wrong.sum(axis=1)
     seen, chance = (wrong @ marks.T / np.maximum(counts, 1)[:, None] for marks in (wrong, expected))
     excess = np.nan_to_num((seen - chance) / (1 - chance), neginf=0)
-    # A few rows that are wrong in everything, as after a timeout, do not tie two faults together.
+    # A few rows fall inside a large set too easily.
     excess[(counts[:, None] < 0.1 * counts) | (counts[:, None] > counts) | np.eye(len(skews), dtype=bool)] = 0
-    for place, best in enumerate(excess.argmax(axis=1)):
-        if excess[place, best] >= OVERLAP:
-            rows = np.flatnonzero(wrong[place])
-            trials = min(len(np.unique(cluster[rows])) for cluster in context.clusters)
-            if binomial_llr(seen[place, best] * trials, trials, float(chance[place, best])) >= UNLIKELY:
-                yield vague[best], vague[place]
+    for place in np.flatnonzero((excess >= OVERLAP).any(axis=1)):
+        trials = min(len(np.unique(cluster[:size][wrong[place] > 0])) for cluster in context.clusters)
+        for other in np.flatnonzero(excess[place] >= OVERLAP):
+            if binomial_llr(seen[place, other] * trials, trials, float(chance[place, other])) >= UNLIKELY:
+                yield vague[other], vague[place]
 
 
 def _one_hot(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:

@@ -15,8 +15,9 @@ from skewcheck.stats.significance import UNLIKELY
 OVERLAP = 0.8
 FEWEST_ROWS = 3
 EVERYWHERE = 0.9
-# These say that a value is wrong, and little of why.
-VAGUE = {"unexplained", "window", "stale", "frozen"}
+# What one bug gives side by side: a shorter window lowers some sums and empties others, and a failed lookup leaves
+# each feature missing or at its own default.
+SYMPTOMS = {"unexplained", "window", "stale", "frozen", "default", "missing", "expired", "clipped", "offset"}
 
 
 def find_together(found: Sequence[tuple[FeatureResult, Explanation]]) -> list[FailingTogether]:
@@ -93,22 +94,15 @@ def _packed(masks: Sequence[np.ndarray]) -> np.ndarray:
 def _share_causes(found: Sequence[tuple[FeatureResult, Explanation]]) -> None:
     by_cause: dict[tuple[str, str], list[FeatureResult]] = {}
     for feature, explanation in found:
-        cause = feature.causes[0]
-        if cause.kind == "inherited":
-            continue
-        # On every row, being wrong together says nothing, so the causes must agree in full.
-        is_partial = (feature.rate or 0) < EVERYWHERE
-        if cause.kind in VAGUE and is_partial:
+        kind = feature.causes[0].kind
+        if kind in SYMPTOMS and (feature.rate or 0) < EVERYWHERE:
             by_cause.setdefault(("unexplained", ""), []).append(feature)
-            continue
-        if cause.kind in ("unexplained", "window"):
-            continue
-        # One failed lookup gives each feature its own default, and one shift of columns its own neighbour.
-        is_one_fault = cause.kind == "swapped" or (cause.kind == "default" and is_partial)
-        # The fit's own headline, since a sensitive feature's cause has a plain one.
-        fitted = (own for own in explanation.fitted if own.detector.kind == cause.kind)
-        headline = max(fitted, key=lambda own: len(own.pairs)).fit.headline
-        by_cause.setdefault((cause.kind, "" if is_one_fault else headline), []).append(feature)
+        elif kind not in ("unexplained", "window", "inherited", "logic"):
+            # On every row, being wrong together says nothing, so the causes must agree in full. But one shift of
+            # columns gives each feature its own neighbour. The fit's headline is used, as a sensitive cause's is plain.
+            fitted = (own for own in explanation.fitted if own.detector.kind == kind)
+            headline = max(fitted, key=lambda own: len(own.pairs)).fit.headline
+            by_cause.setdefault((kind, "" if kind == "swapped" else headline), []).append(feature)
     for members in by_cause.values():
         for feature in members:
             feature.shares_cause_with = sorted(other.name for other in members if other is not feature)

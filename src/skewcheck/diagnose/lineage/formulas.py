@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.sides import BySide
+from skewcheck.compare.charts import spread_over
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import decimal_step
 from skewcheck.diagnose.context import Context
@@ -40,7 +41,10 @@ class Columns:
         shared = [name for name in dict.fromkeys(shared) if name in context.sample.offline]
         self.ordered = [name for name in shared if context.types[name].ordered or context.types[name].kind == "boolean"]
         self.vectors = [n for n in shared if context.types[n].kind == "list" and context.types[n].item.ordered]
+        # From all over the sample, since the rows of one request repeat its values.
+        self.rows = spread_over(np.arange(context.size), FITTED_ROWS)
         self._numbers: dict[str, Numbers] = {}
+        self._within_requests: dict[tuple[str, bool], Numbers] = {}
 
     def numbers(self, name: str) -> Numbers:
         if name not in self._numbers:
@@ -50,10 +54,32 @@ class Columns:
     def series(self, name: str) -> BySide[pl.Series]:
         return BySide(self.context.column("serving", name), self.context.column("offline", name))
 
+    def within_requests(self, name: str, *, descending: bool) -> Numbers:
+        """Returns a column for each way to place a value among its request's: the lowest and highest rank first."""
+        if (name, descending) not in self._within_requests:
+            value = pl.col("value")
+            ranks = {how: value.rank(how, descending=descending) for how in ("min", "max", "dense", "average")}
+            figures = {"n": value.count(), "mean": value.mean(), "median": value.median(), "std": value.std()}
+            figures |= {"least": value.min(), "most": value.max()}
+            low, high, dense, middle, n, mean, median, std, least, most = map(pl.col, [*ranks, *figures])
+            forms = [low, high, dense, middle, (low - 1) / (n - 1), low / n, middle / n, high / n]
+            forms += [(value - mean) / spread for spread in (1, std, std * ((n - 1) / n).sqrt())]
+            forms += [value / whole for whole in (mean * n, mean, median, most, least)]
+            forms += [value - least, value - most, (value - least) / (most - least)]
+            self._within_requests[name, descending] = self.numbers(name).map(
+                lambda side: (
+                    pl.DataFrame({"request": self.context.requests, "value": side}, nan_to_null=True)
+                    .with_columns(**{own: part.over("request") for own, part in (ranks | figures).items()})
+                    .select(form.cast(pl.Float64).alias(str(place)) for place, form in enumerate(forms))
+                    .to_numpy()
+                )
+            )
+        return self._within_requests[name, descending]
+
     @cached_property
-    def head(self) -> np.ndarray:
-        """The first offline rows of every ordered column, with missing as zero."""
-        rows = self.context.sample.offline.head(FITTED_ROWS)
+    def table(self) -> np.ndarray:
+        """The offline values of every ordered column on `rows`, with missing as zero."""
+        rows = self.context.sample.offline[self.rows]
         columns = [as_numbers(rows.get_column(name)) for name in self.ordered]
         return np.asarray(np.nan_to_num(np.column_stack(columns), posinf=0, neginf=0))
 
@@ -101,9 +127,8 @@ class Search:
         return 1e-5 * spread + 1e-12 + (0.6 * step if spread >= 20 * step else 0.0)
 
     def _room(self, values: np.ndarray) -> np.ndarray:
-        """Returns how far each value may be from its formula's. Size counts from the median: times are all large."""
-        centre = np.median(self._own.offline[self._telling[:FITTED_ROWS]])
-        return np.asarray(1e-5 * np.abs(values - centre) + self._slack)
+        """Returns how far each value may be from its formula's. Times are all large, so size counts from one value."""
+        return np.asarray(1e-5 * np.abs(values - self._own.offline[self._telling[0]]) + self._slack)
 
     def _tested(self, inputs: Sequence[str], predicted: Numbers, *, per_request: bool = False) -> Iterator[Formula]:
         own = self._own
@@ -120,7 +145,8 @@ class Search:
 
     def _fitted(self, terms: np.ndarray, target: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
         """Returns the weights that give `target`, fitted again without the worst rows. `scale` is each row's size."""
-        rows = self._telling[np.isfinite(terms[self._telling]).all(axis=1)][:FITTED_ROWS]
+        rows = spread_over(self._telling, FITTED_ROWS)
+        rows = rows[np.isfinite(terms[rows]).all(axis=1)]
         if len(rows) < max(FEWEST_ROWS, 2 * terms.shape[1]):
             return None
         size = np.abs(scale[rows]) + np.median(np.abs(scale[rows])) + 1e-300
@@ -223,19 +249,21 @@ class Search:
 
     def _partners(self, parent: str) -> list[str]:
         """Returns the few columns most likely to be the second input, having screened all of them on a few rows."""
-        names, head = self._columns.ordered, self._columns.head
-        first, own = self._columns.numbers(parent).offline[: len(head)], self._own.offline[: len(head)]
+        names, table, rows = self._columns.ordered, self._columns.table, self._columns.rows
+        first, own = self._columns.numbers(parent).offline[rows], self._own.offline[rows]
         if self._skew.is_flag:
-            is_set, gaps = own[:, None] > 0, np.sign(first[:, None] - head)
+            is_set, gaps = own[:, None] > 0, np.sign(first[:, None] - table)
             misses = [((signs != is_set).mean(axis=0)) for signs in (gaps > 0, gaps >= 0, gaps == 0)]
-            misfit = np.min([np.minimum(share, 1 - share) for share in misses], axis=0)
+            misfit, allowed = np.min([np.minimum(share, 1 - share) for share in misses], axis=0), 1 - HOLDS
         else:
-            rows = self._telling[self._telling < len(head)]
-            rows = rows[np.isfinite(first[rows])][:PROBE_ROWS]
+            # One row for each pair of values, as repeats would fit anything.
+            rows = np.flatnonzero(np.isin(rows, self._telling) & np.isfinite(first))
+            rows = rows[np.sort(np.unique(own[rows] + 1j * first[rows], return_index=True)[1])[:PROBE_ROWS]]
             if len(rows) < FEWEST_ROWS:
                 return []
-            misfit = _bilinear_misfit(*(_standardised(values[rows]) for values in (own, first, head)))
-        others = (names[place] for place in np.argsort(misfit) if misfit[place] < 1 - HOLDS)
+            misfit = _bilinear_misfit(*(_standardised(values[rows]) for values in (own, first, table)))
+            allowed = min(1e-4 + 3 * self._slack / own[rows].std(), 1 - HOLDS)
+        others = (names[place] for place in np.argsort(misfit) if misfit[place] < allowed)
         return [name for name in others if name not in (parent, self._skew.name)][:MOST_PARTNERS]
 
     def _within_request(self, parent: str) -> Iterator[Formula]:
@@ -245,44 +273,41 @@ class Search:
         steps = np.diff(own[order])[(np.diff(requests[order]) == 0) & (np.diff(given.offline[order]) > 0)]
         if len(steps) < FEWEST_ROWS or min((steps < 0).mean(), (steps > 0).mean()) > 0.1:
             return
-        value, descending = pl.col("value"), bool((steps < 0).mean() > 0.5)
-        frames = given.map(lambda side: pl.DataFrame({"request": requests, "value": side}).fill_nan(None))
-
-        def within(expression: pl.Expr) -> Numbers:
-            return frames.map(lambda frame: as_numbers(frame.select(expression.over("request")).to_series()))
-
-        low, high, dense, mean = (value.rank(how, descending=descending) for how in ("min", "max", "dense", "average"))
-        centred, rows = value - value.mean(), value.count()
-        forms = [low, dense, mean, high, (low - 1) / (rows - 1), low / rows, mean / rows, high / rows]
-        forms += [centred, centred / value.std(), centred / value.std(ddof=0), value - value.min(), value - value.max()]
-        forms += [value / whole for whole in (value.sum(), value.mean(), value.median(), value.max(), value.min())]
-        for form in [*forms, (value - value.min()) / (value.max() - value.min())]:
-            yield from self._affine([parent], within(form), per_request=True)
-        # Tied rows may be numbered in any order.
-        lowest, highest = within(low), within(high)
+        forms = self._columns.within_requests(parent, descending=bool((steps < 0).mean() > 0.5))
+        rows = self._telling[:FITTED_ROWS]
+        rows = rows[np.isfinite(forms.offline[rows]).all(axis=1)]
+        if len(rows) < FEWEST_ROWS:
+            return
+        likeness = np.abs(_standardised(own[rows]) @ _standardised(forms.offline[rows])) / len(rows)
+        for place in np.flatnonzero(likeness > 0.999):
+            yield from self._affine([parent], BySide(*(side[:, place] for side in forms)), per_request=True)
+        # Tied rows may be numbered in any order, from zero or from one.
         for start in (0, 1):
-            ranks = self._own.map(lambda side, start=start: side + start)  # type: ignore[misc]
-            if ((lowest.offline <= ranks.offline) & (ranks.offline <= highest.offline)).mean() >= HOLDS:
-                yield Formula((parent,), (lowest.serving <= ranks.serving) & (ranks.serving <= highest.serving), True)
+            in_serving, in_offline = (
+                (side[:, 0] <= ranks + start) & (ranks + start <= side[:, 1])
+                for side, ranks in zip(forms, self._own, strict=True)
+            )
+            if in_offline.mean() >= HOLDS:
+                yield Formula((parent,), in_serving, per_request=True)
 
     def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
         """A weighted sum of many columns. Its change is a sum of the skewed ones' changes, which is quick to test."""
-        rows = self._skew.evidence.wrong[:FITTED_ROWS]
+        rows = spread_over(self._skew.evidence.wrong, FITTED_ROWS)
         changes = np.column_stack(
             [np.subtract(*(side[rows] for side in self._columns.numbers(name))) for name in (self._skew.name, *parents)]
         )
-        changes = changes[np.isfinite(changes).all(axis=1)]
+        changes = np.unique(changes[np.isfinite(changes).all(axis=1)], axis=0)
         if not parents or len(changes) < max(FEWEST_ROWS, 2 * len(parents)):
             return
         left = changes[:, 0] - changes[:, 1:] @ np.linalg.lstsq(changes[:, 1:], changes[:, 0], rcond=None)[0]
         if np.median(np.abs(left)) > 1e-3 * np.median(np.abs(changes[:, 0])) + 2 * self._slack:
             return
-        names, head = self._columns.ordered, _standardised(self._columns.head)
-        own = head[:, names.index(self._skew.name)]
-        closest = (names[place] for place in np.argsort(-np.abs(own @ head)))
+        names, table = self._columns.ordered, _standardised(self._columns.table)
+        own = table[:, names.index(self._skew.name)]
+        closest = (names[place] for place in np.argsort(-np.abs(own @ table)))
         terms = [name for name in dict.fromkeys([*parents, *closest]) if name != self._skew.name]
-        terms = terms[: min(MOST_TERMS, len(head) // 3)]
-        weights = np.linalg.lstsq(head[:, [names.index(name) for name in terms]], own, rcond=None)[0]
+        terms = terms[: min(MOST_TERMS, len(table) // 3)]
+        weights = np.linalg.lstsq(table[:, [names.index(name) for name in terms]], own, rcond=None)[0]
         if len(used := [name for name, weight in zip(terms, weights, strict=True) if abs(weight) > 1e-3]) > 1:
             sides = BySide(*zip(*map(self._columns.numbers, used), strict=True))
             yield from self._affine(used, sides.map(lambda side: np.nan_to_num(np.column_stack(side))))

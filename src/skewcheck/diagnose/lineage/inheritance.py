@@ -86,10 +86,14 @@ def descendants(name: str, inheritance: Mapping[str, Inheritance]) -> list[str]:
     return found[1:]
 
 
+def _sounds_derived(name: str) -> bool:
+    return not _DERIVED_WORDS.isdisjoint(words_of(name))
+
+
 class _Lineage:
     def __init__(self, context: Context, skews: Mapping[str, FeatureSkew]) -> None:
         self._context, self._skews, self._columns = context, skews, Columns(context)
-        self._names = list(skews)
+        self._names, self._words = list(skews), [set(words_of(name)) for name in skews]
         self._requests = np.zeros((len(skews), int(context.requests.max()) + 1), bool)
         for marks, skew in zip(self._requests, skews.values(), strict=True):
             marks[context.requests[skew.differs]] = True
@@ -97,14 +101,22 @@ class _Lineage:
 
     def derivedness(self, name: str) -> tuple[float, ...]:
         """Returns a key by which a feature that is computed from others tends to sort after them."""
-        words, skew = set(words_of(name)), self._skews[name]
-        names_another = any(set(words_of(other)) < words for other in self._names if len(other) < len(name))
-        decimals, values = -1.0, skew.offline.codes[:FITTED_ROWS]
-        if name in self._columns.ordered:
-            numbers = skew.offline.numbers[:FITTED_ROWS]
-            numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
-            decimals = -np.log10(decimal_step(numbers) or 1e-9) if len(numbers) else 0.0
-        return names_another, bool(words & _DERIVED_WORDS), decimals, len(np.unique(values)), self._names.index(name)
+        words, values = set(words_of(name)), self._context.column("offline", name).head(FITTED_ROWS)
+        names_another = any(own < words for own in self._words)
+        return names_another, _sounds_derived(name), self._decimals(name), values.n_unique(), self._names.index(name)
+
+    def _decimals(self, name: str) -> float:
+        if name not in self._columns.ordered:
+            return -1
+        numbers = self._columns.numbers(name).offline[:FITTED_ROWS]
+        numbers = numbers[np.isfinite(numbers) & (numbers != 0)]
+        return float(-np.log10(decimal_step(numbers) or 1e-9)) if len(numbers) else 0
+
+    def _is_backwards(self, name: str, inputs: Sequence[str]) -> bool:
+        """A count or an amount of money that is a product with a ratio is the ratio's input, not its output."""
+        if len(inputs) < 2 or _sounds_derived(name) or self._skews[name].is_flag:
+            return False
+        return (decimals := self._decimals(name)) <= 2 and any(self._decimals(other) > decimals + 2 for other in inputs)
 
     def formulas(self, name: str, declared: Sequence[str] | None, barred: set[str]) -> Iterator[Formula]:
         own = self._context.requests[self._skews[name].evidence.wrong[:FITTED_ROWS]]
@@ -119,7 +131,9 @@ class _Lineage:
 
     def inherited(self, name: str, formula: Formula) -> Inheritance | None:
         wrong = {parent: self._wrong(parent, formula.per_request) for parent in formula.inputs if parent in self._skews}
-        if not wrong or formula.holds[np.any(list(wrong.values()), axis=0)].mean() < HOLDS_IN_SERVING:
+        if not wrong or self._is_backwards(name, formula.inputs):
+            return None
+        if formula.holds[np.any(list(wrong.values()), axis=0)].mean() < HOLDS_IN_SERVING:
             return None
         return self._on(name, {parent: rows & formula.holds for parent, rows in wrong.items()})
 
