@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -55,6 +55,10 @@ class _Part:
         return self.of.feature.name
 
     @property
+    def rate(self) -> float:
+        return self.share * (self.of.feature.rate or 0)
+
+    @property
     def is_vague(self) -> bool:
         """A count that is off by one, or has fallen to zero, says no more than one that is lower."""
         is_count = self.of.explanation.skew.type.kind == "integer"
@@ -80,10 +84,21 @@ def find_faults(
         _add_inherited(by_name[name], inheritance[name], groups)
     faults, roots, inputs = [], Counter[str](), {parent for found in inheritance.values() for parent in found.rows}
     for group in sorted(groups, key=lambda group: -max(part.share for part in group)):
-        group.sort(key=lambda p: (p.kinds[0] == "inherited", p.kinds[0] == "unexplained", p.name not in inputs, p.name))
+        group = _root_first(group, inputs)
         roots[root := group[0].name] += 1
         faults.append(_fault(Kind.FEATURE.id(root, *[str(roots[root])] if roots[root] > 1 else []), group, tables))
     return faults
+
+
+def _root_first(group: Sequence[_Part], inputs: Collection[str]) -> list[_Part]:
+    """The root is a feature that shows the fault well. Names break ties, so that it is the same from night to night."""
+    most = max(part.rate for part in group if part.kinds[0] != "inherited")
+
+    def rank(part: _Part) -> tuple[object, ...]:
+        kind = part.kinds[0]
+        return kind == "inherited", part.rate < most / 2, kind == "unexplained", part.name not in inputs, part.name
+
+    return sorted(group, key=rank)
 
 
 def _own_parts(found: Diagnosed) -> list[_Part]:
@@ -98,7 +113,7 @@ def _own_parts(found: Diagnosed) -> list[_Part]:
     largest, *others = sorted(parts, key=lambda part: (part.kinds != ["leak"], -part.share))
     kept = [largest]
     for part in others:
-        is_over_budget = part.share * (found.feature.rate or 0) > explanation.skew.budget
+        is_over_budget = part.rate > explanation.skew.budget
         if part.kinds == ["inherited"] or (is_over_budget and (part.share >= NOTABLE_SHARE or not part.is_vague)):
             kept.append(part)
         else:
@@ -142,7 +157,7 @@ def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
     excess = np.nan_to_num((seen - chance) / (1 - chance), neginf=0)
     # A few rows fall inside a large set too easily.
     excess[(counts[:, None] < 0.1 * counts) | (counts[:, None] > counts) | np.eye(len(skews), dtype=bool)] = 0
-    for place in np.flatnonzero((excess >= OVERLAP).any(axis=1)):
+    for place in np.flatnonzero((excess >= OVERLAP).any(axis=1)).tolist():
         trials = min(len(np.unique(cluster[:size][wrong[place] > 0])) for cluster in context.clusters)
         for other in np.flatnonzero(excess[place] >= OVERLAP):
             if binomial_llr(seen[place, other] * trials, trials, float(chance[place, other])) >= UNLIKELY:
@@ -188,7 +203,7 @@ def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]
         shares=shares,
         kinds=root.kinds,
         table=min(sources) if len(sources) == 1 and len(own) > 1 and root.kinds[0] in _BEHIND else None,
-        rate=root.share * (root.of.feature.rate or 0),
+        rate=root.rate,
     )
     scope = root.of.scope
     if root.share < NEARLY_ALL:

@@ -274,6 +274,15 @@ class Search:
         if len(steps) < FEWEST_ROWS or min((steps < 0).mean(), (steps > 0).mean()) > 0.1:
             return
         forms = self._columns.within_requests(parent, descending=bool((steps < 0).mean() > 0.5))
+        # Tied rows may be numbered in any order, from zero or from one.
+        for start in (0, 1):
+            in_serving, in_offline = (
+                (side[:, 0] <= ranks + start) & (ranks + start <= side[:, 1])
+                for side, ranks in zip(forms, self._own, strict=True)
+            )
+            is_numbered = (forms.offline[:, 0] != own + start).any() and (forms.offline[:, 1] != own + start).any()
+            if in_offline.mean() >= HOLDS and (is_numbered or (forms.offline[:, 0] == forms.offline[:, 1]).all()):
+                yield Formula((parent,), in_serving, per_request=True)
         rows = self._telling[:FITTED_ROWS]
         rows = rows[np.isfinite(forms.offline[rows]).all(axis=1)]
         if len(rows) < FEWEST_ROWS:
@@ -281,14 +290,6 @@ class Search:
         likeness = np.abs(_standardised(own[rows]) @ _standardised(forms.offline[rows])) / len(rows)
         for place in np.flatnonzero(likeness > 0.999):
             yield from self._affine([parent], BySide(*(side[:, place] for side in forms)), per_request=True)
-        # Tied rows may be numbered in any order, from zero or from one.
-        for start in (0, 1):
-            in_serving, in_offline = (
-                (side[:, 0] <= ranks + start) & (ranks + start <= side[:, 1])
-                for side, ranks in zip(forms, self._own, strict=True)
-            )
-            if in_offline.mean() >= HOLDS:
-                yield Formula((parent,), in_serving, per_request=True)
 
     def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
         """A weighted sum of many columns. Its change is a sum of the skewed ones' changes, which is quick to test."""
