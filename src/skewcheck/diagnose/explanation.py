@@ -13,6 +13,7 @@ from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.labels import inverted
 from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, leak, leak_fit, leans_on_the_label
 from skewcheck.diagnose.causes.unexplained import unexplained
+from skewcheck.diagnose.edits.found import SEES_AHEAD
 from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.result.diagnosis import Cause, CauseKind
 
@@ -100,7 +101,7 @@ class Explanation:
         if len(self.rest) and (fit := inverted.find(self.rest)):
             self._assign(inverted, fit)
         for place, found in enumerate(self.fitted):
-            if found.detector.kind in LOOKALIKES and (fit := leak.find(found.pairs)):
+            if (found.detector.kind in LOOKALIKES or found.detector is SEES_AHEAD) and (fit := leak.find(found.pairs)):
                 self.fitted[place] = FittedCause(leak, fit, found.pairs)
         if len(self.rest) and (fit := leak.find(self.rest)):
             self._assign(leak, fit)

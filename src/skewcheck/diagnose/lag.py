@@ -1,14 +1,18 @@
 """The lag sweep: recomputing offline at other moments, to find the one that serving agrees with."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE
-from skewcheck.join.rows import REQUEST, ROW, Rows
+from skewcheck.engine.dialect import Dialect, double
+from skewcheck.engine.types import DataType
+from skewcheck.join.rows import REQUEST, ROW
 from skewcheck.result.diagnosis import LagPoint
 
 BEHIND = [2, 10, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR, DAY, 3 * DAY, 7 * DAY]
@@ -36,13 +40,24 @@ class Lag(NamedTuple):
     exposed: np.ndarray | None = None
 
 
+def stand_in(dialect: Dialect, value: str, type_: DataType) -> str:
+    """Returns SQL for a value as a double: a number itself, a time in seconds, or a hash of anything else."""
+    if type_.ordered or type_.kind == "boolean":
+        return f"cast({value} as double) / {double(1e6 if type_.kind == 'time' else 1)}"
+    digest = dialect.hash(dialect.nested_hash(value, type_) if type_.nested else value)
+    return f"case when {value} is not null then cast({digest} as double) end"
+
+
 class _Look(NamedTuple):
     """One feature at one lag, for each swept row."""
 
     same: np.ndarray
-    error: np.ndarray
-    # Stands for the offline value.
-    digest: np.ndarray
+    # The offline value's `stand_in`.
+    value: np.ndarray
+
+
+# Given lags, each feature at each.
+_Recompute = Callable[[Sequence[float]], Sequence[Mapping[str, _Look]]]
 
 
 def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
@@ -52,39 +67,77 @@ def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
     # The sample is in order of request, so its first rows are a fair few requests.
     each = max(FEWEST_ROWS, min(WRONG_ROWS, MOST_ROWS // len(names)))
     control = np.arange(min(CONTROL_ROWS, comparison.sample.uniform))
-    sweep = _Sweep(comparison, names, np.concatenate([control, *(comparison.evidence[n].wrong[:each] for n in names)]))
-    sweep.look([0, *BEHIND, *AHEAD])
-    for _ in range(FINE_ROUNDS):
-        sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
+    requests = comparison.sample.serving[REQUEST]
+    wanted = np.concatenate([control, *(comparison.evidence[name].wrong[:each] for name in names)])
+    # Whole requests, since the user's SQL may compare a request's rows with each other.
+    swept = requests.is_in(requests.gather(wanted).implode()).to_numpy()
+    with _recomputing(comparison, names, swept) as recompute:
+        sweep = _Sweep(comparison, names, swept, recompute)
+        sweep.look([0, *BEHIND, *AHEAD])
+        for _ in range(FINE_ROUNDS):
+            sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
     lags = {name: sweep.fit(name) for name in names}
     # A lag shows only where values move, which can look like a slice or an onset, and can hide a true one.
     if fitted := {name: lag.seconds for name, lag in lags.items() if lag.seconds is not None}:
-        whole = _Sweep(comparison, list(fitted), np.arange(comparison.sample.serving.height))
-        whole.look(sorted(set(fitted.values())))
-        lags |= {name: lags[name]._replace(exposed=whole.exposed(name, lag)) for name, lag in fitted.items()}
+        if not swept.all():
+            swept = np.ones(len(swept), bool)
+            sweep = _Sweep(comparison, list(fitted), swept, _in_full(comparison, list(fitted), swept))
+            sweep.look(sorted(set(fitted.values())))
+        lags |= {name: lags[name]._replace(exposed=sweep.exposed(name, lag)) for name, lag in fitted.items()}
     return lags
 
 
+@contextmanager
+def _recomputing(comparison: Comparison, names: Sequence[str], swept: np.ndarray) -> Iterator[_Recompute]:
+    if comparison.query:
+        from skewcheck.diagnose.edits.lagged import lagged
+
+        with lagged(comparison, names, np.flatnonzero(swept)) as at_lags:
+            if at_lags:
+                nothing = _Look(np.zeros(swept.sum(), bool), np.full(swept.sum(), np.nan))
+                yield lambda lags: [
+                    {name: _Look(found[name].same, found[name].value) if found else nothing for name in names}
+                    for found in at_lags(lags)
+                ]
+                return
+    yield _in_full(comparison, names, swept)
+
+
+def _in_full(comparison: Comparison, names: Sequence[str], swept: np.ndarray) -> _Recompute:
+    """Recomputes as the check itself did, which any recomputed side can do."""
+    rows = comparison.sample.serving.select(ROW, REQUEST).filter(swept)
+    serving = comparison.served_requests(rows[REQUEST])
+
+    def look(lag: float) -> dict[str, _Look]:
+        pairs, offline = comparison.pairs_at_lag(serving, [ROW, *names], lag)
+        columns = [f"s.{ROW}"]
+        for index, name in enumerate(names):
+            value = stand_in(offline.dialect, f"o.{offline.dialect.quote(name)}", offline.types[name])
+            columns += [f"{comparison.same(name, offline)} as same_{index}", f"{value} as value_{index}"]
+        found = comparison.engine.fetch(f"select {', '.join(columns)} from {pairs}")
+        # A key that came back twice says nothing.
+        found = rows.join(found.filter(pl.col(ROW).is_unique()), on=ROW, how="left", maintain_order="left")
+        return {
+            name: _Look(found[f"same_{index}"].fill_null(False).to_numpy(), found[f"value_{index}"].to_numpy())
+            for index, name in enumerate(names)
+        }
+
+    return lambda lags: comparison.engine.each(look, lags)
+
+
 class _Sweep:
-    def __init__(self, comparison: Comparison, names: Sequence[str], wanted: np.ndarray) -> None:
-        self._comparison, self._names = comparison, names
-        sample, engine = comparison.sample, comparison.engine
-        requests = sample.serving[REQUEST].gather(wanted).unique().sort()
-        self._swept = sample.serving[REQUEST].is_in(requests.implode()).to_numpy()
-        self._rows = sample.serving.select(ROW).filter(self._swept)
-        self._is_control = np.flatnonzero(self._swept) < min(CONTROL_ROWS, sample.uniform)
-        # Whole requests, since the user's SQL may compare a request's rows with each other.
-        rows = comparison.serving.matched.having_key_in(engine.register(requests.to_frame(), "swept"), [REQUEST])
-        stored = engine.store(f"select * from {rows.select(rows.types)} t", "swept")
-        self._serving = Rows.reading(
-            engine.dialect, stored, {n: (engine.dialect.quote(n), t) for n, t in rows.types.items()}
-        )
-        self._looks: dict[float, dict[str, _Look]] = {}
-        self._wrong = {name: np.isin(np.flatnonzero(self._swept), comparison.evidence[name].wrong) for name in names}
+    def __init__(self, comparison: Comparison, names: Sequence[str], swept: np.ndarray, recompute: _Recompute) -> None:
+        self._comparison, self._swept, self._recompute = comparison, swept, recompute
+        sample, rows = comparison.sample, np.flatnonzero(swept)
+        self._is_control = rows < min(CONTROL_ROWS, sample.uniform)
+        self._looks: dict[float, Mapping[str, _Look]] = {}
+        self._wrong = {name: np.isin(rows, comparison.evidence[name].wrong) for name in names}
+        ordered = (name for name in names if comparison.offline.unique.types[name].ordered)
+        self._served = {name: as_numbers(sample.serving[name].gather(rows)) for name in ordered}
 
     def look(self, lags: Sequence[float]) -> None:
         new = [lag for lag in lags if lag not in self._looks][: MOST_RECOMPUTATIONS - len(self._looks)]
-        self._looks |= zip(new, self._comparison.engine.each(self._look, new), strict=True)
+        self._looks |= zip(new, self._recompute(new), strict=True)
 
     def exposed(self, name: str, lag: float) -> np.ndarray:
         """The rows that are wrong, or would be at that lag."""
@@ -129,7 +182,9 @@ class _Sweep:
     def _shown_where_changed(self, name: str, lag: float) -> np.ndarray:
         """For each control row whose offline value changed during the lag: whether serving has the earlier one."""
         now, then = self._looks[0][name], self._looks[lag][name]
-        return np.asarray(then.same[(then.digest != now.digest) & self._is_control])
+        # Sums differ in their last digits from one run to the next.
+        is_kept = np.isclose(then.value, now.value, rtol=1e-12, atol=0, equal_nan=True)
+        return np.asarray(then.same[~is_kept & self._is_control])
 
     def _is_steady(self, name: str, lag: float) -> bool:
         """Small counts often equal an earlier value by chance, so a good share of matches is not enough."""
@@ -168,34 +223,14 @@ class _Sweep:
         return float(self._looks[lag][name].same[self._wrong[name]].mean())
 
     def _mean_error(self, name: str, lag: float) -> float | None:
-        errors = self._looks[lag][name].error[self._wrong[name]]
+        errors = self._gaps(name, lag)[self._wrong[name]]
         return float(errors[finite].mean()) if (finite := np.isfinite(errors)).any() else None
 
     def _error(self, name: str, lag: float) -> float:
         """Mean absolute error, where a row with no number to subtract counts as it does with no lag."""
-        then, usual = self._looks[lag][name], self._mean_error(name, 0) or 1.0
-        errors = np.where(then.same, 0, np.where(np.isfinite(then.error), then.error, usual))
+        gaps, usual = self._gaps(name, lag), self._mean_error(name, 0) or 1.0
+        errors = np.where(self._looks[lag][name].same, 0, np.where(np.isfinite(gaps), gaps, usual))
         return float(errors[self._wrong[name]].mean())
 
-    def _look(self, lag: float) -> dict[str, _Look]:
-        comparison, columns = self._comparison, [f"s.{ROW}"]
-        pairs, offline = comparison.pairs_at_lag(self._serving, [ROW, *self._names], lag)
-        for index, name in enumerate(self._names):
-            column, type_ = offline.dialect.quote(name), offline.types[name]
-            error = (
-                f"abs(cast(s.{column} as double) - cast(o.{column} as double)) / {1e6 if type_.kind == 'time' else 1}"
-            )
-            columns.append(f"{comparison.same(name, offline)} as same_{index}")
-            columns.append(f"cast({error if type_.ordered else 'null'} as double) as error_{index}")
-            columns.append(f"{offline.dialect.hash(offline.hashable(name, f'o.{column}'))} as digest_{index}")
-        found = comparison.engine.fetch(f"select {', '.join(columns)} from {pairs}")
-        # A key that came back twice says nothing.
-        found = self._rows.join(found.filter(pl.col(ROW).is_unique()), on=ROW, how="left", maintain_order="left")
-        return {
-            name: _Look(
-                found[f"same_{index}"].fill_null(False).to_numpy(),
-                found[f"error_{index}"].to_numpy(),
-                found[f"digest_{index}"].fill_null(0).to_numpy(),
-            )
-            for index, name in enumerate(self._names)
-        }
+    def _gaps(self, name: str, lag: float) -> np.ndarray:
+        return np.asarray(np.abs(self._served.get(name, np.nan) - self._looks[lag][name].value))

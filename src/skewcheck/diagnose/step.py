@@ -1,6 +1,6 @@
 """The diagnosis step: why, where and since when each skewed feature differs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +9,8 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.absent import absence
 from skewcheck.diagnose.concentration import count_subsets
 from skewcheck.diagnose.context import Context, Labels
-from skewcheck.diagnose.explanation import Explanation
+from skewcheck.diagnose.edits.found import FoundEdit, FoundEdits
+from skewcheck.diagnose.explanation import SAME_ROWS, Explanation
 from skewcheck.diagnose.faults import Diagnosed, find_faults
 from skewcheck.diagnose.lineage.inheritance import Inheritance, find_inheritance
 from skewcheck.diagnose.pairs import FeatureSkew
@@ -34,30 +35,49 @@ class Diagnosis:
     together: list[FailingTogether]
     # With any feature that a cause shows to hold a sensitive column's values.
     private: Sensitivity
+    edits: FoundEdits
 
 
 def diagnose(
-    comparison: Comparison, measured: Sequence[FeatureResult], private: Sensitivity, labels: Labels | None = None
+    comparison: Comparison,
+    measured: Sequence[FeatureResult],
+    private: Sensitivity,
+    labels: Labels | None = None,
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Diagnosis:
     """Returns why, where and since when each feature differs. `labels` fetches the sample's from their own table."""
     context = Context(comparison, private, labels) if comparison.sample.uniform else None
     features, faults, together = [feature.model_copy() for feature in measured], list[Fault](), list[FailingTogether]()
     skewed = [f for f in features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
+    edits = _find_edits(comparison, skewed, private, progress)
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):
         for feature in features:
             if feature.uncompared and feature.uncompared.kind == "not_in_serving":
                 feature.causes = [absence(feature, context)]
         if context and skewed:
-            faults, together = _diagnose_skewed(context, skewed)
-    return Diagnosis(features, faults, together, context.private if context else private)
+            faults, together = _diagnose_skewed(context, skewed, edits)
+    return Diagnosis(features, faults, together, context.private if context else private, edits)
 
 
-def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tuple[list[Fault], list[FailingTogether]]:
+def _find_edits(
+    comparison: Comparison, skewed: Sequence[FeatureResult], private: Sensitivity, progress: Callable[[str], None]
+) -> FoundEdits:
+    failing = [f.name for f in skewed if (f.rate or 0) > comparison.rules.for_column(f.name).max_mismatch_rate]
+    if not (comparison.query and failing):
+        return FoundEdits()
+    from skewcheck.diagnose.edits.step import find_edits
+
+    return find_edits(comparison, failing, private, progress)
+
+
+def _diagnose_skewed(
+    context: Context, features: Sequence[FeatureResult], edits: FoundEdits
+) -> tuple[list[Fault], list[FailingTogether]]:
     segments, traffic = Segments(context), TimeBins.of(context)
     skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
     inheritance = find_inheritance(context, skews, {})
-    found, scopes = list(zip(features, _explain(context, skews, inheritance), strict=True)), []
+    found, scopes = list(zip(features, _explain(context, skews, inheritance, edits), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
         explanation.refine_within(scope.rows)
@@ -78,16 +98,37 @@ def _diagnose_skewed(context: Context, features: Sequence[FeatureResult]) -> tup
 
 
 def _explain(
-    context: Context, skews: Mapping[str, FeatureSkew], inheritance: Mapping[str, Inheritance]
+    context: Context, skews: Mapping[str, FeatureSkew], inheritance: Mapping[str, Inheritance], edits: FoundEdits
 ) -> list[Explanation]:
     known = {name: [inheritance[name].as_cause()] if name in inheritance else [] for name in skews}
     explanations = {name: Explanation(skew, known[name]) for name, skew in skews.items()}
+    edited = {name: found[0] for name in skews if (found := edits.of(name))}
+
+    def credit_edits(*kinds: str) -> None:
+        for name, found in edited.items():
+            if found.kind in kinds and not _says_more(explanations[name], found):
+                known[name].append(found.as_cause(name))
+                explanations[name] = Explanation(skews[name], known[name])
+
+    credit_edits("logic", "leak")
     if context.comparison.recompute:
         from skewcheck.diagnose.lag import sweep_lag
 
         inexact = [name for name, found in explanations.items() if found.exact_share < 1 - WORTH_A_SWEEP]
         for name, lag in sweep_lag(context.comparison, inexact).items():
-            skew = explanations[name].skew
-            skew.lag = lag
-            explanations[name] = Explanation(skew, known[name])
+            skews[name].lag = lag
+            explanations[name] = Explanation(skews[name], known[name])
+    credit_edits("stale")
     return list(explanations.values())
+
+
+def _says_more(explanation: Explanation, found: FoundEdit) -> bool:
+    """Returns whether one cause already gives all that an edit explains an exact name, such as `scale` or `stale`."""
+    rows = found.features[explanation.skew.name].rows
+    left = rows[explanation.skew.pairs().rows].sum()
+    for cause in explanation.fitted:
+        kind, covered = cause.detector.kind, rows[cause.pairs.rows].sum()
+        is_exact = found.is_cosmetic and not (cause.detector.is_pattern or cause.could_be_late)
+        if (kind in ("stale", "frozen") if found.kind == "stale" else is_exact) and covered >= SAME_ROWS * left:
+            return True
+    return False

@@ -152,7 +152,7 @@ def examine(
 
         labels = partial(sample_labels, comparison, rules, result.run.started)
     progress("Looking for causes")
-    diagnosis = diagnose(comparison, result.features, private, labels)
+    diagnosis = diagnose(comparison, result.features, private, labels, progress)
     private, result.faults, result.together = diagnosis.private, diagnosis.faults, diagnosis.together
     features = diagnosis.features
     if has_values and any(e.drift_test or e.drift_threshold is not None for e in rules.features.values()):

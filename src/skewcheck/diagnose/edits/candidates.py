@@ -31,8 +31,9 @@ _PASSES_TYPE_ON = (exp.Min, exp.Max, exp.Coalesce, exp.Paren, exp.Add, exp.Sub, 
 _PASSES_TYPE_ON += (exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.Lag, exp.Lead, exp.Least, exp.Greatest, exp.Nullif)  # type: ignore[assignment]
 _RESERVED = {"all", "as", "by", "case", "check", "column", "default", "desc", "end", "from", "group", "in", "limit"}
 _RESERVED |= {"offset", "on", "order", "select", "table", "to", "user", "when", "where", "window"}
-# The same difference in two places is one bug, whatever the aliases or the window's length there.
-_NAMED_BY_TEXT = ("function", "constant", "nulls", "edge")
+# The facts in which one bug may differ from place to place. For other kinds that is the user's spelling.
+_INCIDENTAL: dict[str, set[str]] = {"function": set(), "constant": set(), "edge": set()}
+_INCIDENTAL |= {"nulls": {"column", "offline"}, "window_start": {"offline_seconds"}}
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,7 @@ class Candidate:
     @cached_property
     def signature(self) -> str:
         """Equal for the same mistake made in different places."""
-        kind = self.difference.kind
-        ignored = {"offline"} if kind not in _NAMED_BY_TEXT else {"column"} if kind == "nulls" else set()
-        return self.difference.model_dump_json(
-            exclude=ignored | ({"offline_seconds"} if kind != "window_length" else set())
-        )
+        return self.difference.model_dump_json(exclude=_INCIDENTAL.get(self.difference.kind, {"offline"}))
 
     def touches(self, feed: Feed) -> bool:
         tables = {id(relation.node) for relation in feed.relations}

@@ -256,7 +256,7 @@ def _own_condition(relation: Relation) -> Node | None:
 
 
 def _changed_joins(target: Target, relation: Relation) -> Iterator[Proposal]:
-    """A join that also needs two columns of one name to be equal, or to differ."""
+    """A join that also needs two columns of one name to be equal or to differ, or an event to precede the request."""
     lineage, join = target.lineage, relation.join
     existing = conjuncts(join.args.get("on"))[-1:] if join and join.method else [_own_condition(relation)]
     if not existing or existing[0] is None:
@@ -267,20 +267,22 @@ def _changed_joins(target: Target, relation: Relation) -> Iterator[Proposal]:
         *lineage.relations(relation.select),
         *(lineage.relations(outer) if isinstance(outer, exp.Select) else []),
     ]
-    whole = _whole(existing[0])
-    joined = {column.name.lower() for column in whole.find_all(exp.Column)}
+    joined = {column.name.lower() for column in _whole(existing[0]).find_all(exp.Column)}
     for other in visible[: visible.index(relation)] if join else visible:
-        for name in lineage.names(relation) if other is not relation else []:
-            origin = lineage.origin(Field(relation, name))
-            is_new = (
-                name not in joined and name in lineage.names(other) and target.kind(Field(relation, name)) != "time"
-            )
-            if is_new and origin and origin.table != REQUESTS:
+        theirs = [Field(other, name) for name in lineage.names(other) if other is not relation]
+        now = next((of.name for of in theirs if lineage.origin(of) == (REQUESTS, target.time.lower())), None)
+        for own in (Field(relation, name) for name in lineage.names(relation) if name not in joined):
+            origin, column = lineage.origin(own), target.name_of(own.name, relation)
+            if not origin or origin.table == REQUESTS:
+                continue
+            if target.kind(own) == "time":
+                for operator in ("<", "<=") if now else ():
+                    patches = target.text.conjoin(existing[0], f"{column} {operator} {target.name_of(str(now), other)}")
+                    yield candidate(patches, "end_added", 0.1 * len(operator), **origin._asdict())
+            elif Field(other, own.name) in theirs:
                 for operator in ("=", "<>"):
-                    extra = f"{target.name_of(name, relation)} {operator} {target.name_of(name, other)}"
-                    yield candidate(
-                        target.text.conjoin(existing[0], extra), "join_added", 0.5, serving=operator, **origin._asdict()
-                    )
+                    patches = target.text.conjoin(existing[0], f"{column} {operator} {target.name_of(own.name, other)}")
+                    yield candidate(patches, "join_added", 0.5, serving=operator, **origin._asdict())
 
 
 def _changed_selects(target: Target, select: exp.Select) -> Iterator[Proposal]:

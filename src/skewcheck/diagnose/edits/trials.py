@@ -1,7 +1,7 @@
 """Running the user's query with patches, for some rows of the sample, and comparing it with what was served."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -14,8 +14,10 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.edits.candidates import Events
 from skewcheck.diagnose.edits.narrowing import dependents, links, pruning, used_ctes
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
+from skewcheck.diagnose.lag import stand_in
 from skewcheck.diagnose.sql_lineage import REQUESTS, Lineage
 from skewcheck.engine.base import Engine, EngineError
+from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.engine.types import INTEGER, NUMBER, DataType
 from skewcheck.join.common_type import Reader
 from skewcheck.join.recomputed import OfflineQuery
@@ -44,7 +46,7 @@ class NotNarrowedError(Exception):
 
 @dataclass
 class Budget:
-    trials: int
+    trials: float
     spent: float = 0
 
     def spend(self, trials: float) -> None:
@@ -284,15 +286,10 @@ class Trials:
                 served, offline = f"cast({served} as double)", f"cast({offline} as double)"
             read.append(f"{Reader(dialect, 'UTC').value(column, own, type_)} as {OWN}v{i}")
             value, tolerance = f"o.{OWN}v{i}", comparison.tolerances.get(name, Tolerance())
-            if type_.ordered or type_.kind == "boolean":
-                number = f"cast({value} as double) / {1e6 if type_.kind == 'time' else 1}"
-            else:
-                digest = dialect.hash(dialect.nested_hash(value, type_) if type_.nested else value)
-                number = f"case when {value} is not null then cast({digest} as double) end"
             judged += [
                 f"{same_value(dialect, served, value, type_, tolerance)} as same{i}",
                 f"{same_value(dialect, offline, value, type_, tolerance)} as kept{i}",
-                f"{number} as value{i}",
+                f"{stand_in(dialect, value, type_)} as value{i}",
             ]
         columns, texts = f"{dialect.names(key)}, {', '.join(read)}", (self._text(patches) for patches in batch)
         trials = " union all ".join(
@@ -305,6 +302,14 @@ class Trials:
 
 
 @contextmanager
+def workspace(comparison: Comparison, lineage: Lineage, trials: float) -> Iterator[Workspace]:
+    engine, query = comparison.engine, comparison.query
+    assert query
+    with nullcontext(engine) if engine.in_process else DuckDBEngine() as local:
+        yield Workspace(comparison, query, SqlText(query.text, lineage.dialect), lineage, Budget(trials), local)
+
+
+@contextmanager
 def as_written(space: Workspace, features: Sequence[str], rows: np.ndarray) -> Iterator[Trials]:
     """Trials of the user's whole text over the whole tables, in the check's own engine. They cost no budget."""
     with ExitStack() as cleanup:
@@ -312,8 +317,8 @@ def as_written(space: Workspace, features: Sequence[str], rows: np.ndarray) -> I
 
 
 @contextmanager
-def narrowed(space: Workspace, features: Sequence[str], rows: np.ndarray) -> Iterator[Trials]:
-    """The cheapest trials in which the unedited query still gives the first feature's offline values.
+def narrowed(space: Workspace, features: Sequence[str], rows: np.ndarray, needed: int = 1) -> Iterator[Trials]:
+    """The cheapest trials in which the unedited query still gives the first `needed` features' offline values.
 
     `rows` come in order of preference, since fewer are taken where whole requests are needed.
     """
@@ -327,7 +332,7 @@ def narrowed(space: Workspace, features: Sequence[str], rows: np.ndarray) -> Ite
                 original = trials.original
             except (EngineError, NotLocatedError):
                 continue
-            if original and original[features[0]].changed.mean() <= 1 - LEAST_AGREEMENT:
+            if original and all(original[name].changed.mean() <= 1 - LEAST_AGREEMENT for name in features[:needed]):
                 yield trials
                 return
     raise NotNarrowedError

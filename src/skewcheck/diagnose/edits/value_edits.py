@@ -208,10 +208,8 @@ def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
 
 
 def _reversed(target: Target, ordered: exp.Ordered) -> Iterator[Proposal]:
-    key, facts = (
-        ordered.this,
-        {"offline": f"order by {target.text.shown(ordered.this)}", "serving": "the opposite order"},
-    )
+    key = ordered.this
+    facts: Facts = {"offline": f"order by {target.text.shown(key)}", "serving": "the opposite order"}
     if ordered.args.get("desc") is None:
         yield candidate(target.text.replace(key, f"{HOLE} desc"), "function", 0.2, **facts)
     else:

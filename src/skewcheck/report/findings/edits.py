@@ -77,6 +77,8 @@ def _about_time(found: Difference) -> str | None:
         case "edge":
             moment = "at the request's own moment" if found.offline == "end" else "exactly at the window's start"
             return f"Serving {found.serving} {events} {moment}"
+        case "end_added":
+            return f"Serving has only the {events} from before the request; offline takes later ones too"
         case "lag" if seconds < 0:
             return f"Serving sees {events} up to {_span(-seconds)} later than offline does"
         case "lag":

@@ -85,6 +85,19 @@ class Traffic:
                     found[name] = values, values.rank("dense").fill_null(0).to_numpy().astype(int)
         return found
 
+    def rows(self, names: Sequence[str], among: np.ndarray, wrong: int, fair: int) -> np.ndarray:
+        """Returns some wrong rows of each feature and some of a fair sample, interleaved, from many requests."""
+        comparison, requests = self.comparison, self.comparison.sample.serving[REQUEST].to_numpy()
+        pools = [(comparison.evidence[name].wrong, wrong) for name in names]
+        taken = []
+        for pool, most in [*pools, (np.arange(comparison.sample.uniform), fair)]:
+            pool = pool[among[pool]]
+            # Each request's first row comes before any request's second.
+            turn = pl.DataFrame({"request": requests[pool]}).select(pl.int_range(pl.len()).over("request"))
+            taken.append(pool[np.argsort(turn.to_series().to_numpy(), kind="stable")][:most])
+        order = np.argsort(np.concatenate([np.linspace(0, 1, len(each)) for each in taken]), kind="stable")
+        return pl.Series(np.concatenate(taken)[order]).unique(maintain_order=True).to_numpy()
+
     def is_ample(self, rows: np.ndarray) -> bool:
         """Returns whether these rows of the sample are of enough requests and entities to be no accident."""
         logged = self.comparison.sample.serving
