@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.user_code import UserCodeError, describe_fault, quote_of, resolve, running_user_code
-from skewcheck.models.adapter import Adapter, ScoringError, as_text
+from skewcheck.models.adapter import Adapter, ScoringError
 from skewcheck.models.endpoints import adapt_endpoint
 from skewcheck.models.files import load_stored
 from skewcheck.models.objects import adapt_object
@@ -73,20 +73,15 @@ class Model:
         self.knows_inputs = bool(adapter.names or rules.inputs)
         self.refusal: ScoringError | None = None
         """Why it left rows unscored, if it did."""
-        self._loaded, self._own_classes = loaded, adapter.classes
-        self._batch_rows = rules.batch_rows or adapter.batch_rows
-        self._width = len(self.classes) if self.classes and len(self.classes) > 2 else 1
-
-    @property
-    def classes(self) -> list[str] | None:
+        self.classes = adapter.classes
         """The names of the classes, if known. Some models give them only with their first scores."""
-        classes = self._loaded.rules.classes or self._own_classes
-        if classes is None or self._loaded.task != "classification":
-            return None
-        return [as_text(pl.Series([name])).item() for name in classes]
+        self._loaded, self._batch_rows = loaded, rules.batch_rows or adapter.batch_rows
+        # Known beforehand where it can be, so that a batch of refused rows has the same shape as the others.
+        is_multiclass = loaded.task == "classification" and len(self.classes or []) > 2
+        self._width = len(self.classes or []) if is_multiclass else 1
 
-    def predict(self, rows: pl.DataFrame) -> NDArray[np.float64]:
-        """One column of scores, or a column of probabilities for each of three or more classes.
+    def score(self, rows: pl.DataFrame) -> NDArray[np.float64]:
+        """One score per row or, for three or more classes, a matrix of their probabilities.
 
         Of two classes, the score is the second one's probability. A row that the model refuses because of a
         missing or infinite value is NaN.
@@ -97,15 +92,10 @@ class Model:
             for start in range(0, len(inputs), self._batch_rows)
             for positions, scores in self._score_batch(inputs.slice(start, self._batch_rows))
         ]
-        predictions = np.full((len(inputs), self._width), np.nan)
-        for positions, scores in parts:
-            predictions[positions] = scores
-        return predictions
-
-    def score(self, rows: pl.DataFrame) -> NDArray[np.float64]:
-        """As `predict`, with a single column as a flat array."""
-        predictions = self.predict(rows)
-        return predictions[:, 0] if self._width == 1 else predictions
+        scores = np.full((len(inputs), self._width), np.nan)
+        for positions, part in parts:
+            scores[positions] = part
+        return scores[:, 0] if self._width == 1 else scores
 
     def _score_batch(self, batch: pl.DataFrame) -> list[tuple[NDArray[np.intp], NDArray[np.float64]]]:
         """The positions and scores of the rows that the model takes."""
@@ -135,7 +125,7 @@ class Model:
                 if hasattr(output, "columns") and len(output.columns) > 2:
                     output = {name: output[name] for name in output.columns}
                 if isinstance(output, Mapping):
-                    self._own_classes, output = list(output), np.column_stack(list(output.values()))
+                    self.classes, output = list(output), np.column_stack(list(output.values()))
                 scores = np.asarray(output, dtype=np.float64)
         except SkewcheckError:
             raise
@@ -150,7 +140,7 @@ class Model:
         return scores
 
     def _checked(self, output: NDArray[np.float64], rows: int) -> NDArray[np.float64]:
-        """The model's output in the shape that `predict` returns."""
+        """The model's output as one column of scores, or a column for each of three or more classes."""
         scores = output[:, None] if output.ndim == 1 else output
         most_columns = {"regression": 1, "ranking": 2}.get(self._loaded.task, np.inf)
         if scores.ndim != 2 or len(scores) != rows or not 1 <= scores.shape[1] <= most_columns:
@@ -159,10 +149,10 @@ class Model:
                 "one score per row or, for classification, each class's probability. For other outputs, wrap it "
                 "in a Python function that picks one."
             )
-        width, classes = scores.shape[1], self.classes
-        if classes and len(classes) != max(width, 2):
+        width = scores.shape[1]
+        if self._width > 1 and width != self._width:
             raise SkewcheckError(
-                f"The model {self.name} has {len(classes)} classes, and returned an array of shape {output.shape}. "
+                f"The model {self.name} has {self._width} classes, and returned an array of shape {output.shape}. "
                 "It must give each class's probability."
             )
         if width <= 2:

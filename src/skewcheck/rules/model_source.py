@@ -52,7 +52,6 @@ class ModelRules(Section):
     inputs: Names = Field(default_factory=list)
     categories: dict[str, list[str | int | float | bool] | Literal["codes"]] = Field(default_factory=dict)
     missing: float | None = None
-    classes: list[str | int | float | bool] = Field(default_factory=list)
     output: str | None = None
     batch_rows: int | None = Field(default=None, ge=1)
 
@@ -91,10 +90,6 @@ class ModelRules(Section):
     def _without_credentials(self, url: str) -> str:
         parts = urlsplit(url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-    @property
-    def is_file(self) -> bool:
-        return self.path is not None
 
     @property
     def kind(self) -> str:
