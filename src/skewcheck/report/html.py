@@ -97,7 +97,7 @@ class Answer(NamedTuple):
 
 
 def answers(result: Result) -> list[Answer]:
-    if result.status == "error":
+    if result.status == "error" or result.had_no_traffic:
         return []
     first = next((feature for feature in result.features if feature.status != "pass"), None)
     if first:
