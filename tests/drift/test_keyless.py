@@ -154,6 +154,22 @@ def test_values_far_outside_offlines_range(random, rows, wild, status, words):
     assert words in result.findings[0].summary
 
 
+@pytest.mark.parametrize("wild", [999, -999])
+def test_one_sentinel_among_counts_flags_or_mostly_zeros_warns(random, wild):
+    def side():
+        return {
+            "rating": random.integers(10, size=ROWS),
+            "count": random.poisson(3, ROWS),
+            "flag": random.integers(2, size=ROWS),
+            "mostly_zero": (random.random(ROWS) < 0.1) * random.exponential(size=ROWS),
+        }
+
+    serving = side()
+    for values in serving.values():
+        values[0] = wild
+    assert {feature.status for feature in check(serving, side()).features} == {"warn"}
+
+
 def test_new_records_in_a_long_tail_are_not_out_of_range(random):
     def side():
         tails = {f"pareto{i}": random.pareto(0.7, 2000) for i in range(30)}

@@ -11,6 +11,7 @@ from skewcheck.stats.significance import (
     g_statistic,
     ks_p_value,
     mix_p_value,
+    outlier_p_value,
     poisson_llr,
     rank_correlation,
     share_p_value,
@@ -95,6 +96,15 @@ def test_g_statistic_is_one_sided():
 def test_rank_correlation_with_ties():
     first, noise = np.random.default_rng(0).integers(5, size=(2, 200))
     assert rank_correlation(first, first + noise) == pytest.approx(stats.spearmanr(first, first + noise).statistic)
+
+
+@pytest.mark.parametrize("population", [stats.pareto(0.7), stats.lognorm(1.5), stats.expon()])
+def test_outlier_p_value_is_seldom_small_by_chance(population):
+    draws = np.sort(population.rvs((2000, 2, 300), random_state=0))
+    beyond = ((first[-30:], second[second > first[-1]]) for first, second in draws)
+    p_values = np.array([outlier_p_value(tail, outliers, 1) if len(outliers) else 1 for tail, outliers in beyond])
+    assert (p_values <= 0.01).mean() <= 0.015
+    assert outlier_p_value(draws[0, 0, -30:], draws[0, 0, -1:] * 1e9, 1) < 1e-4
 
 
 def test_rows_repeated_in_clusters_count_once():

@@ -29,8 +29,10 @@ ROWS_IN_A_BIN = 10
 MIX_MARGIN, SCORINGS = 0.75, 3
 # A value is far outside a range when it is this many of the range's widths beyond it.
 FAR_WIDTHS = 2
-# How many values show the length of a tail. With fewer than FEW_VALUES, that all repeat, a column has no tail.
-TAIL_VALUES, FEW_VALUES = 30, 10
+# How many of the most extreme values show the length of a tail.
+TAIL_VALUES = 30
+# Where those are all the same, it takes this many independent rows to show that there is no tail.
+ROWS_FOR_A_BOUND = 100
 _ENDS: list[tuple[int, Direction]] = [(1, "higher"), (-1, "lower")]
 
 
@@ -93,30 +95,40 @@ def default_id(column: CodedColumn, codes: np.ndarray) -> tuple[int, Difference]
     return code, replace(found, value=column.values[code])
 
 
-def out_of_range(tallies: BySide[Tally], sizes: Sizes) -> tuple[Difference, float] | None:
+def out_of_range(tallies: BySide[Tally], sizes: Sizes, sampled_rows: int) -> tuple[Difference, float] | None:
     """Returns the test of serving's numbers that are far outside offline's range; None if there are none.
 
     With it comes the chance that offline's tail alone would give such values, however few they are.
+    `sizes` are the effective sizes of the samples, of which offline's has `sampled_rows` values.
     """
     serving, offline = tallies.map(lambda tally: as_numbers(tally.values))
     low, high = float(offline.min()), float(offline.max())
     reach = FAR_WIDTHS * (high - low or max(abs(high), 1))
     if not (far := (serving < low - reach) | (serving > high + reach)).any():
         return None
-    # Each value counts once, since one user may repeat it.
-    levels, outliers, ends = unique(offline), unique(serving[far]), []
-    centre, ratio = levels[len(levels) // 2], tallies.serving.present / tallies.offline.present
-    has_tail = len(levels) >= min(FEW_VALUES, tallies.offline.present / 2)
+    ordered, weights = tallies.offline.in_order()
+    below, rows = weights.cumsum(), tallies.offline.present
+    centre, ratio, ends = ordered[below.searchsorted(rows / 2)], tallies.serving.present / rows, []
+    # One user may repeat a value, so the tail is read a cluster's rows apart, and each outlier counts once.
+    steps = 0.5 + np.arange(TAIL_VALUES) * _cluster_rows(rows, sampled_rows, sizes[OFFLINE])
+    outliers = unique(serving[far])
     for sign, direction in _ENDS:
-        tail, beyond = (np.sort(away[away > 0]) for away in (sign * (levels - centre), sign * (outliers - centre)))
+        extremes = ordered.take(below.searchsorted(rows - steps if sign > 0 else steps), mode="clip")
+        tail, beyond = (np.sort(away[away > 0]) for away in (sign * (extremes - centre), sign * (outliers - centre)))
         if len(beyond):
-            by_chance = outlier_p_value(tail[-TAIL_VALUES:], beyond, ratio) if has_tail else 0.0
+            is_bounded = len(tail) != 1 and len(unique(tail)) <= 1 and sizes[OFFLINE] >= ROWS_FOR_A_BOUND
+            by_chance = 0.0 if is_bounded else outlier_p_value(tail, beyond, ratio)
             ends.append((by_chance, direction, tallies.serving.values[int((sign * serving).argmax())]))
     by_chance, direction, farthest = min(ends)
     share = float(tallies.serving.weights[far].sum()) / (tallies.serving.present + tallies.serving.missing)
     found = _share_difference("out_of_range", BySide(share, 0.0), sizes, LARGE_GAP)
     p_value = max(found.p_value, by_chance)
     return replace(found, p_value=p_value, least_p_value=1, direction=direction, value=farthest), by_chance
+
+
+def _cluster_rows(rows: float, sampled: int, effective: float) -> float:
+    """Returns the design effect of a whole side, whose clusters are larger than its sample's."""
+    return 1 + max(sampled / effective - 1, 0) * rows / sampled
 
 
 def may_be_large(column: CodedColumn) -> bool:

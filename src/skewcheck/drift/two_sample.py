@@ -55,8 +55,8 @@ class Snapping:
             return None
         anchors, counts = values[repeated], column.counts[OFFLINE, repeated]
         reach = Tolerance.of(_DEFAULT_RULES, offline).allowed(anchors)
-        # Neighbouring anchors are one value, spelt as offline most often has it. Each side may err, hence twice.
-        groups = np.cumsum(np.diff(anchors, prepend=-np.inf) > 2 * reach) - 1
+        # Neighbouring anchors are one value, spelt as offline most often has it. Both may have been rounded.
+        groups = np.cumsum(np.append(0, np.diff(anchors / 2) > reach[1:]))
         order = np.lexsort((-counts, groups))
         snapping = cls(anchors, reach, anchors[order[groups.searchsorted(groups)]])
         return None if snapping.apply(column.values).equals(column.values) else snapping
@@ -109,7 +109,8 @@ class TwoSampleTests:
         gaps, shifts, type_ = self._gaps(name), self._shifts(name), self.samples.types[name]
         is_tested = bool(shifts) and name not in self.set_aside
         is_number = is_tested and type_.ordered and type_.kind != "time"
-        outliers = out_of_range(counts.tallies, shifts[0].sizes) if is_number else None
+        sampled = int(self._columns[name].present[OFFLINE])
+        outliers = out_of_range(counts.tallies, shifts[0].sizes, sampled) if is_number else None
         tests = max(sum(each.at_stake for each in (*gaps, *shifts)) + bool(outliers), 1) * len(self.samples.types)
         level = FALSE_ALARMS / tests
 

@@ -158,6 +158,7 @@ def outlier_p_value(tail: np.ndarray, outliers: np.ndarray, size_ratio: float) -
     if len(tail) < 2 or not (excess := float(np.log(tail / tail[0]).sum())):
         return 1.0
     expected = size_ratio * (1 + np.log(outliers / tail[-1]) / excess) ** (1.0 - len(tail))
-    # The number of values beyond a record is geometric. Trying each outlier as the threshold costs a factor.
+    # The number of values beyond a record is geometric. Trying each outlier as the threshold costs a factor, and
+    # taking the index from the record itself costs about another of two.
     as_far = np.arange(len(outliers), 0, -1)
-    return min(float(((expected / (1 + expected)) ** as_far).min()) * len(outliers), 1.0)
+    return min(float(((expected / (1 + expected)) ** as_far).min()) * 2 * len(outliers), 1.0)
