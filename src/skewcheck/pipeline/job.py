@@ -18,6 +18,7 @@ from skewcheck.nightly.notifications import Notification, ReceiverState, is_mute
 from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.nightly.record import Record, is_narrower, record_of
 from skewcheck.pipeline.check import Progress, checking, new_result, quietly
+from skewcheck.pipeline.verdict.run import with_status
 from skewcheck.report.findings.run import error_finding
 from skewcheck.report.slack import render_slack
 from skewcheck.result.history import History
@@ -119,7 +120,8 @@ def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | No
                 from skewcheck.report.evidently_export import export_to_evidently
 
                 progress("Writing to Evidently")
-                export_to_evidently(comparison, result, (_aside(rules, result, _stored_verdict(rules)) or rules).folder)
+                folder = (_aside(rules, result, _stored_verdict(rules)) or rules).folder
+                result = with_status(result, export_to_evidently(comparison, result, folder))
     except (KeyboardInterrupt, SystemExit):
         raise
     # A panic in a compiled library is no Exception.

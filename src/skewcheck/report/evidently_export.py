@@ -10,7 +10,6 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
 from skewcheck.compare.comparison import Comparison
 from skewcheck.drift.evidently_tests import shareable_samples, using_evidently
-from skewcheck.result.base import SEVERITY, worst
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.model import Result
 from skewcheck.rules.evidently import EvidentlyRules
@@ -22,22 +21,19 @@ MOST_FEATURES, MOST_CATEGORIES = 100, 200
 TAB = "skewcheck"
 
 
-def export_to_evidently(comparison: Comparison, result: Result, folder: Path) -> None:
-    """Call with a concluded result. Trouble here is a warning, and does not cost the run its verdict."""
+def export_to_evidently(comparison: Comparison, result: Result, folder: Path) -> list[Finding]:
+    """Exports a concluded result. Returns a warning if that fails, which must not cost the run its verdict."""
     wanted = comparison.rules.evidently
     if not wanted or not (wanted.report or wanted.workspace) or result.status == "error":
-        return
+        return []
     try:
         with using_evidently():
             _export(comparison, result, wanted, folder)
     except Exception as error:
         # Evidently's own messages may quote values.
         why = str(error) if isinstance(error, SkewcheckError) else f"Evidently stopped with {type(error).__name__}."
-        result.findings.append(
-            Finding(id=Kind.EVIDENTLY_EXPORT.id(), status="warn", summary=f"The export failed. {why}")
-        )
-        result.findings.sort(key=lambda finding: -SEVERITY[finding.status])
-        result.status = worst([result.status, "warn"])
+        return [Finding(id=Kind.EVIDENTLY_EXPORT.id(), status="warn", summary=f"The export failed. {why}")]
+    return []
 
 
 def _export(comparison: Comparison, result: Result, wanted: EvidentlyRules, folder: Path) -> None:
