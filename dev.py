@@ -30,6 +30,8 @@ LINT = [["ruff", "check"], ["ruff", "format", "--check"], ["mypy"], ["lint-impor
 OLDEST_PYTHON, NEWEST_PYTHON = "3.11", "3.15"
 # The other extras would raise the floors, and no quick test needs them.
 OLDEST_EXTRAS = ["lightgbm", "xgboost", "catboost", "onnx", "delta", "postgres"]
+# The oldest boosters do not work with a current scikit-learn.
+OLDEST_TEST_TOOLS = "scikit-learn==1.4.*\npandas==2.1.*\n"
 # CatBoost and ONNX Runtime have no build for the newest Python yet.
 NEWEST_EXTRAS = ["lightgbm", "xgboost", "delta", "postgres"]
 STACKS = ["mlflow", "feast", "sagemaker", "kserve", "apache-beam", "databricks-connect"]
@@ -75,7 +77,7 @@ def oldest(*arguments: str) -> None:
     extras = [f"--extra={extra}" for extra in OLDEST_EXTRAS]
     floors = pin("pyproject.toml", *extras, "--no-deps", "--resolution=lowest", "--python-version", OLDEST_PYTHON)
     print(*floors.split(), flush=True)
-    run_quick("oldest", OLDEST_PYTHON, OLDEST_EXTRAS, floors, *arguments)
+    run_quick("oldest", OLDEST_PYTHON, OLDEST_EXTRAS, floors + OLDEST_TEST_TOOLS, *arguments)
 
 
 def newest(*arguments: str) -> None:
