@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
 from skewcheck.common.text import listed
 from skewcheck.compare.arrays import is_among
@@ -83,7 +84,9 @@ def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[
 
 
 def _count(bits: np.ndarray) -> np.ndarray:
-    return np.asarray(np.bitwise_count(bits).sum(axis=1, dtype=int))
+    """The set bits in each row. NumPy can count them only from version 2."""
+    counts = pl.Series(bits.ravel()).bitwise_count_ones().to_numpy()
+    return np.asarray(counts.reshape(bits.shape).sum(axis=1, dtype=int))
 
 
 def _packed(masks: Sequence[np.ndarray]) -> np.ndarray:
