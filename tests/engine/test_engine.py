@@ -1,9 +1,16 @@
 """What the rest of the code assumes of DuckDB's adapter."""
 
+import re
+import sys
+from types import SimpleNamespace
+
 import pytest
 
+import skewcheck
+from skewcheck import SkewcheckError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
+from tests.support import ROOT
 
 
 def test_a_fetch_keeps_its_order():
@@ -18,3 +25,11 @@ def test_an_error_at_any_point_of_a_result_quotes_no_cell(first_bad_row):
     with DuckDBEngine() as engine, pytest.raises(EngineError, match=r"^Conversion Error") as raised:
         engine.fetch(query)
     assert "private" not in str(raised.value)
+
+
+@pytest.mark.parametrize("version", ["3.5.1", "4.0.0+databricks.connect.17"])
+def test_a_pyspark_that_is_too_old_is_told_the_version_needed(version, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyspark", SimpleNamespace(__version__=version))
+    needed = re.search(r"pyspark\S*>=([\d.]+)", (ROOT / "pyproject.toml").read_text())[1]
+    with pytest.raises(SkewcheckError, match=f"needs PySpark {needed} or later, and {version[:5]}"):
+        skewcheck.check("a.parquet", "b.parquet", key="id", engine="spark")

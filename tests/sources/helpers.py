@@ -1,6 +1,7 @@
 """Ways to run a source through the command line, or to see its rows."""
 
 import json
+import shutil
 from pathlib import Path
 
 import yaml
@@ -31,6 +32,8 @@ def run(serving, offline, key="id", env=None, **rules):
     if isinstance(offline, str) and offline.startswith(("select ", "from ")):
         offline = parquet(offline)
     save("rules.yaml", yaml.safe_dump({"serving": serving, "offline": offline, "key": key, **rules}))
+    # With a history, a run that ends in an error would leave the earlier result where it is.
+    shutil.rmtree("reports", ignore_errors=True)
     return cli("check", "rules.yaml", "--out", "out", env=env)
 
 

@@ -78,6 +78,45 @@ def test_delta_opens_only_the_days_near_the_period(day_type):
     assert "the Delta table" in refusal("log", offline)
 
 
+@pytest.mark.parametrize("day_type", [pa.string(), pa.date32()])
+def test_a_partitions_folder_is_read_through_the_delta_log(day_type):
+    def write(x, **options):
+        days = pa.array(["2026-03-01", "2026-03-01", "2026-03-02"]).cast(day_type)
+        rows = pa.table({"id": [1, 2, 3], "x": x, "dt": days, "shop": ["a/'b", None, "c"]})
+        deltalake.write_deltalake("env=prod/log", rows, partition_by=["dt", "shop"], **options)
+
+    write([7, 8, 9])
+    write([1, 2, 3], mode="overwrite")
+    for folder, values in {
+        "": [1, 2, 3],
+        "dt=2026-03-01/": [1, 2],
+        "dt=2026-03-01/shop=a%2F'b": [1],
+        "dt=2026-03-01/shop=__HIVE_DEFAULT_PARTITION__": [2],
+    }.items():
+        assert [row["x"] for row in rows_of(f"env=prod/log/{folder}")] == values
+
+
+@pytest.mark.parametrize("path", ["lake", "lake/log/dt=*/*.parquet", "lake/log/**/*.parquet"])
+def test_a_delta_tables_files_are_not_read_without_its_log(path):
+    deltalake.write_deltalake("lake/log", pa.table({"id": [1], "x": [1], "dt": ["a"]}), partition_by="dt")
+    assert f"Set `path` to {Path('lake/log').absolute()} " in refusal(path, OFFLINE)
+
+
+@pytest.mark.parametrize("path", ["t", "t/data/dt=1", "t/**/*.parquet"])
+@pytest.mark.parametrize(
+    ("name", "log"), [("Hudi", ".hoodie/hoodie.properties"), ("Iceberg", "metadata/v1.metadata.json")]
+)
+def test_hudi_and_iceberg_folders_are_refused(name, log, path):
+    parquet(OFFLINE, "t/data/dt=1/a.parquet")
+    save(f"t/{log}", "{}")
+    assert f"the {name} table" in refusal(path, OFFLINE)
+
+
+def test_folders_named_data_and_metadata_are_no_table():
+    save("t/metadata/notes.json", "{}")
+    assert len(rows_of(parquet(OFFLINE, "t/data/a.parquet"))) == 2
+
+
 @pytest.fixture(scope="module")
 def postgres():
     """An address with a password. PostgreSQL refuses to run as root."""
@@ -177,3 +216,18 @@ def test_postgres_failures_quote_no_password_and_no_cell(postgres, change, sourc
     assert PASSWORD not in everything_written(ran)
     assert "private" not in everything_written(ran)
     assert len(rows_of({"path": postgres, "query": "select id from log"})) == 2
+
+
+@pytest.mark.server
+def test_postgres_intervals_and_infinite_times(postgres):
+    query = """select id, wait::interval, array[wait::interval] waits, ends::timestamptz, ends::timestamp as local,
+        ends::date as day, array[ends::timestamp] as times
+        from (values (1, '1 day 00:00:01.5', 'infinity'), (2, '-5 seconds', '-infinity'), (3, null, null),
+        (4, '1 hour', 'infinity')) t(id, wait, ends)"""
+    offline = """select id, s wait, [s] waits, ends, ends as "local", ends::date as "day", [ends] times
+        from (values (1, 86401.5, timestamp '9999-12-31 23:59:59.999999'), (2, -5, '0001-01-01'), (3, null, null),
+        (4, 60, null)) t(id, s, ends)"""
+    log = {"path": postgres, "query": query}
+    assert mismatches(log, offline) == dict.fromkeys(["wait", "waits", "ends", "local", "day", "times"], 1)
+    waits = save("o.csv", "id,wait\n1,1 days 00:00:01.5\n2,-1 days +23:59:55\n3,\n4,0:01:00\n")
+    assert mismatches(log, waits)["wait"] == 1

@@ -180,3 +180,16 @@ def test_decimal256(form):
 
     checked = skewcheck.check(form(table(1)), table(0).drop("price").append_column("price", [[12.5]]), key="id")
     assert {f.name: f.mismatches for f in checked.features} == {"long": 1, "price": 0, "prices": 1}
+
+
+@pytest.mark.parametrize(("form", "warns"), [("frame", True), ("parquet", True), ("jsonl", True), ("csv", False)])
+def test_a_model_input_that_is_text_on_one_side_warns_where_the_storage_keeps_types(form, warns):
+    offline = pl.DataFrame({"id": range(20), "size": [8, 9] * 10, "unread": 1, "y": [0, 1] * 10})
+    serving = offline.cast({"size": pl.String, "unread": pl.String})
+    if form in FORMATS:
+        FORMATS[form](serving, serving := f"log.{form}")
+    model = {"python": lambda rows: np.full(len(rows), 0.5), "inputs": ["size"]}
+    checked = skewcheck.check(serving, offline, key="id", impact={"label": "y", "model": model})
+    size = checked.feature("size")
+    assert (size.mismatches, size.status, checked.feature("unread").status) == (0, "warn" if warns else "pass", "pass")
+    assert any("text in serving and a number offline" in finding.summary for finding in checked.findings) == warns

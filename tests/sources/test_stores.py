@@ -3,13 +3,19 @@
 import gzip
 import logging
 import os
+from contextlib import closing
+from http.client import HTTPConnection
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from types import SimpleNamespace
 
 import deltalake
 import pyarrow as pa
 import pytest
 
-from skewcheck.rules.source import without_credentials
+from skewcheck.rules.source import Source, without_credentials
+from skewcheck.sources.raw import Load
+from skewcheck.sources.readers.remote import remote_at
 from tests.sources.helpers import everything_written, mismatches, parquet, refusal, result, run
 from tests.sources.servers import Azure, Gcs, Web, serving
 
@@ -94,6 +100,11 @@ def test_keys_in_an_address_appear_in_no_output(s3, bucket, status):
 def test_delta_on_s3(s3):
     deltalake.write_deltalake("s3://bucket/delta", pa.table({"id": [1, 2], "x": [1, 2]}))
     assert mismatches("s3://bucket/delta", OFFLINE) == {"x": 1}
+    for x in ([8, 9], [1, 2]):
+        rows = pa.table({"id": [1, 2], "x": x, "dt": ["a", "a"]})
+        deltalake.write_deltalake("s3://bucket/parts", rows, partition_by="dt", mode="overwrite")
+    assert mismatches("s3://bucket/parts/dt=a/", OFFLINE) == {"x": 1}
+    assert "the Delta table s3://bucket/parts," in refusal("s3://bucket/parts/*/*.parquet", OFFLINE)
 
 
 @pytest.mark.parametrize("path", ["log", "text/a b.csv.gz"])
@@ -136,3 +147,67 @@ def test_a_signed_web_address(objects, signature, status):
 )
 def test_addresses_are_shown_without_credentials(address, shown):
     assert without_credentials(address) == shown
+
+
+def client_of(address, monkeypatch, **environment):
+    """The settings that the Azure client is given. None is made, so nothing can connect."""
+    for name, value in environment.items():
+        monkeypatch.setenv(f"AZURE_STORAGE_{name}", value)
+    monkeypatch.setattr("pyarrow.fs.AzureFileSystem", lambda account, **settings: {"account": account, **settings})
+    return remote_at(Load(None, Source(path=address), "serving"), address)._system
+
+
+@pytest.mark.parametrize(
+    ("address", "connection", "account", "domain"),
+    [
+        ("abfss://logs@shop.dfs.core.windows.net/a", "", "shop", "core.windows.net"),
+        ("abfss://logs@shop.dfs.core.chinacloudapi.cn/a", "", "shop", "core.chinacloudapi.cn"),
+        ("az://logs@shop.blob.core.usgovcloudapi.net/a", "EndpointSuffix=core.windows.net", "shop", "core.usgovcloudapi.net"),
+        ("abfss://space@onelake.dfs.fabric.microsoft.com/a.Lakehouse/Files", "", "onelake", "fabric.microsoft.com"),
+        ("az://logs/a", "AccountName=shop;EndpointSuffix=core.chinacloudapi.cn", "shop", "core.chinacloudapi.cn"),
+        ("az://logs/a", "AccountName=shop;BlobEndpoint=https://shop.blob.example.test", "shop", "example.test"),
+    ],
+)  # fmt: skip
+def test_an_azure_client_is_for_the_host_that_is_named(address, connection, account, domain, monkeypatch):
+    assert client_of(address, monkeypatch, CONNECTION_STRING=connection, SAS_TOKEN="sig=made-up") == {
+        "account": account,
+        "sas_token": "?sig=made-up",
+        "blob_storage_authority": f".blob.{domain}",
+        "dfs_storage_authority": f".dfs.{domain}",
+    }
+
+
+def test_one_azure_accounts_token_is_not_given_to_another(monkeypatch):
+    client = client_of("abfss://logs@other.dfs.core.windows.net/a", monkeypatch, ACCOUNT="shop", SAS_TOKEN="s3cret")
+    assert "s3cret" not in str(client)
+
+
+@pytest.mark.parametrize(("options", "region"), [("", "cn-north-1"), ("?region=eu-west-1", "eu-west-1")])
+def test_the_aws_region_is_passed_on(options, region, monkeypatch):
+    monkeypatch.setenv("AWS_REGION", "cn-north-1")
+    monkeypatch.setattr("pyarrow.fs.FileSystem", SimpleNamespace(from_uri=lambda uri: (uri, "")))
+    address = f"s3://bucket/log{options}"
+    assert remote_at(Load(None, Source(path=address), "serving"), address)._system == f"s3://bucket?region={region}"
+
+
+@pytest.mark.server
+def test_a_bucket_in_another_region_than_the_jobs_is_read(s3, s3_endpoint, monkeypatch):
+    class InIreland(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status, headers, body = 400, {"x-amz-bucket-region": "eu-west-1", "Content-Length": "0"}, b""
+            if "/eu-west-1/" in self.headers["Authorization"]:
+                moto = HTTPConnection(s3_endpoint.removeprefix("http://"))
+                moto.request(self.command, self.path, headers=dict(self.headers))
+                with closing(moto), moto.getresponse() as answer:
+                    status, headers, body = answer.status, dict(answer.headers), answer.read()
+            self.send_response_only(status)
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+    with serving(InIreland, {}) as host:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{host}")
+        assert mismatches("s3://bucket/log", OFFLINE) == {"x": 1}

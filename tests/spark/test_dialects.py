@@ -134,6 +134,7 @@ CASES = {
         [([[1, None], [5], None], [[3, None], [6], None]), (None, None)],
     ),
     "keep": (lambda d: d.keep("x", lambda item: f"{item} > 1"), [([1, None, 2], [2]), (None, None)]),
+    "join": (lambda d: d.join("x", "',"), [(["a", None, "", "b"], "a',',b"), (None, None)]),
     "sort": (lambda d: d.sort("x"), [(["b", None, "é", "B", "a"], ["B", "a", "b", "é", None])]),
     "total": (lambda d: d.total("x"), [([1.5, None, 2], 3.5), ([], None), ([None], None), (None, None)]),
     "item": (lambda d: d.item("x", "1"), [([5, 6], 6), ([5], None), (None, None)]),

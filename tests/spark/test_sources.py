@@ -18,6 +18,7 @@ from tests.sources import test_meaning
 from tests.sources.helpers import parquet, save
 from tests.sources.test_layouts import FEAST, INPUTS, OBJECTS, TABLE, VALUES, capture, inference
 from tests.sources.test_layouts_fuzz import log_of
+from tests.sources.test_payloads import PAYLOADS
 from tests.spark.parity import on_both
 
 
@@ -154,6 +155,7 @@ LAYOUTS = {
     ),
     "sagemaker CSV": sagemaker(capture('1,34,12.5\r\n"2",51,3\n3,29,\n', "cat,dog,cat", "BASE64")),
     "sagemaker JSON": sagemaker(capture(json.dumps(VALUES), "[0.1, 0.2, 0.3]", "JSON", "application/json")),
+    **{f"sagemaker {name}": sagemaker(PAYLOADS[name]) for name in ("libsvm", "CSV with a header", "V2 by name")},
     "databricks records": ("databricks", databricks({"dataframe_records": OBJECTS})),
     "databricks split": ("databricks", databricks({"dataframe_split": {"columns": INPUTS, "data": VALUES}})),
     "databricks columns": ("databricks", databricks({"inputs": {n: [one[n] for one in OBJECTS] for n in INPUTS}})),

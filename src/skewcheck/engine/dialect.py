@@ -172,6 +172,10 @@ class Dialect(ABC):
     def keep(self, items: str, each: Callable[[str], str]) -> str: ...
 
     @abstractmethod
+    def join(self, texts: str, separator: str) -> str:
+        """A list's non-null texts as one, with the plain text `separator` between them."""
+
+    @abstractmethod
     def sort(self, items: str) -> str: ...
 
     @abstractmethod

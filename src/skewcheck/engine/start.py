@@ -1,5 +1,6 @@
 """Choosing the engine for a run."""
 
+import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,8 @@ from skewcheck.engine.base import Engine
 from skewcheck.rules.base import Section
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.spark import is_from_spark
+
+_OLDEST_PYSPARK = (4, 1)
 
 
 def engine_name(rules: RunRules) -> str:
@@ -25,7 +28,12 @@ def start_engine(rules: Rules) -> Engine:
     if engine_name(rules) == "spark":
         # Rows come and go as Arrow; PySpark only imports pandas.
         warnings.filterwarnings("ignore", "PySpark does not yet fully support pandas", FutureWarning)
-        import_extra("pyspark", "spark")
+        version = import_extra("pyspark", "spark").__version__
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_PYSPARK:
+            raise SkewcheckError(
+                f"`engine: spark` needs PySpark {'.'.join(map(str, _OLDEST_PYSPARK))} or later, and {version} is "
+                "installed. Upgrade it, or give the data as files and use `engine: duckdb`."
+            )
         from skewcheck.engine.spark.engine import SparkEngine
 
         return SparkEngine(rules.spark, frames, rules.memory_limit, rules.spill_folder)

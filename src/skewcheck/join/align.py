@@ -8,6 +8,7 @@ from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
 from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, unparsed_of
+from skewcheck.result.base import SideName
 from skewcheck.rules.model import Rules
 from skewcheck.sources.direct import is_pattern
 from skewcheck.sources.table import Table
@@ -24,6 +25,8 @@ class Aligned:
     incomparable: dict[str, str]
     # Each side's columns as they were stored, for messages.
     stored_types: dict[str, dict[str, DataType]]
+    # Columns that one side stores as text and the other as numbers or booleans, with the side that has the text.
+    text_sides: dict[str, SideName]
 
 
 def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Aligned:
@@ -58,7 +61,22 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
         if side == "serving" and rules.fallback:
             columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
         rows[side] = Rows.reading(dialect, tables[side].relation, columns, _unconverted(tables[side], columns))
-    return Aligned(rows["serving"], rows["offline"], incomparable, stored_types)
+    return Aligned(rows["serving"], rows["offline"], incomparable, stored_types, _text_sides(tables, stored_types))
+
+
+def _text_sides(tables: dict[str, Table], stored_types: dict[str, dict[str, DataType]]) -> dict[str, SideName]:
+    def kind(side: str, name: str) -> str | None:
+        if name in tables[side].typeless or name not in stored_types[side]:
+            return None
+        return "text" if name in tables[side].strings else stored_types[side][name].kind
+
+    orders: list[tuple[SideName, SideName]] = [("serving", "offline"), ("offline", "serving")]
+    return {
+        name: side
+        for side, other in orders
+        for name in stored_types[side]
+        if kind(side, name) == "text" and kind(other, name) in ("integer", "number", "decimal", "boolean")
+    }
 
 
 def _unconverted(table: Table, columns: Columns) -> Stored | None:

@@ -91,7 +91,12 @@ class Joined:
     def new_feature(self, name: str) -> FeatureResult:
         """Returns a feature's result with nothing measured or judged."""
         type_, inputs = self.offline.unique.types.get(name), self.columns.model_inputs
-        return FeatureResult(name=name, type=type_ and type_.kind, read_by_model=name in inputs if inputs else None)
+        return FeatureResult(
+            name=name,
+            type=type_ and type_.kind,
+            read_by_model=name in inputs if inputs else None,
+            stored_as_text=self.aligned.text_sides.get(name),
+        )
 
     def pairs(self, names: Iterable[str], *, by_hash: bool = True, part: tuple[int, int] = (0, 1)) -> str:
         """What follows FROM to read matched rows as `s` and `o`, with each of `names` on the sides that have it.

@@ -134,6 +134,8 @@ class FeatureResult(Part):
     """Why it fails, where its mismatch rate alone does not say so. Quotes no cell."""
     sensitive: bool = False
     read_by_model: bool | None = None
+    stored_as_text: Literal["serving", "offline"] | None = None
+    """The side that stores it as text, where the other stores numbers or booleans."""
     uncompared: Uncompared | None = None
     compared: int = 0
     mismatches: int = 0

@@ -173,7 +173,11 @@ def _filtered(load: Load, raw: RawTable) -> str:
 def _table(side: Side) -> Table:
     load, raw = side.load, side.raw
     relation = load.engine.view(_filtered(load, raw), "source")
-    table = Table(relation, raw.types, load.source.timezone, [side.found.input()], raw.incidental)
+    strings = frozenset(name for name, kind in raw.parsed.items() if kind == "string")
+    # A column of JSON numbers is only text where a few are not numbers.
+    numbers = {name for name, kind in raw.parsed.items() if kind == "number" and raw.types[name] != TEXT}
+    typeless = raw.partitions.union(raw.parsed.keys() - strings - numbers)
+    table = Table(relation, raw.types, load.source.timezone, [side.found.input()], raw.incidental, typeless, strings)
     if (direct := load.scans.of(raw.rows)) is None:
         return table
     # DuckDB numbers the rows on one thread, as they are stored.

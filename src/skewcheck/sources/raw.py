@@ -66,6 +66,8 @@ class RawTable:
     spent: tuple[str, ...] = ()
     # Columns whose type is a guess from their text alone.
     guessed: frozenset[str] = frozenset()
+    # Columns that were text until their type was inferred, with what was known of them.
+    parsed: dict[str, Untyped] = field(default_factory=dict)
     # Columns left as text because a number would lose something of them, as of 007.
     codes: frozenset[str] = frozenset()
     # Columns whose cells suggest no type, since each is empty or a word such as NA.
@@ -108,6 +110,7 @@ class RawTable:
             rows=rows,
             types={new: self.types[old] for old, new in names.items()},
             untyped={names[old]: kind for old, kind in self.untyped.items()},
+            parsed={names[old]: kind for old, kind in self.parsed.items()},
             incidental=each(self.incidental),
             partitions=each(self.partitions),
             guessed=each(self.guessed),

@@ -16,6 +16,10 @@ class Table:
     inputs: list[Input] = field(default_factory=list)
     # Columns that come from how the rows are stored, such as partitions, and so are never features.
     incidental: frozenset[str] = frozenset()
+    # Columns whose storage keeps no type, as CSV and the names of folders do not.
+    typeless: frozenset[str] = frozenset()
+    # Columns of JSON strings, whatever they were then read as.
+    strings: frozenset[str] = frozenset()
     direct: Direct | None = None
     # With `direct`: the same rows as `relation`, with `POSITION`.
     numbered: str = ""

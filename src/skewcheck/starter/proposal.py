@@ -22,6 +22,7 @@ from skewcheck.join.columns import (
 )
 from skewcheck.join.rows import Rows
 from skewcheck.rules.model import Rules
+from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts import recognise
 from skewcheck.sources.load import load_sides
 
@@ -56,7 +57,7 @@ def with_layouts(engine: Engine, rules: Rules) -> Rules:
     sides = {}
     for side in ("serving", "offline"):
         if layout := recognise(engine, getattr(rules.dated(), side)):
-            sides[side] = getattr(rules, side).model_copy(update={"layout": [layout]})
+            sides[side] = getattr(rules, side).model_copy(update={"layout": [Layout(kind=layout)]})
     return rules.model_copy(update=sides)
 
 

@@ -144,6 +144,9 @@ class DuckDBDialect(Dialect):
         item = self.lambda_variable(items)
         return f"list_filter({items}, lambda {item}: {each(item)})"
 
+    def join(self, texts: str, separator: str) -> str:
+        return f"array_to_string({texts}, {self.string(separator)})"
+
     def sort(self, items: str) -> str:
         return f"list_sort({items})"
 

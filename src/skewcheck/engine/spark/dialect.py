@@ -208,6 +208,9 @@ class SparkDialect(Dialect):
         item = self.lambda_variable(items)
         return f"filter({items}, {item} -> {each(item)})"
 
+    def join(self, texts: str, separator: str) -> str:
+        return f"array_join({texts}, {self.string(separator)})"
+
     def sort(self, items: str) -> str:
         return f"array_sort({items})"
 

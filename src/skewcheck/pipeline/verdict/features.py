@@ -31,6 +31,9 @@ def judge_feature(feature: FeatureResult, private: Sensitivity, others: Sequence
     objections = [*_on_rows(feature, rules), *others, *_on_limits(feature, rules, private.hides(feature.name))]
     if feature.compared and not feature.has_values:
         objections.append(("warn", reasons.NO_VALUES))
+    if feature.stored_as_text and feature.read_by_model:
+        # 8 and "8" match, but to an encoder they are two categories.
+        objections.append(("warn", reasons.stored_as_text(feature.stored_as_text, feature.type == "boolean")))
     status, reason = max(objections, key=lambda found: SEVERITY[found[0]], default=("pass", None))
     return feature.model_copy(update={"status": status, "reason": reason, "budget": rules.max_mismatch_rate})
 

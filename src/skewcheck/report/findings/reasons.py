@@ -48,3 +48,9 @@ def over_limit(figure: str, measured: float | None, limit: float) -> str:
 
 def infinite(figure: str) -> str:
     return f"its {_FIGURES[figure]} is infinite"
+
+
+def stored_as_text(side: str, is_boolean: bool) -> str:
+    text, other = ("in serving", "offline") if side == "serving" else ("offline", "in serving")
+    held = "a boolean" if is_boolean else "a number"
+    return f"it is text {text} and {held} {other}, which the model may take for different values"

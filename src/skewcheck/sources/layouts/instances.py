@@ -9,7 +9,9 @@ from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
 from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.types.json_objects import (
+    as_json_text,
     is_array,
+    is_nested,
     is_object,
     keys_in,
     kinds_of,
@@ -26,7 +28,10 @@ _OBJECT, _CELLS, _KEYS = "_sc_object", "_sc_cells", "_sc_keys"
 _FIRST_RECORDS, _FIRST_INSTANCES = 50, 100
 _QUOTED_CELL = ',((?:"[^"]*")+|[^,]*)'
 # SageMaker's own algorithms wrap each instance's values in an object.
-_WRAPPED = r'^\s*\{\s*"features"\s*:\s*(\[[^\[\]]*\])\s*\}\s*$'
+_WRAPPED = (
+    r'^\s*\{\s*(?:"configuration"\s*:\s*\{[^{}]*\}\s*,\s*)?(?:"data"\s*:\s*\{\s*)?'
+    r'"features"\s*:\s*(?:\{\s*"values"\s*:\s*)?(\[[^\[\]]*\])\s*\}[\s}]*$'
+)
 
 
 def no_names(load: Load) -> str:
@@ -40,8 +45,13 @@ def spread_instances(
     used: Collection[str],
     inputs: Sequence[str],
     facts: Mapping[str, Column] | None = None,
+    explain: Callable[[str], str | None] | None = None,
 ) -> RawTable:
-    """`split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the table's."""
+    """Returns the table with a row for each instance and a column for each feature.
+
+    `split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the table's. `explain` says
+    what is wrong with those of its rows that are bad, if it can.
+    """
     engine, dialect = load.engine, load.engine.dialect
     kept = [dialect.quote(name) for name in raw.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
@@ -59,7 +69,7 @@ def spread_instances(
 
     instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(raw.rows)} t"
     instances = (engine.store if engine.in_process else engine.view)(instances, "instances")
-    keys, names, bare, has_bad = _take_census(load, raw, split, instances, inputs)
+    keys, names, bare, has_bad = _take_census(load, raw, split, instances, inputs, explain)
     good = _parted(load, instances, inputs)
     if has_bad:
         good = f"(select * from {_judged(load, instances, inputs)} t where not {BAD})"
@@ -104,7 +114,12 @@ def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[st
 
 
 def _take_census(
-    load: Load, raw: RawTable, split: Callable[[str], str], instances: str, inputs: Sequence[str]
+    load: Load,
+    raw: RawTable,
+    split: Callable[[str], str],
+    instances: str,
+    inputs: Sequence[str],
+    explain: Callable[[str], str | None] | None,
 ) -> tuple[list[str], list[str], Sequence[str], bool]:
     """The objects' keys, the names logged for arrays, the `inputs` if any needs them, and whether any is bad."""
     engine, dialect = load.engine, load.engine.dialect
@@ -125,6 +140,8 @@ def _take_census(
             f"`layout` names {len(inputs)}. List the model's inputs there, in order."
         )
     problem = "has a payload that is absent, cut short, or not of the form or width of the others"
+    if explain and load.bad_rows + found["bad"] > load.source.max_bad_rows:
+        problem = explain(f"(select * from {_judged(load, split(raw.rows), inputs)} t where {BAD})") or problem
     meet_bad_records(load, raw, lambda rows: _judged(load, split(rows), inputs), found["bad"], found["path"], problem)
     if found["twice"]:
         raise load.error(f"a payload of {load.source.location} has a feature twice, or one with no name.")
@@ -160,7 +177,13 @@ def _parted(load: Load, rows: str, inputs: Sequence[str]) -> str:
     text, named = INSTANCE, NAMES
     if inputs:
         bare = f"regexp_extract({INSTANCE}, {string(_WRAPPED)}, 1)"
-        text = f"case when {dialect.matches(INSTANCE, _WRAPPED)} then {bare} else {INSTANCE} end"
+        forms = f"when {dialect.matches(INSTANCE, _WRAPPED)} then {bare}"
+        if len(inputs) == 1:
+            # A model of one input is sent its values with no array around each.
+            is_text = f"{dialect.parse_number(INSTANCE)} is null"
+            value = f"if({is_text}, {as_json_text(dialect.make_list([INSTANCE]))}, '[' || {INSTANCE} || ']')"
+            forms += f" when not ({IS_CSV} or {is_nested(load, INSTANCE)}) then {value}"
+        text = f"case {forms} else {INSTANCE} end"
         named = f"coalesce({NAMES}, {dialect.make_list(map(string, inputs))})"
 
     def unquoted(cell: str) -> str:

@@ -63,7 +63,9 @@ def is_nested(load: Load, raw: RawTable) -> bool:
 
 def has_candidates(load: Load, raw: RawTable) -> bool:
     names = _usual(load, raw, "objects")
-    return len(names) == 1 and bool(re.fullmatch(_USUAL_NAMES, folded(names[0])))
+    # Azure ML's data collector logs CloudEvents, with the rows of a frame in `data`.
+    is_event = names == ["data"] and all(map(raw.find, ("specversion", "correlationid")))
+    return is_event or (len(names) == 1 and bool(re.fullmatch(_USUAL_NAMES, folded(names[0]))))
 
 
 def _columns(load: Load, raw: RawTable, layout: Layout, form: str) -> list[str]:

@@ -11,6 +11,7 @@ from skewcheck.sources.raw import Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.listing import File, fingerprint
 from skewcheck.sources.readers.parquet import read_scratch, write_batches
 from skewcheck.sources.readers.partitions import DAY_COLUMN
+from skewcheck.sources.readers.table_formats import DeltaAddress
 
 # PostgreSQL's classes of error whose message is about the query's text, and so quotes no cell.
 _ABOUT_THE_QUERY = ("42", "3D", "3F", "25", "57", "0A")
@@ -19,7 +20,17 @@ _REFUSALS = {
     "database .* does not exist": "there is no such database",
     "refused|translate host|timeout|No such file|unreachable": "the server did not answer",
 }
-_PLAIN_TYPES = r"bool|int[248]|float[48]|text|varchar|bytea|date|timestamp|timestamptz|interval"
+_PLAIN_TYPES = r"bool|int[248]|float[48]|text|varchar|bytea"
+# A time beyond these, such as 'infinity', is read as the nearer one: they are the ends of Python's own range.
+_WITHIN_RANGE = (
+    "case when {0} > '9999-12-31 23:59:59.999999Z' then '9999-12-31 23:59:59.999999Z' "
+    "when {0} < '0001-01-01 00:00Z' then '0001-01-01 00:00Z' else {0} end"
+)
+# SQL for a value of each type in a form that Parquet holds.
+_CONVERSIONS = {
+    **dict.fromkeys(("date", "timestamp", "timestamptz"), _WITHIN_RANGE),
+    "interval": "extract(epoch from {0})::float8",
+}
 
 
 def read_duckdb(load: Load, files: Sequence[File]) -> RawTable:
@@ -70,7 +81,7 @@ def _bare(query: str) -> str:
     return query.strip().rstrip(";")
 
 
-def read_delta(load: Load) -> tuple[RawTable, str]:
+def read_delta(load: Load, address: DeltaAddress) -> tuple[RawTable, str]:
     """Through its log, since its folder also holds rows that were deleted. Returns its version too."""
     import pyarrow as pa
 
@@ -78,10 +89,13 @@ def read_delta(load: Load) -> tuple[RawTable, str]:
 
     deltalake, path = import_extra("deltalake", "delta"), load.scratch(".parquet")
     try:
-        table = deltalake.DeltaTable(load.source.address)
+        table = deltalake.DeltaTable(address.table)
         partitions = table.metadata().partition_columns
         columns = [field.name for field in table.schema().fields if load.wants(field.name)] or None
-        scan = table.scan(columns=columns, predicate=_day_filter(load, table, partitions))
+        if unknown := address.partition.keys() - set(partitions):
+            raise load.error(f"the Delta table at {load.source.location} is not partitioned by {min(unknown)}.")
+        conditions = (address.condition(load.engine.dialect), _day_filter(load, table, partitions))
+        scan = table.scan(columns=columns, predicate=" and ".join(f"({c})" for c in conditions if c) or None)
         batches = pa.RecordBatchReader.from_stream(scan)
         write_batches(load, batches.schema, batches, path)
     except deltalake.exceptions.TableNotFoundError:
@@ -117,7 +131,7 @@ def read_postgres(load: Load) -> RawTable:
     try:
         with connection, connection.cursor() as cursor:
             cursor.execute("set transaction read only")
-            query, untyped = _in_plain_types(load, cursor)
+            query, untyped, intervals = _in_plain_types(load, cursor)
             cursor.execute(query)
             batches = cursor.fetch_record_batch()
             write_batches(load, batches.schema, batches, path)
@@ -125,12 +139,12 @@ def read_postgres(load: Load) -> RawTable:
         state, said = getattr(error, "sqlstate", None) or "", re.search(r"ERROR:\s*(.*)", str(error))
         why = said[1] if said and state.startswith(_ABOUT_THE_QUERY) else f"the query failed {state}".strip()
         raise load.error(f"{source.location}: {why}.") from None
-    raw = read_scratch(load, path)
-    return replace(raw, untyped=untyped)
+    durations = {name: f"try(to_seconds({seconds}))" for name, seconds in load.as_they_are(intervals).items()}
+    return replace(load.replacing(read_scratch(load, path), durations), untyped=untyped)
 
 
-def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped]]:
-    """The query with what Arrow has no type for, such as NUMERIC, UUID and JSON, as text."""
+def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped], list[str]]:
+    """Returns the query, its columns that are text for want of an Arrow type, and its intervals, which are seconds."""
     source, quote = load.source, load.engine.dialect.quote
     rows = f"({_bare(source.query)}\n) t" if source.query else f"{source.table} t"
     cursor.execute(f"select * from {rows} limit 0")
@@ -142,7 +156,7 @@ def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped]]:
         f"select typname::text from unnest((select array[{each}] from (select) one left join "
         f"(select * from {rows} limit 0) t on true)) with ordinality u(id, n) join pg_type on oid = id order by n"
     )
-    columns, untyped = [], dict[str, Untyped]()
+    columns, untyped, intervals = [], dict[str, Untyped](), []
     for name, (type_,) in zip(names, cursor.fetchall(), strict=True):
         column = quote(name)
         if type_ == "numeric":
@@ -151,7 +165,14 @@ def _in_plain_types(load: Load, cursor: Any) -> tuple[str, dict[str, Untyped]]:
         elif type_ in ("json", "jsonb", "_numeric"):
             untyped[name] = "json"
             column = f"nullif(to_json({column})::text, 'null')"
+        elif type_ in _CONVERSIONS:
+            column = _CONVERSIONS[type_].format(column)
+            if type_ == "interval":
+                intervals.append(name)
+        elif convert := _CONVERSIONS.get(type_.removeprefix("_")):
+            items = f"array(select {convert.format('item')} from unnest({column}) item)"
+            column = f"case when {column} is not null then {items} end"
         elif not re.fullmatch(f"_?({_PLAIN_TYPES})", type_):
             column += "::text[]" if type_.startswith("_") else "::text"
         columns.append(f"{column} as {quote(name)}")
-    return f"select {', '.join(columns)} from {rows}", untyped
+    return f"select {', '.join(columns)} from {rows}", untyped, intervals

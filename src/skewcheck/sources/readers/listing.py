@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from skewcheck.sources.readers.formats import is_note
@@ -65,6 +66,12 @@ def local_files(address: str) -> list[File]:
 def in_utf8(path: str) -> str:
     """Returns a local path as it reads in UTF-8, whatever the locale."""
     return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def local_folder_holds(folder: str, pattern: str) -> bool:
+    with suppress(ValueError):
+        return any(glob.iglob(pattern, root_dir=folder))
+    return False
 
 
 def _files_at(path: str) -> Iterator[File]:

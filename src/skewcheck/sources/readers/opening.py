@@ -10,12 +10,13 @@ from urllib.parse import unquote
 from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.result.model import Input
-from skewcheck.rules.source import Format
+from skewcheck.rules.source import Format, split_options
 from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.readers.formats import format_of, why_not_read
-from skewcheck.sources.readers.listing import File, fingerprint, local_files
+from skewcheck.sources.readers.listing import File, fingerprint, local_files, local_folder_holds
 from skewcheck.sources.readers.parquet import read_parquet
 from skewcheck.sources.readers.partitions import scratch_copy, wanted_files
+from skewcheck.sources.readers.table_formats import DeltaAddress, delta_at, refuse_table_files
 
 if TYPE_CHECKING:
     from skewcheck.sources.readers.remote import Remote
@@ -29,6 +30,7 @@ class Found:
     format: Format | None
     files: list[File] = field(default_factory=list)
     remote: "Remote | None" = None
+    delta: DeltaAddress | None = None
     version: str | None = None
 
     @property
@@ -68,8 +70,8 @@ class Found:
         if self.format in ("postgres", "duckdb", "delta"):
             from skewcheck.sources.readers import databases
 
-            if self.format == "delta":
-                raw, self.version = databases.read_delta(load)
+            if self.delta:
+                raw, self.version = databases.read_delta(load, self.delta)
                 return finish(load, raw)
             if self.format == "postgres":
                 return finish(load, databases.read_postgres(load))
@@ -100,15 +102,17 @@ def find(load: Load) -> Found:
         return Found(load, None)
     if source.format == "postgres" or re.match(r"postgres(ql)?(\+\w+)?://", address):
         return Found(load, "postgres")
-    if source.format == "delta":
-        return Found(load, "delta")
     address, remote = unquote(address[len("file://") :]) if address.startswith("file://") else address, None
+    if source.format == "delta" and "=" not in split_options(address)[0]:
+        # The deltalake package reads more kinds of address than are listed here.
+        return Found(load, "delta", delta=DeltaAddress(address, {}))
     if "://" in address:
         from skewcheck.sources.readers.remote import remote_at
 
         remote = remote_at(load, address)
-    if remote.is_delta() if remote else os.path.isdir(os.path.join(address, "_delta_log")):
-        return Found(load, "delta")
+    holds = remote.holds if remote else local_folder_holds
+    if delta := delta_at(load, address, holds):
+        return Found(load, "delta", delta=delta)
     try:
         files = remote.files() if remote else local_files(os.path.abspath(address))
     except OSError as error:
@@ -120,6 +124,7 @@ def find(load: Load) -> Found:
         raise load.error(f"{name}{problem}.") from None
     if not files:
         raise load.error(f"there is no data file at {source.location}.", NoDataError)
+    refuse_table_files(load, files, holds)
     files = wanted_files(load, files)
     format_ = source.format or format_of_all(load, files, is_local=not remote)
     if format_ == "orc":

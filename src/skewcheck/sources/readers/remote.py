@@ -6,11 +6,11 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
 from skewcheck.rules.source import Format, split_options
 from skewcheck.sources.raw import Load
@@ -20,6 +20,7 @@ from skewcheck.sources.readers.partitions import scratch_copy
 
 _AT_ONCE = 8
 _TIMEOUT_SECONDS = 60
+_AZURE = "core.windows.net"
 _STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
 # A store's own message can hold a signed address or a key's id, so only its kind is passed on.
 _FAILURES = {
@@ -43,7 +44,8 @@ class Remote(ABC):
         self.load = load
 
     @abstractmethod
-    def is_delta(self) -> bool: ...
+    def holds(self, folder: str, pattern: str) -> bool:
+        """Whether the folder at that address has a file whose name matches."""
 
     @abstractmethod
     def files(self) -> list[File]: ...
@@ -87,7 +89,7 @@ class _Web(Remote):
         super().__init__(load)
         self._address = address
 
-    def is_delta(self) -> bool:
+    def holds(self, folder: str, pattern: str) -> bool:
         return False
 
     def files(self) -> list[File]:
@@ -122,25 +124,37 @@ class _Store(Remote):
             raise load.error(f"{shown}: give its credentials in the environment, not in the address.")
         with self._failures():
             self._system, bucket = {"s3": _s3, "gs": _gcs, "az": _azure}[store](authority, options)
-        self._path = f"{bucket}/{key}".rstrip("/")
+        self._path, self._authority, self._options = f"{bucket}/{key}".rstrip("/"), authority, options
 
-    def is_delta(self) -> bool:
-        from pyarrow.fs import FileType
+    def _info(self, wanted: Any) -> Any:
+        try:
+            return self._system.get_file_info(wanted)
+        except OSError as error:
+            # AWS_REGION is where the job runs, and its bucket may be elsewhere.
+            if not (elsewhere := re.search(r"bucket is located in '([\w-]+)'", str(error))):
+                raise
+            self._system = _s3(self._authority, f"{self._options}&region={elsewhere[1]}")[0]
+            return self._system.get_file_info(wanted)
 
-        if split_glob(self._path)[1]:
-            return False
-        with self._failures():
-            return bool(self._system.get_file_info(f"{self._path}/_delta_log").type == FileType.Directory)
+    def holds(self, folder: str, pattern: str) -> bool:
+        from pyarrow.fs import FileSelector
+
+        key = "/".join([self._path.partition("/")[0], *folder.split("/")[3:]])
+        # A folder above the source may not be the user's to list. The source's own failures are met when it is.
+        with suppress(OSError):
+            found = [] if split_glob(key)[1] else self._info(FileSelector(key, allow_not_found=True))
+            return any(fnmatchcase(info.base_name, pattern) for info in found)
+        return False
 
     def files(self) -> list[File]:
         from pyarrow.fs import FileSelector
 
         folder, pattern = split_glob(self._path)
         with self._failures():
-            if not pattern and "/" in folder and (one := self._system.get_file_info(folder)).is_file:
+            if not pattern and "/" in folder and (one := self._info(folder)).is_file:
                 found = [one]
             else:
-                below = self._system.get_file_info(FileSelector(folder, recursive=True, allow_not_found=True))
+                below = self._info(FileSelector(folder, recursive=True, allow_not_found=True))
                 named = ((info, info.path[len(folder) + 1 :]) for info in below if info.is_file)
                 found = [
                     info for info, name in named if is_data(name) and _matches(name.split("/"), pattern.split("/"))
@@ -193,15 +207,16 @@ def _s3(authority: str, options: str) -> tuple[Any, str]:
         given.get("endpoint_override") or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     )
     keys, _, bucket = authority.rpartition("@")
+    region = given.get("region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
     if not endpoint:
-        # This asks AWS for the bucket's region.
-        return FileSystem.from_uri(f"s3://{authority}?{options}")[0], bucket
-    region = given.get("region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION") or "us-east-1"
+        # With no region, this asks AWS for the bucket's.
+        query = urlencode(given | ({"region": region} if region else {}))
+        return FileSystem.from_uri(f"s3://{authority}?{query}")[0], bucket
     access_key, _, secret_key = (unquote(part) or None for part in keys.partition(":"))
     system = S3FileSystem(
         access_key=access_key,
         secret_key=secret_key,
-        region=region,
+        region=region or "us-east-1",
         endpoint_override=endpoint,
         scheme=given.get("scheme"),
     )
@@ -226,15 +241,21 @@ def _azure(authority: str, options: str) -> tuple[Any, str]:
     account = host.partition(".")[0] or given.get("AccountName") or os.environ.get("AZURE_STORAGE_ACCOUNT")
     if not account:
         raise ValueError("no credentials")
+    # Another account's secrets are not sent to this one.
     if account != given.get("AccountName", account):
         given = {}
-    settings = {
-        "account_key": given.get("AccountKey") or os.environ.get("AZURE_STORAGE_KEY"),
-        "sas_token": options or given.get("SharedAccessSignature") or os.environ.get("AZURE_STORAGE_SAS_TOKEN"),
-    }
-    if token := settings["sas_token"]:
+    ambient = os.environ if account == os.environ.get("AZURE_STORAGE_ACCOUNT", account) else {}
+    settings = {"account_key": given.get("AccountKey") or ambient.get("AZURE_STORAGE_KEY")}
+    if token := options or given.get("SharedAccessSignature") or ambient.get("AZURE_STORAGE_SAS_TOKEN"):
         settings = {"sas_token": f"?{token.lstrip('?')}"}
-    if (endpoint := urlsplit(given.get("BlobEndpoint", ""))).port:
-        for service in ("blob", "dfs"):
+    endpoint = urlsplit(given.get("BlobEndpoint", ""))
+    named = host if "." in host else endpoint.netloc or f"{account}.blob.{given.get('EndpointSuffix', _AZURE)}"
+    for service in ("blob", "dfs"):
+        if endpoint.port:
+            # An emulator, which stands in for whatever host the address names.
             settings |= {f"{service}_storage_authority": endpoint.netloc, f"{service}_storage_scheme": endpoint.scheme}
+        else:
+            # Arrow puts the account before an authority that starts with a dot.
+            domain = "." + named.partition(".")[2]
+            settings[f"{service}_storage_authority"] = re.sub(r"\.(blob|dfs)\.", f".{service}.", domain, count=1)
     return AzureFileSystem(account, **settings), container

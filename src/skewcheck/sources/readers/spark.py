@@ -1,15 +1,17 @@
 """Paths, catalog tables and frames as Spark reads them: on the cluster, with its own credentials."""
 
 import fnmatch
+import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
 from urllib.parse import unquote
 
 import polars as pl
 
-from skewcheck.common.errors import NoDataError
+from skewcheck.common.errors import NoDataError, SkewcheckError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.spark.engine import SparkEngine
 from skewcheck.engine.spark.errors import translating_errors
@@ -19,10 +21,12 @@ from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
 from skewcheck.sources.raw import FILE, Load, RawTable, Untyped
 from skewcheck.sources.readers.csv_header import delimiter_of
-from skewcheck.sources.readers.formats import format_of
+from skewcheck.sources.readers.formats import compression_of, format_of
 from skewcheck.sources.readers.listing import File, is_data, split_glob
 from skewcheck.sources.readers.opening import Found, format_of_all
 from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
+from skewcheck.sources.readers.table_formats import delta_at, refuse_table_files
+from skewcheck.sources.readers.text_files import refuse_cut_short
 
 _NOT_HONOURED = ("query", "max_bad_rows")
 
@@ -38,13 +42,21 @@ def find_with_spark(load: Load) -> Found:
         return _FoundBySpark(load, None)
     if source.table or source.format in ("duckdb", "postgres") or address.startswith("postgres"):
         raise load.error("Spark reads a database through its catalog: give `table` with no `path`, or a DataFrame.")
-    if source.format == "delta" or _list(load, f"{_literal(address.rstrip('/'))}/_delta_log/*.json"):
-        return _FoundBySpark(load, "delta")
+
+    def holds(folder: str, pattern: str) -> bool:
+        # A folder above the source may not be the user's to list.
+        with suppress(SkewcheckError):
+            return bool(_list(load, f"{_literal(folder)}/{pattern}"))
+        return False
+
+    if delta := delta_at(load, address, holds):
+        return _FoundBySpark(load, "delta", delta=delta)
     root, files = address, _list(load, _literal(address))
     if not files:
         root, files = split_glob(address)[0], _list(load, address)
     if not files:
         raise load.error(f"Spark finds no data file at {source.location}.", NoDataError)
+    refuse_table_files(load, files, holds)
     # Spark writes the scheme and the host in its own way.
     root = re.sub(r"^\w+:(//)?([^/]*@)?", "", root)
     files = wanted_files(load, [file.below(root) for file in files])
@@ -73,10 +85,17 @@ class _FoundBySpark(Found):
             if engine.session.table(name).isStreaming:
                 raise self.load.error("it is a stream. Check the table or files that the stream writes.")
             return self._table(name)
-        if self.format == "delta":
-            name = engine.register(engine.session.read.format("delta").load(source.address), "delta")
-            engine.definitions[name] = f"select * from delta.{engine.dialect.quote(source.location)}"
-            return self._table(name)
+        if self.delta:
+            rows, condition = (
+                engine.session.read.format("delta").load(self.delta.table),
+                self.delta.condition(engine.dialect),
+            )
+            name = engine.register(rows, "delta")
+            engine.definitions[name] = (
+                f"select * from delta.{engine.dialect.quote(without_credentials(self.delta.table))}"
+            )
+            raw = self._table(engine.view(f"select * from {name} where {condition or 'true'}", "partition"))
+            return raw.with_partitions(self.delta.partition)
         table = str(source.table)
         raw = self._table(engine.view(f"select * from identifier({engine.dialect.string(table)})", "table"))
         partitions = frozenset(
@@ -91,6 +110,10 @@ class _FoundBySpark(Found):
         # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
         options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
         if self.format in ("csv", "json"):
+            for file in self.files:
+                # Hadoop's zstd ends quietly where a file is cut short. Only a local file can be tested here.
+                if compression_of(file.name) == "zstd" and os.path.isfile(file.name):
+                    refuse_cut_short(load, file._replace(path=file.name))
             options |= {"mode": "FAILFAST", "encoding": load.source.encoding or "UTF-8"}
         if self.format in ("csv", "json") and not load.source.encoding:
             _refuse_other_encodings(load, self.files)

@@ -64,10 +64,14 @@ def readable(load: Load, file: File) -> File:
         return rewritten(load, file, encoding, lambda text: lines_of(load, file, text))
     if compression_of(file.path):
         # DuckDB ends quietly where such a file does, and tests no checksum.
-        with open_text(load, file) as text:
-            while text.buffer.read(_BLOCK_BYTES):
-                pass
+        refuse_cut_short(load, file)
     return file
+
+
+def refuse_cut_short(load: Load, file: File) -> None:
+    with open_text(load, file) as text:
+        while text.buffer.read(_BLOCK_BYTES):
+            pass
 
 
 def compression_option(file: File) -> str:

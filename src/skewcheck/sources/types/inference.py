@@ -58,6 +58,7 @@ def infer_types(load: Load, raw: RawTable) -> RawTable:
         typed,
         incidental=raw.incidental,
         partitions=raw.partitions,
+        parsed=profiler.kinds,
         guessed=frozenset(
             name for name, kind in profiler.kinds.items() if kind in ("cell", "quoted") and not load.expected(name)
         ),

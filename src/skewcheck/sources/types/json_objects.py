@@ -30,6 +30,10 @@ def is_array(load: Load, value: str) -> str:
     return load.engine.dialect.matches(value, r"^\s*\[")
 
 
+def is_nested(load: Load, value: str) -> str:
+    return load.engine.dialect.matches(value, r"^\s*[\[{]")
+
+
 def as_json_text(value: str) -> str:
     """Of a list, map, struct or variant."""
     return f"cast(to_json({value}) as string)"
