@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.request import ProxyHandler, Request, build_opener
 
@@ -16,7 +17,7 @@ from scipy import stats
 
 import skewcheck
 
-pytest.importorskip("evidently")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("evidently"), reason="needs Evidently")]
 
 FOR_NUMBERS = (
     "anderson cramer_von_mises ed es hellinger jensenshannon kl_div ks mannw empirical_mmd psi t_test wasserstein"
@@ -112,6 +113,7 @@ def test_a_workspace_that_cannot_be_written_warns_and_keeps_the_verdict():
     assert (result.status, result.findings[-1].id) == ("fail", "evidently/export")
 
 
+@pytest.mark.server
 def test_evidentlys_ui_draws_one_line_for_a_figure_and_one_point_for_a_night():
     results = [
         export(date, shift, workspace="space")

@@ -302,6 +302,7 @@ def test_sensitive_categories_appear_nowhere():
     assert "secret" not in result.model_dump_json()
 
 
+@pytest.mark.slow
 def test_the_same_files_give_the_same_findings(tmp_path, random):
     for side in ("serving", "offline"):
         (tmp_path / side).mkdir()

@@ -98,6 +98,7 @@ def test_the_value_of_what_was_shown_but_not_ordered_is_not_turnover():
     assert by_hand(log) == {variant.name: figures(variant) for variant in experiment.variants}
 
 
+@pytest.mark.slow
 def test_a_nightly_job_reads_every_days_log_and_a_table_of_outcomes():
     log = shop(lift=0.5).with_columns(pl.col("model").replace("new", "<b>new"))
     for (day,), rows in log.group_by(pl.col("ts").dt.date()):

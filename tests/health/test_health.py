@@ -175,6 +175,7 @@ def test_an_unnamed_check_judges_health_only_when_asked():
 
 @pytest.mark.parametrize("per_minute", [0.2, 2, 20, 200])
 @pytest.mark.parametrize(("allowed", "usual"), [(0.1, 0.05), (0.01, 0.005), (0.5, 0.3)])
+@pytest.mark.slow
 def test_chance_seldom_makes_a_breach_and_a_real_one_is_found(per_minute, allowed, usual):
     random, alarms, found = np.random.default_rng(0), 0, 0
     for _ in range(100):
@@ -249,6 +250,7 @@ def test_a_weekly_lull_becomes_usual_but_a_lasting_drop_does_not():
     assert usual_on(day(21), runs([100] * 3 + [20] * 17)).rows == 100
 
 
+@pytest.mark.slow
 def test_a_fault_that_starts_in_the_evening_is_not_told_again_on_its_first_whole_day(receiver, tmp_path):
     write_rules(key="request_id", time="ts", segments=[], health={"freshness": "features_at"})
     for side in ("serving", "offline"):
@@ -267,6 +269,7 @@ def test_a_fault_that_starts_in_the_evening_is_not_told_again_on_its_first_whole
     ]
 
 
+@pytest.mark.slow
 def test_a_lost_log_fails_and_alerts_though_every_logged_row_matches(receiver, tmp_path):
     keys = {"key": "request_id", "segments": [], "expect": "serving"}
     write_rules(**keys)
