@@ -82,7 +82,7 @@ def gate(
 
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
     write = save or alert or bool(keys.get("out"))
-    result, _, outcome = run_gate(
+    result, outcome = run_gate(
         rules, keys, flags, promote=promote, first_release=first_release, write=write, alert=alert
     )
     if outcome.error:

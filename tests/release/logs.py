@@ -50,9 +50,7 @@ def gate(
     keys = {"serving": serving, "offline": serving if offline is None else offline, "key": ["request", "item"]}
     keys |= {"time": "ts", "impact": impact, "gate": section, **(rules or {})}
     flags = {name: model(given) if isinstance(given, str | pl.Expr) else given for name, given in models.items()}
-    result, _, outcome = run_gate(
-        None, keys, flags, promote=False, first_release=first_release, write=False, alert=False
-    )
+    result, outcome = run_gate(None, keys, flags, promote=False, first_release=first_release, write=False, alert=False)
     if outcome.error and not isinstance(outcome.error, skewcheck.SkewcheckError):
         raise outcome.error
     return result

@@ -41,6 +41,15 @@ def test_every_output_agrees(tmp_path, slack, candidate, more, exit_status, stat
         assert reason in output
 
 
+def test_a_later_decision_of_one_date_keeps_the_earlier_ones(tmp_path):
+    for candidate, more in (("noise", ""), ("strong", "  min_case: 9\n"), ("strong", "")):
+        write_release(tmp_path, candidate, more=more)
+        cli("gate", "rules.yaml")
+    folders = [FOLDER / "earlier/1", FOLDER / "earlier/2", FOLDER]
+    assert [json.loads((f / "result.json").read_bytes())["status"] for f in folders] == ["fail", "error", "pass"]
+    assert all((folder / "report.html").is_file() for folder in folders) and not (FOLDER / "earlier/3").exists()
+
+
 def test_a_yes_that_slack_did_not_get_is_exit_3_and_still_promoted(tmp_path, slack):
     write_release(tmp_path, more=ALERTS)
     assert (cli("gate", "rules.yaml", "--no-alert").status, slack.requests) == (0, [])

@@ -12,7 +12,7 @@ from skewcheck.cli.shared import debug, showing_progress
 from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:
-    from skewcheck.pipeline.job import Outcome
+    from skewcheck.pipeline.job import JobOutcome
     from skewcheck.rules.model import Rules
 
 
@@ -54,7 +54,7 @@ def _try_the_candidate(folder: Path) -> None:
     from skewcheck.report.gate import print_verdict
 
     with showing_progress() as progress:
-        result, _, _ = run_gate(
+        result, _ = run_gate(
             folder / "rules.yaml", {"date": LAST_DAY}, {}, promote=False, write=True, alert=False, progress=progress
         )
     print()
@@ -76,7 +76,7 @@ def _print_next_steps(folder: Path, rules: "Rules", week: bool) -> None:
         print(f"  {printable(command):{max(map(len, commands))}}  # {why}")
 
 
-def _check(rules: "Rules") -> "Outcome":
+def _check(rules: "Rules") -> "JobOutcome":
     from skewcheck.pipeline.job import run_job
     from skewcheck.report.terminal import print_summary
 
@@ -89,7 +89,7 @@ def _check(rules: "Rules") -> "Outcome":
     return outcome
 
 
-def _play_week(rules: "Rules") -> "Outcome":
+def _play_week(rules: "Rules") -> "JobOutcome":
     """Returns the last night's outcome."""
     from skewcheck.common.files import write_text
     from skewcheck.demo.shop import WEEK

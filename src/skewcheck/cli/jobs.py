@@ -12,7 +12,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import printable
 
 if TYPE_CHECKING:
-    from skewcheck.pipeline.job import Outcome
+    from skewcheck.pipeline.job import JobOutcome
 
 Dates = Annotated[
     str | None,
@@ -77,7 +77,7 @@ def check(
     raise typer.Exit(outcome.exit_status)
 
 
-def print_delivery(outcome: "Outcome") -> None:
+def print_delivery(outcome: "JobOutcome") -> None:
     sys.stdout.flush()
     for word, lines in (("error", outcome.undelivered), ("warning", outcome.warnings)):
         for line in lines:
@@ -158,7 +158,7 @@ def gate(
     keys = {"serving": serving, "offline": offline, "ignore": ignore, "expect": expect, "date": date, "out": out}
     keys |= {"sample": sample, "memory_limit": memory_limit, "engine": engine}
     with showing_progress() as progress:
-        result, report, outcome = run_gate(
+        result, outcome = run_gate(
             rules,
             keys,
             flags,
@@ -171,6 +171,7 @@ def gate(
     debug(outcome.error)
     if json:
         print(result.model_dump_json())
+    report = outcome.folder and outcome.folder / "report.html"
     print_gate(result, report, sys.stderr if json or result.status == "error" else sys.stdout)
     print_delivery(outcome)
     raise typer.Exit(outcome.exit_status)

@@ -295,14 +295,16 @@ def _gap(metric: MetricGap, found: Reading | None) -> Reading:
 
 def _lasting_loss(result: Result, readings: dict[str, Reading], loss: float | None) -> float | None:
     """The loss grows as the faults behind it do, each by its share. With no model, any of them may be the one."""
-    growths, shares = [], []
+    growths, weighted = [], dict[str, float]()
     for feature in result.features:
-        reading = readings[Kind.FEATURE.id(feature.name)]
+        reading, cost = readings[Kind.FEATURE.id(feature.name)], feature.impact
         if reading.size and reading.lasting_size:
             growths.append(max(reading.lasting_size / reading.size - 1, 0))
-            shares.append(feature.impact.share if feature.impact and feature.impact.effect is not None else 1)
-    growth = sum(grown * max(share or 0, 0) for grown, share in zip(growths, shares, strict=True))
-    return loss * (1 + min(growth, max(growths))) if loss and growths else None
+            share = max(cost.share or 0, 0) if cost and cost.effect is not None else 1
+            # Each feature of a group carries the whole group's share.
+            group = (cost and cost.group) or feature.name
+            weighted[group] = max(weighted.get(group, 0), growths[-1] * share)
+    return loss * (1 + min(sum(weighted.values()), max(growths))) if loss and growths else None
 
 
 def _finding(result: Result, finding: Finding) -> Reading:

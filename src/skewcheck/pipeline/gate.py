@@ -1,19 +1,19 @@
 """The gate as a job: test the candidate, write the decision down, promote if asked, and tell Slack."""
 
 import datetime as dt
-import json
 import os
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
-from skewcheck.common.errors import SkewcheckError, describe_error
-from skewcheck.common.files import write_text
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.start import start_engine
 from skewcheck.pipeline.check import (
     Progress,
@@ -24,7 +24,7 @@ from skewcheck.pipeline.check import (
     with_features_judged,
     with_run_details,
 )
-from skewcheck.pipeline.job import Outcome, withdraw_outputs
+from skewcheck.pipeline.job import AnyRules, JobOutcome, announce, keep_earlier_outputs, with_own_history, write_outputs
 from skewcheck.pipeline.privacy.settings import redact_errors
 from skewcheck.pipeline.verdict.gate import decide, judge_gate, with_decision
 from skewcheck.release.promotion import Promotion
@@ -40,7 +40,6 @@ from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.model_source import ModelRules
 
-AnyRules = TypeVar("AnyRules", bound=RunRules)
 File = str | os.PathLike[str] | None
 
 
@@ -54,13 +53,13 @@ def run_gate(
     write: bool,
     alert: bool,
     progress: Progress = quietly,
-) -> tuple[GateResult, Path | None, Outcome]:
-    """`keys` override the rules, and `flags` their `gate` section. The path is that of the report, if there is one."""
+) -> tuple[GateResult, JobOutcome]:
+    """`keys` override the rules, and `flags` their `gate` section."""
     place: RunRules | None = None
     try:
         place = rules = _in_own_folder(load_rules(file, keys), keys)
         if write:
-            withdraw_outputs(place)
+            keep_earlier_outputs(place)
         result = _test_and_promote(_with_flags(rules, flags), promote, first_release, write, progress)
         error = None
     except (KeyboardInterrupt, SystemExit):
@@ -71,24 +70,17 @@ def run_gate(
             place = _in_own_folder(caught.usable, keys)
         if place is None:
             raise
+        if write:
+            with suppress(SkewcheckError):
+                keep_earlier_outputs(place)
         result, error = with_decision(_with_gate(new_result(place), Gate()), "error", [error_finding(caught)]), caught
 
     # The active model may have been replaced by now, so nothing below may turn the decision into an error.
-    problems, report = list[str](), None
-    if write:
-        try:
-            report = _write_outputs(place, result)
-        except Exception as failure:
-            problems.append(describe_error(failure))
-            with suppress(SkewcheckError):
-                withdraw_outputs(place)
-    if alert and place.alerts and place.alerts.slack:
-        from skewcheck.nightly.delivery import noting, send_to_slack
-
-        with noting(problems, "slack"):
-            send_to_slack(render_gate_slack(result, place, linked=bool(report)), place.alerts.slack, place.alerts)
-    result.gate.undelivered = problems
-    return result, report, Outcome(result, error=error, undelivered=tuple(problems))
+    message = partial(render_gate_slack, result, place)
+    outcome = announce(place, result, partial(render_gate_page, result), message, write=write, alert=alert)
+    gate = result.gate.model_copy(update={"undelivered": list(outcome.undelivered)})
+    result = result.model_copy(update={"gate": gate})
+    return result, replace(outcome, result=result, error=error)
 
 
 def try_candidate(rules: Rules, first_release: bool = False, progress: Progress = quietly) -> GateResult:
@@ -118,14 +110,20 @@ def _test_and_promote(rules: Rules, promote: bool, first_release: bool, write: b
     candidate, active = rules.gate.candidate, rules.gate.active
     promotion = Promotion.plan(candidate, active) if promote else None
     result = try_candidate(rules, first_release, progress)
+    if write:
+        # Another candidate may have been decided on meanwhile.
+        keep_earlier_outputs(rules)
     if promotion and result.gate.decision == "yes":
         # A model is not released on a decision that cannot be put on record.
         if write:
-            _write_outputs(rules, result)
+            write_outputs(
+                rules.folder, result, partial(render_gate_page, result), partial(render_gate_slack, result, rules)
+            )
         promotion.carry_out()
-        result.gate.promoted, result.gate.previous = True, str(promotion.previous) if promotion.previous else None
-        if _settings(candidate) != _settings(active):
-            result.findings.append(other_settings("warn"))
+        previous = str(promotion.previous) if promotion.previous else None
+        gate = result.gate.model_copy(update={"promoted": True, "previous": previous})
+        warnings = [other_settings("warn")] if _settings(candidate) != _settings(active) else []
+        return result.model_copy(update={"gate": gate, "findings": [*result.findings, *warnings]})
     return result
 
 
@@ -135,6 +133,7 @@ def _with_gate(result: Result, gate: Gate) -> GateResult:
 
 def _in_own_folder(rules: AnyRules, keys: Mapping[str, Any]) -> AnyRules:
     """So that the gate never takes the place of that night's check."""
+    rules = with_own_history(rules)
     if keys.get("out"):
         return rules
     folder = Path(rules.out) / "gate" if rules.out else rules.home / "gate" / rules.date.isoformat()
@@ -181,11 +180,3 @@ def _in_place_of(given: ModelRules, written: ModelRules | None) -> ModelRules:
 
 def _settings(model: ModelRules) -> dict[str, Any]:
     return model.model_dump(include={"inputs", "categories", "output", "frame", "unpickle"})
-
-
-def _write_outputs(rules: RunRules, result: GateResult) -> Path:
-    """result.json is last, so a folder that has it is complete."""
-    write_text(rules.folder / "report.html", render_gate_page(result))
-    write_text(rules.folder / "slack.json", json.dumps(render_gate_slack(result, rules), indent=2))
-    write_text(rules.folder / "result.json", result.model_dump_json())
-    return rules.folder / "report.html"

@@ -1,4 +1,4 @@
-"""A check as a job: whatever happens is written down, and those who should know are told.
+"""A check or a gate as a job: whatever happens is written down, and those who should know are told.
 
 The history's modules are imported where they are used, so that a run with no name does not load SQLite.
 """
@@ -8,6 +8,8 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -30,10 +32,12 @@ if TYPE_CHECKING:
     from skewcheck.nightly.store import Store
 
 AnyRules = TypeVar("AnyRules", bound=RunRules)
+# Renders the Slack message, given `linked`: whether there is a report to link to.
+Message = Callable[..., dict[str, Any]]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobOutcome:
     result: Result
     # Where its report is, if one was written.
     folder: Path | None = None
@@ -49,7 +53,7 @@ class Outcome:
         return {"fail": 1, "error": 2}.get(self.result.status, 3 if self.undelivered else 0)
 
 
-def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Progress = quietly) -> Outcome:
+def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Progress = quietly) -> JobOutcome:
     """In a `backfill` no error replaces a stored verdict, since an old date's data may have expired."""
     rules = with_own_history(rules)
     try:
@@ -60,7 +64,7 @@ def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Prog
     return _publish(rules, *_check(rules, progress), alert=alert, backfill=backfill)
 
 
-def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Outcome:
+def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> JobOutcome:
     rules = with_own_history(rules)
     if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
         from skewcheck.nightly.history import recall_receivers
@@ -86,10 +90,42 @@ def withdraw_outputs(rules: RunRules, keep: str | None = None) -> None:
         raise OutputError(f"Could not write to {rules.folder}: {error.strerror}.") from error
 
 
+def keep_earlier_outputs(rules: RunRules) -> None:
+    """Moves a finished run's files to `earlier/1`, `earlier/2` and so on, which leaves its folder free."""
+    if (rules.folder / "result.json").is_file():
+        kept = next(folder for n in count(1) if not (folder := rules.folder / "earlier" / str(n)).exists())
+        try:
+            kept.mkdir(parents=True)
+            for file in filter(Path.exists, (rules.folder / name for name in OUTPUTS)):
+                file.rename(kept / file.name)
+        except OSError as error:
+            raise OutputError(f"Could not write to {kept}: {error.strerror}.") from error
+    withdraw_outputs(rules)
+
+
+def announce(
+    rules: RunRules, result: Result, page: Callable[[], str], message: Message, *, write: bool, alert: bool
+) -> JobOutcome:
+    """Writes and sends a result that the history does not keep, and that no failure here may change."""
+    problems, linked = list[str](), False
+    try:
+        linked = write and write_outputs(rules.folder, result, page, message)
+    except OutputError as error:
+        problems.append(str(error))
+        with suppress(OutputError):
+            withdraw_outputs(rules)
+    if alert and rules.alerts and rules.alerts.slack:
+        from skewcheck.nightly.delivery import noting, send_to_slack
+
+        with noting(problems, "slack"):
+            send_to_slack(message(linked=linked), rules.alerts.slack, rules.alerts)
+    return JobOutcome(result, rules.folder if linked else None, undelivered=tuple(problems))
+
+
 def write_outputs(
-    folder: Path, result: Result, page: Callable[[], str], message: Callable[[bool], Any], *, strict: bool = True
+    folder: Path, result: Result, page: Callable[[], str], message: Message, *, strict: bool = True
 ) -> bool:
-    """Returns whether there is a report, which `message` is told too. Unless `strict`, it writes what it can."""
+    """Returns whether there is a report. Unless `strict`, it writes what it can."""
 
     def write(name: str, render: Callable[[], str]) -> bool:
         try:
@@ -101,7 +137,7 @@ def write_outputs(
         return True
 
     linked = write("report.html", page)
-    write("slack.json", lambda: json.dumps(message(linked), indent=2))
+    write("slack.json", lambda: json.dumps(message(linked=linked), indent=2))
     # Last, so that a folder which has it is complete.
     write("result.json", result.model_dump_json)
     return linked
@@ -160,7 +196,7 @@ def _aside(rules: RunRules, result: Result, stored: Record | None, backfill: boo
 
 def _publish(
     rules: RunRules, result: Result, error: BaseException | None, *, alert: bool, backfill: bool = False
-) -> Outcome:
+) -> JobOutcome:
     """If the history or a file cannot be written, that becomes the run's error, and the rest is done without it."""
     keeping, strict, aside = rules.name != UNNAMED, True, None
     while True:
@@ -193,16 +229,16 @@ def _opening(rules: RunRules) -> Iterator["Store"]:
         remove_old_reports(rules)
 
 
-def _store_write_send(rules: RunRules, result: Result, store: "Store | None", *, alert: bool, strict: bool) -> Outcome:
+def _store_write_send(
+    rules: RunRules, result: Result, store: "Store | None", *, alert: bool, strict: bool
+) -> JobOutcome:
     """All under the store's lock, so that overlapping runs neither mix their files nor send one alert twice."""
     from skewcheck.report.html import render_html
 
     result, notifications = _with_history(rules, result, store)
 
     def write(result: Result, strict: bool) -> bool:
-        def message(linked: bool) -> Any:
-            return render_slack(result, rules, notifications["slack"], linked=linked)
-
+        message = partial(render_slack, result, rules, notifications["slack"])
         return write_outputs(rules.folder, result, lambda: render_html(result), message, strict=strict)
 
     exported = isinstance(rules, Rules) and rules.evidently and result.status != "error"
@@ -214,7 +250,7 @@ def _store_write_send(rules: RunRules, result: Result, store: "Store | None", *,
         for receiver, notification in due.items():
             store.enqueue(receiver, rules.date, notification)
         store.commit()
-    outcome = _send(rules, result, store, due, linked=linked) if alert else Outcome(result)
+    outcome = _send(rules, result, store, due, linked=linked) if alert else JobOutcome(result)
     if outcome.undelivered:
         write(outcome.result, strict=False)
     return replace(outcome, folder=rules.folder if linked else None)
@@ -249,9 +285,9 @@ def _with_history(rules: RunRules, result: Result, store: "Store | None") -> tup
 
 def _send(
     rules: RunRules, result: Result, store: "Store | None", notifications: Mapping[str, Notification], *, linked: bool
-) -> Outcome:
+) -> JobOutcome:
     if not (alerts := rules.alerts):
-        return Outcome(result)
+        return JobOutcome(result)
     from skewcheck.nightly.delivery import noting, send_gauges, send_notification, unready
 
     problems, warnings = list[str](), []
@@ -270,4 +306,6 @@ def _send(
     if not (result.history and result.history.later_date):
         success = store.last_success() if store else None if result.status == "error" else result.run.started
         problems += send_gauges(noted(), alerts, success)
-    return Outcome(noted(), undelivered=tuple(problems), warnings=(*warnings, *([] if problems else unready(alerts))))
+    return JobOutcome(
+        noted(), undelivered=tuple(problems), warnings=(*warnings, *([] if problems else unready(alerts)))
+    )

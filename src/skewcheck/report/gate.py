@@ -10,7 +10,7 @@ from skewcheck.report import slack_blocks as blocks
 from skewcheck.report.alerts import report_block
 from skewcheck.report.console import Console, one_line
 from skewcheck.report.findings.impact import left_out_in_words
-from skewcheck.report.slack import SIGNS
+from skewcheck.report.sentences import SIGNS
 from skewcheck.report.terminal import shortest_path
 from skewcheck.result.gate import Difference, Gate, GateResult, ModelComparison
 from skewcheck.rules.model import RunRules

@@ -11,7 +11,7 @@ from skewcheck.nightly.record import record_of, title_of
 from skewcheck.report import sentences
 from skewcheck.report import slack_blocks as blocks
 from skewcheck.report.alerts import examples_of, owners_of, report_block
-from skewcheck.report.sentences import STATES
+from skewcheck.report.sentences import SIGNS, STATES
 from skewcheck.report.slack_blocks import Block
 from skewcheck.result.base import SEVERITY
 from skewcheck.result.finding import Finding, Kind
@@ -20,7 +20,6 @@ from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
 MOST_FINDINGS, MOST_MISSED, MOST_OWNERS = 5, 3, 10
-SIGNS = sentences.SIGNS
 _FRESH = ("new", "worsened")
 # Where an incident has several changes, the first of these stands.
 _OPEN = (*_FRESH, "reminder")
