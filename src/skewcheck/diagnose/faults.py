@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from skewcheck.diagnose.edits.found import FoundEdit, FoundEdits
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.lineage.inheritance import Inheritance, descendants
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.together import OVERLAP, SYMPTOMS
 from skewcheck.result.diagnosis import CauseKind
+from skewcheck.result.edit import LostEvents
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Kind
@@ -47,6 +49,7 @@ class _Part:
     # Among the sample's rows that causes were fitted to.
     rows: np.ndarray
     share: float
+    edit: FoundEdit | None = None
     # The parts of all features that have this fault. They share the one list.
     group: list["_Part"] = field(default_factory=list)
 
@@ -66,14 +69,19 @@ class _Part:
 
 
 def find_faults(
-    diagnosed: Sequence[Diagnosed], inheritance: Mapping[str, Inheritance], tables: Mapping[str, frozenset[str]]
+    diagnosed: Sequence[Diagnosed],
+    inheritance: Mapping[str, Inheritance],
+    edits: FoundEdits,
+    tables: Mapping[str, frozenset[str]],
 ) -> list[Fault]:
     """Returns the faults that cover every skewed feature. `tables` are each feature's source tables, where known."""
     by_name = {found.feature.name: found for found in diagnosed}
-    parts = [part for found in diagnosed for part in _own_parts(found)]
+    parts = [part for found in diagnosed for part in _own_parts(found, edits.of(found.feature.name))]
     for part in parts:
         part.group.append(part)
-    for one, other in itertools.chain(_same_cause(parts), _same_table(parts, tables), _nested(parts), _one_hot(parts)):
+    rest, lost = [part for part in parts if not part.edit], edits.search.lost_events
+    ties = _same_edit(parts), _same_cause(rest), _same_table(rest, tables, lost), _nested(rest), _one_hot(rest)
+    for one, other in itertools.chain(*ties):
         if one.group is not other.group:
             one.group.extend(joined := other.group)
             for part in joined:
@@ -86,7 +94,9 @@ def find_faults(
     for group in sorted(groups, key=lambda group: -max(part.share for part in group)):
         group = _root_first(group, inputs)
         roots[root := group[0].name] += 1
-        faults.append(_fault(Kind.FEATURE.id(root, *[str(roots[root])] if roots[root] > 1 else []), group, tables))
+        faults.append(
+            _fault(Kind.FEATURE.id(root, *[str(roots[root])] if roots[root] > 1 else []), group, tables, lost)
+        )
     return faults
 
 
@@ -101,25 +111,39 @@ def _root_first(group: Sequence[_Part], inputs: Collection[str]) -> list[_Part]:
     return sorted(group, key=rank)
 
 
-def _own_parts(found: Diagnosed) -> list[_Part]:
+def _own_parts(found: Diagnosed, edits: Sequence[FoundEdit]) -> list[_Part]:
     """Returns one part for each fault of the feature's own. What is too slight to be one goes with the largest."""
-    explanation, by_key = found.explanation, dict[str, dict[CauseKind, np.ndarray]]()
+    explanation, name = found.explanation, found.feature.name
+    by_key = dict[str | int, dict[CauseKind, np.ndarray]]()
     for kind, rows in explanation.rows_by_kind().items():
-        by_key.setdefault("" if kind in SYMPTOMS else kind, {})[kind] = rows
+        left = np.ones(len(rows), bool)
+        for place, edit in enumerate(edits if kind != "inherited" else []):
+            if (edited := edit.features[name].rows[rows]).any():
+                by_key.setdefault(place, {})[kind] = rows[edited]
+                left &= ~edited
+        if left.any():
+            by_key.setdefault("" if kind in SYMPTOMS else kind, {})[kind] = rows[left]
     parts = []
-    for causes in by_key.values():
+    for key, causes in by_key.items():
         rows, kinds = np.concatenate(list(causes.values())), sorted(causes, key=lambda kind: -len(causes[kind]))
-        parts.append(_Part(found, kinds, rows, len(rows) / explanation.rest.total))
+        share = len(rows) / explanation.rest.total
+        parts.append(_Part(found, kinds, rows, share, edits[key] if isinstance(key, int) else None))
     largest, *others = sorted(parts, key=lambda part: (part.kinds != ["leak"], -part.share))
     kept = [largest]
     for part in others:
         is_over_budget = part.rate > explanation.skew.budget
-        if part.kinds == ["inherited"] or (is_over_budget and (part.share >= NOTABLE_SHARE or not part.is_vague)):
+        is_distinct = part.share >= NOTABLE_SHARE or not part.is_vague
+        if part.edit or part.kinds == ["inherited"] or (is_over_budget and is_distinct):
             kept.append(part)
         else:
             largest.share += part.share
             largest.kinds += part.kinds
     return [part for part in kept if part.kinds[0] != "inherited"]
+
+
+def _same_edit(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
+    first = dict[int, _Part]()
+    return ((first.setdefault(id(part.edit), part), part) for part in parts if part.edit)
 
 
 def _same_cause(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
@@ -129,12 +153,22 @@ def _same_cause(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
         yield from ((part, leading[name]) for name in part.of.feature.shares_cause_with if name in leading)
 
 
-def _same_table(parts: Sequence[_Part], tables: Mapping[str, frozenset[str]]) -> Iterator[tuple[_Part, _Part]]:
-    """Yields parts whose features are behind, and are read from one table."""
-    first: dict[frozenset[str], _Part] = {}
+def _same_table(
+    parts: Sequence[_Part], tables: Mapping[str, frozenset[str]], lost: Sequence[LostEvents]
+) -> Iterator[tuple[_Part, _Part]]:
+    """Yields parts whose features are read from one table that is behind, or that loses events."""
+    losing, first = {loss.table for loss in lost}, dict[str, _Part]()
     for part in parts:
-        if part.kinds[0] in ("stale", "frozen") and len(own := tables.get(part.name, frozenset())) == 1:
-            yield first.setdefault(own, part), part
+        own = tables.get(part.name, frozenset())
+        if part.is_vague and own & losing:
+            yield first.setdefault(min(own & losing), part), part
+        elif part.kinds[0] in ("stale", "frozen") and len(own) == 1:
+            yield first.setdefault(min(own), part), part
+
+
+def _loss(group: Sequence[_Part], lost: Sequence[LostEvents]) -> LostEvents | None:
+    vague = {part.name for part in group if part.is_vague and not part.edit}
+    return next((loss for loss in lost if vague.intersection(loss.features)), None)
 
 
 def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
@@ -190,7 +224,7 @@ def _add_inherited(child: Diagnosed, inheritance: Inheritance, groups: Sequence[
             groups[place].append(_Part(child, ["inherited"], np.flatnonzero(inheritance.all_rows), share))
 
 
-def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]]) -> Fault:
+def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]], lost: Sequence[LostEvents]) -> Fault:
     root, shares = group[0], dict[str, float]()
     for part in group:
         shares[part.name] = min(shares.get(part.name, 0) + part.share, 1)
@@ -204,6 +238,8 @@ def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]
         kinds=root.kinds,
         table=min(sources) if len(sources) == 1 and len(own) > 1 and root.kinds[0] in _BEHIND else None,
         rate=root.rate,
+        edit=root.edit and root.edit.edit,
+        lost_events=_loss(group, lost),
     )
     scope = root.of.scope
     if root.share < NEARLY_ALL:

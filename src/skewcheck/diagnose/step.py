@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,10 +19,14 @@ from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.timeline import TimeBins
 from skewcheck.diagnose.together import find_together
+from skewcheck.result.edit import EditSearch
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import FailingTogether
 from skewcheck.rules.sensitivity import Sensitivity
+
+if TYPE_CHECKING:
+    from skewcheck.diagnose.sql_lineage import Lineage
 
 # The sweep reruns the user's SQL many times, so it is kept for features with more than this share left to explain.
 WORTH_A_SWEEP = 0.05
@@ -35,7 +40,8 @@ class Diagnosis:
     together: list[FailingTogether]
     # With any feature that a cause shows to hold a sensitive column's values.
     private: Sensitivity
-    edits: FoundEdits
+    # None where there was no SQL to edit, or no feature over its budget.
+    edit_search: EditSearch | None
 
 
 def diagnose(
@@ -57,7 +63,13 @@ def diagnose(
                 feature.causes = [absence(feature, context)]
         if context and skewed:
             faults, together = _diagnose_skewed(context, skewed, edits)
-    return Diagnosis(features, faults, together, context.private if context else private, edits)
+    return Diagnosis(
+        features,
+        faults,
+        together,
+        context.private if context else private,
+        edits.search if edits.search.budget else None,
+    )
 
 
 def _find_edits(
@@ -76,7 +88,8 @@ def _diagnose_skewed(
 ) -> tuple[list[Fault], list[FailingTogether]]:
     segments, traffic = Segments(context), TimeBins.of(context)
     skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
-    inheritance = find_inheritance(context, skews, {})
+    lineage = _read_lineage(context.comparison) if len(skews) > 1 else None
+    inheritance = find_inheritance(context, skews, lineage)
     found, scopes = list(zip(features, _explain(context, skews, inheritance, edits), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
@@ -94,7 +107,16 @@ def _diagnose_skewed(
     count_subsets(context.comparison, scopes)
     together = find_together(found)
     diagnosed = [Diagnosed(*pair, scope) for pair, (_, scope) in zip(found, scopes, strict=True)]
-    return find_faults(diagnosed, inheritance, {}), together
+    tables = {name: frozenset(lineage.feed(name).tables) for name in skews} if lineage else {}
+    return find_faults(diagnosed, inheritance, edits, tables), together
+
+
+def _read_lineage(comparison: Comparison) -> "Lineage | None":
+    if comparison.query is None:
+        return None
+    from skewcheck.diagnose.sql_lineage import lineage_of
+
+    return lineage_of(comparison)
 
 
 def _explain(

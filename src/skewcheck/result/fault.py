@@ -4,7 +4,7 @@ from datetime import datetime
 
 from skewcheck.result.base import Part
 from skewcheck.result.diagnosis import CauseKind, Slice
-from skewcheck.result.edit import Edit
+from skewcheck.result.edit import Edit, LostEvents
 from skewcheck.result.impact import FeatureImpact
 
 
@@ -28,6 +28,7 @@ class Fault(Part):
     ended: datetime | None = None
     daily_pattern: str | None = None
     edit: Edit | None = None
+    lost_events: LostEvents | None = None
     impact: FeatureImpact | None = None
 
     @property

@@ -7,6 +7,7 @@ from typing import Any, Self, TypeVar
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.result.base import Part, Status
+from skewcheck.result.edit import EditSearch
 from skewcheck.result.experiment import Experiment
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
@@ -119,6 +120,7 @@ class Result(Part):
     join: Join | None = None
     features: list[FeatureResult] = []
     faults: list[Fault] = []
+    edit_search: EditSearch | None = None
     together: list[FailingTogether] = []
     population: Population | None = None
     impact: Impact | None = None

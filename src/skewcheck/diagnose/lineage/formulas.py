@@ -13,6 +13,9 @@ from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import decimal_step
 from skewcheck.diagnose.context import Context
 from skewcheck.diagnose.pairs import FeatureSkew
+from skewcheck.engine.base import EngineError
+from skewcheck.join.rows import ROW
+from skewcheck.result.base import SideName
 
 # A formula gives the offline value on this share of rows. The rest may be guarded against a division by zero.
 HOLDS = 0.97
@@ -321,6 +324,32 @@ class Search:
             if all(one.list.len().eq(other.list.len()).all() for one, other in pairs):
                 yield from self._affine((parent, partner), pairs.map(lambda pair: _dot(*pair)))
                 yield from self._affine((parent, partner), pairs.map(_cosine))
+
+
+def from_sql(context: Context, skew: FeatureSkew, sql: str, inputs: Sequence[str]) -> Formula | None:
+    """Returns the formula that the user's SQL gives a feature over other outputs, if it holds offline."""
+    engine, spelling = context.comparison.engine, {name.lower(): name for name in context.sample.offline.columns}
+    names = [spelling.get(name, name) for name in inputs]
+    if skew.type.nested or any(name not in context.sample.serving for name in names):
+        return None
+
+    def holds(side: SideName) -> np.ndarray:
+        frame = pl.DataFrame([context.column(side, name) for name in names]).with_columns(
+            pl.int_range(pl.len()).alias(ROW)
+        )
+        query = f"select {ROW}, {sql} as computed from {engine.register(frame, 'inputs')} t"
+        computed, own = engine.fetch(query).sort(ROW)["computed"], context.column(side, skew.name)
+        if skew.type.kind not in ("number", "integer"):
+            return computed.cast(own.dtype, strict=False).eq_missing(own).to_numpy()
+        slack = 1e-5 * np.nanmean(np.abs(np.nan_to_num(skew.offline.numbers)))
+        return np.asarray(np.isclose(as_numbers(computed), as_numbers(own), rtol=1e-5, atol=slack, equal_nan=True))
+
+    try:
+        in_offline, in_serving = holds("offline"), holds("serving")
+    except EngineError:
+        return None
+    is_window = not set(context.comparison.request).isdisjoint(names)
+    return Formula(tuple(names), in_serving, per_request=is_window) if in_offline.mean() >= HOLDS else None
 
 
 def _dot(one: pl.Series, other: pl.Series) -> np.ndarray:

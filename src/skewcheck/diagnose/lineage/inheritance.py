@@ -1,16 +1,20 @@
 """Which skewed features are wrong only because their inputs are."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from skewcheck.common.text import listed
 from skewcheck.diagnose.causes.base import Detector, Fit, decimal_step
 from skewcheck.diagnose.context import Context
-from skewcheck.diagnose.lineage.formulas import FITTED_ROWS, Columns, Formula, Search
+from skewcheck.diagnose.lineage.formulas import FITTED_ROWS, Columns, Formula, Search, from_sql
 from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.join.columns import words_of
+
+if TYPE_CHECKING:
+    from skewcheck.diagnose.sql_lineage import Lineage
 
 # An input is wrong in this share of the requests in which its feature is. Two inputs may divide them.
 LEAST_COVER = 0.1
@@ -53,21 +57,24 @@ class Inheritance(NamedTuple):
 
 
 def find_inheritance(
-    context: Context, skews: Mapping[str, FeatureSkew], known: Mapping[str, Formula]
+    context: Context, skews: Mapping[str, FeatureSkew], sql: "Lineage | None" = None
 ) -> dict[str, Inheritance]:
-    """Returns what each feature inherits, with no cycle. `known` are the formulas that the user's SQL gives."""
+    """Returns what each feature inherits, with no cycle. Formulas come from the user's SQL, or else from the data."""
     if len(skews) < 2:
         return {}
     lineage, found = _Lineage(context, skews), dict[str, Inheritance]()
     declared = {name: inputs for name in skews if (inputs := context.rules.for_column(name).derived_from)}
+    written = {name: text for name in skews if sql and (text := sql.formula(name))}
+    skewed = {name.lower() for name in skews}
     # Data alone cannot tell revenue = price * qty from price = revenue / qty, so the likelier child chooses first.
-    for name in sorted(
-        skews, key=lambda name: (name in known, name in declared, lineage.derivedness(name)), reverse=True
-    ):
-        barred = {name, *descendants(name, found)}
-        formulas = [known[name]] if name in known else lineage.formulas(name, declared.get(name), barred)
+    for name in sorted(skews, key=lambda name: (name in declared, lineage.derivedness(name)), reverse=True):
+        barred, formulas = {name, *descendants(name, found)}, list[Iterable[Formula]]()
+        if name in written and skewed.intersection(written[name][1]):
+            formulas.append(filter(None, [from_sql(context, skews[name], *written[name])]))
+        if name in declared or not (sql and sql.has(name)):
+            formulas.append(lineage.formulas(name, declared.get(name), barred))
         best, most = None, 0
-        for formula in formulas:
+        for formula in itertools.chain(*formulas):
             inherited = None if barred.intersection(formula.inputs) else lineage.inherited(name, formula)
             if inherited and (rows := int(inherited.all_rows.sum())) > most:
                 best, most = inherited, rows
@@ -127,13 +134,13 @@ class _Lineage:
             closeness *= np.where(moves_with >= LEAST_CORRELATION, moves_with, 0)
         likely = [self._names[place] for place in np.argsort(-closeness, kind="stable") if closeness[place]]
         parents = [parent for parent in declared or likely if parent in self._skews and parent not in barred]
-        return Search(self._columns, self._skews[name]).formulas(parents[:MOST_PARENTS]) if parents else iter(())
+        for formula in Search(self._columns, self._skews[name]).formulas(parents[:MOST_PARENTS]) if parents else ():
+            if declared or not self._is_backwards(name, formula.inputs):
+                yield formula
 
     def inherited(self, name: str, formula: Formula) -> Inheritance | None:
         wrong = {parent: self._wrong(parent, formula.per_request) for parent in formula.inputs if parent in self._skews}
-        if not wrong or self._is_backwards(name, formula.inputs):
-            return None
-        if formula.holds[np.any(list(wrong.values()), axis=0)].mean() < HOLDS_IN_SERVING:
+        if not wrong or formula.holds[np.any(list(wrong.values()), axis=0)].mean() < HOLDS_IN_SERVING:
             return None
         return self._on(name, {parent: rows & formula.holds for parent, rows in wrong.items()})
 

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 from skewcheck.pipeline.privacy.settings import private_sql, redact_location
 from skewcheck.result.base import HIDDEN, Part, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
+from skewcheck.result.edit import Edit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.gate import ConstraintResult, Gate, GateResult
@@ -90,7 +91,23 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
 
 def _fault(fault: Fault, rules: Rules, private: Sensitivity) -> Fault:
     fault = _with(fault, slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in fault.slices])
+    fault = _with(fault, edit=fault.edit and _edit(fault.edit, rules, private))
     return _with(fault, onset=None, ended=None, daily_pattern=None) if private.hides(rules.time) else fault
+
+
+def _edit(edit: Edit, rules: Rules, private: Sensitivity) -> Edit:
+    """The search takes no literal from a sensitive column, but the user's own SQL may spell one."""
+    if private.hides(rules.time):
+        edit = _with(edit, since=None, until=None, difference=edit.difference and _with(edit.difference, moment=None))
+    if not private_sql(rules):
+        return edit
+    return _with(
+        edit,
+        sql=HIDDEN,
+        changes=[_with(change, before=HIDDEN, after=HIDDEN) for change in edit.changes],
+        difference=edit.difference and _with(edit.difference, offline=None, serving=None, values=[]),
+        rivals=[],
+    )
 
 
 def _examples(examples: list[Example], private: Sensitivity) -> list[Example]:

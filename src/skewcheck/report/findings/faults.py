@@ -5,8 +5,16 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from skewcheck.common.text import listed, number, percent
 from skewcheck.report.findings.drift import describe_drift, drift_advice
+from skewcheck.report.findings.edits import (
+    describe_edit,
+    describe_lost_events,
+    describe_not_searched,
+    describe_rivals,
+    edit_advice,
+)
 from skewcheck.result.base import Status, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice
+from skewcheck.result.edit import Edit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
@@ -30,6 +38,7 @@ def fault_finding(
         advice = _ignoring(fault.features) if len(fault.features) > 1 else advice
     elif root.mismatches:
         summary, alert_summary = (_skewed(fault, root, causes, result, named) for named in (None, rules.segments))
+        advice = _advice(fault, advice, result)
     elif (drift := root.drift) and drift.stands_out and root.reason == describe_drift(drift, root.type):
         summary = _with_subject(root.name, describe_drift(drift, root.type, named=True))
         alert_summary, advice = _with_subject(root.name, root.reason), drift_advice(drift, rules)
@@ -69,6 +78,15 @@ def _skewed(
     fault: Fault, root: FeatureResult, causes: Sequence[Cause], result: Result, named: Collection[str] | None
 ) -> str:
     """`named` are the columns whose values may be quoted; None is all."""
+    if fault.edit and _edit_leads(fault):
+        said = describe_edit(fault.edit if named is None else _without_data(fault.edit, named))
+        # A rival may quote values too.
+        rivals = describe_rivals(fault.edit) if named is None else None
+        return _with_cost(f"{said}. {_reach(fault)}", fault, result) + (
+            f". {rivals.removesuffix('.')}" if rivals else ""
+        )
+    if fault.lost_events:
+        return _with_cost(f"{describe_lost_events(fault.lost_events)}. {_reach(fault)}", fault, result)
     whole = sum(cause.share for cause in causes)
     notable = [
         cause
@@ -91,6 +109,38 @@ def _skewed(
     if result.health and (checks := result.health.coinciding(root.name)):
         clauses.append(f"it began with a breach of {listed(sorted({check.kind for check in checks}))}, a likely cause")
     return _with_cost("; ".join([*clauses, *_others(fault)]), fault, result)
+
+
+def _edit_leads(fault: Fault) -> bool:
+    """A unit or a leak is better known by that name than by the change to the SQL."""
+    return fault.kinds[0] in ("logic", "stale", "unexplained", "window")
+
+
+def _without_data(edit: Edit, named: Collection[str]) -> Edit:
+    """Returns the edit as an alert may tell it: with no value from the data but those of the declared segments."""
+    difference = edit.difference
+    if difference and difference.kind in ("filter_added", "filter_changed") and difference.column not in named:
+        difference = difference.model_copy(update={"values": []})
+    where = {name: values if name in named else [] for name, values in edit.where.items()}
+    return edit.model_copy(update={"difference": difference, "where": where})
+
+
+def _reach(fault: Fault) -> str:
+    others = fault.features[1:]
+    more = (
+        f", and {listed(others) if len(others) == 1 else f'{len(others):,} other features'} with it" if others else ""
+    )
+    return f"This changes {fault.root} on {percent(fault.rate)} of rows{more}"
+
+
+def _advice(fault: Fault, of_cause: str | None, result: Result) -> str | None:
+    if fault.edit and _edit_leads(fault):
+        return edit_advice(fault.edit)
+    if fault.lost_events:
+        return f"Compare the events that reach serving with the rows of {fault.lost_events.table}."
+    if result.edit_search and fault.kinds[0] in ("unexplained", "window"):
+        return " ".join(filter(None, [of_cause, describe_not_searched(result.edit_search, fault.root)]))
+    return of_cause
 
 
 def _others(fault: Fault) -> Iterator[str]:
