@@ -42,7 +42,10 @@ class Comparison(Joined):
         """Readers of the columns that need no engine."""
         index = self.index
         return BySide(
-            *(DirectSide(stored, index, side) if stored and index else None for side, stored in self.stored.items())
+            *(
+                DirectSide(columns, index, side) if columns and index else None
+                for side, columns in self.direct_columns.items()
+            )
         )
 
     @cached_property

@@ -15,8 +15,9 @@ from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
+from skewcheck.join.direct import DirectColumns
 from skewcheck.join.index import INPUT_CHANGED, JoinIndex
-from skewcheck.join.rows import ROW, Stored, unparsed_of
+from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.result.base import SideName
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
@@ -33,9 +34,9 @@ Columns = dict[str, pl.Series]
 class DirectSide:
     """Each method leaves out the columns that it cannot read, and the engine then reads those."""
 
-    def __init__(self, stored: Stored, index: JoinIndex, side: SideName) -> None:
-        self._frame, self.names, self.height = stored.direct.frame, stored.names, getattr(index.keys, side).height
-        self._index, self._side, self._as_floats = index, side, stored.as_floats
+    def __init__(self, columns: DirectColumns, index: JoinIndex, side: SideName) -> None:
+        self._frame, self.names, self.height = columns.frame, columns.names, getattr(index.keys, side).height
+        self._index, self._side, self._as_floats = index, side, columns.as_floats
 
     def at_rows(self, names: Iterable[str], row_indexes: np.ndarray) -> Columns:
         return self._at(names, self._positions[row_indexes])

@@ -18,9 +18,6 @@ PSI_BINS = 10
 # PSI is infinite for a bin that one side lacks; such a bin counts as this share.
 PSI_EMPTY_BIN = 1e-4
 UNSEEN_SHOWN = 5
-# A search tries this many places at once, since each call of NumPy costs more than its work.
-_BITS = 5
-_BRANCHES = 2**_BITS
 
 
 def distances(type_: DataType, offline: Tally, serving: Tally, shared: Tally | None = None) -> Distribution:
@@ -144,13 +141,12 @@ def _decile_bins(parts: list[Ordered]) -> np.ndarray:
 
 def _lowest_reaching(targets: np.ndarray, values: np.ndarray, parts: list[Ordered]) -> np.ndarray:
     """For each target, the lowest of these ascending values with that many rows at or below it; else infinity."""
-    short, stride = np.zeros(len(targets), int), 2 ** (_BITS * (len(values).bit_length() // _BITS + 1))
-    while len(values) and (stride := stride // _BRANCHES):
-        tried = short[:, None] + stride * np.arange(1, _BRANCHES)
-        points = values.take(tried - 1, mode="clip")
-        rows = sum(part.rows_below(points, True) for part in parts)
-        short += stride * ((rows < targets[:, None]) & (tried <= len(values))).sum(axis=1)
-    return np.where(short < len(values), values.take(short, mode="clip") if len(values) else 0, np.inf)
+    low, high = np.zeros(len(targets), int), np.full(len(targets), len(values))
+    for _ in range(len(values).bit_length()):
+        middle = (low + high) // 2
+        is_short = sum(part.rows_below(values.take(middle, mode="clip"), True) for part in parts) < targets
+        low, high = np.where(is_short, middle + 1, low), np.where(is_short, high, middle)
+    return np.where(low < len(values), values.take(low, mode="clip") if len(values) else 0, np.inf)
 
 
 def _categories(found: Distribution, shared: Tally, offline: Tally, serving: Tally, rows: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances, no_distance
 from skewcheck.compare.sample import as_numbers
 from skewcheck.compare.tally import Tally
-from skewcheck.join.joined import Joined
 from skewcheck.join.rows import REQUEST
 from skewcheck.result.base import as_value
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, PairCount, Subset, ValueCount
@@ -21,18 +20,6 @@ from skewcheck.stats.intervals import wilson_interval
 
 COMMONEST_VALUES, COMMONEST_PAIRS = 5, 8
 SKEWED_BINS, CLEAN_BINS, CLEAN_CHART_ROWS = 24, 12, 1000
-
-
-def new_result(comparison: Joined, name: str) -> FeatureResult:
-    """A passing result, for the comparison to fill in."""
-    rules, type_ = comparison.rules.for_column(name), comparison.offline.unique.types.get(name)
-    return FeatureResult(
-        name=name,
-        status="pass",
-        type=type_ and type_.kind,
-        budget=rules.max_mismatch_rate,
-        sensitive=rules.sensitive,
-    )
 
 
 def describe_clean(comparison: Comparison, clean: Mapping[str, Clean]) -> dict[str, FeatureResult]:

@@ -1,20 +1,19 @@
 """Both sides under the same names and types."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import Dialect
-from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, TIME, DataType
+from skewcheck.engine.types import BOOLEAN, TEXT, TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
-from skewcheck.join.rows import FALLBACK, OWN, Rows, Stored, unparsed_of
+from skewcheck.join.rows import FALLBACK, OWN, Rows, unparsed_of
 from skewcheck.result.base import SideName
 from skewcheck.rules.model import Rules
 from skewcheck.sources.direct import is_pattern
 from skewcheck.sources.table import Table
 
 Columns = dict[str, tuple[str, DataType]]
-_EXACT = replace(NUMBER, exact=True)
 
 
 @dataclass(frozen=True)
@@ -77,18 +76,6 @@ def _text_sides(tables: dict[str, Table], stored_types: dict[str, dict[str, Data
         for name in stored_types[side]
         if kind(side, name) == "text" and kind(other, name) in ("integer", "number", "decimal", "boolean")
     }
-
-
-def _unconverted(table: Table, columns: Columns) -> Stored | None:
-    if table.direct is None:
-        return None
-    common = {name: columns[name][1] for name in table.types if name in columns}
-    same = {name for name, type_ in common.items() if type_ == table.types[name]}
-    # Integers against floats, as wherever pandas has met a missing one.
-    mixed = {name for name, type_ in common.items() if type_ == _EXACT and table.types[name] in (INTEGER, NUMBER)}
-    names = table.direct.agrees_on({name: table.types[name] for name in same | mixed})
-    as_floats = frozenset(name for name in names & mixed if table.types[name] == INTEGER)
-    return Stored(table.direct, table.numbered, names, as_floats) if names else None
 
 
 def _type_for(rules: Rules, name: str, own: DataType, theirs: DataType) -> DataType | None:

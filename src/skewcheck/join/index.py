@@ -43,7 +43,7 @@ def list_keys(engine: Engine, sides: BySide[Rows], key: Sequence[str], request: 
     most = engine.join_memory // BYTES_PER_ROW
 
     def keys_of(rows: Rows) -> Keys | None:
-        height = engine.count(rows.stored.direct.rows) if rows.stored else None
+        height = engine.count(rows.source) if rows.source else None
         height = height if height and height <= most else None
         columns = [f"case when {rows.all_present(key)} then {rows.hash_of(key)} end as {ROW}"]
         if rows is sides.serving and request != key:

@@ -13,10 +13,11 @@ from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.accounting import Side
 from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
+from skewcheck.join.direct import DirectColumns
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
 from skewcheck.join.recomputed import OfflineQuery
-from skewcheck.join.rows import REQUEST, ROW, Rows, Stored, unparsed_of
+from skewcheck.join.rows import REQUEST, ROW, Rows, unparsed_of
 from skewcheck.join.sampling import Sampler
 from skewcheck.result.base import SideName
 from skewcheck.result.feature import FeatureResult
@@ -55,7 +56,7 @@ class Joined:
     # The matched rows in memory, where they fit.
     index: JoinIndex | None
     # With an index: each side's columns that can be read without the engine.
-    stored: BySide[Stored | None]
+    direct_columns: BySide[DirectColumns | None]
     # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
     recompute: Callable[[Rows, float], Rows] | None
     # Where it is recomputed by the user's SQL.

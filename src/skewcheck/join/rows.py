@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
-from skewcheck.sources.direct import POSITION, Direct
 
 # Columns that skewcheck adds start with this.
 OWN = "_sc_"
@@ -21,38 +20,22 @@ def unparsed_of(name: str) -> str:
 
 
 @dataclass(frozen=True)
-class Stored:
-    """The source that each row is still one row of."""
-
-    direct: Direct
-    # Its relation with `POSITION`.
-    numbered: str
-    # The columns whose values are still as it holds them.
-    names: frozenset[str]
-    # Those of them that are integers, and are compared as floats.
-    as_floats: frozenset[str]
-
-
-@dataclass(frozen=True)
 class Rows:
     dialect: Dialect
     types: Mapping[str, DataType]
     build: Callable[[list[str]], str]
-    # With this, `POSITION` can be selected too.
-    stored: Stored | None = None
+    # The source, while each row is still one of its rows. A row's `POSITION` in it can then be selected.
+    source: str | None = None
 
     @classmethod
-    def reading(
-        cls, dialect: Dialect, relation: str, columns: Mapping[str, tuple[str, DataType]], stored: Stored | None = None
-    ) -> "Rows":
+    def reading(cls, dialect: Dialect, relation: str, columns: Mapping[str, tuple[str, DataType]]) -> "Rows":
         """`columns` gives each name's SQL over the relation, and its type."""
 
         def build(names: list[str]) -> str:
-            source = stored.numbered if stored and POSITION in names else relation
-            spelt = ((name if name == POSITION else columns[name][0], dialect.quote(name)) for name in names)
-            return f"select {', '.join(sql if sql == to else f'{sql} as {to}' for sql, to in spelt)} from {source}"
+            spelt = ((columns[name][0], dialect.quote(name)) for name in names)
+            return f"select {', '.join(sql if sql == to else f'{sql} as {to}' for sql, to in spelt)} from {relation}"
 
-        return cls(dialect, {name: type_ for name, (_, type_) in columns.items()}, build, stored)
+        return cls(dialect, {name: type_ for name, (_, type_) in columns.items()}, build)
 
     @property
     def names(self) -> list[str]:
@@ -95,8 +78,7 @@ class Rows:
             return f"select {', '.join(spelt)} from {self.select([*kept, *needs])} t {join}".rstrip()
 
         types = {**self.types, **{name: type_ for name, (_, type_) in columns.items()}}
-        stored = self.stored and replace(self.stored, names=self.stored.names.difference(columns))
-        return Rows(self.dialect, types, build, stored)
+        return replace(self, types=types, build=build)
 
     def plus(self, relation: str) -> "Rows":
         """These rows and those of a relation with the same columns."""

@@ -19,16 +19,19 @@ from skewcheck.join.columns import (
     names_an_id,
     sort_columns,
 )
+from skewcheck.join.direct import DirectColumns, direct_columns
+from skewcheck.join.index import Keys
 from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import Window
 from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.retries import Retries
-from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows, Stored
+from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
 from skewcheck.join.sampling import keep_user_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
+from skewcheck.sources.table import Table
 
 NO_VARIANT = "(none)"
 
@@ -108,8 +111,8 @@ def join(
         versions_within=recomputed.versions_within if recomputed and not rules.offline.sql else None,
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
-        stored=BySide(
-            *(_direct(accounts, at, rows, [*key, *columns.features]) for at, rows in enumerate((serving, offline)))
+        direct_columns=_direct_columns(
+            rules, accounts, BySide(serving_table, offline_table), [*key, *columns.features]
         ),
         recompute=recomputed.earlier if recomputed else None,
         query=recomputed.query if recomputed else None,
@@ -198,14 +201,21 @@ def _retries(rules: Rules, key: Sequence[str], columns: Columns) -> Retries | No
     return Retries(rules.time, [*rules.entities, *ids, *filter(names_a_variant, [*columns.features, *columns.context])])
 
 
-def _direct(accounts: Accounts, side: int, rows: Rows, agreed: Sequence[str]) -> Stored | None:
+def _direct_columns(
+    rules: Rules, accounts: Accounts, tables: BySide[Table], agreed: Sequence[str]
+) -> BySide[DirectColumns | None]:
     """Copies of a repeated key agree only in the columns `agreed`, and only the engine knows which copy is kept."""
-    index, stored = accounts.index, rows.stored
-    if not (index and stored and index.keys[side].height):
-        return None
-    if accounts.sides[side].counts.repeated:
-        stored = replace(stored, names=stored.names.intersection(agreed))
-    return stored
+
+    def of_side(side: Side, keys: Keys, table: Table) -> DirectColumns | None:
+        # A missing variant is given a name, which the source does not have.
+        names = {*(agreed if side.counts.repeated else side.unique.names)} - {rules.variant}
+        return (
+            direct_columns(table, {name: side.unique.types[name] for name in names if name in side.unique.types})
+            if keys.height
+            else None
+        )
+
+    return BySide(*map(of_side, accounts.sides, accounts.index.keys, tables)) if accounts.index else BySide(None, None)
 
 
 def _with_cut_rows(side: Side, read: int) -> Side:

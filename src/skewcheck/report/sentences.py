@@ -96,14 +96,11 @@ def _joined(join: Join) -> str:
     else:
         sides = f"Serving: {_fates(join.serving)}. Offline: {_fates(join.offline)}."
         said = f"{plural(join.serving.matched, 'row')} matched{on}. {sides}"
-    apart = {
-        "fallback row": join.fallback.serving if join.fallback else 0,
-        "serving row": join.serving.outside_period,
-        "offline row": join.offline.outside_period,
-    }
-    if counts := [plural(count, rows) for rows, count in apart.items() if count]:
-        cut = " outside the period" if join.serving.outside_period or join.offline.outside_period else ""
-        said += f" Counted apart: {listed(counts)}{cut}."
+    if join.fallback and join.fallback.serving:
+        said += f" Counted apart: {plural(join.fallback.serving, 'fallback row')}."
+    cut = {"serving row": join.serving.outside_period, "offline row": join.offline.outside_period}
+    if counts := [plural(count, rows) for rows, count in cut.items() if count]:
+        said += f" Outside the period: {listed(counts)}."
     if join.mismatching_rows:
         said += (
             f" At least one feature differs on {percent(join.mismatching_rows / join.serving.matched)} of matched rows."
