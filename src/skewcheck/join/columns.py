@@ -14,7 +14,7 @@ from skewcheck.rules.model import Rules
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
 _REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
-_ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
+ENTITY_NAMES = {"user", "customer", "member", "account", "visitor", "item", "product", "merchant", "seller", "device"}
 TIME_WORDS = {"ts", "time", "timestamp", "datetime", "at"}
 # The words in the name of a request's own time, as against a feature's, such as last_purchase_at.
 _OWN_TIME_WORDS = {*TIME_WORDS, *_REQUEST_WORDS, "date", "utc", "ms", "log", "logging", "logged", "served", "scored"}
@@ -51,7 +51,7 @@ def looks_like_id(name: str) -> bool:
 
 def names_an_id(name: str) -> bool:
     """Returns whether it is an id, or an entity's bare name, such as `user`."""
-    return looks_like_id(name) or name.lower() in _ENTITY_NAMES | {"request"}
+    return looks_like_id(name) or name.lower() in ENTITY_NAMES | {"request"}
 
 
 def names_a_request(name: str) -> bool:

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import polars as pl
@@ -11,6 +11,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import Engine
 from skewcheck.join.align import Aligned, align
 from skewcheck.join.columns import (
+    ENTITY_NAMES,
     TIME_WORDS,
     check_named_columns,
     looks_like_id,
@@ -20,6 +21,7 @@ from skewcheck.join.columns import (
     names_request_time,
     words_of,
 )
+from skewcheck.join.retries import LONGEST_RETRY_SECONDS, MOST_RETRIED, MOST_TRIES
 from skewcheck.join.rows import Rows
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Layout
@@ -28,6 +30,12 @@ from skewcheck.sources.load import load_sides
 
 HEAD_ROWS = 100_000
 MOST_KEY_PARTS, MOST_KEY_CANDIDATES, MOST_SEGMENTS, MOST_SEGMENT_VALUES = 3, 8, 6, 40
+# A key must tell apart this share of the rows, and this share of an entity's ids must be seen again later.
+UNIQUE_SHARE, FEWEST_RECURRING = 0.99, 0.05
+_RETRY = LONGEST_RETRY_SECONDS * 10**6
+# Words in ids that number a row within something, as in line_no, or that name one event, as in order_id.
+_POSITION_WORDS = {"line", "row", "position", "slot", "rank", "seq", "sequence", "attempt", "try"}
+_ONE_OFF_WORDS = {"order", "invoice", "transaction", "payment", "receipt", "basket", "cart", "checkout"}
 _LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
 _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
 
@@ -77,6 +85,10 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     shared = [name for name in serving.columns if name in offline and name not in aligned.incomparable]
     names = [name for rows in sides for name in rows.names]
     found = Proposal(size_ratio=sizes[0] / sizes[1], time=rules.time or _time(aligned, serving, incidental))
+    if found.time and not rules.time:
+        # Read as a time, whether it is stored as one, as text or as an epoch number.
+        timed = align(engine.dialect, rules.model_copy(update={"time": found.time}), serving_table, offline_table)
+        serving, offline = _head(engine, timed.serving), _head(engine, timed.offline)
     found.label, found.score = (next(filter(pattern.fullmatch, names), None) for pattern in (_LABEL, _SCORE))
     found.key = rules.key
     if not found.key:
@@ -85,7 +97,7 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
         found.time, found.possible_time = None, found.time
     logged = serving.drop(*incidental, *filter(None, [found.variant]), strict=False)
     found.fallback = _fallback(engine, logged.drop(offline.columns, strict=False))
-    found.entities = rules.entities or _entities(aligned, logged)
+    found.entities = rules.entities or _entities(aligned, found, logged)
     found.segments = rules.segments or _segments(aligned, found, logged)
     roles = {*found.key, found.time, found.variant, *incidental}
     for name in aligned.offline.names:
@@ -104,9 +116,42 @@ def _is_binary(rows: pl.DataFrame, name: str) -> bool:
     return name in rows and set(rows[name].drop_nulls().unique()) == {0, 1}
 
 
-def _entities(aligned: Aligned, logged: pl.DataFrame) -> list[str]:
-    ids = [name for name in logged.columns if names_an_id(name) and not names_a_request(name)]
-    return [n for n in ids if aligned.serving.types[n].kind != "time" and 1 < logged[n].n_unique() < logged.height]
+def _entities(aligned: Aligned, found: Proposal, logged: pl.DataFrame) -> list[str]:
+    """Returns the ids of things that come back in later requests."""
+
+    def is_entity(name: str) -> bool:
+        words, values = set(words_of(name)), logged[name].drop_nulls()
+        if aligned.serving.types[name].kind == "time" or not 1 < values.n_unique() < len(values):
+            return False
+        if words & ENTITY_NAMES:
+            return not words & _POSITION_WORDS
+        if words & (_POSITION_WORDS | _ONE_OFF_WORDS):
+            return False
+        if found.time not in logged.columns:
+            return True
+        spans = logged.drop_nulls(name).group_by(name).agg(_recurs=_span(str(found.time)) > _RETRY)
+        return int(spans["_recurs"].sum()) >= FEWEST_RECURRING * spans.height
+
+    return [name for name in logged.columns if names_an_id(name) and not names_a_request(name) and is_entity(name)]
+
+
+def _span(time: str) -> pl.Expr:
+    return pl.col(time).max() - pl.col(time).min()
+
+
+def _retries(head: pl.DataFrame, key: Sequence[str], time: str | None) -> int:
+    """Returns how many of these distinct rows the join would count as further tries of a key."""
+    if time is None or time in key or time not in head:
+        return 0
+    ids = [name for name in head.columns if names_an_id(name) and not names_a_request(name) and name not in key]
+    is_retry = pl.all_horizontal(
+        pl.len().is_between(2, MOST_TRIES),
+        pl.col(time).n_unique() == pl.len(),
+        _span(time) <= _RETRY,
+        *(pl.col(name).n_unique() == 1 for name in ids),
+    )
+    further = head.group_by(key).agg(_further=(pl.len() - 1) * is_retry)["_further"]
+    return int(further.sum()) if (further > 0).sum() <= MOST_RETRIED * len(further) else 0
 
 
 def _segments(aligned: Aligned, found: Proposal, logged: pl.DataFrame) -> list[str]:
@@ -155,12 +200,16 @@ def _choose_key(
 ) -> None:
     serving = heads[0]
     variants = [name for name in serving.columns if names_a_variant(name) and 1 < serving[name].n_unique() <= 20]
-    # Retries do not count against a key.
-    sizes = [head.select(shared).n_unique() if shared else 0 for head in heads]
+    # Neither equal copies nor retries count against a key.
+    distinct = [head.unique(shared) if shared else head for head in heads]
 
     def is_unique(key: tuple[str, ...], variant: str | None = None) -> bool:
-        keys = ([*key, *filter(None, [variant])], key)
-        return all(head.select(k).n_unique() >= 0.99 * size for head, k, size in zip(heads, keys, sizes, strict=True))
+        keys = ([*key, *filter(None, [variant])], list(key))
+        for head, rows, names in zip(heads, distinct, keys, strict=True):
+            lacking = UNIQUE_SHARE * rows.height - head.select(names).n_unique()
+            if lacking > 0 and lacking > _retries(rows.select(list({*shared, *names})), names, found.time):
+                return False
+        return True
 
     def overlaps(key: tuple[str, ...]) -> bool:
         probe = f"(select * from {aligned.serving.select(key)} t limit 1000)"

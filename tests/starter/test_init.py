@@ -84,5 +84,23 @@ def test_a_time_that_may_be_a_feature_stays_one():
 
 def test_a_misspelt_key_writes_nothing():
     side = write("select 1 id, 2 x", "s.parquet")
-    assert "Did you mean id?" in cli("init", "--serving", side, "--offline", side, "--key", "idd").said
+    assert (
+        "Did you mean id?"
+        in cli("init", "--serving", side, "--offline", write("select 1 id, 2 x", "o.parquet"), "--key", "idd").said
+    )
     assert not Path("rules.yaml").exists()
+
+
+@pytest.mark.parametrize("time", ["{}", "strftime({}, '%Y-%m-%dT%H:%M:%S.%fZ')", "epoch_ms({})"])
+def test_retries_do_not_put_the_time_in_the_key_and_ids_of_one_order_are_no_entities(time):
+    offline = f"""select 'r' || i // 5 request_id, (i // 5 * 3 + i % 5) % 40 sale_id, i // 15 % 30 user_id, i // 15 order_id,
+        i // 15 booking_ref, i // 5 % 3 + 1 line_no, {TIME.format("i // 15 * 300000 + i // 5 % 3")} ts, i views from range(3000) t(i)"""
+    again = f"select * replace (ts + interval 2 second as ts, views + 1 as views) from ({offline}) where views // 5 % 25 = 0"
+    sides = (
+        f"select * replace ({time.format('ts')} as ts) from ({rows})"
+        for rows in (f"{offline} union all {again}", offline)
+    )
+    rules = init(*sides)
+    assert (rules.key, rules.entities) == (["request_id", "sale_id"], ["sale_id", "user_id"])
+    checked = cli("check", "rules.yaml", "--json").json
+    assert (checked["status"], checked["join"]["serving"]["repeated"]) == ("pass", 120)

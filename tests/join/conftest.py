@@ -1,0 +1,1 @@
+from tests.compare.conftest import way  # noqa: F401
