@@ -7,6 +7,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import BOOLEAN, TEXT, TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
+from skewcheck.join.direct import read_with_positions
 from skewcheck.join.rows import FALLBACK, OWN, Rows, unparsed_of
 from skewcheck.result.base import SideName
 from skewcheck.rules.model import Rules
@@ -59,7 +60,7 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
                 columns[unparsed_of(name)] = (unparsed, TEXT)
         if side == "serving" and rules.fallback:
             columns[FALLBACK] = (f"coalesce(cast(({rules.fallback}\n) as boolean), false)", BOOLEAN)
-        rows[side] = Rows.reading(dialect, tables[side].relation, columns, _unconverted(tables[side], columns))
+        rows[side] = read_with_positions(Rows.reading(dialect, tables[side].relation, columns), tables[side], columns)
     return Aligned(rows["serving"], rows["offline"], incomparable, stored_types, _text_sides(tables, stored_types))
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.sides import BySide
@@ -27,13 +28,21 @@ from skewcheck.join.period import Window
 from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
-from skewcheck.join.sampling import keep_user_sample, request_columns, user_sample
+from skewcheck.join.sampling import Sampler, keep_user_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
 from skewcheck.sources.table import Table
 
 NO_VARIANT = "(none)"
+
+
+class _Loaded(NamedTuple):
+    tables: BySide[Table]
+    aligned: Aligned
+    request: list[str]
+    sampler: Sampler
+    recomputed: Recomputed | None
 
 
 def join(
@@ -50,25 +59,9 @@ def join(
     window = (
         Window.of(rules.period, rules.date, rules.time, rules.match_within) if rules.period and rules.time else None
     )
-    sides = load_sides(engine, rules)
-    serving_table, offline_table = sides.serving, sides.offline
-    # Until it is recomputed, the offline side is taken to look like the log.
-    aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
-    check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
-    _check_time_is_readable(engine, rules, aligned)
-    if rules.fallback:
-        _check_fallback(engine, aligned.serving)
-    request = request_columns(engine, rules, aligned.serving, aligned.offline)
-    in_period = window.inside(aligned.serving) if window else aligned.serving
-    sampler = user_sample(engine, rules, in_period, request)
-    recomputed = None
-    if offline_table is None:
-        recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
-        offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler), request)
-        aligned = align(engine.dialect, rules, serving_table, offline_table)
-        check_named_columns(rules, aligned, offline_is_known=True)
+    tables, aligned, request, sampler, recomputed = _load(engine, rules, window)
     columns = sort_columns(
-        rules, aligned, serving_table.incidental | offline_table.incidental, previous_features, model_inputs
+        rules, aligned, tables.serving.incidental | tables.offline.incidental, previous_features, model_inputs
     )
 
     serving, offline = (
@@ -104,19 +97,39 @@ def join(
         key=key,
         request=request,
         sampler=sampler,
-        inputs=[*serving_table.inputs, *offline_table.inputs],
+        inputs=[*tables.serving.inputs, *tables.offline.inputs],
         for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
         versions_within=recomputed.versions_within if recomputed and not rules.offline.sql else None,
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
-        direct_columns=_direct_columns(
-            rules, accounts, BySide(serving_table, offline_table), [*key, *columns.features]
-        ),
+        direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),
         recompute=recomputed.earlier if recomputed else None,
         query=recomputed.query if recomputed else None,
     )
+
+
+def _load(engine: Engine, rules: Rules, window: Window | None) -> _Loaded:
+    """Returns the sides in common types. A recomputed side needs the sample first, so that is chosen here."""
+    sides = load_sides(engine, rules)
+    serving_table, offline_table = sides.serving, sides.offline
+    # Until it is recomputed, the offline side is taken to look like the log.
+    aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
+    check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
+    _check_time_is_readable(engine, rules, aligned)
+    if rules.fallback:
+        _check_fallback(engine, aligned.serving)
+    request = request_columns(engine, rules, aligned.serving, aligned.offline)
+    in_period = window.inside(aligned.serving) if window else aligned.serving
+    sampler = user_sample(engine, rules, in_period, request)
+    recomputed = None
+    if offline_table is None:
+        recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
+        offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler), request)
+        aligned = align(engine.dialect, rules, serving_table, offline_table)
+        check_named_columns(rules, aligned, offline_is_known=True)
+    return _Loaded(BySide(serving_table, offline_table), aligned, request, sampler, recomputed)
 
 
 def _keyed(
