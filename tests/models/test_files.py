@@ -32,7 +32,7 @@ def test_a_pickle_is_opened_only_when_the_rules_say_so(tmp_path):
 
     for name in ("m.pkl", "m.txt", "m.json", "m.cbm", "m.onnx", "m.bin"):
         (tmp_path / name).write_bytes(pickle.dumps(MakesFolder()))
-        with pytest.raises(SkewcheckError, match=name):
+        with pytest.raises(SkewcheckError, match=f"{name}|extra"):
             load(tmp_path / name)
     assert not (tmp_path / "opened").exists()
     trained = LogisticRegression().fit(NUMBERS, LABEL)

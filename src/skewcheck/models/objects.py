@@ -52,7 +52,7 @@ def _adapt_estimator(model: Any, rules: ModelRules) -> Adapter:
     saved = booster.categories if booster and booster.width == len(names) else {}
     # scikit-learn tells None from NaN. Its imputers look for NaN, and an encoder keeps the one that it was fitted on.
     encoded = (values for part in _fitted_parts(model) for values in getattr(part, "categories_", []))
-    nan_for_none = hasattr(model, "fit") and not any(None in list(values) for values in encoded)
+    blank = None if any(value is None for values in encoded for value in values) else np.nan
 
     def predict(inputs: pl.DataFrame) -> Any:
         if frame == "numpy":
@@ -61,7 +61,11 @@ def _adapt_estimator(model: Any, rules: ModelRules) -> Adapter:
         if frame == "polars":
             return call(inputs.rename(renamed))
         categories = {inputs.columns[position]: listed for position, listed in saved.items()} | rules.categories
-        return call(_as_pandas(inputs, categories, nan_for_none).rename(columns=renamed))
+        table = _as_pandas(inputs, categories)
+        for column in inputs if hasattr(model, "fit") else []:
+            if column.has_nulls() and table[column.name].dtype.name in ("object", "str"):
+                table[column.name] = table[column.name].astype(object).where(column.is_not_null().to_numpy(), blank)
+        return call(table.rename(columns=renamed))
 
     classes = getattr(model, "classes_", None)
     classes = classes.tolist() if isinstance(classes, np.ndarray) else None
@@ -113,7 +117,7 @@ def _as_booster(estimator: Any, rules: ModelRules) -> Adapter | None:
     return _BOOSTERS[library](estimator, rules)
 
 
-def _as_pandas(inputs: pl.DataFrame, categories: Mapping[str, Categories], nan_for_none: bool) -> Any:
+def _as_pandas(inputs: pl.DataFrame, categories: Mapping[str, Categories]) -> Any:
     """The frame, with the `category` type for each column whose categories are listed."""
     import pandas
 
@@ -122,8 +126,6 @@ def _as_pandas(inputs: pl.DataFrame, categories: Mapping[str, Categories], nan_f
         if (listed := categories.get(column.name, "codes")) != "codes":
             codes = np.nan_to_num(as_codes(column, listed), nan=-1).astype(int)
             frame[column.name] = pandas.Categorical.from_codes(codes, categories=listed)
-        elif nan_for_none and column.has_nulls() and frame[column.name].dtype == object:
-            frame[column.name] = frame[column.name].where(frame[column.name].notna(), np.nan)
     return frame
 
 
@@ -145,7 +147,7 @@ def _adapt_pyfunc(model: Any, rules: ModelRules) -> Adapter:
 
         return adapt_tensors(tensors, run_tensors, rules)
     if schema is None:
-        return Adapter(lambda inputs: run(_as_pandas(inputs, rules.categories, False)), None, by_position=True)
+        return Adapter(lambda inputs: run(_as_pandas(inputs, rules.categories)), None, by_position=True)
     names = [str(name) for name in schema.input_names()] if schema.has_input_names() else None
 
     def predict(inputs: pl.DataFrame) -> Any:

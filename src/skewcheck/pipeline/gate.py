@@ -169,14 +169,10 @@ def _as_source(model: Any) -> Any:
 
 def _in_place_of(given: ModelRules, written: ModelRules | None) -> ModelRules:
     """Another model of the same kind keeps the written one's settings, as another file does a source's."""
-
-    def kind(model: ModelRules) -> str:
-        return f"file{Path(model.path).suffix}" if model.path else "url" if model.url else "python"
-
-    if written is None or kind(given) != kind(written):
+    if written is None or given.kind != written.kind:
         return given
     return written.model_copy(update={name: getattr(given, name) for name in given.model_fields_set})
 
 
 def _settings(model: ModelRules) -> dict[str, Any]:
-    return model.model_dump(include={"inputs", "categories", "output", "frame", "unpickle"})
+    return model.model_dump(include={"inputs", "categories", "missing", "output", "frame", "unpickle"})
