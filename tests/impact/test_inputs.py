@@ -58,12 +58,11 @@ def test_a_label_written_as_text_shows_that_every_positive_row_is_wrong(spelling
 def test_another_model_in_serving_is_noticed_before_there_are_labels(task):
     def found(logged):
         offline = TRUTH.drop("bought")
-        return statuses(
-            check(offline.with_columns(score=logged), offline, {"task": task, "label": None, "score": "score"})
-        )
+        result = check(offline.with_columns(score=logged), offline, {"task": task, "label": None, "score": "score"})
+        return {finding.id: finding.status for finding in result.findings}
 
     assert found(scores_of(TRUTH).round(3)) == {}
-    assert found(scores_of(TRUTH) + TRUTH["fit"].to_numpy()) == {"impact/model": "warn"}
+    assert found(scores_of(TRUTH) + TRUTH["fit"].to_numpy()) == {"feature/score": "fail"}
 
 
 @pytest.mark.parametrize("model", [NAMED, None])

@@ -1,6 +1,7 @@
 """Labels that are elsewhere, late or not there at all."""
 
 import datetime as dt
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -148,3 +149,39 @@ def test_labels_that_match_no_row_are_a_warning():
 def test_a_table_of_labels_that_cannot_be_used_says_why(labels, says):
     with pytest.raises(SkewcheckError, match=says):
         check(SERVING, OFFLINE, {"labels": labels})
+
+
+DAY = dt.date(2026, 3, 1)
+
+
+def by_day(partitions, **labels):
+    """Checks `DAY`, with each frame of labels filed that many days later."""
+    for later, frame in partitions.items():
+        folder = Path(f"labels/dt={DAY + dt.timedelta(days=later)}")
+        folder.mkdir(parents=True, exist_ok=True)
+        frame.write_csv(folder / "part.csv") if later % 2 else frame.write_parquet(folder / "part.parquet")
+    table = {"path": "labels/dt={date}/", "delay": "3d", "absent": "negative", **labels}
+    return check(OFFLINE, OFFLINE, {"task": "classification", "labels": table}, date=DAY)
+
+
+def positives(result):
+    return result.impact.confusion["offline"].true_positive + result.impact.confusion["offline"].false_negative
+
+
+@pytest.mark.parametrize("days", [[0, 1, 2, 3], [0, 1, 2, 3, 4]])
+def test_labels_filed_by_their_arrival_are_read_up_to_the_delay(days):
+    result = by_day({later: PURCHASES.filter(pl.col("req") % len(days) == later) for later in days})
+    assert (positives(result), statuses(result)) == (200 * 4 // len(days), {})
+
+
+@pytest.mark.parametrize(("days", "named"), [([1, 2, 3], "03-01"), ([0, 1, 3], "03-03"), ([0], "03-04")])
+def test_a_missing_day_of_arrivals_is_named(days, named):
+    result = by_day({later: PURCHASES.filter(pl.col("req") % 4 == later) for later in days})
+    assert (positives(result), statuses(result)) == (50 * len(days), {"impact/unread-labels": "warn"})
+    assert named in result.findings[0].summary
+
+
+@pytest.mark.parametrize(("first", "labels"), [(-1, {}), (0, {"filed_by": "request"})])
+def test_other_days_labels_for_keys_that_recur_are_not_this_days(first, labels):
+    result = by_day({day: PURCHASES.with_columns((pl.col("item") + day) % 6) for day in range(first, 4)}, **labels)
+    assert (positives(result), statuses(result)) == (200, {})

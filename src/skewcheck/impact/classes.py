@@ -73,6 +73,9 @@ class Classes:
         )
         return replace(rows, label=label, offline_score=offline, serving_score=serving)
 
+    def spelt(self) -> list[str]:
+        return [name if isinstance(name, str) else f"{name:.15g}" for name in self.names]
+
     def including(self, other: "Classes") -> "Classes":
         """Returns these classes, followed by those that only the other model knows."""
         return replace(self, names=list(dict.fromkeys([*self.names, *other.names])))

@@ -9,12 +9,12 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
-from skewcheck.engine.types import DataType
+from skewcheck.engine.types import TEXT, DataType
 from skewcheck.impact.arrays import Flags, Floats, choose
 from skewcheck.impact.labels import LabelTable, Outcome, is_young, unreadable_error
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import SideRows
-from skewcheck.join.rows import ROW
+from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.same import Tolerance, same_value
 from skewcheck.join.sampling import FEW_VALUES, POSITIONS
 from skewcheck.rules.impact import Cell, ImpactRules
@@ -71,6 +71,7 @@ class _Fetch:
         inputs = {name: self._input(name) for name in wanted.inputs}
         differs = self._differences()
         mismatches = {name: query.add(query.mismatch(name)) for name in self.comparison.evidence if self.sides.serving}
+        row_hash, any_differs = query.add(query.either(ROW, "so")), query.add(self._any_difference())
         label_key = self._label_key(labels) if labels else {}
 
         frame = self._in_request_order()
@@ -99,6 +100,8 @@ class _Fetch:
         return Requests(
             request=frame["request"].to_numpy(),
             cluster=frame["cluster"].to_numpy(),
+            row_hash=frame[row_hash].fill_null(0).to_numpy(),
+            any_differs=flags(any_differs),
             draw=frame["draw"].to_numpy() / POSITIONS,
             variant=frame["variant"].to_numpy(),
             in_offline=flags(present["o"]),
@@ -127,6 +130,12 @@ class _Fetch:
         name = self.rules.score
         if name and (type_ := self.query.type_of(name, side)) and type_.kind == "list":
             return Outcome(name, self.query.add(self.query.column(side, name)))
+        if name and self.query.type_of(unparsed_of(name), side):
+            # Text such as "[[0.8]]" did not fit the other side's numbers.
+            text, value = (self.query.column(side, held) for held in (unparsed_of(name), name))
+            return Outcome.select(
+                self.dialect, name, f"coalesce({text}, cast({value} as string))", TEXT, self.query.add
+            )
         return self._outcome(name, side)
 
     def _class_names(
@@ -180,6 +189,23 @@ class _Fetch:
             elif query.type_of(name, "o") and self._may_differ(name):
                 found[name] = query.difference(name)
         return {name: query.add(sql) for name, sql in found.items()}
+
+    def _any_difference(self) -> str:
+        """An ignored column of numbers may be an input too. Ignored text and times are more often ids and clocks."""
+        comparison, query, rules = self.comparison, self.query, self.rules
+        if self.wanted.inputs or not all(query.type_of(rules.score or "", side) for side in "os"):
+            return "false"
+        features = set(comparison.columns.features)
+        inputs = (
+            name
+            for name in comparison.aligned.offline.names
+            if self._is_served(name)
+            and name not in (rules.score, rules.label)
+            and (name in features or comparison.types[name].kind in ("number", "integer", "boolean"))
+        )
+        # Not a chain of ORs, which is too deep for the engines with a thousand features.
+        differences = [query.difference(name) for name in inputs if self._may_differ(name)]
+        return f"greatest({', '.join(['false', 'false', *differences])})"
 
     def _label_key(self, labels: LabelTable) -> dict[str, str]:
         aliases = {}

@@ -20,6 +20,8 @@ class Requests:
     request: Ints
     """0, 1, 2, ... in ascending runs. A request logged by two variants is two; outside ranking each row is one."""
     cluster: Ints
+    row_hash: Ints
+    """The comparison's `ROW`."""
     draw: Floats
     """A hash of the request in [0, 1): the rows below any value are a fair sample of whole requests."""
     variant: Ints
@@ -39,6 +41,8 @@ class Requests:
     """Where a model input differs at all beyond the default tolerance, for those that do."""
     mismatches: dict[str, Flags]
     """Where each skewed feature mismatches, as its verdict counts it."""
+    any_differs: Flags
+    """With logged scores and no model: where any column that a model may read differs at all."""
     segments: dict[str, pl.Series]
     text: dict[str, pl.Series]
     """In classification, `label`, `offline_score` and `serving_score` as written, if they are text."""

@@ -85,7 +85,8 @@ class Replay:
         if on_offline is None:
             return None
         same = rows.matched & ~any_of(self.differences(rows).values(), len(rows))
-        return choose(same, on_offline, self._score(rows, rows.serving, rows.in_serving & ~same))
+        wanted = rows.in_serving if rows.serving_score is None else rows.matched
+        return choose(same, on_offline, self._score(rows, rows.serving, wanted & ~same))
 
     def differences(self, rows: Requests) -> dict[str, Flags]:
         """Returns, for each input, the rows on which it differs and whose model reads it."""

@@ -13,13 +13,14 @@ from skewcheck.common.text import listed
 from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.step import compare
-from skewcheck.impact.arrays import Floats, is_missing
+from skewcheck.impact.arrays import Floats, choose, is_missing
 from skewcheck.impact.assess import Assessment, Assessor
 from skewcheck.impact.attribution import Player, affordable_draw, all_players, cells_of, check_groups
 from skewcheck.impact.bootstrap import BootstrapEstimate
 from skewcheck.impact.classes import Classes
 from skewcheck.impact.fetch import RequestReader
 from skewcheck.impact.labels import LabelTable, days_of
+from skewcheck.impact.logged_scores import ScoreComparison, compare_scores
 from skewcheck.impact.metrics import REGISTER, Metric, Problem, metrics_for
 from skewcheck.impact.requests import Requests, has_labels, unscored
 from skewcheck.impact.scoring import Models, Replay, Scores, bind
@@ -66,6 +67,8 @@ class ImpactMeasurements:
     unmodelled_variants: Sequence[str]
     has_nonzero_label: bool
     unread_label_days: Sequence[dt.date]
+    score: ScoreComparison | None
+    """The logged scores against the expected ones. None where those are unknown, and on a matured date."""
     matured: "ImpactMeasurements | Unmeasured | None" = None
     """The earlier date whose labels have just become complete."""
 
@@ -97,7 +100,7 @@ def measure_impact(
         earlier = compare(comparison.for_date(date))
         if not earlier.matched_rows or not earlier.columns.features:
             raise SkewcheckError("Its two sides have nothing to compare.")
-        return replace(measured, matured=_Day(earlier, rules, models, now, private).measure(players))
+        return replace(measured, matured=_Day(earlier, rules, models, now, private).measure(players, with_score=False))
     except SkewcheckError as error:
         return replace(measured, matured=Unmeasured(date, error))
 
@@ -131,7 +134,7 @@ class _Day:
         inputs = inputs if self.replay.models else []
         self.reader = RequestReader(comparison, self.rules, now, labels, inputs, segments, self.variants)
 
-    def measure(self, given: Sequence[Player]) -> ImpactMeasurements:
+    def measure(self, given: Sequence[Player], with_score: bool = True) -> ImpactMeasurements:
         fetched, self.share, players = self._sample(given)
         # If the model refuses the offline inputs too, the rules are wrong and not serving: that is an error.
         on_offline, refusal = self.replay.on_offline(fetched), None
@@ -168,6 +171,7 @@ class _Day:
             unmodelled_variants=self.unmodelled_variants,
             has_nonzero_label=bool(np.nan_to_num(rows.label).any()),
             unread_label_days=labels.unread_days if labels else (),
+            score=self._compare_scores(rows, scores, problem) if with_score else None,
         )
 
     def _sample(self, given: Sequence[Player]) -> tuple[Requests, float, list[Player]]:
@@ -180,6 +184,21 @@ class _Day:
         if not self.replay.models or (limit := affordable_draw(rows, cells, self.rules)) is None:
             return rows, sides.sampler.share, players
         return rows.where(rows.draw < limit), limit, players
+
+    def _compare_scores(self, rows: Requests, scores: Scores, problem: Problem) -> ScoreComparison | None:
+        comparison, name = self.comparison, self.rules.score
+        if rows.serving_score is None or name in comparison.features or comparison.rules.ignores(str(name)):
+            return None
+        # What serving fed the model in place of a feature that it does not log is unknown.
+        unlogged = {n for n, why in comparison.columns.uncompared.items() if why.kind != "not_in_offline"}
+        if self.models:
+            expected = None if unlogged.intersection(self.reader.inputs) else scores.model_on_serving
+        else:
+            expected = None if unlogged or scores.offline is None else choose(~rows.any_differs, scores.offline)
+        if expected is None:
+            return None
+        class_names = self.classes.spelt() if problem == "predicted_class" else []
+        return compare_scores(comparison, rows, expected, class_names, self.private)
 
     def _find_classes(self, *scores: Floats | None) -> Classes:
         found = [Classes.of(self.rules, model, *scores) for model in self.replay.models]

@@ -87,7 +87,7 @@ def checking(
         comparison, private = seen.comparison, seen.private
         if models and seen.has_values:
             from skewcheck.impact.step import measure_impact
-            from skewcheck.pipeline.verdict.impact import judge_impact
+            from skewcheck.pipeline.verdict.impact import judge_impact, judge_score
 
             progress("Measuring the cost")
             measured = measure_impact(comparison, rules, models, result.run.started, private)
@@ -95,6 +95,10 @@ def checking(
             result.findings += findings
         judged = with_features_judged(seen, measured.subsets if measured else {}, measured.features if measured else {})
         vars(result).update(vars(judged))
+        if measured and measured.score:
+            scores, faults = judge_score(measured)
+            result.features, result.faults = [*result.features, *scores], [*result.faults, *faults]
+            private = measured.score.private
         if rules.checks_health:
             from skewcheck.health.step import measure_health
             from skewcheck.pipeline.verdict.health import judge_health

@@ -4,10 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from skewcheck.impact.assess import Assessment
 from skewcheck.impact.step import ImpactMeasurements, Unmeasured
+from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.report.findings import impact as words
 from skewcheck.result.base import Interval, Status
+from skewcheck.result.fault import Fault
+from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
-from skewcheck.result.impact import Impact
+from skewcheck.result.impact import FeatureImpact, Impact
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.stats.intervals import excludes_zero
@@ -21,6 +24,9 @@ _MOSTLY = 0.5
 def judge_impact(measured: ImpactMeasurements, rules: Rules, private: Sensitivity) -> tuple[Impact, list[Finding]]:
     """Returns the result's `impact` and its findings, those of the matured date included."""
     impact, findings = _judge_date(measured, rules, private)
+    if any(score.status != "pass" for score in judge_score(measured)[0]):
+        # The score's own finding says it, and where.
+        findings = [finding for finding in findings if finding.kind != Kind.MODEL]
     if (matured := measured.matured) is None:
         return impact, findings
     if isinstance(matured, Unmeasured):
@@ -29,6 +35,30 @@ def judge_impact(measured: ImpactMeasurements, rules: Rules, private: Sensitivit
         impact.matured, late = _judge_date(matured, rules, private)
         impact.matured.date = matured.date.isoformat()
     return impact, [*findings, *(words.of_matured(finding, matured.date) for finding in late)]
+
+
+def judge_score(measured: ImpactMeasurements) -> tuple[list[FeatureResult], list[Fault]]:
+    """Returns the logged score as a judged feature, if it was compared, and its faults."""
+    if (score := measured.score) is None:
+        return [], []
+    feature, pooled = judge_feature(score.feature, score.private), measured.pooled.impact
+    status, reasons = feature.status, [feature.reason]
+    # Features that match within their tolerance can still fall on either side of a tree's split.
+    is_scattered = not (feature.slices or feature.onset or feature.ended)
+    if status == "warn" and is_scattered and (feature.rate or 0) <= _NOTABLE * feature.budget:
+        status = "pass"
+    if faults := list(score.faults) if status != "pass" else []:
+        reasons.insert(0, words.other_score(measured.has_model))
+    elif score.is_rescaled:
+        status, reasons = "warn", [words.rescaled_score(measured.has_model)]
+    cost = None
+    if faults and not score.is_rescaled and pooled.model_effect is not None:
+        effect, interval = pooled.model_effect, pooled.model_interval
+        fix_interval = interval and (-interval[1], -interval[0])
+        cost = FeatureImpact(effect=effect, interval=interval, fix_gain=0 - effect, fix_interval=fix_interval)
+    causes = [cause.model_copy(update={"advice": words.SCORE_ADVICE}) for cause in feature.causes if faults]
+    judged = {"status": status, "reason": "; ".join(filter(None, reasons)) or None, "causes": causes, "impact": cost}
+    return [feature.model_copy(update=judged | {"sensitive": score.private.hides(feature.name)})], faults
 
 
 def _judge_date(measured: ImpactMeasurements, rules: Rules, private: Sensitivity) -> tuple[Impact, list[Finding]]:

@@ -37,6 +37,20 @@ _STEP_ADVICE = {
     "unsplit": "Give `impact.model` to learn which feature costs what.",
 }
 
+SCORE_ADVICE = (
+    "Check which model version served those rows, and that serving feeds it the values that it logs. "
+    "Declare rows that no model scores with `fallback`."
+)
+
+
+def other_score(has_model: bool) -> str:
+    """Returns the reason that a feature which is the logged score has for its mismatches."""
+    return "the model scores the logged features otherwise" if has_model else "every feature matches on those rows"
+
+
+def rescaled_score(has_model: bool) -> str:
+    return f"it is logged on another scale than {'the model' if has_model else 'offline'}'s, in the same order"
+
 
 def told_apart(one: float, other: float) -> tuple[str, str]:
     """Returns both numbers with as many digits as it takes to tell them apart."""
