@@ -21,8 +21,9 @@ from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
 
-# Keys recur from day to day if the day before has labels for this share of them. A few may be a time zone's doing.
-_RECURRING_SHARE = 0.01
+# Keys recur from day to day if the day before has labels for this share of them (fewer may be a time zone's doing),
+# or if later days label this share of them again.
+_EARLY_SHARE, _REPEATED_SHARE = 0.01, 0.5
 
 
 def unreadable_error(name: str) -> SkewcheckError:
@@ -91,11 +92,9 @@ class LabelTable:
         later = replace(table, partitions=[partition for day, partition in read.items() if day > date])
         arrive_late = labels.filed_by == "arrival" or later.count_sampled() > 0
         if arrive_late and labels.filed_by is None and date in read:
-            # No label arrives before its request, so one from the day before is another request's with the same key.
-            before = _load_day(comparison, undated, date - dt.timedelta(days=1))
-            recurring = replace(table, partitions=[before]).count_sampled() if isinstance(before, Table) else 0
-            if recurring > _RECURRING_SHARE * table.count_sampled():
-                return replace(table, partitions=[read[date]])
+            own = replace(table, partitions=[read[date]])
+            if table._keys_recur(own, later, _load_day(comparison, undated, date - dt.timedelta(days=1))):
+                return own
         may_arrive_late = arrive_late or (not later.partitions and labels.absent == "negative")
         return replace(table, unread_days=[day for day in days if day not in read and may_arrive_late and not young])
 
@@ -159,6 +158,14 @@ class LabelTable:
 
     def count_sampled(self) -> int:
         return len(self.of_sample()[1]) if self.partitions else 0
+
+    def _keys_recur(self, own: "LabelTable", later: "LabelTable", before: Table | SkewcheckError) -> bool:
+        """Returns whether other days' labels are of other requests that have the same keys."""
+        on_any_day, on_own_day = self.count_sampled(), own.count_sampled()
+        # No label arrives before its request, and few arrive twice.
+        early = replace(self, partitions=[before]).count_sampled() if isinstance(before, Table) else 0
+        repeated = on_own_day + later.count_sampled() - on_any_day
+        return early > _EARLY_SHARE * on_any_day or repeated > _REPEATED_SHARE * on_own_day
 
     def _select(self, table: Table, aliases: Mapping[str, str]) -> str:
         """Each partition is converted on its own, since their files may differ in type."""
