@@ -87,7 +87,7 @@ def _with_scores(
 
     def scored(side: Side, column: str) -> Side:
         rows: Rows = side.matched.adding({name: (f"k.{column}", type_)}, [ROW], f"join {table} k on t.{ROW} = k.{ROW}")
-        rows = replace(rows, types={n: t for n, t in rows.types.items() if n != unparsed_of(name)}, stored=None)
+        rows = replace(rows, types={n: t for n, t in rows.types.items() if n != unparsed_of(name)}, source=None)
         return replace(side, unique=rows, matched=rows, counts=RowCounts(rows=len(frame), matched=len(frame)))
 
     own = FeatureRules(
@@ -103,8 +103,10 @@ def _with_scores(
         serving=scored(comparison.serving, "serving"),
         offline=scored(comparison.offline, "offline"),
         index=None,
-        stored=BySide(None, None),
+        direct_columns=BySide(None, None),
         recompute=None,
+        query=None,
+        versions_within=None,
     )
 
 

@@ -1,8 +1,9 @@
 """What a label, a score or an amount means as a number, whatever type holds it. Nothing else reads a label."""
 
 from skewcheck.engine.dialect import Dialect
-from skewcheck.engine.types import BOOLEAN, NUMBER, TEXT, DataType
+from skewcheck.engine.types import NUMBER, DataType
 from skewcheck.join.common_type import Reader
+from skewcheck.sources.types.parsers import as_number, is_missing_word
 
 
 def holds_outcomes(type_: DataType) -> bool:
@@ -12,11 +13,9 @@ def holds_outcomes(type_: DataType) -> bool:
 
 def as_outcome(dialect: Dialect, sql: str, type_: DataType) -> str:
     """Returns SQL for the value as a DOUBLE. Text may spell a number or a boolean; other text is null."""
-    reader = Reader(dialect, "UTC")
-    number = reader.value(sql, type_, NUMBER)
     if type_.kind != "text":
-        return number
-    return f"coalesce({number}, cast({reader.value(sql, type_, BOOLEAN)} as double))"
+        return Reader(dialect, "UTC").value(sql, type_, NUMBER)
+    return f"case when not isnan({as_number(dialect, sql)}) then {as_number(dialect, sql)} end"
 
 
 def is_positive(dialect: Dialect, sql: str, type_: DataType) -> str:
@@ -26,5 +25,4 @@ def is_positive(dialect: Dialect, sql: str, type_: DataType) -> str:
 
 def is_unreadable(dialect: Dialect, text: str) -> str:
     """Returns SQL for whether text is neither an outcome nor a word for a missing one."""
-    missing = f"lower(trim({text})) in ('', 'nan', 'null', 'none', 'na', 'n/a')"
-    return f"({as_outcome(dialect, text, TEXT)} is null and not {missing})"
+    return f"({text} is not null and {as_number(dialect, text)} is null and not {is_missing_word(dialect, text)})"
