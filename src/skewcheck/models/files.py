@@ -157,5 +157,5 @@ def _download(address: str) -> Path:
 
 def _import_mlflow(module: str) -> ModuleType:
     if "mlflow" not in sys.modules:
-        os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+        os.environ |= {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
     return import_extra(module, "mlflow")
