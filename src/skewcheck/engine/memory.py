@@ -1,9 +1,15 @@
-"""How much memory a run may take."""
+"""How much memory a run may take, and a private folder for what does not fit."""
 
+import os
+import shutil
+import socket
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+
+from skewcheck.common.errors import SkewcheckError
 
 DEFAULT_SHARE = 0.6
 _CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
@@ -16,3 +22,18 @@ def default_memory_limit() -> int:
         with suppress(OSError, ValueError):
             limits.append(int(Path(file).read_text()))
     return int(min(limits) * DEFAULT_SHARE)
+
+
+def make_spill_folder(parent: str | None) -> Path:
+    """Also removes the folders of this host's runs that were killed before they could."""
+    root = Path(parent or tempfile.gettempdir())
+    prefix = f"skewcheck-spill-{socket.gethostname()}-"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        for folder in root.glob(f"{prefix}*"):
+            process = folder.name.removeprefix(prefix).partition(".")[0]
+            if process.isdecimal() and not psutil.pid_exists(int(process)):
+                shutil.rmtree(folder, ignore_errors=True)
+        return Path(tempfile.mkdtemp(prefix=f"{prefix}{os.getpid()}.", dir=root))
+    except OSError as error:
+        raise SkewcheckError(f"Cannot spill to {root}: {error.strerror}. Set --spill-folder.") from error

@@ -1,4 +1,4 @@
-"""A source on its way to being a `Table`."""
+"""A source while it is being read: its rows so far, and what the readers share."""
 
 import datetime as dt
 import re
@@ -42,7 +42,7 @@ Untyped = Literal["cell", "quoted", "string", "number", "json"]
 
 
 def folded(name: str) -> str:
-    """The form in which two spellings of a column's name are one."""
+    """Returns a column's name without its case and padding, for matching."""
     return name.strip().lower()
 
 
@@ -62,13 +62,13 @@ class RawTable:
     in_memory: Callable[[Mapping[str, DataType]], "RawTable | None"] | None = None
     # Run when the rows have first been read in full, to raise for those that could not be.
     after_reading: Callable[[], None] | None = None
-    # Stored tables that are of no use once the rows are.
-    spent: tuple[str, ...] = ()
+    # Intermediate tables, to drop once the typed rows are stored.
+    temporary: tuple[str, ...] = ()
     # Columns whose type is a guess from their text alone.
     guessed: frozenset[str] = frozenset()
     # Columns that were text until their type was inferred, with what was known of them.
     parsed: dict[str, Untyped] = field(default_factory=dict)
-    # Columns left as text because a number would lose something of them, as of 007.
+    # Columns left as text because they hold codes, such as 007, that a number would change.
     codes: frozenset[str] = frozenset()
     # Columns whose cells suggest no type, since each is empty or a word such as NA.
     blank: frozenset[str] = frozenset()
@@ -123,14 +123,14 @@ class RawTable:
 
 @dataclass
 class Load:
-    """One reading of a source: what it may rely on, and what it met."""
+    """The context in which one source is read: what is known of its columns, and counts of what was left out."""
 
     engine: Engine
     source: Source
     role: str
     # The spelling of each column that the rules or the other side name, by its folded name.
     known: dict[str, str] = field(default_factory=dict)
-    # Whether it is of no use unless one of those is among its columns.
+    # Whether one of those must be among its columns. If none is, the first line of a CSV file is not a header.
     has_known_column: bool = False
     # The types that the rules or the other side lead one to expect, by folded name.
     like: dict[str, DataType] = field(default_factory=dict)
@@ -181,7 +181,8 @@ class Load:
         what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role
         return kind(f"Cannot read {what}: {problem}")
 
-    def meet_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
+    def count_bad_rows(self, count: int, describe_first: Callable[[], str]) -> None:
+        """Counts malformed rows, and raises once there are more than `max_bad_rows`."""
         self.bad_rows += count
         if count and self.bad_rows > self.source.max_bad_rows:
             raise self.error(

@@ -1,4 +1,4 @@
-"""A source once it is loaded."""
+"""Sources once they are loaded."""
 
 from dataclasses import dataclass, field
 

@@ -14,8 +14,7 @@ from polars.datatypes import unpack_dtypes
 
 from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb.dialect import DuckDBDialect
-from skewcheck.engine.duckdb.spill import make_spill_folder
-from skewcheck.engine.memory import default_memory_limit
+from skewcheck.engine.memory import default_memory_limit, make_spill_folder
 from skewcheck.engine.types import JSON, DataType, Kind, list_of
 
 # The rest of the process's limit is for Python, samples, and what DuckDB allocates without counting.

@@ -13,8 +13,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.engine.duckdb.spill import make_spill_folder
-from skewcheck.engine.memory import default_memory_limit
+from skewcheck.engine.memory import default_memory_limit, make_spill_folder
 from skewcheck.rules.spark import SparkRules, without_credentials
 
 # Whatever could change what a query means, or let input go unread.

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
-from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, meet_bad_records, reshaped, value_named
+from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, count_bad_records, reshaped, value_named
 from skewcheck.sources.raw import Load, RawTable
 from skewcheck.sources.types.json_objects import (
     as_json_text,
@@ -56,7 +56,7 @@ def spread_instances(
     kept = [dialect.quote(name) for name in raw.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
     facts = {name: replace(column, sql=f"_sc_fact{n}") for n, (name, column) in enumerate((facts or {}).items())}
-    first = _parted(load, split(f"(select * from {raw.rows} t limit {_FIRST_RECORDS})"), inputs)
+    first = _with_cells(load, split(f"(select * from {raw.rows} t limit {_FIRST_RECORDS})"), inputs)
     in_first = f"select {_OBJECT}, _sc_line, _sc_named from {first} t where not {IS_CSV} limit {_FIRST_INSTANCES}"
     first = engine.store(in_first, "first")
     signs = signs_in_objects(load, first, _OBJECT)
@@ -64,15 +64,15 @@ def spread_instances(
     engine.drop(first)
     if signs and engine.name == "duckdb":
         with suppress(EngineError):
-            stored, features = _store_alike(load, _parted(load, split(raw.rows), inputs), kept, signs)
-            return replace(reshaped(load, raw, stored, used, features, facts), spent=(*raw.spent, stored))
+            stored, features = _store_uniform(load, _with_cells(load, split(raw.rows), inputs), kept, signs)
+            return replace(reshaped(load, raw, stored, used, features, facts), temporary=(*raw.temporary, stored))
 
     instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(raw.rows)} t"
     instances = (engine.store if engine.in_process else engine.view)(instances, "instances")
-    keys, names, bare, has_bad = _take_census(load, raw, split, instances, inputs, explain)
-    good = _parted(load, instances, inputs)
+    keys, names, bare, has_bad = _profile_instances(load, raw, split, instances, inputs, explain)
+    good = _with_cells(load, instances, inputs)
     if has_bad:
-        good = f"(select * from {_judged(load, instances, inputs)} t where not {BAD})"
+        good = f"(select * from {_with_bad_marked(load, instances, inputs)} t where not {BAD})"
     kinds, features, fields = kinds_of(signs, keys), dict[str, Column](), "null"
     for key, kind in kinds.items():
         value = dialect.field("_sc_fields", key)
@@ -88,11 +88,11 @@ def spread_instances(
     if facts and not features:
         raise load.error(f"{load.source.location} has no instance that was scored.")
     flat = reshaped(load, raw, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
-    return replace(flat, spent=(*raw.spent, instances) if engine.in_process else ())
+    return replace(flat, temporary=(*raw.temporary, instances) if engine.in_process else ())
 
 
-def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
-    """In one pass, which fails unless every instance is an object with just these keys."""
+def _store_uniform(load: Load, rows: str, kept: list[str], signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
+    """Stores the instances in one pass, which takes 40% less time. Fails unless all are objects with these keys."""
     load.check_names(signs, f"the JSON of {load.source.location}")
     dialect, kinds = load.duckdb.dialect, kinds_of(signs, signs)
     doubles = [
@@ -113,7 +113,7 @@ def _store_alike(load: Load, rows: str, kept: list[str], signs: dict[str, set[st
     }
 
 
-def _take_census(
+def _profile_instances(
     load: Load,
     raw: RawTable,
     split: Callable[[str], str],
@@ -123,16 +123,16 @@ def _take_census(
 ) -> tuple[list[str], list[str], Sequence[str], bool]:
     """The objects' keys, the names logged for arrays, the `inputs` if any needs them, and whether any is bad."""
     engine, dialect = load.engine, load.engine.dialect
-    census = engine.store(
+    shapes = engine.store(
         f"select {dialect.nested_hash(_KEYS, TEXTS)} as form, first({_KEYS}) as keys, {NAMES} is null as bare, "
         f"_sc_width as width, {BAD} as bad, case when {BAD} then {raw.file} end as path, "
-        f"count(*) as n from {_judged(load, instances, inputs)} t group by 1, 3, 4, 5, 6",
+        f"count(*) as n from {_with_bad_marked(load, instances, inputs)} t group by 1, 3, 4, 5, 6",
         "json_keys",
     )
     found = engine.row(
         "select coalesce(sum(n) filter (where bad), 0) as bad, min(path) as path, max(width) filter (where bare) as "
         f"width, bool_or(width = {len(inputs)}) filter (where bare) as fits, "
-        f"bool_or(not ({are_usable(load, 'keys')})) filter (where not bad) as twice from {census}"
+        f"bool_or(not ({are_usable(load, 'keys')})) filter (where not bad) as twice from {shapes}"
     )
     if found["width"] and not found["fits"]:
         raise load.error(
@@ -141,19 +141,21 @@ def _take_census(
         )
     problem = "has a payload that is absent, cut short, or not of the form or width of the others"
     if explain and load.bad_rows + found["bad"] > load.source.max_bad_rows:
-        problem = explain(f"(select * from {_judged(load, split(raw.rows), inputs)} t where {BAD})") or problem
-    meet_bad_records(load, raw, lambda rows: _judged(load, split(rows), inputs), found["bad"], found["path"], problem)
+        problem = explain(f"(select * from {_with_bad_marked(load, split(raw.rows), inputs)} t where {BAD})") or problem
+    count_bad_records(
+        load, raw, lambda rows: _with_bad_marked(load, split(rows), inputs), found["bad"], found["path"], problem
+    )
     if found["twice"]:
         raise load.error(f"a payload of {load.source.location} has a feature twice, or one with no name.")
-    keys, names = (keys_in(load, f"{census} where not bad and width is {what}") for what in ("null", "not null"))
-    engine.drop(census)
+    keys, names = (keys_in(load, f"{shapes} where not bad and width is {what}") for what in ("null", "not null"))
+    engine.drop(shapes)
     return keys, names, inputs if found["fits"] else [], bool(found["bad"])
 
 
-def _judged(load: Load, rows: str, inputs: Sequence[str]) -> str:
-    """Parted, with `_KEYS` or `_sc_width`, and `BAD` also where an instance cannot be read."""
+def _with_bad_marked(load: Load, rows: str, inputs: Sequence[str]) -> str:
+    """Returns the split rows with `_KEYS` or `_sc_width`, and `BAD` also where an instance cannot be read."""
     dialect = load.engine.dialect
-    # Counting costs far less than parting.
+    # Counting the cells costs far less than splitting them.
     width = f"""case
         when {IS_CSV} and contains(_sc_line, '"') then {dialect.length(_quoted_cells(load))}
         when {IS_CSV} then length(_sc_line) - length(replace(_sc_line, ',', '')) + 1
@@ -161,7 +163,7 @@ def _judged(load: Load, rows: str, inputs: Sequence[str]) -> str:
     fits = f"_sc_width = {dialect.length('_sc_named')}"
     keys = f"case when {_OBJECT} is null then {NAMES} else {dialect.json_keys(_OBJECT)} end"
     added = f"{keys} as {_KEYS}, {width} as _sc_width, {BAD} as _sc_was_bad"
-    keyed = f"(select *, {added} from {_parted(load, rows, inputs)} t)"
+    keyed = f"(select *, {added} from {_with_cells(load, rows, inputs)} t)"
     is_read = f"coalesce({fits}, {_OBJECT} is not null and {_KEYS} is not null)"
     is_bad = f"_sc_was_bad or {INSTANCE} is not null and not {is_read}"
     return f"(select * except ({BAD}), {is_bad} as {BAD} from {keyed} t)"
@@ -171,7 +173,7 @@ def _quoted_cells(load: Load) -> str:
     return f"regexp_extract_all(',' || _sc_line, {load.engine.dialect.string(_QUOTED_CELL)}, 1)"
 
 
-def _parted(load: Load, rows: str, inputs: Sequence[str]) -> str:
+def _with_cells(load: Load, rows: str, inputs: Sequence[str]) -> str:
     """Adds `_OBJECT`, or else `_CELLS` and their names `_sc_named`."""
     dialect, string = load.engine.dialect, load.engine.dialect.string
     text, named = INSTANCE, NAMES

@@ -48,7 +48,7 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
     wide = f"({' union all '.join(f'select * from {part}' for part in parts)})"
     pivoted = reshaped(load, raw, wide, [name, *values, FILE], features)
-    return replace(pivoted, spent=(*raw.spent, *parts, *([cells] if raw.costly else [])))
+    return replace(pivoted, temporary=(*raw.temporary, *parts, *([cells] if raw.costly else [])))
 
 
 def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:

@@ -14,7 +14,7 @@ from skewcheck.sources.layouts.reshape import (
     are_usable,
     as_json,
     column_named,
-    meet_bad_records,
+    count_bad_records,
     reshaped,
     value_named,
 )
@@ -163,7 +163,7 @@ def candidates(load: Load, raw: RawTable, layout: Layout) -> RawTable:
         return spread_instances(load, raw, split, names, layout.inputs, position)
     items = {name: Column(dialect.json_text(f"_sc_item{n}"), untyped="json") for n, name in enumerate(names)}
     bad = load.engine.row(f"select count(*) as n, min({raw.file}) as path from {split(raw.rows)} t where {BAD}")
-    meet_bad_records(load, raw, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
+    count_bad_records(load, raw, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
     return reshaped(load, raw, f"(select * from {split(raw.rows)} t where not {BAD})", names, items, position)
 
 

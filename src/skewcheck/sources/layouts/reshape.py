@@ -45,7 +45,7 @@ def as_json(load: Load, raw: RawTable, name: str) -> str:
 
 
 def value_named(load: Load, keys: str, values: str, name: str, usual_place: int) -> str:
-    """Most rows list their keys in one order, which saves a search."""
+    """Returns SQL for the value of a key. Most rows list their keys in one order, so its usual place is tried first."""
     dialect, text = load.engine.dialect, load.engine.dialect.string(name)
     is_usual, found = f"{dialect.item(keys, str(usual_place))} = {text}", f"array_position({keys}, {text}) - 1"
     return dialect.item(values, f"case when {is_usual} then {usual_place} else {found} end")
@@ -97,10 +97,10 @@ def reshaped(
     )
 
 
-def meet_bad_records(
+def count_bad_records(
     load: Load, raw: RawTable, build: Callable[[str], str], count: int, path: str | None, problem: str
 ) -> None:
-    """`build` makes rows with a `BAD` column of the table's, keeping its columns; `path` is a file that has one."""
+    """Counts bad records, and names the first if there are too many. `build` adds `BAD`; `path` is a file with one."""
 
     def describe() -> str:
         engine = load.engine
@@ -113,4 +113,4 @@ def meet_bad_records(
         shown = (load.originals.get(path) or without_credentials(path)) if path else load.source.location
         return f"{shown}, record {record} {problem}"
 
-    load.meet_bad_rows(count, describe)
+    load.count_bad_rows(count, describe)

@@ -21,7 +21,7 @@ def is_chronon(load: Load, raw: RawTable) -> bool:
 
 
 def is_bigquery(load: Load, raw: RawTable) -> bool:
-    """Only its JSON needs the layout."""
+    """Whether the files are text and are numbered as BigQuery numbers them. Its Parquet needs no layout."""
     return FILE in raw.types and bool(re.search(r"000000000000[^/]*'", raw.rows))
 
 

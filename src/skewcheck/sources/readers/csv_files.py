@@ -1,4 +1,8 @@
-"""CSV files, parsed as text. Types come later, with the other side's in view."""
+"""CSV files, parsed as text. Types come later, with the other side's in view.
+
+Polars is faster, but it pads a short line and forgives a stray quote. So it reads only files with neither, and any
+other is left to the engine, which names the bad line.
+"""
 
 import itertools
 from collections import deque
@@ -7,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import cast
 
+import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import NoDataError
@@ -14,9 +19,8 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.csv_header import Header, read_header
-from skewcheck.sources.readers.csv_plain import is_plain, scan_plain
 from skewcheck.sources.readers.holding import hold, room
-from skewcheck.sources.readers.listing import File, path_list
+from skewcheck.sources.readers.listing import File, compression_of, path_list
 from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import (
     NOT_UTF8,
@@ -38,6 +42,8 @@ _PROBLEMS = {
 }
 _MIXED_LINE_ENDS = "invalid state"
 _SQL_TYPES = {TEXT: "varchar", NUMBER: "double", INTEGER: "bigint", BOOLEAN: "boolean"}
+_BLOCK_BYTES = 2**17
+_DTYPES: dict[DataType | None, pl.DataType] = {NUMBER: pl.Float64(), BOOLEAN: pl.Boolean()}
 
 
 class _MixedLineEndsError(EngineError):
@@ -93,7 +99,7 @@ class CsvFiles:
         return hold(load, frame, files, self.partitions, f"select * from {self._rows(types)}")
 
     def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
-        """With `types`, which are by folded name, it sets no line aside, but fails."""
+        """Returns a query for the files. Bad lines go to `rejects`, unless `types` are given: then they fail it."""
         dialect, header = self.load.engine.dialect, self.headers[files[0]]
         named = [name for name in header.names if not name.startswith(UNNAMED)]
         columns = (f"{dialect.string(name)}: {_SQL_TYPES[types.get(folded(name), TEXT)]}" for name in header.names)
@@ -138,7 +144,7 @@ class CsvFiles:
                 first += ". If a backslash escapes its quotes, as Spark writes them, set `escape: \\`"
             if problem == "INVALID ENCODING" and total > self.load.source.max_bad_rows:
                 raise self.load.error(f"{first}.")
-            self.load.meet_bad_rows(total, first.__str__)
+            self.load.count_bad_rows(total, first.__str__)
 
     def _mixes_line_ends(self, file: File) -> bool:
         with open_text(self.load, file, errors="replace") as text:
@@ -165,3 +171,47 @@ def _with_one_line_end(lines: Iterable[str]) -> Iterator[str]:
     for line in lines:
         quoted ^= line.count('"') % 2 == 1
         yield line if quoted else line.rstrip("\r\n") + "\n"
+
+
+def is_plain(file: File, header: Header) -> bool:
+    """Whether the file has no quote and no short line. Polars itself refuses a line with too many cells."""
+    if compression_of(file.path) or header.skip or len(header.delimiter.encode()) > 1 or len(header.names) < 2:
+        return False
+    with open(file.path, "rb") as stream:
+        while block := stream.read(_BLOCK_BYTES) + stream.readline(MAX_LINE_BYTES):
+            signs = np.frombuffer(block, np.uint8)
+            lines = np.count_nonzero(signs[:-1] == ord("\n")) + 1
+            if (
+                b'"' in block
+                # With no line end after it, Polars overlooks one empty cell too many.
+                or block.endswith(header.delimiter.encode())
+                or len(block) >= MAX_LINE_BYTES
+                or np.count_nonzero(signs == ord(header.delimiter)) != lines * (len(header.names) - 1)
+                or (b"\r" in block and np.any((signs[:-1] == ord("\r")) & (signs[1:] != ord("\n"))))
+            ):
+                return False
+    return True
+
+
+def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataType]) -> pl.LazyFrame:
+    """With `FILE`, and text where `types` has no type. It fails on a cell that is not of its column's type."""
+    frame = pl.scan_csv(
+        [file.path for file in files],
+        glob=False,
+        has_header=False,
+        skip_lines=int(header.in_file),
+        separator=header.delimiter,
+        quote_char=None,
+        schema={name: _DTYPES.get(types.get(name), pl.String()) for name in header.names},
+        include_file_paths=FILE,
+    )
+    integers = [pl.nth(n) for n, name in enumerate(header.names) if types.get(name) == INTEGER]
+    # Polars alone would read the codes 007 and +33 as numbers. Ranges of text cost far less than a pattern.
+    has_code = pl.any_horizontal(
+        False, *((text < "-1") | text.is_between(pl.lit("00"), pl.lit("0:")) for text in integers)
+    )
+    fails_on_a_code = has_code.fill_null(False).replace_strict({False: True})
+    return frame.filter(fails_on_a_code).with_columns(
+        *(text.cast(pl.Int64) for text in integers),
+        *(pl.nth(n).replace("\\N", None) for n, name in enumerate(header.names) if name not in types),
+    )

@@ -28,16 +28,16 @@ def hold(
 
     `scan` has `FILE`, from which the partitions in `added` come as text. `same_as` is the query that users are given.
     """
-    spent = [] if load.source.layout else [FILE]
+    temporary = [] if load.source.layout else [FILE]
     paths, values = pl.Enum([file.path for file in files]), partition_table(load, files).select(*added)
 
     def with_partitions(batch: pl.DataFrame) -> pl.DataFrame:
         if not added:
             return batch
-        return batch.drop(spent).hstack(values[batch[FILE].cast(paths).to_physical()].get_columns())
+        return batch.drop(temporary).hstack(values[batch[FILE].cast(paths).to_physical()].get_columns())
 
     with suppress(*UNREADABLE):
-        if (frame := _collected(scan if added else scan.drop(spent), with_partitions, room(load))) is None:
+        if (frame := _collected(scan if added else scan.drop(temporary), with_partitions, room(load))) is None:
             return None
         name = load.engine.register(frame, "held")
         load.engine.definitions[name] = same_as

@@ -49,15 +49,15 @@ class JsonFiles:
         lines = f"(select * rename (json as j) from {self._scan('read_json_objects', lenient=True)})"
         objects = f"(from {lines} where {is_object(load, 'j')})"
         is_bad = f"j is null or not {is_object(load, 'j')}"
-        census = load.engine.store(
+        shapes = load.engine.store(
             f"select hash(keys), first(keys) as keys, case when {is_bad} then {FILE} end as bad, count(*) as n "
             f"from (select *, json_keys(j) as keys from {lines}) group by all",
             "json_keys",
         )
-        bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {census} where bad is not null")
-        load.meet_bad_rows(bad["n"], lambda: self._first_bad_line(bad["path"]))
-        keys = keys_in(load, census)
-        load.engine.drop(census)
+        bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {shapes} where bad is not null")
+        load.count_bad_rows(bad["n"], lambda: self._first_bad_line(bad["path"]))
+        keys = keys_in(load, shapes)
+        load.engine.drop(shapes)
         if not keys:
             raise load.error(f"{load.source.location} is empty.", NoDataError)
         kinds = kinds_of(signs_in_objects(load, objects, "j"), keys)

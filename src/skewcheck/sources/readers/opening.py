@@ -12,8 +12,14 @@ from skewcheck.engine.base import EngineError
 from skewcheck.result.model import Input
 from skewcheck.rules.source import Format, split_options
 from skewcheck.sources.raw import Load, RawTable
-from skewcheck.sources.readers.formats import format_of, why_not_read
-from skewcheck.sources.readers.listing import File, fingerprint, local_files, local_folder_holds
+from skewcheck.sources.readers.listing import (
+    File,
+    fingerprint,
+    format_of,
+    local_files,
+    local_folder_holds,
+    why_not_read,
+)
 from skewcheck.sources.readers.parquet import read_parquet
 from skewcheck.sources.readers.partitions import scratch_copy, wanted_files
 from skewcheck.sources.readers.table_formats import DeltaAddress, delta_at, refuse_table_files
@@ -61,7 +67,7 @@ class Found:
         return files or {_identity(source.location): source.location}
 
     def read(self, finish: Callable[[Load, RawTable], RawTable]) -> RawTable:
-        """`finish` is where text is parsed, so its failures are the files' to explain."""
+        """Returns the rows after `finish`. That parses the text, so the reader explains its failures too."""
         load, files = self.load, self.files
         if self.format is None:
             from skewcheck.sources.readers.frames import read_frame

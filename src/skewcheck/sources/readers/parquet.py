@@ -135,7 +135,7 @@ def _by_schema(load: Load, files: Sequence[File]) -> list[list[File]]:
 
 
 def _query(load: Load, files: Sequence[File], added: dict[str, str]) -> str:
-    """Not with DuckDB's own partitioning, which would put a folder's value in place of a stored one."""
+    """Returns a query for the files with `added`. DuckDB's own partitioning would overwrite a stored column."""
     paths = [file.path for file in files]
     if not (added or load.source.layout):
         return f"select * from {_scan(paths)}"
@@ -158,7 +158,7 @@ def _with_scan(load: Load, raw: RawTable, paths: list[str]) -> RawTable:
 
 
 def _suits_polars(raw: RawTable, path: str) -> bool:
-    """It panics aloud at an interval, or at a zone such as +05:30, even in a column that it is not asked for."""
+    """Whether Polars can open the file. It panics at an interval, or at a zone such as +05:30, in any column."""
 
     def kinds(types: Iterable[DataType]) -> set[str]:
         return {kind for type_ in types for kind in (type_.kind, *kinds(dict(type_.children).values()))}

@@ -75,7 +75,7 @@ def with_columns(load: Load, rows: str, added: Mapping[str, str]) -> str:
 
 
 def wanted_files(load: Load, files: list[File]) -> list[File]:
-    """Never none: the rows' own filter then says that the side is empty."""
+    """Returns the files that `period` and `where` may want rows of. At least one is kept, to give the columns."""
     if load.first_day and (dated := [file for file in files if _is_from(load.first_day, file)]):
         load.skipped_days, files = len(dated) < len(files), dated
     if load.source.where and load.prunes_by_where and len(files) > 1:

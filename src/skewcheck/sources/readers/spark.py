@@ -21,8 +21,7 @@ from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
 from skewcheck.sources.raw import FILE, Load, RawTable, Untyped
 from skewcheck.sources.readers.csv_header import delimiter_of
-from skewcheck.sources.readers.formats import compression_of, format_of
-from skewcheck.sources.readers.listing import File, is_data, split_glob
+from skewcheck.sources.readers.listing import File, compression_of, format_of, is_data, split_glob
 from skewcheck.sources.readers.opening import Found, format_of_all
 from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
 from skewcheck.sources.readers.table_formats import delta_at, refuse_table_files

@@ -8,8 +8,7 @@ from typing import IO, TextIO
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.base import EngineError
 from skewcheck.sources.raw import MAX_LINE_BYTES, Load
-from skewcheck.sources.readers.formats import compression_of
-from skewcheck.sources.readers.listing import File
+from skewcheck.sources.readers.listing import File, compression_of
 from skewcheck.sources.readers.partitions import scratch_copy
 
 NOT_UTF8 = "is not UTF-8 text. Set `encoding` (cp1252 and utf-16 are common), or save it as UTF-8"

@@ -46,7 +46,7 @@ def infer_types(load: Load, raw: RawTable) -> RawTable:
         whole.update(unsure)
     if raw.after_reading:
         raw.after_reading()
-    for name in raw.spent if raw.costly else ():
+    for name in raw.temporary if raw.costly else ():
         engine.drop(name)
     as_json = [name for name, kind in raw.untyped.items() if kind == "json"]
     as_json += [name for name, choice in choices.items() if choice.parser == parsers.JSON and choice.fits]

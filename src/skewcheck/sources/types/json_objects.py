@@ -35,7 +35,7 @@ def is_nested(load: Load, value: str) -> str:
 
 
 def as_json_text(value: str) -> str:
-    """Of a list, map, struct or variant."""
+    """Returns SQL for a list, map, struct or variant as JSON text."""
     return f"cast(to_json({value}) as string)"
 
 
@@ -75,7 +75,7 @@ def signs_in_objects(load: Load, rows: str, column: str) -> dict[str, set[str]]:
 
 
 def kinds_of(signs: Mapping[str, set[str]], keys: Iterable[str]) -> dict[str, Untyped]:
-    """Each kind is read without loss, whatever later rows hold."""
+    """Returns how to read each key, from its first values. No kind loses a later value of another type."""
 
     def kind(found: set[str]) -> Untyped:
         if not found or found & set("[{"):
