@@ -33,3 +33,9 @@ def test_a_pyspark_that_is_too_old_is_told_the_version_needed(version, monkeypat
     needed = re.search(r"pyspark\S*>=([\d.]+)", (ROOT / "pyproject.toml").read_text())[1]
     with pytest.raises(SkewcheckError, match=f"needs PySpark {needed} or later, and {version[:5]}"):
         skewcheck.check("a.parquet", "b.parquet", key="id", engine="spark")
+
+
+def test_an_error_names_no_field_of_a_struct():
+    with DuckDBEngine() as engine, pytest.raises(EngineError, match="Binder Error") as raised:
+        engine.fetch("select len(x) from (select {asthma: 1} x)")
+    assert "asthma" not in str(raised.value)

@@ -127,6 +127,7 @@ def test_other_ways_to_write_a_minus(minus, sizes):
 
 
 @pytest.mark.parametrize("unit", ["${}", "-${}", "{} €", "{}%", "{} km/h", "{}ms"])
+@pytest.mark.slow
 def test_a_unit_on_every_number_is_named_and_on_some_is_skew(unit):
     plain, log = (
         save(n, f"id,x,y\n1,{u.format(1.5)},1\n2,{u.format(2)},1\n") for n, u in (("a.csv", "{}"), ("b.csv", unit))

@@ -30,6 +30,7 @@ def outcome(path):
 
 
 @pytest.mark.parametrize("line", LINES)
+@pytest.mark.slow
 def test_a_late_line_reads_alike(line, monkeypatch):
     monkeypatch.setattr(inference, "SAMPLE_ROWS", 5)
     log = save("log/n=1/a.csv", f"{HEAD}{line}\n")

@@ -67,6 +67,7 @@ def log_of(form, seed, damaged=False):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_instances_come_back(form):
     source, rows = log_of(form, 0)
     assert sorted(({name: row[name] for name in NAMES} for row in rows_of(source)), key=lambda row: row["id"]) == rows
@@ -74,6 +75,7 @@ def test_instances_come_back(form):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_a_damaged_payload_gives_rows_or_a_clear_error(form, seed):
     source, rows = log_of(form, seed, damaged=True)
     try:

@@ -175,7 +175,8 @@ class DuckDBEngine(Engine):
         if unreadable := re.search(r'Failed to read file "(.*?)"', message):
             return f"{unreadable[1]} is corrupt. Write it again, or remove it."
         if re.match(r"(Binder|Parser|Catalog|IO) Error", message):
-            return " ".join(message.partition("\n\nLINE")[0].split())
+            # The fields of a struct that was read from JSON may be values.
+            return re.sub(r"STRUCT\(.*\)", "STRUCT(...)", " ".join(message.partition("\n\nLINE")[0].split()))
         return without_cells(message)
 
 

@@ -71,7 +71,9 @@ def without_secrets(text: str) -> str:
 def _describe(error: Exception) -> str:
     if isinstance(error, AnalysisException):
         # About the query and not the data. What follows the first sentences is the plan, or the SQL.
-        return "Spark: " + without_secrets(re.split(r" SQLSTATE|;?\n", str(error).strip())[0])
+        said = without_secrets(re.split(r" SQLSTATE|;?\n", str(error).strip())[0])
+        # The fields of a struct that was read from JSON may be values, and the expression may list them too.
+        return "Spark: " + (re.sub(r'"[^"]*"', "...", said) if "STRUCT<" in said else said)
     causes = list(_causes(error))
     names = list(dict.fromkeys(name for name, _ in causes if not name.startswith("_LEGACY")))
     details = {key: value for _, parameters in causes for key, value in parameters.items() if key in _HARMLESS}
