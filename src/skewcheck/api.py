@@ -7,7 +7,7 @@ from typing import Any
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.notebook import CheckResult, GateDecision, plain_errors
-from skewcheck.pipeline.check import checking, new_result
+from skewcheck.pipeline.check import run_check
 from skewcheck.result.finding import Kind
 from skewcheck.result.gate import GateResult
 from skewcheck.rules.load import RulesError, load_rules
@@ -48,8 +48,7 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
         result = outcome.result
     else:
         rules = load_rules(file, keys)
-        with checking(rules, result := new_result(rules)):
-            pass
+        result = run_check(rules)
     if result.status == "error":
         errors = [finding for finding in result.findings if finding.status == "error"]
         others = [finding for finding in result.findings if finding.kind.topic is Kind.JOIN and finding not in errors]

@@ -10,7 +10,7 @@ import skewcheck
 from skewcheck.health.stretches import bad_stretches
 from skewcheck.health.usual import EarlierTraffic, usual_on
 from skewcheck.nightly.recency import Recalled
-from skewcheck.pipeline.check import checking, new_result
+from skewcheck.pipeline.check import run_check
 from skewcheck.result.health import Traffic
 from skewcheck.rules.load import load_rules
 from tests.nightly.logs import at, between, make_log
@@ -26,8 +26,7 @@ def judge(log, n=1, earlier=None, offline=None, **keys):
     offline = log["request_id", "price"].unique() if offline is None else offline
     sides = {"serving": log, "offline": offline, "key": "request_id", "time": "ts"}
     rules = load_rules(None, {"name": "ranker", "date": day(n)} | sides | keys)
-    with checking(rules, result := new_result(rules), recalled=Recalled(traffic=earlier)):
-        return result
+    return run_check(rules, recalled=Recalled(traffic=earlier))
 
 
 def breaches(result):

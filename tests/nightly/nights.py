@@ -2,13 +2,13 @@
 
 import datetime as dt
 import json
-from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
 import polars as pl
 import yaml
 
+from skewcheck.pipeline.check import new_result
 from skewcheck.pipeline.job import run_job
 from skewcheck.result.base import worst
 from skewcheck.result.feature import FeatureResult
@@ -63,8 +63,8 @@ def output(n, name):
 def play(n, rates, *, rows=10_000, alert=True, finish=None, **keys):
     """Run the job on a result with these mismatch rates, so that a long story needs no data. None is a failed run."""
 
-    @contextmanager
-    def checking(rules, result, *_, **__):
+    def run_check(rules, *_):
+        result = new_result(rules)
         if rates is None:
             raise FileNotFoundError
         counts = RowCounts(rows=rows, matched=rows)
@@ -79,10 +79,10 @@ def play(n, rates, *, rows=10_000, alert=True, finish=None, **keys):
         if finish:
             finish(result)
         result.status = worst(finding.status for finding in result.findings)
-        yield None
+        return result
 
     with (
-        patch("skewcheck.pipeline.job.checking", checking),
+        patch("skewcheck.pipeline.job.run_check", run_check),
         patch("skewcheck.report.html.render_html", lambda _: "report"),
     ):
         return run_job(load_rules(None, RULES | keys | {"date": day(n)}), alert=alert)

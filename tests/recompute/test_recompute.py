@@ -8,8 +8,10 @@ import pytest
 
 import skewcheck
 from skewcheck import SkewcheckError
+from skewcheck.compare.step import compare
 from skewcheck.diagnose.lag import sweep_lag
-from skewcheck.pipeline.check import checking, new_result
+from skewcheck.engine.start import start_engine
+from skewcheck.join.step import join
 from skewcheck.rules.load import load_rules
 
 DAY, START = 86400, 1772323200
@@ -51,7 +53,8 @@ def settings(served, **more):
 
 def swept(served):
     rules = load_rules(None, settings(served))
-    with checking(rules, new_result(rules)) as comparison:
+    with start_engine(rules) as engine:
+        comparison = compare(join(engine, rules))
         return sweep_lag(comparison, ["orders"])["orders"]
 
 
@@ -136,7 +139,8 @@ def test_a_history_with_no_request_id_gives_its_lag():
     rules = load_rules(
         None, {"serving": served, "offline": offline, "key": "member", "time": "ts", "match_within": "1s"}
     )
-    with checking(rules, new_result(rules)) as comparison:
+    with start_engine(rules) as engine:
+        comparison = compare(join(engine, rules))
         assert sweep_lag(comparison, ["level"])["level"].seconds == 3 * 3600
 
 

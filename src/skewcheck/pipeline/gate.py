@@ -3,7 +3,6 @@
 import datetime as dt
 import os
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -15,17 +14,12 @@ from pydantic import ValidationError
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.start import start_engine
-from skewcheck.pipeline.check import (
-    Progress,
-    conclude,
-    examine,
-    new_result,
-    quietly,
-    with_features_judged,
-    with_run_details,
-)
+from skewcheck.nightly.recency import NO_HISTORY
+from skewcheck.pipeline.check import conclude, new_result
 from skewcheck.pipeline.job import AnyRules, JobOutcome, announce, keep_earlier_outputs, with_own_history, write_outputs
 from skewcheck.pipeline.privacy.settings import redact_errors
+from skewcheck.pipeline.skew import Progress, measure_skew, quietly
+from skewcheck.pipeline.verdict.check import judge_skew
 from skewcheck.pipeline.verdict.gate import decide, judge_gate, with_decision
 from skewcheck.release.promotion import Promotion
 from skewcheck.release.step import load_gate_models, measure_gate
@@ -86,23 +80,24 @@ def run_gate(
 def try_candidate(rules: Rules, first_release: bool = False, progress: Progress = quietly) -> GateResult:
     """Returns the gate's decision. It is a check with the two models in place of the cost and health steps."""
     assert rules.gate
-    started = time.monotonic()
+    now = dt.datetime.now(dt.UTC)
     with redact_errors(rules):
         models = load_gate_models(rules, first_release)
         if days := rules.gate.last_days:
             with start_engine(rules) as engine:
-                period = latest_days(engine, rules, days, dt.datetime.now(dt.UTC))
+                period = latest_days(engine, rules, days, now)
             rules = rules.model_copy(update={"period": period})
+        blank = new_result(rules, now)
         with start_engine(rules) as engine:
-            seen = examine(engine, rules, new_result(rules), progress, model_inputs=models.inputs)
-            measured, gate, now = None, Gate(), seen.result.run.started
-            if seen.has_values and rules.gate:
+            skew = measure_skew(engine, rules, models.inputs, NO_HISTORY, now, progress)
+            measured, gate = None, Gate()
+            if skew.has_values and rules.gate:
                 progress("Scoring the models")
-                measured = measure_gate(seen.comparison, rules, models, now, seen.private)
+                measured = measure_gate(skew.comparison, rules, models, now, skew.private, skew.players)
                 gate = judge_gate(measured, rules.gate)
-            result = with_features_judged(seen, measured.subsets if measured else {})
-            result = with_run_details(result, engine, measured.inputs if measured else [], time.monotonic() - started)
-    return decide(conclude(_with_gate(result, gate), rules, seen.private), measured, rules)
+            subsets, inputs = (measured.subsets, measured.inputs) if measured else ({}, [])
+            judged = _with_gate(judge_skew(blank, skew, NO_HISTORY, subsets, inputs), gate)
+    return decide(conclude(judged, rules, skew.private), measured, rules)
 
 
 def _test_and_promote(rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress) -> GateResult:

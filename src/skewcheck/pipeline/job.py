@@ -5,7 +5,7 @@ The history's modules are imported where they are used, so that a run with no na
 
 import json
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,16 +19,18 @@ from skewcheck.nightly.incidents import next_incidents
 from skewcheck.nightly.notifications import Notification, ReceiverState, is_muted, mute_on, notification_for
 from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.nightly.record import Record, is_narrower, record_of
-from skewcheck.pipeline.check import Progress, checking, new_result, quietly
-from skewcheck.pipeline.verdict.run import with_status
+from skewcheck.pipeline.check import new_result, run_check
+from skewcheck.pipeline.skew import Progress, quietly
 from skewcheck.report.findings.run import error_finding
 from skewcheck.report.slack import render_slack
+from skewcheck.result.finding import Finding
 from skewcheck.result.history import History
 from skewcheck.result.model import Result
 from skewcheck.rules.load import RulesError
 from skewcheck.rules.model import UNNAMED, Rules, RunRules
 
 if TYPE_CHECKING:
+    from skewcheck.compare.comparison import Comparison
     from skewcheck.nightly.store import Store
 
 AnyRules = TypeVar("AnyRules", bound=RunRules)
@@ -144,20 +146,19 @@ def write_outputs(
 
 
 def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | None]:
-    result = new_result(rules)
+    def export(comparison: "Comparison", result: Result) -> Iterable[Finding]:
+        from skewcheck.report.evidently_export import export_to_evidently
+
+        progress("Writing to Evidently")
+        return export_to_evidently(comparison, result, (_aside(rules, result, _stored_verdict(rules)) or rules).folder)
+
     try:
         recalled = NO_HISTORY
         if rules.name != UNNAMED:
             from skewcheck.nightly.history import recall
 
             recalled = recall(rules)
-        with checking(rules, result, progress, recalled) as comparison:
-            if rules.evidently and comparison:
-                from skewcheck.report.evidently_export import export_to_evidently
-
-                progress("Writing to Evidently")
-                folder = (_aside(rules, result, _stored_verdict(rules)) or rules).folder
-                result = with_status(result, export_to_evidently(comparison, result, folder))
+        result = run_check(rules, progress, recalled, export if rules.evidently else None)
     except (KeyboardInterrupt, SystemExit):
         raise
     # A panic in a compiled library is no Exception.

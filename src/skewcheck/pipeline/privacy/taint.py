@@ -1,10 +1,11 @@
 """Finding the tainted columns: those that hold a sensitive column's values under another name."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from skewcheck.common.sides import BySide
 from skewcheck.compare.comparison import Comparison
 from skewcheck.result.feature import FeatureResult
 from skewcheck.rules.sensitivity import Sensitivity
@@ -20,30 +21,21 @@ FEWEST_NUMBERS, TIMES_CHANCE = 5, 3
 SHARE_OF_MISMATCHES = 0.2
 
 
-def find_sensitive(
-    joined: Comparison,
-    features: Sequence[FeatureResult],
-    serving: pl.DataFrame,
-    offline: pl.DataFrame,
-    mismatches: Mapping[str, np.ndarray] | None,
-) -> Sensitivity:
-    """Returns the rules' sensitive columns together with those that they taint, judged on a sample of each side.
-
-    Where the samples are paired row by row, `mismatches` has each skewed feature's mismatching rows in them.
-    """
+def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample: BySide[pl.DataFrame]) -> Sensitivity:
+    """Returns the rules' sensitive columns and those that they taint. With a key, the sample's rows are paired."""
     private = Sensitivity(joined.rules)
     if not private.patterns:
         return private
     known = {*joined.aligned.serving.names, *joined.aligned.offline.names}
-    sides = [[_comparable(column) for column in side if column.name in known] for side in (serving, offline)]
+    sides = [[_comparable(column) for column in side if column.name in known] for side in sample]
     tainted = set[str]()
-    for columns in sides if mismatches is None else [[*sides[0], *sides[1]]]:
+    for columns in [[*sides[0], *sides[1]]] if joined.key else sides:
         secrets = [column for column in columns if private.hides(column.name)]
         for column in columns:
-            wrong = (mismatches or {}).get(column.name)
+            wrong = joined.evidence[column.name].wrong if column.name in joined.evidence else None
             if not private.hides(column.name) and any(_holds_in_same_row(column, secret, wrong) for secret in secrets):
                 tainted.add(column.name)
-    tainted.update(_sharing_values(joined, private, features, sides, paired=mismatches is not None))
+    tainted.update(_sharing_values(joined, private, features, sides))
     return private.including(name for name in tainted if not private.hides(name))
 
 
@@ -102,8 +94,6 @@ def _sharing_values(
     private: Sensitivity,
     features: Sequence[FeatureResult],
     sides: list[list[pl.Series]],
-    *,
-    paired: bool,
 ) -> Iterator[str]:
     """Yields the text columns that hold a secret of another row, or of a row that is not in the samples."""
     serving, offline = ({c.name: c.drop_nulls() for c in side if c.dtype == pl.String} for side in sides)
@@ -119,7 +109,7 @@ def _sharing_values(
         for name, values in side.items():
             if values.is_in(long_secrets).any():
                 yield name
-            elif not paired and len(values):
+            elif not joined.key and len(values):
                 is_secret = values.is_in(every_secret)
                 # A feature holds secrets that its other side never has, or a one-sided column is made of secrets.
                 if name in other:
