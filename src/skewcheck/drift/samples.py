@@ -133,10 +133,18 @@ def _summaries(rows: Rows, name: str) -> dict[str, tuple[str, DataType]]:
         unreadable = f"{value} is null and t.{dialect.quote(unparsed_of(name))} is not null"
         found[summary_of(name, UNREADABLE)] = (f"({unreadable})", BOOLEAN)
     if type_.nested:
-        found[name] = (f"cast({dialect.length(value)} as bigint)", INTEGER)
+        found[name] = (f"cast({_size(rows, value, type_)} as bigint)", INTEGER)
         if squares := _sum_of_squares(rows, value, type_):
             found[summary_of(name, NORMS)] = (f"sqrt({squares})", NUMBER)
     return found
+
+
+def _size(rows: Rows, value: str, type_: DataType) -> str:
+    """Returns SQL for the number of items in a list or map, or of the fields that a struct has a value in."""
+    if type_.kind != "struct":
+        return rows.dialect.length(value)
+    fields = (f"cast({rows.dialect.field(value, name)} is not null as int)" for name, _ in type_.children)
+    return f"case when {value} is not null then {' + '.join(fields)} end"
 
 
 def _sum_of_squares(rows: Rows, value: str, type_: DataType) -> str | None:

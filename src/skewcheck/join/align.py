@@ -11,6 +11,7 @@ from skewcheck.join.direct import read_with_positions
 from skewcheck.join.rows import FALLBACK, OWN, Rows, unparsed_of
 from skewcheck.result.base import SideName
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.sources.direct import is_pattern
 from skewcheck.sources.table import Table
 
@@ -35,7 +36,7 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
 
     def is_whole(name: str) -> bool:
         # The keys of a sensitive object may be values, so they must not become the names of features.
-        return name in maps or rules.for_column(name).sensitive
+        return name in maps or Sensitivity(rules).hides(name)
 
     stored = {side: _flatten(dialect, side, table, is_whole) for side, table in tables.items()}
     stored_types = {side: {name: type_ for name, (_, type_) in columns.items()} for side, columns in stored.items()}

@@ -11,6 +11,7 @@ from skewcheck.join.align import Aligned
 from skewcheck.result.feature import Uncompared
 from skewcheck.rules.features import is_glob, matches
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sensitivity import Sensitivity
 
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "ref", "no", "number", "code", "sku", "userid", "itemid"}
 _REQUEST_WORDS = {"request", "req", "query", "session", "impression", "event", "inference", "prediction", "trace"}
@@ -92,13 +93,14 @@ def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) 
 
 
 def _check_sensitive_names(rules: Rules, aligned: Aligned, either: list[str]) -> None:
+    private = Sensitivity(rules)
     for name, type_ in (*aligned.serving.types.items(), *aligned.offline.types.items()):
         for field in _fields_in(name, type_):
-            if rules.for_column(field).sensitive and not rules.for_column(name).sensitive:
+            if private.hides(field) and not private.hides(name):
                 raise SkewcheckError(f"{field} is sensitive, but {name} is shown whole. Mark {name} as sensitive.")
-    for pattern, entry in rules.features.items():
+    for pattern in private.patterns:
         # A misspelt name here would print the values that it was meant to hide.
-        if entry.sensitive and not any(matches(name, pattern) for name in either):
+        if not any(matches(name, pattern) for name in either):
             problem = f"`features` marks {pattern} as sensitive, but neither side has it."
             if not is_glob(pattern):
                 raise SkewcheckError(f"{problem} {suggestion(pattern, either)}")

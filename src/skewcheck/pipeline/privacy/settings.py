@@ -57,6 +57,9 @@ def redact_errors(rules: Rules) -> Iterator[None]:
         yield
     except SkewcheckError as error:
         message = redact_location(str(error), rules)
+        if Sensitivity(rules).patterns:
+            # An engine spells a struct's type with its fields, which may be the keys of a sensitive object.
+            message = re.sub(r"(?is)\bstruct[(<].*[)>]", f"STRUCT{HIDDEN}", message)
         for sql in private_sql(rules):
             for text in re.findall(r"""(?<=['"])[^'"]+|(?<!\w)\d[\w.]*""", sql):
                 message = re.sub(rf"""(?<=['"]){re.escape(text)}(?=['"])""", HIDDEN, message)
