@@ -88,6 +88,11 @@ def test_json_typed_values_compare_by_meaning(type_, offline, wrong):
     assert mismatches(parquet(documents('{"b":2,"a":1}', '{"b":4,"a":3}', cast=type_), "log.parquet"), offline) == wrong
 
 
+def test_json_of_several_shapes_compares_by_meaning():
+    log = parquet(documents('{"b":2,"a":1}', "[3]", "[4]"), "log.parquet")
+    assert mismatches(log, documents('{"a": 1, "b": 2}', "[ 3 ]", "4")) == {"attrs": 1}
+
+
 def test_json_held_as_plain_text_on_both_sides_is_text():
     log = parquet(documents('{"b":2,"a":1}', cast="text"), "log.parquet")
     assert mismatches(log, documents('{"a":1,"b":2}', cast="text")) == {"attrs": 1}

@@ -13,6 +13,8 @@ from skewcheck.sources.raw import MAX_COLUMNS, MAX_DEPTH, SAMPLE_ROWS, Load, Unt
 # An object with more keys than this is keyed by data, such as item ids, and is a map.
 _MOST_FIELDS = 2000
 _NUMBERS = ["UBIGINT", "BIGINT", "HUGEINT", "DOUBLE"]
+# DuckDB's word for values of several shapes, which are kept as JSON text.
+_MIXED = "JSON"
 # From the type that Spark finds for JSON to one that it reads JSON in.
 _SPARK_TYPES = {
     r"\bOBJECT<": "STRUCT<",
@@ -120,6 +122,9 @@ def _typed_by_duckdb(load: Load, rows: str, name: str) -> str:
                 shape, wide = _merged(shape, _with_empty_objects(json.loads(structure))), wide or has_long_digits
     if shape == "NULL":
         return "null"
+    if repr(_MIXED) in repr(shape):
+        # It sorts the keys, so that equal values have equal text.
+        column = f"json_normalize({column})"
     return f"json_transform({column}, {load.engine.dialect.string(json.dumps(_sql_type(load, shape, wide)))})"
 
 
@@ -155,7 +160,7 @@ def _merged(one: Any, other: Any) -> Any:
         return _Map(_merged(_as_map(one).values, _as_map(other).values))
     if one in _NUMBERS and other in _NUMBERS:
         return max(one, other, key=_NUMBERS.index)
-    return "VARCHAR"
+    return _MIXED
 
 
 def _as_map(shape: dict[str, Any] | _Map) -> _Map:
