@@ -29,7 +29,7 @@ def run_starts(values: np.ndarray) -> NDArray[np.bool_]:
 
 
 def unique(values: np.ndarray) -> np.ndarray:
-    """NumPy's own is several times slower, and like its median it imports all of `numpy.ma`."""
+    """Returns the distinct values in order, several times faster than NumPy's own."""
     ordered = np.sort(values)
     return np.asarray(ordered[run_starts(ordered)])
 

@@ -226,14 +226,15 @@ def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[st
         column, tolerance = dialect.quote(name), Tolerance.of(FeatureRules(), head[name])
         return same_value(dialect, f"t.{column}", f"k.{column}", rows.types[name], tolerance)
 
-    same = " and ".join(map(is_same, floats))
+    # Not a chain of ANDs, which an engine nests as deep as the table is wide.
+    same = f"least(true, {', '.join(map(is_same, floats))})"
     kept = (
         f"(select distinct {dialect.names([*key, *floats], 't')} from {hashed} t join {unsure} k "
         f"on {dialect.same_key(key, 't', 'k')} and t._sc_all = k._sc_keep)"
     )
     differing = (
         f"(select distinct {dialect.names(key, 't')}, true as _sc_differs from {rows.select([*key, *floats])} t "
-        f"join {kept} k on {dialect.same_key(key, 't', 'k')} where not ({same}))"
+        f"join {kept} k on {dialect.same_key(key, 't', 'k')} where not {same})"
     )
     return engine.store(
         f"select {dialect.names(key, 't')}, t._sc_conflict or k._sc_differs is not null as _sc_conflict, t._sc_keep "
