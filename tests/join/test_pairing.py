@@ -140,17 +140,15 @@ def test_each_variant_finds_its_own_nearest_row():
 def test_midnight_splits_no_pair(pairing):
     side = "select i id, i % 7 member, timestamp '2026-03-01' + to_seconds(i * 600 + {}) ts, i x from range(432) t(i)"
     result = check_sql(side.format(5), side.format(-5), time="ts", period="1d", date="2026-03-02", **pairing)
-    assert (
-        counts(result.join.serving)
-        == counts(result.join.offline)
-        == {"rows": 144, "matched": 144, "outside_period": 288}
-    )
+    assert counts(result.join.serving) == counts(result.join.offline) == {"rows": 144, "matched": 144}
+    assert dict(result.join.outside_period) == {"serving": 288, "offline": 288}
 
 
 def test_a_period_still_shows_rows_that_the_log_lost():
     side = "select i id, timestamp '2026-03-01' + to_hours(i) ts, i x from range({}) t(i)"
     result = check_sql(side.format(36), side.format(72), time="ts", period="day", date="2026-03-02")
-    assert counts(result.join.offline) == {"rows": 24, "matched": 12, "unmatched": 12, "outside_period": 48}
+    assert counts(result.join.offline) == {"rows": 24, "matched": 12, "unmatched": 12}
+    assert dict(result.join.outside_period) == {"serving": 24, "offline": 48}
 
 
 def test_renames_and_filters(tmp_path):
@@ -210,7 +208,7 @@ def test_the_next_days_snapshot_is_in_the_margin_but_makes_no_key_ambiguous():
     offline = """select i id, date '2026-02-28' + d::int ts, d x from range(10) t(i), range(3) u(d)
         union all select 10, date '2026-03-02', 1"""
     result = check_sql(serving, offline, time="ts", period="1d", date="2026-03-01")
-    assert (result.status, counts(result.join.offline)) == ("pass", {"rows": 11, "matched": 11, "outside_period": 20})
+    assert (result.status, counts(result.join.offline)) == ("pass", {"rows": 11, "matched": 11})
 
 
 def test_partners_beyond_the_margin_are_named():

@@ -16,7 +16,12 @@ def test_retries_last_digits_and_an_hour_that_offline_lacks(spark):
     rules = {"key": "id", "time": "ts", "period": "1d", "date": "2026-03-01"}
     result = sql_on_both(spark, serving, f"from ({ROWS}) where hour(ts) <> 7", **rules)
     counts = result.join.serving
-    assert (counts.repeated, counts.unmatched, counts.outside_period, result.join.mismatching_rows) == (15, 40, 1, 0)
+    assert (counts.repeated, counts.unmatched, result.join.outside_period.serving, result.join.mismatching_rows) == (
+        15,
+        40,
+        1,
+        0,
+    )
     assert [finding.id for finding in result.findings] == ["join/gap/serving"]
 
 

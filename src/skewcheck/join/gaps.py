@@ -6,6 +6,7 @@ from typing import NamedTuple
 import polars as pl
 
 from skewcheck.join.joined import Joined
+from skewcheck.join.period import FIRST_REAL, LAST_REAL
 from skewcheck.join.rows import REQUEST
 from skewcheck.result.base import SideName, Value, as_value
 from skewcheck.rules.sensitivity import Sensitivity
@@ -41,7 +42,9 @@ def find_gap(joined: Joined, side: SideName, private: Sensitivity) -> Gap | None
         return None
     groups = {name: engine.dialect.quote(name) for name in _segments(joined, side)}
     if time and time in own.unique.types:
-        groups = {time: f"cast(floor({engine.dialect.quote(time)} / {_HOUR}) as bigint) * {_HOUR}"} | groups
+        column = engine.dialect.quote(time)
+        hour = f"cast(floor({column} / {_HOUR}) as bigint) * {_HOUR}"
+        groups = {time: f"case when {column} between {FIRST_REAL} and {LAST_REAL} then {hour} end"} | groups
     if not (groups := {name: sql for name, sql in groups.items() if not private.hides(name)}):
         return None
     lonely = engine.store(f"select * from {joined.unmatched(side).select([REQUEST, *groups])} t", "unmatched")

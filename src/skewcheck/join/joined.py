@@ -21,7 +21,7 @@ from skewcheck.join.rows import REQUEST, ROW, Rows, unparsed_of
 from skewcheck.join.sampling import Sampler
 from skewcheck.result.base import SideName
 from skewcheck.result.feature import FeatureResult
-from skewcheck.result.model import Fallback, Input
+from skewcheck.result.model import Fallback, Input, OutsidePeriod
 from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
@@ -48,6 +48,7 @@ class Joined:
     # The same check on another date's data.
     for_date: Callable[[date], "Joined"]
     fallback: Fallback | None
+    outside_period: OutsidePeriod | None
     # Rows with a placeholder for a time, such as 1970, which `period` keeps.
     undated: BySide[int]
     # Where offline is a history: every row that it gave for some serving rows, in that many seconds before them.

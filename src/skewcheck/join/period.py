@@ -11,7 +11,7 @@ from skewcheck.join.rows import Rows
 from skewcheck.rules.model import Period
 
 # Times before 1971 or from 2200 on stand for none: zero, seconds read as milliseconds, or the year 9999.
-_FIRST_REAL, _LAST_REAL = 31_536_000 * 10**6, 7_258_118_400 * 10**6
+FIRST_REAL, LAST_REAL = 31_536_000 * 10**6, 7_258_118_400 * 10**6
 
 
 class RowsRead(NamedTuple):
@@ -72,7 +72,7 @@ class Window:
         return inside, offline.lacking_key_in(others, key)
 
     def _is_placeholder(self, time: str) -> str:
-        return f"{time} not between {_FIRST_REAL} and {_LAST_REAL}" if self.start >= _FIRST_REAL else "false"
+        return f"{time} not between {FIRST_REAL} and {LAST_REAL}" if self.start >= FIRST_REAL else "false"
 
     def _outside(self, rows: Rows) -> Rows:
         return rows.where(f"not {self.holds(rows)}", [self.time])

@@ -24,12 +24,12 @@ from skewcheck.join.direct import DirectColumns, direct_columns
 from skewcheck.join.index import Keys
 from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
-from skewcheck.join.period import Window
+from skewcheck.join.period import RowsRead, Window
 from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
 from skewcheck.join.sampling import Sampler, keep_user_sample, request_columns, user_sample
-from skewcheck.result.model import Fallback
+from skewcheck.result.model import Fallback, OutsidePeriod
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
 from skewcheck.sources.table import Table
@@ -82,11 +82,6 @@ def join(
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, sampler.share, fallback))
     paired = accounts.sides.map(lambda side: _hashed(side, key, request))
-    if read:
-        paired = BySide(
-            _with_cut_rows(paired.serving, read.serving.rows - (fallback.serving if fallback else 0)),
-            _with_cut_rows(paired.offline, read.offline.rows - (fallback.offline if fallback else 0)),
-        )
     return Joined(
         engine=engine,
         rules=rules,
@@ -100,6 +95,7 @@ def join(
         inputs=[*tables.serving.inputs, *tables.offline.inputs],
         for_date=lambda date: join(engine, undated.model_copy(update={"date": date}), model_inputs),
         fallback=fallback,
+        outside_period=_outside_period(read, paired, fallback) if read else None,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
         versions_within=recomputed.versions_within if recomputed and not rules.offline.sql else None,
         hash_is_key=accounts.hash_is_key,
@@ -231,8 +227,12 @@ def _direct_columns(
     return BySide(*map(of_side, accounts.sides, accounts.index.keys, tables)) if accounts.index else BySide(None, None)
 
 
-def _with_cut_rows(side: Side, read: int) -> Side:
-    return replace(side, counts=side.counts.model_copy(update={"outside_period": read - side.counts.rows}))
+def _outside_period(read: BySide[RowsRead], sides: BySide[Side], fallback: Fallback | None) -> OutsidePeriod:
+    apart = fallback or Fallback(serving=0, offline=0)
+    return OutsidePeriod(
+        serving=read.serving.rows - apart.serving - sides.serving.counts.rows,
+        offline=read.offline.rows - apart.offline - sides.offline.counts.rows,
+    )
 
 
 def _hashed(side: Side, key: Sequence[str], request: Sequence[str]) -> Side:

@@ -98,8 +98,7 @@ def _joined(join: Join) -> str:
         said = f"{plural(join.serving.matched, 'row')} matched{on}. {sides}"
     if join.fallback and join.fallback.serving:
         said += f" Counted apart: {plural(join.fallback.serving, 'fallback row')}."
-    cut = {"serving row": join.serving.outside_period, "offline row": join.offline.outside_period}
-    if counts := [plural(count, rows) for rows, count in cut.items() if count]:
+    if counts := [plural(count, f"{side} row") for side, count in join.outside_period or () if count]:
         said += f" Outside the period: {listed(counts)}."
     if join.mismatching_rows:
         said += (

@@ -63,8 +63,6 @@ class RowCounts(Part):
     repeated: int = 0
     ambiguous: int = 0
     null_key: int = 0
-    outside_period: int = 0
-    """Rows that were read and that `period` cut. They are not among `rows`."""
 
     @property
     def coverage(self) -> float:
@@ -78,12 +76,20 @@ class Fallback(Part):
     offline: int
 
 
+class OutsidePeriod(Part):
+    """Rows that were read and that `period` cut. They are in no other count."""
+
+    serving: int
+    offline: int
+
+
 class Join(Part):
     status: Status
     serving: RowCounts
     offline: RowCounts
     key: list[str] = []
     fallback: Fallback | None = None
+    outside_period: OutsidePeriod | None = None
     mismatching_rows: int | None = None
     """The matched rows on which any feature mismatches."""
     log_only: list[str] = []

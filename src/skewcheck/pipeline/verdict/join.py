@@ -24,6 +24,7 @@ def judge_join(joined: Comparison, private: Sensitivity) -> tuple[Join, list[Fin
         offline=joined.offline.counts,
         key=joined.shown_key,
         fallback=joined.fallback,
+        outside_period=joined.outside_period,
         mismatching_rows=joined.mismatching_rows,
         log_only=joined.columns.context,
     )

@@ -68,7 +68,7 @@ def gap(status: Status, where: Gap, is_declared: bool, private: Sensitivity) -> 
     if len(where.hours) == 1:
         place = f"in the hour from {where.hours[0]:%Y-%m-%d %H:%M} UTC"
     elif where.hours:
-        place = f"in {len(where.hours):,} hours, the first from {where.hours[0]:%Y-%m-%d %H:%M} UTC"
+        place = f"in {len(where.hours):,} hours (the first from {where.hours[0]:%Y-%m-%d %H:%M} UTC)"
     elif is_declared:
         place = f"where {where.column} is {listed(values).replace(' and ', ' or ')}"
     else:
