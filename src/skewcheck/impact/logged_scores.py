@@ -28,8 +28,8 @@ from skewcheck.rules.sensitivity import Sensitivity
 
 # A model's arithmetic is often float32, and differs by machine. This share of a score, or of their spread, is noise.
 _NOISE = 1e-5
-# Scores that are logged to a few decimals are right if they round correctly, and if a step is this small beside them.
-_DECIMALS, _FINE_STEP = range(7), 0.1
+# Scores may be logged to this many decimals or significant digits, if a step is this small beside their spread.
+_DECIMALS, _DIGITS, _FINE_STEP = range(7), (4, 5), 0.1
 # The rows that a rescaling is fitted to, and the share of lists that may be out of order under one.
 _FITTED_ROWS, _STRAY_LISTS = 20_000, 0.001
 
@@ -113,12 +113,20 @@ def _with_scores(
 def _tolerance(rules: FeatureRules, logged: Floats) -> Tolerance:
     if (declared := Tolerance.of(rules)).declared:
         return declared
-    distinct = np.unique(logged[np.isfinite(logged)][:_FITTED_ROWS])
-    spread = float(np.ptp(np.quantile(distinct, [0.25, 0.75]))) if len(distinct) else 0.0
+    values = np.unique(logged[np.isfinite(logged) & (logged != 0)][:_FITTED_ROWS])
+    if not len(values):
+        return Tolerance(relative=_NOISE, declared=True)
+    low, middle, high = np.quantile(values, [0.25, 0.5, 0.75]).tolist()
+    fine, mantissas = _FINE_STEP * (high - low), values / 10 ** np.floor(np.log10(np.abs(values)))
+    absolute = _rounding(values, [decimals for decimals in _DECIMALS if 10.0**-decimals <= fine])
+    relative = _rounding(mantissas, [digits - 1 for digits in _DIGITS if 10.0 ** (1 - digits) * abs(middle) <= fine])
+    return Tolerance(_NOISE * (high - low) + absolute, _NOISE + relative, declared=True)
+
+
+def _rounding(values: Floats, decimals: Sequence[int]) -> float:
+    """Returns the error of rounding to the fewest of these decimals that all the values have, or else 0."""
     # A float32 holds a decimal only to about its seventh digit.
-    exact = (10.0**-d for d in _DECIMALS if np.allclose(distinct, distinct.round(d), rtol=2e-7, atol=0))
-    step = next((step for step in exact if step <= _FINE_STEP * spread), 0.0)
-    return Tolerance(_NOISE * spread + step / 2, _NOISE, declared=True)
+    return next((10.0**-d / 2 for d in decimals if np.allclose(values, values.round(d), rtol=2e-7, atol=0)), 0.0)
 
 
 def _are_close(logged: Floats, expected: Floats, tolerance: Tolerance) -> Flags:
