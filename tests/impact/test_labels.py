@@ -185,3 +185,10 @@ def test_a_missing_day_of_arrivals_is_named(days, named):
 def test_other_days_labels_for_keys_that_recur_are_not_this_days(first, labels):
     result = by_day({day: PURCHASES.with_columns((pl.col("item") + day) % 6) for day in range(first, 4)}, **labels)
     assert (positives(result), statuses(result)) == (200, {})
+
+
+def test_a_damaged_day_of_arrivals_is_an_error():
+    Path("labels/dt=2026-03-02").mkdir(parents=True)
+    Path("labels/dt=2026-03-02/part.parquet").write_bytes(b"PAR1 cut short")
+    with pytest.raises(SkewcheckError, match="2026-03-02"):
+        by_day({0: PURCHASES})

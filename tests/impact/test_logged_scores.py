@@ -67,7 +67,9 @@ def test_a_rollback_has_its_onset_and_a_fallback_its_cause():
 
 
 @both_ways
-@pytest.mark.parametrize("logged", [SCORE, SCORE.cast(pl.Float32), SCORE.round(4), SCORE.round_sig_figs(4), SCORE.round(2).cast(pl.Float32)])
+@pytest.mark.parametrize(
+    "logged", [SCORE, SCORE.cast(pl.Float32), SCORE.round(4), SCORE.round_sig_figs(4), SCORE.round(2).cast(pl.Float32)]
+)
 def test_the_right_model_passes_however_its_scores_are_stored(logged, with_model):
     result = check(SERVING.with_columns(score=logged), with_model)
     assert (result.status, result.feature("score").compared, result.feature("score").mismatches) == ("pass", ROWS, 0)

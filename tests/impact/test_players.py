@@ -43,14 +43,15 @@ def test_a_fault_is_one_player_and_its_gain_is_that_of_fixing_all_its_features()
     assert measured.features["fit"] == measured.players["taste"].model_copy(update={"group": "taste"})
 
 
-def test_a_feature_that_two_faults_feed_is_divided_by_row():
+@pytest.mark.parametrize("second", [["tax", "price"], ["price"]])
+def test_a_feature_that_two_faults_feed_is_divided_by_row(second):
     def derived(frame):
         return frame.with_columns(price=pl.col("cost") + pl.col("tax"))
 
     offline = TRUTH.with_columns(cost=pl.col("price") * 0.8, tax=pl.col("price") * 0.2)
     wrong_cost, wrong_tax = pl.col("cost") + 3 * (pl.col("item") == 0), pl.col("tax") - (pl.col("item") == 1)
     served = derived(offline.with_columns(wrong_cost, wrong_tax))
-    measured = measure(served, offline, Player("cost", ["cost", "price"]), Player("tax", ["tax", "price"]))
+    measured = measure(served, offline, Player("cost", ["cost", "price"]), Player("tax", second))
     for name, remaining in (("cost", wrong_tax), ("tax", wrong_cost)):
         gain = mrr(derived(offline.with_columns(remaining)), TRUTH) - mrr(served, TRUTH)
         assert measured.players[name].fix_gain == pytest.approx(gain)

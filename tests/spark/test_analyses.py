@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 from skewcheck.diagnose import lag
+from tests.impact import test_logged_scores as hosts
 from tests.impact.shop import offline_side, ranker, scored, spoilt
 from tests.release.logs import RANKING, gate, lists
 from tests.spark.parity import assert_alike, on_both, sql_on_both
@@ -73,6 +74,17 @@ def test_impact_with_lost_candidates_and_a_table_of_labels(spark):
     result = on_both(spark, serving, offline.drop("bought"), key="req,item", expect="serving", impact=impact)
     assert result.feature("quality").impact.effect < result.feature("fit").impact.effect
     assert result.impact.candidate_effect != 0
+
+
+def test_the_logged_score_and_labels_that_arrive_over_days(spark):
+    serving, offline = hosts.sides(600)
+    for later in range(2):
+        arrived = offline.filter(pl.col("id") % 2 == later).select("id", pl.col("y").cast(pl.String))
+        arrived.write_parquet(f"labels-2026-03-0{later + 1}.parquet")
+    impact = {"label": "y", "score": "score", "labels": {"path": "labels-{date}.parquet", "delay": "1d"}}
+    serving = hosts.where(hosts.ON_HOST, hosts.OLD_MODEL, serving)
+    result = on_both(spark, serving, offline.drop("y"), key="id", date="2026-03-01", impact=impact)
+    assert (result.impact.evaluated, result.feature("score").slices[0].where) == (600, {"host": "h3"})
 
 
 def test_variants(spark):

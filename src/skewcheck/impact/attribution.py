@@ -66,7 +66,8 @@ def all_players(given: Sequence[Player], rows: Requests, groups: Mapping[str, Se
 def cells_of(players: Sequence[Player], wrong: Mapping[str, Flags], rows: Requests) -> dict[str, Cells]:
     """Returns the `wrong` cells of each player that has any.
 
-    Where players share a feature, a cell belongs to those with an unshared feature wrong on its row, or else to all.
+    Where players share a feature, a cell belongs to those with an unshared feature wrong on its row. The other cells
+    belong to those that have no unshared feature, or if there are none, to all.
     """
     holders = Counter(name for player in players for name in player.features)
     evidence = rows.mismatches | rows.differs
@@ -74,14 +75,11 @@ def cells_of(players: Sequence[Player], wrong: Mapping[str, Flags], rows: Reques
         player.name: {name: wrong[name] for name in player.features if name in wrong} for player in players
     }
     for shared in (name for name in wrong if holders[name] > 1):
-        at_fault = {
-            player.name: any_of((evidence[n] for n in player.features if holders[n] == 1 and n in evidence), len(rows))
-            for player in players
-            if shared in player.features
-        }
-        unclaimed = ~any_of(at_fault.values(), len(rows))
+        own = {p.name: [n for n in p.features if holders[n] == 1] for p in players if shared in p.features}
+        at_fault = {p: any_of((evidence[n] for n in names if n in evidence), len(rows)) for p, names in own.items()}
+        unclaimed, heirs = ~any_of(at_fault.values(), len(rows)), [p for p in own if not own[p]] or list(own)
         for name, flags in at_fault.items():
-            found[name][shared] = wrong[shared] & (flags | unclaimed)
+            found[name][shared] = wrong[shared] & (flags | unclaimed if name in heirs else flags)
     return {name: cells for name, cells in found.items() if any(flags.any() for flags in cells.values())}
 
 

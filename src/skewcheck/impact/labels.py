@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.common.errors import NoDataError, SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import NUMBER, TEXT, DataType
@@ -67,7 +67,7 @@ class LabelTable:
     key: dict[str, DataType]
     """Each column's type in the join."""
     unread_days: Sequence[dt.date] = ()
-    """Days within the delay on which labels may have arrived, and whose partitions could not be read."""
+    """Days within the delay on which labels may have arrived, and that have no partition."""
 
     @classmethod
     def load(cls, comparison: Comparison, undated: Rules, now: dt.datetime) -> "LabelTable | None":
@@ -81,11 +81,12 @@ class LabelTable:
         days = [date + dt.timedelta(days=later) for later in range(last + 1)]
         found = {day: _load_day(comparison, undated, day) for day in days if day == date or day <= now.date()}
         read = {day: table for day, table in found.items() if isinstance(table, Table)}
+        # A dated source may be absent or half written while its labels arrive. Later, only some days may be absent.
+        for error in () if by_day and young else found.values():
+            if isinstance(error, SkewcheckError) and not (read and isinstance(error, NoDataError)):
+                raise error
         if not read:
-            # Only a dated source can be early. Any other that cannot be read never will be.
-            if by_day and young:
-                return None
-            raise next(error for error in found.values() if isinstance(error, SkewcheckError))
+            return None
         table = cls(comparison, rules, list(read.values()), _key_types(comparison, rules, list(read.values())))
         if not last:
             return table

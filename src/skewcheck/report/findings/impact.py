@@ -159,8 +159,8 @@ def unread_labels(status: Status, days: Sequence[dt.date]) -> Finding:
     return Finding(
         id=Kind.UNREAD_LABELS.id(),
         status=status,
-        summary=f"The labels filed under {listed([str(day) for day in days])} could not be read, "
-        "so those that arrived then are missing from the metrics.",
+        summary=f"No labels are filed under {listed([str(day) for day in days])}, "
+        "so any that arrived then are missing from the metrics.",
         advice="Check that every day up to `labels.delay` has its partition. If labels are filed under the day of "
         "their request, set `labels.filed_by: request`.",
     )
