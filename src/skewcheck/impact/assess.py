@@ -9,9 +9,9 @@ import polars as pl
 
 from skewcheck.impact.arrays import Flags, Floats
 from skewcheck.impact.attribution import (
+    EvalRows,
     Mix,
     Player,
-    Scope,
     Split,
     cells_of,
     changes_from_fixing,
@@ -115,7 +115,7 @@ class Assessor:
         self, begun: Sequence[Assessment], rows: Requests, scores: Scores, cells: Mapping[str, Cells], mix: Mix | None
     ) -> tuple[list[Assessment], dict[str, FeatureImpact]]:
         cases = rows.cases(self.rules, reference=scores.offline)
-        scopes = [Scope(part, cases if part.all() else cases.where(part)) for part in self._parts(rows)]
+        scopes = [EvalRows(part, cases if part.all() else cases.where(part)) for part in self._parts(rows)]
         found = [self._with_tables(one, rows, scores, cases, scope) for one, scope in zip(begun, scopes, strict=True)]
         if scores.offline is None or scores.serving is None:
             return found, {}
@@ -145,7 +145,7 @@ class Assessor:
         }
 
     def _with_tables(
-        self, begun: Assessment, rows: Requests, scores: Scores, cases: EvalSet, scope: Scope
+        self, begun: Assessment, rows: Requests, scores: Scores, cases: EvalSet, scope: EvalRows
     ) -> Assessment:
         if not (count := scope.cases.requests):
             return begun
@@ -154,7 +154,7 @@ class Assessor:
         lacking = rows.count_requests(scope.rows & rows.in_offline & ~rows.in_serving)
         return replace(begun, impact=impact, incomplete_share=lacking / count)
 
-    def _tables(self, scores: Scores, scope: Scope) -> dict[str, Any]:
+    def _tables(self, scores: Scores, scope: EvalRows) -> dict[str, Any]:
         """Returns the fields that an `Impact` and a `SegmentGap` share."""
         cases = scope.cases
         offline, replay = (None if s is None else cases.scored(s[scope.rows]) for s in (scores.offline, scores.serving))
@@ -175,7 +175,7 @@ class Assessor:
             counts = values.filter(among[chosen]).value_counts().sort("count", "value", descending=[True, False])
             for value, count in counts.head(MOST_SEGMENT_VALUES).iter_rows():
                 inside = among & values.eq_missing(pl.Series([value], dtype=values.dtype)).to_numpy()[rows.request]
-                tables = self._tables(scores, Scope(inside, cases.where(inside)))
+                tables = self._tables(scores, EvalRows(inside, cases.where(inside)))
                 gaps.append(SegmentGap(where={name: as_value(value)}, evaluated=count, **tables))
         return gaps
 
@@ -198,7 +198,7 @@ class Assessor:
             fields[f"{name}_effect"], fields[f"{name}_interval"] = split.estimate(part)
         return fields
 
-    def _population_effects(self, scopes: Sequence[Scope], offline: Floats) -> list[BootstrapEstimate]:
+    def _population_effects(self, scopes: Sequence[EvalRows], offline: Floats) -> list[BootstrapEstimate]:
         """Returns one for each scope. Variants have a model each, so the pool's is the weighted mean of theirs."""
         effects, own_scopes = [], scopes[1:] or scopes
         for variant, scope in enumerate(own_scopes):

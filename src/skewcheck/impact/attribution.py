@@ -94,7 +94,7 @@ def affordable_draw(rows: Requests, players: Sequence[Cells], rules: ImpactRules
 
 
 @dataclass(frozen=True)
-class Scope:
+class EvalRows:
     """All the evaluated requests, or one variant's."""
 
     rows: Flags
@@ -156,7 +156,7 @@ class Split:
 def split_gap(
     rows: Requests,
     scores: Scores,
-    scopes: Sequence[Scope],
+    scopes: Sequence[EvalRows],
     metrics: Sequence[Metric],
     mix: Mix | None,
     players: Sequence[Cells],
@@ -201,7 +201,7 @@ def contrast(rows: Requests, scores: Scores, cases: EvalSet, metric: Metric, cel
     """Returns the gap on the requests where a player mismatches, less the gap elsewhere."""
     assert scores.offline is not None and scores.serving is not None
     touched = rows.any_in_request(any_of(cells.values(), len(rows)))
-    parts = [Scope(flags, cases.where(flags)) for flags in (touched, ~touched)]
+    parts = [EvalRows(flags, cases.where(flags)) for flags in (touched, ~touched)]
     inside, outside = (p.measure([metric], scores.serving) - p.measure([metric], scores.offline) for p in parts)
     fewer = min((part.cases for part in parts), key=lambda part: part.requests)
     return FeatureImpact(contrast=point((inside - outside)[0]), contrast_interval=fewer.interval((inside - outside)[0]))

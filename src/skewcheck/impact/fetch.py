@@ -11,7 +11,7 @@ from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.impact.arrays import Flags, Floats, choose
-from skewcheck.impact.labels import LabelTable, Outcome, is_young, unreadable_error
+from skewcheck.impact.labels import LabelTable, OutcomeColumn, is_young, unreadable_error
 from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import SideRows
 from skewcheck.join.rows import ROW, unparsed_of
@@ -121,19 +121,19 @@ class _Fetch:
             unreadable=unreadable,
         )
 
-    def _outcome(self, name: str | None, sides: str) -> Outcome | None:
+    def _outcome(self, name: str | None, sides: str) -> OutcomeColumn | None:
         if name is None or (type_ := self.query.type_of(name, sides)) is None:
             return None
-        return Outcome.select(self.dialect, name, self.query.either(name, sides), type_, self.query.add)
+        return OutcomeColumn.select(self.dialect, name, self.query.either(name, sides), type_, self.query.add)
 
-    def _score(self, side: str) -> Outcome | None:
+    def _score(self, side: str) -> OutcomeColumn | None:
         name = self.rules.score
         if name and (type_ := self.query.type_of(name, side)) and type_.kind == "list":
-            return Outcome(name, self.query.add(self.query.column(side, name)))
+            return OutcomeColumn(name, self.query.add(self.query.column(side, name)))
         if name and self.query.type_of(unparsed_of(name), side):
             # Text such as "[[0.8]]" did not fit the other side's numbers.
             text, value = (self.query.column(side, held) for held in (unparsed_of(name), name))
-            return Outcome.select(
+            return OutcomeColumn.select(
                 self.dialect, name, f"coalesce({text}, cast({value} as string))", TEXT, self.query.add
             )
         return self._outcome(name, side)
@@ -141,8 +141,8 @@ class _Fetch:
     def _class_names(
         self,
         frame: pl.DataFrame,
-        outcomes: dict[str, Outcome | None],
-        scores: dict[str, Outcome | None],
+        outcomes: dict[str, OutcomeColumn | None],
+        scores: dict[str, OutcomeColumn | None],
     ) -> tuple[dict[str, pl.Series], frozenset[str]]:
         """Returns `Requests.text` and `.unreadable`. Raises for text that is no number and cannot name a class."""
         plain = {field: o for field, o in scores.items() if o and not _spells_lists(frame, o)}
@@ -281,11 +281,11 @@ class _Fetch:
         return gain
 
 
-def _spells_lists(frame: pl.DataFrame, score: Outcome) -> bool:
+def _spells_lists(frame: pl.DataFrame, score: OutcomeColumn) -> bool:
     return bool(score.text and frame[score.text].str.starts_with("[").any())
 
 
-def _logged_scores(frame: pl.DataFrame, score: Outcome, rules: ImpactRules) -> Floats:
+def _logged_scores(frame: pl.DataFrame, score: OutcomeColumn, rules: ImpactRules) -> Floats:
     """Servers log a prediction as `[0.8]`, `[[0.8]]` or `[[0.2, 0.8]]`, and a CSV file holds that as text."""
     lists = frame[score.number]
     if score.text and _spells_lists(frame, score):

@@ -34,7 +34,7 @@ def unreadable_error(name: str) -> SkewcheckError:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class OutcomeColumn:
     """A column of labels, scores or amounts, and the columns of a query's result that hold it."""
 
     name: str
@@ -43,7 +43,9 @@ class Outcome:
     unreadable: str | None = None
 
     @classmethod
-    def select(cls, dialect: Dialect, name: str, sql: str, type_: DataType, add: Callable[[str], str]) -> "Outcome":
+    def select(
+        cls, dialect: Dialect, name: str, sql: str, type_: DataType, add: Callable[[str], str]
+    ) -> "OutcomeColumn":
         """`add` puts an expression into the query, and returns its column's name."""
         if not holds_outcomes(type_):
             raise SkewcheckError(f"`impact` needs one number per row in {name}, which holds a {type_.kind}.")
@@ -104,11 +106,11 @@ class LabelTable:
         return [found for table in self.partitions for found in table.inputs]
 
     @property
-    def columns(self) -> dict[str, Outcome]:
+    def columns(self) -> dict[str, OutcomeColumn]:
         """The label and the amounts that come with it, as `fetch` returns them."""
         names = [name for name in self.rules.roles() if name != self.rules.score]
         return {
-            name: Outcome(name, f"outcome{at}", *((f"text{at}", f"unreadable{at}") if TEXT in types else ()))
+            name: OutcomeColumn(name, f"outcome{at}", *((f"text{at}", f"unreadable{at}") if TEXT in types else ()))
             for at, name in enumerate(names)
             if (types := [table.types[name] for table in self.partitions if name in table.types])
         }
@@ -179,7 +181,7 @@ class LabelTable:
         columns = {aliases[name]: value(name, common) for name, common in self.key.items()}
         for name, outcome in self.columns.items():
             type_ = table.types.get(name)
-            own = Outcome.select(dialect, name, dialect.quote(name), type_, str) if type_ else None
+            own = OutcomeColumn.select(dialect, name, dialect.quote(name), type_, str) if type_ else None
             columns[outcome.number] = own.number if own else value(name, NUMBER)
             if outcome.text and outcome.unreadable:
                 columns |= {outcome.text: value(name, TEXT), outcome.unreadable: (own and own.unreadable) or "false"}

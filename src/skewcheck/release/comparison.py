@@ -12,7 +12,7 @@ from skewcheck.impact.eval_set import Scored
 from skewcheck.impact.metrics import Metric, Problem, metric_named, metrics_for
 from skewcheck.impact.requests import Requests, has_labels
 from skewcheck.release.scoring import Scoring
-from skewcheck.result.gate import Difference, ModelComparison
+from skewcheck.result.gate import MetricDifference, ModelComparison
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.stats.intervals import excludes_zero
@@ -65,9 +65,9 @@ class ModelComparer:
         )
 
 
-def _difference(metric: Metric, candidate: Scored, rival: Scored | None) -> Difference:
+def _difference(metric: Metric, candidate: Scored, rival: Scored | None) -> MetricDifference:
     ours, theirs = metric.measure(candidate), metric.measure(rival) if rival else None
-    found = Difference(
+    found = MetricDifference(
         title=metric.title_at(candidate.cases.k),
         higher_is_better=metric.higher_is_better,
         candidate=point(ours),

@@ -18,7 +18,7 @@ from skewcheck.impact.requests import Requests, has_labels
 from skewcheck.models import Model
 from skewcheck.release.comparison import labelled_metric
 from skewcheck.release.scoring import Scoring, score_side
-from skewcheck.release.traffic import Traffic, zone_of
+from skewcheck.release.traffic import GateTraffic, zone_of
 from skewcheck.rules.gate import Constraint
 from skewcheck.rules.impact import Task
 
@@ -85,7 +85,7 @@ class Constraints:
         ]
         self._measures = {c.metric: self._measure(c.metric, main) for c in rules.constraints}
 
-    def measure(self, traffic: Traffic, model: Model, scoring: Scoring) -> list[LimitFigures]:
+    def measure(self, traffic: GateTraffic, model: Model, scoring: Scoring) -> list[LimitFigures]:
         worst_cases, found = self._read_worst_cases(traffic, model, scoring), []
         for place, limit in enumerate(self._limits):
             if isinstance(measure := self._measures[limit[0].metric], Metric):
@@ -120,7 +120,7 @@ class Constraints:
             counts.append(part.requests)
         return pl.DataFrame({"segment": segments, "value": pl.Series(values, dtype=pl.Float64), "cases": counts})
 
-    def _read_worst_cases(self, traffic: Traffic, model: Model, scoring: Scoring) -> dict[int, pl.DataFrame]:
+    def _read_worst_cases(self, traffic: GateTraffic, model: Model, scoring: Scoring) -> dict[int, pl.DataFrame]:
         """Returns the segments of each limit that is on a worst case, by its place."""
         measures = {place: self._measures[constraint.metric] for place, (constraint, _) in enumerate(self._limits)}
         wanted = {place: case for place, case in measures.items() if isinstance(case, _WorstCase)}
@@ -150,7 +150,7 @@ class Constraints:
         return rows.segments[rules.time].dt.convert_time_zone(zone_of(rules)).dt.date()
 
 
-def _every_part(traffic: Traffic, model: Model, scoring: Scoring) -> Iterator[tuple[Requests, Floats]]:
+def _every_part(traffic: GateTraffic, model: Model, scoring: Scoring) -> Iterator[tuple[Requests, Floats]]:
     rest = ((rows, score_side(model, rows, rows.serving, rows.in_serving).scores) for rows in traffic.rest())
     return itertools.chain([(traffic.sample, scoring.scores)], rest)
 

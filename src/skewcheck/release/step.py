@@ -12,8 +12,8 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
 from skewcheck.impact.attribution import (
+    EvalRows,
     Player,
-    Scope,
     affordable_draw,
     all_players,
     cells_of,
@@ -30,7 +30,7 @@ from skewcheck.release.comparison import ModelComparer, gate_metrics
 from skewcheck.release.constraints import Constraints, LimitFigures, constrained_columns
 from skewcheck.release.promotion import is_absent
 from skewcheck.release.scoring import ScoredModel, check_baseline, score_baseline, score_model, scoring_seconds
-from skewcheck.release.traffic import Traffic
+from skewcheck.release.traffic import GateTraffic
 from skewcheck.result.feature import Subset
 from skewcheck.result.gate import Gate, ModelComparison
 from skewcheck.result.impact import Step
@@ -113,7 +113,7 @@ def measure_gate(
     if rules.baseline:
         check_baseline(comparison, rules.baseline)
         inputs.append(rules.baseline)
-    traffic = Traffic.read(comparison, undated, now, list(dict.fromkeys(inputs)), constrained_columns(comparison))
+    traffic = GateTraffic.read(comparison, undated, now, list(dict.fromkeys(inputs)), constrained_columns(comparison))
 
     candidate, active = (score_model(scored, traffic.sample) for scored in (candidate, active))
     if active.model and active.model.is_remote and active.refusal and not active.entrant.scored:
@@ -177,7 +177,7 @@ def _shared_classes(impact: ImpactRules, candidate: ScoredModel, active: ScoredM
     return both, replace(active, serving=serving, offline=offline)
 
 
-def _describe(traffic: Traffic, impact: ImpactRules) -> Gate:
+def _describe(traffic: GateTraffic, impact: ImpactRules) -> Gate:
     rows, time = traffic.sample, traffic.comparison.rules.time
     every = np.ones(len(rows), dtype=bool)
     times = rows.segments[time].drop_nulls().sort() if time else pl.Series()
@@ -218,7 +218,7 @@ def _costs(
     rows, ends = rows.where(kept), (candidate.offline.scores[kept], candidate.serving.scores[kept])
     if not (cells := cells_of(players, replay.differences(rows), rows)):
         return []
-    scores, swapped, scope = Scores(*ends, *ends), list(cells.values()), Scope(kept[kept], rows.cases(rules))
+    scores, swapped, scope = Scores(*ends, *ends), list(cells.values()), EvalRows(kept[kept], rows.cases(rules))
     try:
         mix = replay.mixes(rows, scores, swapped)
         (split,) = split_gap(rows, scores, [scope], [main], mix, swapped, rules.max_subsets)

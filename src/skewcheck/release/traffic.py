@@ -52,7 +52,7 @@ def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Pe
 
 
 @dataclass(frozen=True)
-class Traffic:
+class GateTraffic:
     comparison: Comparison
     reader: RequestReader
     sides: SideRows
@@ -64,7 +64,7 @@ class Traffic:
     @classmethod
     def read(
         cls, comparison: Comparison, undated: Rules, now: dt.datetime, inputs: Sequence[str], others: Sequence[str]
-    ) -> "Traffic":
+    ) -> "GateTraffic":
         """`others` are read as segments, beside the time."""
         rules = comparison.rules.impact
         assert rules
@@ -77,7 +77,7 @@ class Traffic:
         sampled = sides.sampled(comparison, reader.room())
         return cls(comparison, reader, sides, early, _fetch(reader, sampled), sampled.sampler.share)
 
-    def with_classes(self, classes: Classes) -> "Traffic":
+    def with_classes(self, classes: Classes) -> "GateTraffic":
         """Returns the traffic with its labels read as these classes, which only the models' scores can tell."""
         return replace(self, sample=classes.read(self.sample), classes=classes)
 

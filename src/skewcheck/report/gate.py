@@ -12,7 +12,7 @@ from skewcheck.report.console import Console, one_line
 from skewcheck.report.findings.impact import left_out_in_words
 from skewcheck.report.sentences import SIGNS
 from skewcheck.report.terminal import shortest_path
-from skewcheck.result.gate import Difference, Gate, GateResult, ModelComparison
+from skewcheck.result.gate import Gate, GateResult, MetricDifference, ModelComparison
 from skewcheck.rules.model import RunRules
 
 _WORDS = {"yes": "Yes", "no": "No", "undecided": "Error"}
@@ -112,7 +112,7 @@ def _table(compared: ModelComparison, rival: str | None) -> list[list[str]]:
     return [[cell.replace("−", "-") for cell in (row if rival else row[:2])] for row in rows]
 
 
-def _outcome(difference: Difference) -> str:
+def _outcome(difference: MetricDifference) -> str:
     doubtful = difference.outcome in ("win", "loss") and difference.interval and not difference.beyond_noise
     return _OUTCOMES[difference.outcome] + ", within noise" * bool(doubtful)
 

@@ -24,7 +24,7 @@ class Entrant(Part):
     """Why it scored none or left some out. It may quote the model's own error."""
 
 
-class Difference(Part):
+class MetricDifference(Part):
     title: str
     higher_is_better: bool
     candidate: float | None
@@ -42,7 +42,7 @@ class ModelComparison(Part):
     evaluated: int
     positives: int | None = None
     """With two classes, the evaluated rows that are positive."""
-    metrics: dict[str, Difference]
+    metrics: dict[str, MetricDifference]
     won: bool | None = None
     """Null where there is no rival, or too little to tell."""
 

@@ -14,7 +14,7 @@ from skewcheck.release.step import GateMeasurements, Rival
 from skewcheck.report.findings import gate as words
 from skewcheck.result.base import Status, as_value
 from skewcheck.result.finding import Finding, Kind
-from skewcheck.result.gate import ConstraintResult, Difference, Gate, GateResult, ModelComparison, Outcome
+from skewcheck.result.gate import ConstraintResult, Gate, GateResult, MetricDifference, ModelComparison, Outcome
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.model import Rules
 
@@ -77,7 +77,7 @@ def _judge_comparison(compared: ModelComparison, rules: GateRules, has_rival: bo
     return compared.model_copy(update={"won": won})
 
 
-def _outcome(found: Difference, margin: float) -> Outcome | None:
+def _outcome(found: MetricDifference, margin: float) -> Outcome | None:
     if found.rival is None or found.candidate is None:
         return None if found.rival is None else "loss"
     loss = (found.difference or 0) * (-1 if found.higher_is_better else 1)

@@ -12,7 +12,7 @@ from skewcheck.report.findings.impact import left_out_in_words, told_apart, with
 from skewcheck.report.sentences import sentence
 from skewcheck.result.base import Status
 from skewcheck.result.finding import Finding, Kind
-from skewcheck.result.gate import ConstraintResult, Difference, Entrant, Gate, ModelComparison
+from skewcheck.result.gate import ConstraintResult, Entrant, Gate, MetricDifference, ModelComparison
 from skewcheck.stats.intervals import excludes_zero
 
 SCORING_TIME = "milliseconds to score a request"
@@ -203,7 +203,7 @@ def _rival_name(gate: Gate, rival: Rival) -> str:
     return f"{_RIVALS[rival]} {gate.baseline.name}" if rival == "baseline" and gate.baseline else _RIVALS[rival]
 
 
-def _figures(difference: Difference) -> str:
+def _figures(difference: MetricDifference) -> str:
     assert difference.candidate is not None and difference.rival is not None and difference.difference is not None
     ours, theirs = told_apart(difference.candidate, difference.rival)
     return (
