@@ -120,6 +120,11 @@ class Context:
             self._matrices[side, family] = names, matrix
         return self._matrices[side, family]
 
+    def numeric_columns(self, name: str) -> tuple[list[str], np.ndarray]:
+        """Returns the numeric offline features, of which `name` is one, and a row of float32 values for each."""
+        names, matrix = self.alike("offline", name)
+        return names, matrix.view(np.float32)
+
     def _family(self, name: str) -> str:
         kind = self.types[name].kind
         return "number" if kind in ("integer", "boolean") else kind

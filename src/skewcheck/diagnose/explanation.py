@@ -1,4 +1,4 @@
-"""Sharing a feature's mismatches out among the causes that fit them."""
+"""Assigning each of a feature's mismatches to the cause that fits it."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,20 +6,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.compare.arrays import distinct
+from skewcheck.compare.arrays import is_among
 from skewcheck.compare.charts import spread_over
 from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
+from skewcheck.diagnose.causes.constant import filled_offline, missing, stuck_flag
 from skewcheck.diagnose.causes.labels import inverted
 from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, leak, leak_fit, leans_on_the_label
-from skewcheck.diagnose.causes.unexplained import unexplained
+from skewcheck.diagnose.causes.lists import few_slots
+from skewcheck.diagnose.causes.unexplained import UNEXPLAINED, unexplained
 from skewcheck.diagnose.edits.found import SEES_AHEAD
 from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.result.diagnosis import Cause, CauseKind
 
 MOST_CAUSES = 5
-# Unless it is evident or explains all, a cause needs this share of the mismatches, and this many.
-LEAST_SHARE, FEWEST_ROWS, FEWEST_CLUSTERS = 0.05, 6, 4
+# A cause that explains only some mismatches needs this share of them, this many, and this many independent ones.
+LEAST_SHARE, FEWEST_ROWS, FEWEST_TRIALS = 0.05, 6, 4
+# Any fault gives a few rows that look like these.
+COINCIDENCES = ("clipped", "swapped", "misaligned", "recoded", "offset")
 # A more specific cause is named in place of another when it fits this share of the other's rows.
 SAME_ROWS = 0.97
 
@@ -49,9 +53,13 @@ class Explanation:
             if (hits := fit.hits[self.rest.rows]).any():
                 self._assign(detector, fit._replace(hits=hits))
         while len(self.rest) and len(self.fitted) < MOST_CAUSES:
-            if not (found := _best_rule(self.rest) or _first_pattern(self.rest)):
-                break
-            self._assign(*found)
+            if found := _best_rule(self.rest):
+                self._assign(*found)
+            elif not self._explain_slots():
+                if not (found := _first_pattern(self.rest)):
+                    break
+                self._assign(*found)
+        self._drop_minor_coincidences()
 
     @property
     def exact_share(self) -> float:
@@ -98,8 +106,12 @@ class Explanation:
     def refine_within(self, scope: np.ndarray) -> None:
         """Try the causes that can only be judged within the feature's slices and period."""
         self.skew.scope = scope
-        if len(self.rest) and (fit := inverted.find(self.rest)):
-            self._assign(inverted, fit)
+        for detector in (inverted, stuck_flag):
+            if len(self.rest) and (fit := detector.find(self.rest)):
+                self._assign(detector, fit)
+        for place, found in enumerate(self.fitted):
+            if found.detector is missing and (fit := filled_offline.find(found.pairs)):
+                self.fitted[place] = FittedCause(filled_offline, fit, found.pairs)
         for place, found in enumerate(self.fitted):
             if (found.detector.kind in LOOKALIKES or found.detector is SEES_AHEAD) and (fit := leak.find(found.pairs)):
                 self.fitted[place] = FittedCause(leak, fit, found.pairs)
@@ -108,13 +120,11 @@ class Explanation:
         self._drop_weak_lookalikes()
 
     def _drop_weak_lookalikes(self) -> None:
-        """A leak too small or too mixed to confirm still rules out the causes that are blind to the label."""
+        """Drops `offset` and `window` when the difference correlates with the label, even weakly."""
         thin = [found for found in self.fitted if found.detector.kind in WEAK_LOOKALIKES]
         if self.skew.context.labels is None or not (thin or len(self.rest)):
             return
-        pool = Pairs(
-            self.skew, np.sort(np.concatenate([self.rest.rows, *(c.pairs.rows for c in thin)])), self.rest.total
-        )
+        pool = self._rest_with(thin)
         if leans_on_the_label(pool):
             self.fitted = [found for found in self.fitted if found.detector.kind not in WEAK_LOOKALIKES]
             self.rest, self._may_leak = pool, True
@@ -122,7 +132,7 @@ class Explanation:
                 self._assign(leak, leak_fit(pool))
 
     def causes(self, sensitive: bool) -> list[Cause]:
-        """The largest share first, except that a leak leads."""
+        """Returns the causes, the largest share first, except that a leak leads."""
         merged: dict[str, tuple[FittedCause, list[np.ndarray]]] = {}
         for found in self.fitted:
             merged.setdefault(found.fit.summary, (found, []))[1].append(found.pairs.rows)
@@ -136,7 +146,7 @@ class Explanation:
             )
             causes.append(self._with_rows(cause, np.concatenate(parts)))
         if len(self.rest):
-            causes.append(self._with_rows(unexplained(self.rest, self._may_leak), self.rest.rows))
+            causes.append(self._with_rows(unexplained(self.rest, self._may_leak, sensitive), self.rest.rows))
         return sorted(causes, key=lambda cause: (cause.kind != "leak", -cause.share))
 
     def rows_by_kind(self) -> dict[CauseKind, np.ndarray]:
@@ -145,6 +155,38 @@ class Explanation:
         for found in self.fitted:
             by_kind.setdefault(found.detector.kind, []).append(found.pairs.rows)
         return {kind: np.concatenate(rows) for kind, rows in by_kind.items()}
+
+    def _explain_slots(self) -> bool:
+        """Where only a few slots of a vector differ, diagnoses each as a scalar feature. Returns whether it did."""
+        if self.rest.kind != "list" or not (slots := few_slots(self.rest)):
+            return False
+        rows = self.rest.rows
+        # A row on which several slots differ counts for one of them, so that the shares sum to 1.
+        turns = np.cumsum(list(slots.values()), axis=0)
+        chosen = turns == 1 + np.arange(len(rows)) % np.maximum(turns[-1], 1)
+        for (slot, differs), is_chosen in zip(slots.items(), chosen, strict=True):
+            scalar = Explanation(self.skew.in_slot(slot, rows[differs]))
+            parts = [*scalar.fitted, FittedCause(UNEXPLAINED, Fit(differs, "", "No known cause fits"), scalar.rest)]
+            for detector, fit, pairs in parts:
+                if (hits := is_among(self.rest.rows, np.intersect1d(pairs.rows, rows[is_chosen]))).any():
+                    in_slot = fit._replace(
+                        hits=hits,
+                        headline=f"has a slot ({slot}) that {fit.headline or 'differs'}",
+                        summary=f"In slot {slot}, counting from 0: {fit.summary[0].lower()}{fit.summary[1:]}",
+                        parameters={**fit.parameters, "slots": [slot]},
+                    )
+                    self._assign(detector, in_slot)
+        return len(self.rest) < len(rows)
+
+    def _drop_minor_coincidences(self) -> None:
+        """Leaves unexplained the few rows that happen to fit a cause, where most rows fit none."""
+        minor = [f for f in self.fitted if f.detector.kind in COINCIDENCES and 2 * len(f.pairs) < len(self.rest)]
+        self.fitted = [found for found in self.fitted if not any(found is other for other in minor)]
+        self.rest = self._rest_with(minor)
+
+    def _rest_with(self, causes: Sequence[FittedCause]) -> Pairs:
+        rows = np.sort(np.concatenate([self.rest.rows, *(found.pairs.rows for found in causes)]))
+        return Pairs(self.skew, rows, self.rest.total)
 
     def _assign(self, detector: Detector, fit: Fit) -> None:
         self.fitted.append(FittedCause(detector, fit, self.rest.only(fit.hits)))
@@ -168,15 +210,14 @@ def _tried(detector: Detector, pairs: Pairs) -> Fit | None:
         least = 1
     if not fit or fit.hits.sum() < least:
         return None
-    if detector.kind not in ("default", "clipped", "offset") or fit.hits.all() or least == 1:
+    if least == 1 or fit.hits.sum() == pairs.total:
         return fit
     # One busy entity or one long request repeats its own accident on many rows.
-    rows = pairs.rows[fit.hits]
-    return fit if min(distinct(cluster[rows]) for cluster in pairs.context.clusters) >= FEWEST_CLUSTERS else None
+    return fit if pairs.trials(fit.hits) >= FEWEST_TRIALS or (fit.hits.all() and detector.kind == "default") else None
 
 
 def _best_rule(pairs: Pairs) -> tuple[Detector, Fit] | None:
-    """The rule that fits the most rows, unless more specific ones fit the same rows between them."""
+    """Returns the rule that fits the most rows, unless more specific ones fit the same rows between them."""
     fits: list[tuple[Detector, Fit]] = []
     for detector in DETECTORS:
         if not detector.is_pattern and (fit := _tried(detector, pairs)):

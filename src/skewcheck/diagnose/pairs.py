@@ -1,5 +1,7 @@
 """A feature's mismatching values, in the forms that causes are fitted to."""
 
+import re
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +11,7 @@ import polars as pl
 from skewcheck.compare.arrays import commonest, distinct, hashes, marked, nulls, numbered, unique
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import Context, narrowed
+from skewcheck.join.columns import words_of
 from skewcheck.join.rows import unparsed_of
 from skewcheck.join.same import DEFAULT_RELATIVE
 from skewcheck.result.base import SideName
@@ -18,6 +21,10 @@ if TYPE_CHECKING:
 
 MOST_ROWS, MOST_NESTED_ROWS = 2000, 300
 VALUE_BANDS = 8
+_AGGREGATE_NAME = re.compile(
+    r"(^|_)(\d+_?(m|min|h|d|w|(minute|hour|day|week|month)s?)|sum|total|spend|counts?|cnt|n|num|ever|today"
+    r"|views|clicks|impressions|orders|purchases|visits|sessions|events|units)(_|$)"
+)
 
 
 class Cells:
@@ -41,13 +48,13 @@ class Cells:
 
     @cached_property
     def codes(self) -> np.ndarray:
-        """Equal where the values are, on either side."""
+        """Hashes of the values, comparable between the sides."""
         codes = hashes(narrowed(self.values) if self._rough else self.values)
         return codes if self._unparsed is None else np.where(nulls(self._unparsed), codes, hashes(self._unparsed))
 
 
 class SomeCells(Cells):
-    """Some rows of them. These index the whole's arrays, since each call to Polars has a fixed cost."""
+    """Some rows of one side. They index its arrays, because each call to Polars has a fixed cost."""
 
     def __init__(self, whole: Cells, rows: np.ndarray) -> None:
         self._whole, self._rows = whole, rows
@@ -70,10 +77,12 @@ class SomeCells(Cells):
 
 
 class FeatureSkew:
-    """One skewed feature, over the whole sample."""
+    """One skewed feature's values on both sides of the sample, and the rows on which they differ."""
 
     def __init__(self, context: Context, name: str) -> None:
         self.context, self.name, self.type = context, name, context.types[name]
+        # Set in the copies that `in_slot` makes.
+        self.slot: int | None = None
         self.evidence, self.tolerance = context.comparison.evidence[name], context.comparison.tolerances[name]
         self.budget, measured = context.rules.for_column(name).max_mismatch_rate, context.comparison.features[name]
         self.is_over_budget = measured.mismatches > self.budget * measured.compared
@@ -102,7 +111,7 @@ class FeatureSkew:
 
     @cached_property
     def is_right(self) -> np.ndarray:
-        """A fair share of the rows that match."""
+        """Marks a uniform sample of the rows that match."""
         marks = np.zeros(self.context.size, bool)
         marks[: len(self.evidence.differs)] = ~self.evidence.differs
         return marks
@@ -112,13 +121,40 @@ class FeatureSkew:
         """Whether offline has at most two values, and missing."""
         return distinct(self.offline.codes) <= 3
 
+    @cached_property
+    def is_named_as_aggregate(self) -> bool:
+        return bool(_AGGREGATE_NAME.search("_".join(words_of(self.name))))
+
+    @cached_property
+    def is_rank(self) -> bool:
+        """Whether offline numbers the rows of each request from 0 or from 1, with or without ties."""
+        if self.type.kind not in ("integer", "number"):
+            return False
+        known = np.isfinite(self.offline.numbers)
+        numbers, requests = self.offline.numbers[known], self.context.requests[known]
+        sizes = np.bincount(self.context.requests)[requests]
+        if not ((numbers == np.round(numbers)) & (numbers >= 0) & (numbers <= sizes)).all() or self.is_flag:
+            return False
+        return any(distinct(requests[numbers == first]) >= 0.99 * distinct(requests) for first in (0, 1))
+
+    def in_slot(self, slot: int, wrong: np.ndarray) -> "FeatureSkew":
+        """Returns one slot of a vector as a scalar feature. `wrong` are the sample's rows on which it differs."""
+        scalar = FeatureSkew(self.context, self.name)
+        scalar.slot, scalar.type = slot, self.type.item
+        scalar.offline, scalar.serving = (
+            Cells(side.values.list.get(slot, null_on_oob=True).cast(pl.Float64).fill_nan(None), None, rough=True)
+            for side in (self.offline, self.serving)
+        )
+        scalar.evidence = replace(self.evidence, wrong=wrong)
+        return scalar
+
     def marking(self, rows: np.ndarray) -> np.ndarray:
         marks = np.zeros(self.context.size, bool)
         marks[rows] = True
         return marks
 
     def pairs(self) -> "Pairs":
-        """As many of the mismatches as a fit needs; where a lag fits, those that it was tried on."""
+        """Returns the mismatches that causes are fitted to. Where a lag fits, those that it was tried on."""
         rows, most = self.evidence.wrong, MOST_NESTED_ROWS if self.type.nested else MOST_ROWS
         if self.lag and self.lag.seconds is not None:
             rows = rows[self.lag.tried]
@@ -128,7 +164,7 @@ class FeatureSkew:
 
     @cached_property
     def bands(self) -> np.ndarray:
-        """A number for each row that groups it with those of like offline value."""
+        """Each row's quantile band of the offline value."""
         if not self.type.ordered:
             return np.zeros(self.context.size, int)
         numbers = self.offline.numbers
@@ -154,7 +190,7 @@ class Numbers:
 
     @cached_property
     def slack(self) -> np.ndarray:
-        """Rounding error, but never so much that any small difference would fit."""
+        """The rounding error that a fit may have, capped at 1% of the difference that it explains."""
         size = np.maximum(np.abs(self.offline), np.abs(self.serving))
         return np.asarray(np.minimum(self.precision * size, 0.01 * np.abs(self.gaps)))
 
@@ -167,14 +203,14 @@ class Numbers:
         return np.asarray(order[is_new])
 
     def marks(self, hits: np.ndarray) -> np.ndarray:
-        """`hits` over all the pairs."""
+        """Returns `hits` as a mask over all the pairs."""
         marks = self.among.copy()
         marks[self.among] = hits
         return np.asarray(marks)
 
 
 class Pairs:
-    """Mismatching rows that no cause has taken yet."""
+    """Mismatching rows that no cause explains yet."""
 
     def __init__(self, skew: FeatureSkew, rows: np.ndarray, total: int) -> None:
         self.skew, self.context, self.kind = skew, skew.context, skew.type.kind
@@ -214,6 +250,18 @@ class Pairs:
     @cached_property
     def requests(self) -> np.ndarray:
         return np.asarray(self.context.requests[self.rows])
+
+    def trials(self, hits: np.ndarray) -> int:
+        """Returns how many independent observations the marked pairs are.
+
+        Rows of one request count once, and so do rows on which one entity repeats the same two values.
+        """
+        rows, values = self.rows[hits], self.offline.codes[hits] * np.uint64(3) + self.serving.codes[hits]
+        per_entity = (
+            distinct(values + np.where(codes < 0, -1 - np.arange(len(codes)), codes)[rows].astype(np.uint64))
+            for codes in self.context.entities.values()
+        )
+        return min([distinct(self.requests[hits]), *per_entity])
 
     @cached_property
     def numbers(self) -> Numbers:

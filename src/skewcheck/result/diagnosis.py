@@ -8,7 +8,7 @@ from skewcheck.result.base import Part, SideName, Value
 CauseKind = Literal[
     "absent", "missing", "expired", "default", "scale", "offset", "timezone", "precision", "clipped",
     "transform", "text_format", "recoded", "swapped", "misaligned", "stale", "leak", "frozen", "window",
-    "list_order", "list_truncated", "embedding", "inherited", "logic", "unexplained",
+    "list_order", "list_truncated", "embedding", "threshold", "inherited", "logic", "unexplained",
 ]  # fmt: skip
 
 # Stands where a column's name would in a slice's `where`.
@@ -28,7 +28,7 @@ class Cause(Part):
     summary: str
     """A sentence with no cell from the data, such as "Serving is 100 times offline"."""
     headline: str = ""
-    """What follows the feature's name in a finding, such as "is 100 times too large"."""
+    """What follows the feature's name in a finding, such as "is 100 times larger in serving"."""
     advice: str = ""
     examples: list[Example] = []
 
@@ -44,7 +44,9 @@ class Cause(Part):
     value: Value = None
     """The default, floor or cap: a cell from the data."""
     column: str | None = None
-    """The other column that holds the values."""
+    """The other column that holds the values, or that enters the formula or threshold."""
+    slots: list[int] = []
+    """The slots of a vector that differ, counted from 0."""
     columns: list[str] = []
     """The wrong inputs that an inherited mismatch comes from."""
     length: int | None = None

@@ -1,4 +1,4 @@
-"""What a cause is made of."""
+"""A detector, the fit that it returns, and helpers that detectors share."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ from skewcheck.result.diagnosis import CauseKind
 
 NUMERIC = ("integer", "number")
 ORDERED = (*NUMERIC, "time")
+# Numbers with more distinct values than this are amounts, not codes.
+MOST_CODES = 64
 
 
 class Fit(NamedTuple):
@@ -36,7 +38,7 @@ class Detector(NamedTuple):
     types: Collection[str] | None = None
     # A pattern over many rows, not a rule that each row is seen to obey. It is tried when no rule fits.
     is_pattern: bool = False
-    # True of a row on its face, so that it needs no more rows than one.
+    # One row is enough to show it, as with a missing value.
     is_evident: bool = False
 
 
@@ -47,17 +49,17 @@ def detector(
 
 
 def figure(value: float) -> str:
-    """A fitted parameter, with the digits that someone would search code for."""
+    """Returns a fitted parameter as it would be written in code."""
     return f"{value:,.0f}" if abs(value) < 1e15 and float(value).is_integer() else f"{value:.5g}"
 
 
 def decimal_step(values: np.ndarray) -> float | None:
-    """The last decimal place that nearly all the values keep, such as 0.01 for money."""
+    """Returns the last decimal place that nearly all the values keep, such as 0.01 for money."""
     units = values * 10.0 ** np.arange(5)[:, None]
     whole = (np.abs(units - np.round(units)) <= np.minimum(2e-7 * np.abs(units), 0.01)).mean(axis=1) >= 0.95
     return 10.0 ** -int(whole.argmax()) if whole.any() else None
 
 
 def tidy(value: float) -> float:
-    """Without the last digits that storage as float32 leaves."""
+    """Returns the value to six digits, which drops the noise of float32."""
     return float(value) if float(value).is_integer() else float(f"{value:.6g}")

@@ -1,12 +1,13 @@
 """The same categories, spelt or named differently."""
 
+import json
 from collections.abc import Callable
 
 import numpy as np
 import polars as pl
 
 from skewcheck.compare.arrays import distinct, is_among, numbered
-from skewcheck.diagnose.causes.base import Fit, detector
+from skewcheck.diagnose.causes.base import MOST_CODES, NUMERIC, Fit, detector
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
@@ -19,7 +20,6 @@ FOLDS: dict[str, Callable[[pl.Series], pl.Series]] = {
     "separators": lambda text: text.str.replace_all(r"(\w)[-_/]+|[_:,;|'\"]+|[-./]+(\D|$)", "${1}${2}"),
     "accents": lambda text: text.str.normalize("NFKD").str.replace_all(r"[\u0300-\u036f]", ""),
 }
-MOST_CODES = 64
 _RECODED_ADVICE = "Check that both sides load the same version of the vocabulary, encoder or lookup table."
 
 
@@ -36,7 +36,8 @@ def text_format(pairs: Pairs) -> Fit | None:
     rows = np.zeros(spellings.max() + 1, int)
     rows[spellings] = np.arange(len(pairs))
     offline, serving = pairs.offline.values[rows], pairs.serving.values[rows]
-    hits, needed = np.zeros(len(rows), bool), []
+    hits = _equal_as_json(offline, serving)
+    needed = ["JSON key order or spacing"] if hits.any() else []
     for name, fold in FOLDS.items():
         offline, serving = fold(offline), fold(serving)
         equal = (offline == serving).fill_null(False).to_numpy()
@@ -52,24 +53,64 @@ def text_format(pairs: Pairs) -> Fit | None:
     return Fit(marks, f"differs in {what}", f"The sides are equal but for {what}", exposed=_same_values(pairs, marks))
 
 
+def _equal_as_json(offline: pl.Series, serving: pl.Series) -> np.ndarray:
+    def is_equal(first: str, second: str) -> bool:
+        try:
+            # Dumped again, since Python takes true for 1.
+            return len({json.dumps(json.loads(text), sort_keys=True) for text in (first, second)}) == 1
+        except (ValueError, RecursionError):
+            return False
+
+    equal = np.array((offline.str.contains(r"^\s*[\[{]") & serving.is_not_null()).fill_null(False))
+    equal[equal] = [is_equal(*pair) for pair in zip(offline.filter(equal), serving.filter(equal), strict=True)]
+    return equal
+
+
 def _same_values(pairs: Pairs, hits: np.ndarray) -> np.ndarray | None:
-    """The rows with an offline value that the fault is seen to change, if those values are few."""
+    """Returns the rows with an offline value that the fault is seen to change, if those values are few."""
     codes = pairs.offline.codes[hits]
     return is_among(pairs.skew.offline.codes, codes) if 4 * distinct(codes) <= len(codes) else None
 
 
-@detector("recoded", "is relabelled", _RECODED_ADVICE, ["text", "integer", "number"], is_pattern=True)
+@detector("recoded", "is relabelled", _RECODED_ADVICE, ["text", *NUMERIC], is_pattern=True)
 def recoded(pairs: Pairs) -> Fit | None:
+    fit = _one_to_one(pairs)
+    if not fit or pairs.kind == "text":
+        return fit
+    # A permutation of codes moves some up and some down. Counts that lose events only fall.
+    gaps = (pairs.serving.numbers - pairs.offline.numbers)[fit.hits]
+    return fit if gaps.min() < 0 < gaps.max() else None
+
+
+@detector("recoded", recoded.plain, recoded.advice, NUMERIC)
+def renumbered(pairs: Pairs) -> Fit | None:
+    """Some codes change on every row and the others on none, as when an encoder is fitted again on other data."""
+    skew = pairs.skew
+    if skew.is_flag or not (fit := _one_to_one(pairs)):
+        return None
+    kept = skew.offline.codes[skew.is_right & ~skew.offline.missing]
+    moved = np.concatenate([pairs.offline.codes[fit.hits], pairs.serving.codes[fit.hits]])
+    return fit if distinct(kept) > 1 and is_among(kept, moved).mean() <= 0.002 else None
+
+
+def _one_to_one(pairs: Pairs) -> Fit | None:
+    if pairs.kind != "text" and not _are_codes(pairs):
+        return None
     offline, serving = pairs.levels
     _, pair, counts = np.unique(offline * len(pairs) + serving, return_inverse=True, return_counts=True)
     usual = 2 * counts[pair]
     hits = pairs.present & (usual > np.bincount(offline)[offline]) & (usual > np.bincount(serving)[serving])
-    if hits.sum() < 0.9 * pairs.present.sum() or not hits.any() or not _are_codes(pairs, hits):
+    if hits.sum() < 0.9 * pairs.present.sum() or not hits.any():
         return None
-    # Each label's first row proves nothing, nor does another row of the same request or entity.
+    # A label's first row proves nothing, nor does another row of the same request or entity.
     labels, vocabulary = distinct(offline[hits]), distinct(pairs.skew.offline.codes[~pairs.skew.offline.missing])
-    sources = [pairs.requests, *(codes[pairs.rows] for codes in pairs.context.clusters[1:])]
-    repeats = min(distinct(source[hits] * len(pairs) + offline[hits]) for source in sources) - labels
+    sources = [codes[pairs.rows][hits] for codes in pairs.context.clusters]
+    trials = min(distinct(source * len(pairs) + offline[hits]) for source in sources)
+    if pairs.kind != "text":
+        # Text may name an entity that has few values, as an airline's name does. A number is more likely its count.
+        sources = [codes[pairs.rows][hits] for codes in pairs.context.entities.values()]
+        trials = min([trials, *(distinct(source * len(pairs) + offline[hits]) for source in sources)])
+    repeats = trials - labels
     is_new = not is_among(pairs.serving.codes[hits], pairs.skew.offline.codes).any()
     # Where there are only two labels, whatever is wrong with one makes it the other.
     chance = 0.1 if is_new else 1 / max(vocabulary - 1, 1)
@@ -79,14 +120,13 @@ def recoded(pairs: Pairs) -> Fit | None:
     return Fit(hits, recoded.plain, summary, exposed=is_among(pairs.skew.offline.codes, pairs.offline.codes[hits]))
 
 
-def _are_codes(pairs: Pairs, hits: np.ndarray) -> bool:
-    """Numbers are labels only if they are few and whole, and not just one step from where they were."""
-    if pairs.kind == "text":
-        return True
-    truth, offline, serving = pairs.skew.offline.numbers, pairs.offline.numbers[hits], pairs.serving.numbers[hits]
-    truth = truth[np.isfinite(truth)]
-    few = (truth == np.round(truth)).all() and (serving == np.round(serving)).all() and distinct(truth) <= MOST_CODES
-    return bool(few and distinct(offline) > 1 and distinct(serving - offline) > 1)
+def _are_codes(pairs: Pairs) -> bool:
+    """Whether the numbers are few, whole and close together, and are neither counts nor ranks."""
+    skew = pairs.skew
+    if skew.is_named_as_aggregate or (pairs.numbers.serving % 1).any() or (pairs.numbers.offline % 1).any():
+        return False
+    truth = skew.offline.numbers[np.isfinite(skew.offline.numbers)]
+    return bool(len(truth) and np.ptp(truth) <= 4 * MOST_CODES and distinct(truth) <= MOST_CODES) and not skew.is_rank
 
 
 @detector("recoded", "is inverted", "Look for a negation, or for two labels that are encoded in opposite orders.")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from skewcheck.common.text import duration
-from skewcheck.compare.arrays import commonest, distinct, median
+from skewcheck.compare.arrays import commonest, distinct, marked, median
 from skewcheck.diagnose.causes.base import ORDERED, Fit, decimal_step, detector, figure, tidy
 from skewcheck.diagnose.contrast import WHOLLY
 from skewcheck.diagnose.pairs import FeatureSkew, Numbers, Pairs
@@ -74,18 +74,20 @@ def scale(pairs: Pairs) -> Fit | None:
         near = (ratios / factor > 0.5) & (ratios / factor < 2)
     factor = tidy(factor)
     units = _units(factor)
-    if factor in (0, 1) or not hits.any() or not _is_spike(numbers, hits, ratios, near, 1 if units else 3):
+    # One count can be 24 or 60 times another by chance.
+    fewest = 3 if not units else 1 if pairs.kind != "integer" or max(factor, 1 / factor) >= 100 else 2
+    if factor in (0, 1) or not hits.any() or not _is_spike(numbers, hits, ratios, near, fewest):
         return None
     # Far from zero and close together, as times are, a constant difference is a constant ratio too.
     if abs(factor - 1) < 0.01 and (pairs.kind == "time" or np.ptp(numbers.gaps[hits]) <= 2 * numbers.slack[hits].max()):
         return None
     if factor < 0:
-        headline = "has the wrong sign" if factor == -1 else f"is {figure(factor)} times what it should be"
+        headline = "has the opposite sign" if factor == -1 else f"is multiplied by {figure(factor)}"
     else:
-        headline = f"is {figure(tidy(max(factor, 1 / factor)))} times too {'large' if factor > 1 else 'small'}"
+        headline = f"is {figure(tidy(max(factor, 1 / factor)))} times {'larger' if factor > 1 else 'smaller'}"
     summary = f"Serving is {figure(factor)} times offline" + (f", as with {units}" if units else "")
     truth = pairs.skew.offline.numbers
-    return Fit(numbers.marks(hits), headline, summary, {"factor": factor}, np.abs(truth) > 0)
+    return Fit(numbers.marks(hits), f"{headline} in serving", summary, {"factor": factor}, np.abs(truth) > 0)
 
 
 def _units(factor: float) -> str | None:
@@ -156,13 +158,16 @@ def offset(pairs: Pairs) -> Fit | None:
         return None
     if abs(gap) == 1 and _stays_in_range(pairs.skew, gap):
         return None
+    # A few late events leave a few counts off by one.
+    if abs(gap) == 1 and pairs.trials(numbers.marks(hits)) < 4 <= marked(pairs.skew.is_right):
+        return None
     gap = _roundest(gap, median(numbers.slack[hits]))
     if pairs.kind == "time":
         amount, way = duration(gap), "later" if gap > 0 else "earlier"
-        headline = f"is {amount} too {'late' if gap > 0 else 'early'}"
+        headline = f"is {amount} {way} in serving"
     else:
         amount, way = figure(abs(gap)), "more" if gap > 0 else "less"
-        headline = f"is {amount} too {'high' if gap > 0 else 'low'}"
+        headline = f"is {amount} {'higher' if gap > 0 else 'lower'} in serving"
     is_by_one = abs(gap) == 1 and pairs.kind != "time"
     summary = f"Serving is {amount} {way} than offline{': off by one' if is_by_one else ''}"
     advice = f"{offset.advice} {_PARTLY_BY_ONE}" if is_by_one and pairs.skew.is_right.any() else None
@@ -175,7 +180,7 @@ def _favours_large(wrong: np.ndarray, truth: np.ndarray) -> bool:
 
 
 def _stays_in_range(skew: FeatureSkew, gap: float) -> bool:
-    """Other bucket edges or a late event never take a value past the end of its range, as a fixed offset does."""
+    """Whether the value at the end of the range never moves, which rules out a fixed offset."""
     truth = skew.offline.numbers[: len(skew.evidence.differs)]
     end = np.fmin.reduce(truth) if gap < 0 else np.fmax.reduce(truth)
     at_end, beside = skew.evidence.differs[truth == end], skew.evidence.differs[truth == end - gap]

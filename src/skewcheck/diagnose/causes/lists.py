@@ -1,6 +1,8 @@
 """Lists that are reordered or cut short, and vectors that point elsewhere."""
 
 from collections import Counter
+from collections.abc import Collection
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,16 +10,18 @@ import polars as pl
 
 from skewcheck.common.text import plural
 from skewcheck.compare.arrays import commonest, median
-from skewcheck.diagnose.causes.base import Fit, detector, figure, tidy
+from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector, figure, tidy
 from skewcheck.diagnose.causes.linear import scale
 from skewcheck.diagnose.causes.precision import coarsening, rounded
 from skewcheck.diagnose.causes.transform import formula
 from skewcheck.diagnose.context import narrowed
 from skewcheck.diagnose.pairs import Pairs
+from skewcheck.result.base import SideName
 
-FEWEST_DIMENSIONS = 3
+FEWEST_DIMENSIONS, MOST_SLOTS = 3, 4
 # Vectors with a cosine above this point the same way.
 PARALLEL = 1 - 1e-9
+_NAN_ADVICE = "Look for a division by zero or a missing input in those slots, which only one side fills in."
 
 
 def _lengths(values: pl.Series) -> np.ndarray:
@@ -81,14 +85,14 @@ def list_truncated(pairs: Pairs) -> Fit | None:
 
 
 class _Vectors:
-    """The pairs that are float lists of the feature's one length, as two matrices."""
+    """The pairs that are numeric lists of the feature's one length, as two matrices."""
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: Pairs, kinds: Collection[str] = ("number",)) -> None:
         lengths = _lengths(pairs.skew.offline.values)
         width = int(lengths.max())
         is_fixed = width >= FEWEST_DIMENSIONS and (lengths[lengths > 0] == width).all()
         self.among = (_lengths(pairs.offline.values) == width) & (_lengths(pairs.serving.values) == width)
-        self.among &= bool(is_fixed and pairs.skew.type.item.kind == "number")
+        self.among &= bool(is_fixed and pairs.skew.type.item.kind in kinds)
         self.offline, self.serving = (
             side.values.filter(self.among).explode().cast(pl.Float64).to_numpy().reshape(-1, width)
             if self.among.any()
@@ -97,6 +101,12 @@ class _Vectors:
         )
         self.sizes = np.linalg.norm(self.offline, axis=1), np.linalg.norm(self.serving, axis=1)
         self.cosines = (self.offline * self.serving).sum(axis=1) / self.sizes[0] / self.sizes[1]
+
+    @cached_property
+    def differs(self) -> np.ndarray:
+        """Marks the cells that differ by more than the rounding of float32."""
+        noise = 1e-6 * np.nan_to_num(np.abs(self.offline), posinf=0).sum(axis=0) / max(len(self.offline), 1)
+        return np.asarray(~np.isclose(self.serving, self.offline, rtol=1e-6, atol=noise, equal_nan=True))
 
     def marks(self, hits: np.ndarray) -> np.ndarray:
         marks = self.among.copy()
@@ -114,7 +124,7 @@ def scaled_vector(pairs: Pairs) -> Fit | None:
     if (factor := tidy(median(ratios[hits]))) == 1:
         return None
     summary = f"Serving is {figure(factor)} times offline"
-    return Fit(vectors.marks(hits), f"is {figure(factor)} times what it should be", summary, {"factor": factor})
+    return Fit(vectors.marks(hits), f"is multiplied by {figure(factor)} in serving", summary, {"factor": factor})
 
 
 @detector("transform", formula.plain, "Normalise the vector on both sides or on neither.", ["list"])
@@ -147,6 +157,48 @@ def rounded_vector(pairs: Pairs) -> Fit | None:
     return None
 
 
+def few_slots(pairs: Pairs) -> dict[int, np.ndarray]:
+    """Returns, where only a few slots of a vector differ, each of them with the pairs in which it does."""
+    vectors = _Vectors(pairs, NUMERIC)
+    counts = vectors.differs.sum(axis=0)
+    slots = np.flatnonzero(counts >= max(1, 0.05 * len(vectors.differs)))
+    if len(slots) > min(MOST_SLOTS, len(counts) / 2) or counts[slots].sum() < 0.8 * counts.sum():
+        return {}
+    return {int(slot): vectors.marks(vectors.differs[:, slot]) for slot in slots}
+
+
+def _held_in_slots(pairs: Pairs, side: SideName, value: float, words: str) -> Fit | None:
+    """Returns the fit in which every slot that differs holds this value, which may be NaN, on this side."""
+    vectors = _Vectors(pairs, NUMERIC)
+    holds = np.isclose(getattr(vectors, side), value, rtol=0, atol=0, equal_nan=True)
+    hits = (holds | ~vectors.differs).all(axis=1) & vectors.differs.any(axis=1)
+    if not hits.any():
+        return None
+    slots = np.flatnonzero(vectors.differs[hits].any(axis=0)).tolist()
+    where = f"slot {slots[0]}" if len(slots) == 1 else f"{len(slots):,} of its {holds.shape[1]:,} slots"
+    where = where if vectors.differs[hits][:, slots].mean() >= 0.9 else "some slots"
+    headline = f"is {words} in {where} {'in serving' if side == 'serving' else 'offline'}"
+    parameters = {"side": side, "slots": slots, "value": None if np.isnan(value) else value}
+    return Fit(vectors.marks(hits), headline, f"{side.capitalize()} is {words} in {where}", parameters)
+
+
+@detector("missing", "is missing in some slots in serving", _NAN_ADVICE, ["list"], is_evident=True)
+def missing_slots(pairs: Pairs) -> Fit | None:
+    return _held_in_slots(pairs, "serving", np.nan, "NaN or missing")
+
+
+@detector("expired", "is missing in some slots offline", _NAN_ADVICE, ["list"], is_evident=True)
+def expired_slots(pairs: Pairs) -> Fit | None:
+    return _held_in_slots(pairs, "offline", np.nan, "NaN or missing")
+
+
+@detector("default", "has a constant in some slots", "Look for padding, or for inputs that are not found.", ["list"])
+def zeroed_slots(pairs: Pairs) -> Fit | None:
+    fit = _held_in_slots(pairs, "serving", 0, "0")
+    # In a sparse vector any fault leaves zeros on some rows.
+    return fit if fit and fit.hits.mean() >= 0.9 else None
+
+
 @detector(
     "embedding",
     "points in another direction",
@@ -157,7 +209,8 @@ def rounded_vector(pairs: Pairs) -> Fit | None:
 )
 def embedding(pairs: Pairs) -> Fit | None:
     vectors = _Vectors(pairs)
-    if not (hits := vectors.cosines <= PARALLEL).any():
+    # Another model moves every slot.
+    if not (hits := (vectors.cosines <= PARALLEL) & (vectors.differs.mean(axis=1) > 0.75)).any():
         return None
     cosine = median(vectors.cosines[hits])
     shown = f"{cosine:.2f}" if cosine < 0.995 else f"{min(cosine, 0.9999):.4f}"

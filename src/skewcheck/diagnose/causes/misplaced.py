@@ -21,7 +21,7 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 )
 def swapped(pairs: Pairs) -> Fit | None:
     known = np.flatnonzero(~nulls(pairs.serving.values))
-    if len(known) < 3:
+    if len(known) < 3 or pairs.skew.slot is not None:
         return None
     names, matrix = pairs.context.alike("offline", pairs.skew.name)
     served, rows = digests(pairs.serving.values)[known], pairs.rows[known]
@@ -32,7 +32,11 @@ def swapped(pairs: Pairs) -> Fit | None:
     for best in np.argsort(-met.sum(axis=1), kind="stable")[:3]:
         other = matrix[best]
         hits = (other[rows] == served) & (own[rows] != served)
-        if hits.mean() >= 0.05 and _is_no_coincidence(pairs, hits, served, rows, other, len(names)):
+        if hits.mean() < 0.05:
+            continue
+        # Related columns, such as a sum and a maximum, are equal on many rows offline too.
+        is_related = ((own == other) & ~commonest(own) & ~pairs.skew.offline.missing).mean() >= 0.05
+        if (hits.mean() >= 0.9 or not is_related) and _is_no_coincidence(pairs, hits, served, rows, other, len(names)):
             marks = np.zeros(len(pairs), bool)
             marks[known[hits]] = True
             name = names[best]
@@ -69,12 +73,13 @@ def _is_no_coincidence(
 )
 def misaligned(pairs: Pairs) -> Fit | None:
     skew, wrong = pairs.skew, pairs.skew.evidence.wrong
-    if pairs.context.requests.max() + 1 == pairs.context.size or len(wrong) < 4:
+    # However ranks are computed, each request holds much the same ones.
+    if pairs.context.requests.max() + 1 == pairs.context.size or len(wrong) < 4 or skew.is_rank:
         return None
     requests = numbered(pairs.context.requests[wrong])
     offline, serving = skew.offline.codes[wrong], skew.serving.codes[wrong]
     ours = np.searchsorted(wrong, pairs.rows)
-    # The control deals the same pairs out to other requests.
+    # The control assigns the same pairs to random requests.
     dealt = requests[np.argsort(pairs.context.row_hashes[wrong] * _MIXER)]
     whole, whole_control = (_balanced(groups, offline, serving)[ours] for groups in (requests, dealt))
     single, single_control = (_found_within(groups, offline, serving)[ours] for groups in (requests, dealt))

@@ -49,7 +49,7 @@ NARROWINGS: list[tuple[str, Rule]] = [
 def coarsening(
     coarse: np.ndarray, fine: np.ndarray, slack: np.ndarray, is_time: bool = False
 ) -> tuple[np.ndarray, str, float | None] | None:
-    """Which of `coarse` are `fine` made coarser in one way, the words for it, and the step where it has one."""
+    """Returns which of `coarse` are `fine` under one rounding rule, the rule in words, and its step if it has one."""
     probe = slice(None, None, max(1, len(coarse) // _PROBES))
     rules = list(_rules(coarse[probe], fine[probe], slack[probe], is_time))
     scores = [marked(test(coarse[probe], fine[probe], slack[probe])) for _, _, test in rules]
@@ -120,9 +120,11 @@ def rounded(pairs: Pairs) -> Fit | None:
     numbers, fits = pairs.numbers, []
     if not len(numbers):
         return None
+    # First, because such pairs are equal as floats and so obey every other rule on both sides.
     for side, own, other in pairs.sides():
         if pairs.kind == "integer" and (hits := _through_double(own, other)).any():
-            fits.append(_fit(side, hits, "narrowed to a double"))
+            return _fit(side, hits, "narrowed to a double")
+    for side, own, other in pairs.sides():
         coarse, fine = own.numbers[numbers.among], other.numbers[numbers.among]
         if found := coarsening(coarse, fine, numbers.slack, pairs.kind == "time"):
             hits, words, step = found
@@ -137,14 +139,14 @@ def rounded(pairs: Pairs) -> Fit | None:
 
 
 def _fills_the_step(gaps: np.ndarray, hits: np.ndarray, step: float) -> bool:
-    """Slight noise on round offline values looks like rounding, but its errors thin out where rounding's stop dead."""
+    """Whether the errors are uniform up to the step, as those of rounding are and those of noise are not."""
     sizes = np.abs(gaps) / step
     edge = 0.5 if sizes[hits].max() <= 0.50001 else 1
     return bool((sizes[hits] > 0.6 * edge).mean() >= 0.2 and (~hits & (sizes < 2)).sum() <= 0.005 * hits.sum())
 
 
 def _through_double(own: Cells, other: Cells) -> np.ndarray:
-    """Large ids lose their last digits on the way through JSON."""
+    """Marks the large integers that lost their last digits in a double, as ids do in JSON."""
     if not (np.abs(own.numbers) > 2**53).any():
         return np.zeros(len(own.numbers), bool)
     passed = other.values.cast(pl.Float64).cast(other.values.dtype, strict=False)

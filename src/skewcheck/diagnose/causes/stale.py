@@ -5,13 +5,12 @@ import datetime as dt
 import numpy as np
 
 from skewcheck.common.text import duration
-from skewcheck.compare.arrays import distinct, is_among
+from skewcheck.compare.arrays import commonest, distinct, is_among, marked
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.causes.base import Fit, detector
 from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.stats.significance import beats
 
-NEEDS_HISTORY = "An offline side with `sql` or `as_of` would decide that, by recomputing it at earlier moments."
 _STALE_ADVICE = "Look at how often the online store is refreshed and at the stream's delay. `max_lag` allows a lag."
 FEWEST_CHANGES = 8
 # How many of an entity's changes back or ahead a served value is looked for.
@@ -48,12 +47,37 @@ def frozen(pairs: Pairs) -> Fit | None:
         hits = pairs.present & (ours >= 0) & ~is_among(ours, entities[rows[1:][moved]])
         since = dt.datetime.fromtimestamp(int(times[rows].min()), dt.UTC)
         summary = f"Serving keeps one value for each {name} while offline goes on changing"
-        return Fit(hits, frozen.plain, summary, {"since": since})
+        return Fit(hits, frozen.plain, summary, {"side": "serving", "since": since})
+    return None
+
+
+@detector(
+    "frozen",
+    "has one value for each entity offline, while serving's changes",
+    "Join the offline table as of each request's time. Today's snapshot gives training values from the future.",
+)
+def snapshot(pairs: Pairs) -> Fit | None:
+    """Offline holds each entity's last value on all of its rows."""
+    skew = pairs.skew
+    for name, (entities, order) in pairs.context.histories.items():
+        rows = order[~(skew.offline.missing | skew.serving.missing)[order]]
+        offline, serving, follows = skew.offline.codes[rows], skew.serving.codes[rows], np.diff(entities[rows]) == 0
+        changes, is_right = follows & (serving[1:] != serving[:-1]), offline == serving
+        if marked(changes) < FEWEST_CHANGES or (follows & (offline[1:] != offline[:-1])).any():
+            continue
+        # A fault in serving would leave the right value as often as it returned to it.
+        arrives, leaves = marked(changes & is_right[1:]), marked(changes & is_right[:-1])
+        # After a fault in serving that ends, the only change is the one to the right value.
+        keeps_changing = marked(changes & ~is_right[1:]) >= 0.2 * arrives
+        if keeps_changing and beats(arrives, leaves, marked(changes), times=10):
+            summary = f"Offline holds the last value of each {name} on all of its rows, while serving changes"
+            headline = f"holds each {name}'s last value offline"
+            return Fit(pairs.present & (entities[pairs.rows] >= 0), headline, summary, {"side": "offline"})
     return None
 
 
 def _open_rows(pairs: Pairs) -> np.ndarray:
-    """All of the sample's mismatches when none has been taken: an entity's rows are few enough as it is."""
+    """Returns the unexplained rows. While none is explained, that is all mismatches, not only the fitted ones."""
     skew = pairs.skew
     rows = skew.evidence.wrong if len(pairs) == pairs.total else pairs.rows
     return np.asarray(rows[~(skew.offline.missing | skew.serving.missing)[rows]])
@@ -62,7 +86,7 @@ def _open_rows(pairs: Pairs) -> np.ndarray:
 def _catches_up(
     skew: FeatureSkew, entities: np.ndarray, order: np.ndarray, is_open: np.ndarray, times: np.ndarray
 ) -> bool:
-    """A value that is merely late holds still for a while too, but is then replaced for good."""
+    """Whether wrong values are later corrected for good, as late ones are and frozen ones are not."""
     order = order[times[order] <= np.nanquantile(times[is_open], 0.9)]
     order = order[(is_open | skew.is_right)[order]]
     wrong, codes, follows = is_open[order], skew.serving.codes[order], entities[order][1:] == entities[order][:-1]
@@ -102,7 +126,7 @@ wholly_lagging = lagging._replace(find=_wholly_lagging, is_pattern=False)
     "stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", is_pattern=True
 )
 def seen_before(pairs: Pairs) -> Fit | None:
-    """With no history to recompute, the entity's other rows in the sample stand in for it."""
+    """With no history to recompute, serving is compared with the entity's other rows in the sample."""
     skew = pairs.skew
     if skew.lag or pairs.kind == "boolean":
         return None
@@ -122,25 +146,37 @@ def seen_before(pairs: Pairs) -> Fit | None:
         known &= (pairs.present & (place >= 0))[:, None]
         held = skew.offline.codes[others]
         found, nearly = (known & (held == served[:, None]) for served in (pairs.serving.codes, _next_values(pairs)))
+        if _is_previous_value(pairs, found, known):
+            return Fit(
+                pairs.present, "is stale", f"Serving keeps the same {name}'s previous value", {"side": "serving"}
+            )
         for side, half, mirror in (
             ("serving", slice(REACH), slice(REACH, None)),
             ("offline", slice(REACH, None), slice(REACH)),
         ):
             hits, testable = found[:, half].any(axis=1), known[:, half].any(axis=1)
-            # Small counts have been everything before. The controls: the other way in time, and the next value along.
+            # Small counts recur by chance. The controls are the other direction in time, and the neighbouring value.
             control = max(found[:, mirror].any(axis=1).sum(), nearly[:, half].any(axis=1).sum())
-            is_common = distinct(pairs.serving.codes[hits]) >= 3 and hits.sum() >= 0.35 * testable.sum()
+            is_common = distinct(pairs.serving.codes[hits]) >= 3 and hits.sum() >= 0.7 * testable.sum()
             if is_common and beats(int(hits.sum()), int(control), len(pairs), 2.5):
-                if hits.sum() >= 0.7 * testable.sum():
-                    hits |= pairs.present & ~testable
+                hits |= pairs.present & ~testable
                 when = "an earlier" if side == "serving" else "a later"
-                headline = "is stale" if side == "serving" else "is stale offline"
+                headline = "is stale" if side == "serving" else "is newer in serving than offline"
                 return Fit(hits, headline, f"Serving equals {when} offline value of the same {name}", {"side": side})
     return None
 
 
+def _is_previous_value(pairs: Pairs, found: np.ndarray, known: np.ndarray) -> bool:
+    """Whether serving nearly always holds the entity's previous value, and less often its next one."""
+    both = known[:, REACH - 1] & known[:, REACH]
+    previous, following = marked(found[both, REACH - 1]), marked(found[both, REACH])
+    # A count that is always one behind may as well have lost an event.
+    is_varied = not pairs.skew.type.ordered or commonest(pairs.numbers.gaps).mean() < 0.9
+    return is_varied and previous >= 0.97 * marked(both) and beats(previous, following, marked(both), times=1.1)
+
+
 def _next_values(pairs: Pairs) -> np.ndarray:
-    """For each served value, the code of the next offline value on the far side from the true one."""
+    """Returns, for each served value, the code of the next offline value on the far side from the true one."""
     truth = pairs.skew.offline
     if not pairs.skew.type.ordered:
         return np.roll(pairs.serving.codes, len(pairs) // 2)

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median, unique
-from skewcheck.diagnose.causes.base import ORDERED, Fit, detector
+from skewcheck.diagnose.causes.base import NUMERIC, ORDERED, Fit, detector
 from skewcheck.diagnose.context import DAY, HOUR
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
@@ -45,7 +45,7 @@ def timezone(pairs: Pairs) -> Fit | None:
 
 
 def _seconds_per_unit(pairs: Pairs) -> float | None:
-    """For times, and for numbers that read as recent epoch times."""
+    """Returns the unit of a time, or of a number that reads as a recent epoch time."""
     if pairs.kind == "time":
         return 1.0
     low, high = pairs.numbers.offline.min(), pairs.numbers.offline.max()
@@ -59,7 +59,13 @@ def _is_hour_of_day(pairs: Pairs) -> bool:
         return False
     usual = median(numbers.gaps)
     wraps = (np.abs(np.abs(numbers.gaps - usual) - 24) < 1e-3).sum() >= max(2, 0.02 * len(numbers))
-    return bool(wraps or _NAMES_AN_HOUR.search(pairs.skew.name))
+    if wraps or not _NAMES_AN_HOUR.search(pairs.skew.name):
+        return bool(wraps)
+    # The name alone would take `clicks_last_hour` for an hour.
+    if (times := pairs.context.times) is None:
+        return not pairs.skew.is_named_as_aggregate
+    clock = times[pairs.rows[numbers.among]] // HOUR
+    return any(commonest((side - clock) % 24).mean() >= 0.5 for side in (numbers.offline, numbers.serving))
 
 
 def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit | None:
@@ -92,7 +98,7 @@ def _shifted(pairs: Pairs, gaps: np.ndarray, moments: np.ndarray | None) -> Fit 
 
 
 def _zone(gaps: np.ndarray, moments: np.ndarray) -> str | None:
-    """The zone whose offset from UTC is the size of the gap at each moment, in both of its seasons."""
+    """Returns the zone whose offset from UTC is the size of the gap at each moment, in both of its seasons."""
     usable = (moments > 0) & (moments < 4e9)
     seasons = [np.flatnonzero(usable & (gaps == gap)) for gap in unique(gaps)]
     probes = [rows[:: max(1, len(rows) // _PROBES)] for rows in seasons]
@@ -143,17 +149,42 @@ def _next_day(pairs: Pairs) -> Fit | None:
 
 
 def _is_the_requests_day(pairs: Pairs, hits: np.ndarray) -> bool:
-    """Whether one side holds the request's UTC date, or its day of the week, month or year."""
-    assert pairs.context.times is not None
-    numbers = pairs.numbers
-    days = np.floor(pairs.context.times[pairs.rows[numbers.among][hits]] / DAY)
+    """Whether one side holds the request's UTC date, or its day of the week, month or year, on matching rows too."""
+    skew, times = pairs.skew, pairs.context.times
+    assert times is not None
+    rows, right = pairs.rows[pairs.numbers.among][hits], skew.is_right & ~skew.offline.missing & np.isfinite(times)
+    days = np.floor(times / DAY)
     dates = np.nan_to_num(days).astype(int).astype("datetime64[D]")
     into = [(dates - dates.astype(f"datetime64[{unit}]")).astype(int) + 1 for unit in "MY"]
-    for side in (numbers.offline[hits], numbers.serving[hits]):
+    for side in (skew.offline.numbers, skew.serving.numbers):
         if pairs.kind == "time":
             agreements = [side == days * DAY]
         else:
-            agreements = [*(side == day for day in into), commonest((side - days) % 7) & (side >= 0) & (side <= 7)]
-        if any(agreement.mean() >= 0.95 for agreement in agreements):
+            agreements = [*(side == day for day in into), _is_weekday(side, days, rows)]
+        if any(agrees[rows].mean() >= 0.95 and marked(right & ~agrees) <= 0.1 * len(rows) for agrees in agreements):
             return True
     return False
+
+
+def _is_weekday(values: np.ndarray, days: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Marks the values that are the day of the week, in the numbering that is commonest on `rows`."""
+    origins = (values - days) % 7
+    return np.asarray((origins == origins[rows][commonest(origins[rows]).argmax()]) & (values >= 0) & (values <= 7))
+
+
+@detector(
+    "recoded",
+    "numbers the days of the week differently",
+    "Libraries start the week on Sunday or on Monday, and count from 0 or from 1. Use one numbering on both sides.",
+    NUMERIC,
+)
+def weekday(pairs: Pairs) -> Fit | None:
+    skew, times, numbers = pairs.skew, pairs.context.times, pairs.numbers
+    if times is None or not len(numbers) or numbers.offline.max() > 7 or distinct(skew.offline.codes) < 3:
+        return None
+    days, rows = np.floor(times / DAY), pairs.rows[pairs.present]
+    offline, serving = (_is_weekday(side.numbers, days, rows) for side in (skew.offline, skew.serving))
+    if offline[~skew.offline.missing].mean() < 0.99 or serving[rows].mean() < 0.95:
+        return None
+    exposed = is_among(skew.offline.codes, skew.offline.codes[rows])
+    return Fit(serving[pairs.rows], weekday.plain, "The sides number the days of the week differently", exposed=exposed)

@@ -1,25 +1,24 @@
 """An aggregate over another window or filter, or over a stream that loses events."""
 
 import math
-import re
 
 import numpy as np
 
 from skewcheck.compare.arrays import distinct, marked, median
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
-from skewcheck.diagnose.causes.stale import NEEDS_HISTORY
 from skewcheck.diagnose.pairs import Pairs
 from skewcheck.join.columns import words_of
 from skewcheck.stats.significance import rank_correlation
 
 FEWEST_PAIRS = 12
-_NAMES_AN_AGGREGATE = re.compile(r"(^|_)(\d+_?(m|min|h|d|w|(minute|hour|day|week|month)s?)|sum|total|spend|count)(_|$)")
+# Another window moves these either way, so a difference that goes one way has some other cause.
+_NOT_SUMS = {"avg", "average", "mean", "median", "sd", "std", "stddev", "rate", "ratio", "share", "trend", "rank"}
 
 
 @detector(
     "window",
     "is always off the same way, more so where it is large",
-    "Compare the two sides' window length and filters, and look for events that one of them loses or counts twice.",
+    "Compare the two sides' window, filters and what they add up. Look for events that one loses or counts twice.",
     NUMERIC,
     is_pattern=True,
 )
@@ -44,21 +43,23 @@ def window(pairs: Pairs) -> Fit | None:
         return None
     way = "lower" if lower else "higher"
     summary = f"Serving is always {way}, more so where the value is large"
-    summary += ", and no lag fits" if lag else ". A stale running total looks the same"
-    advice = window.advice if lag else f"{window.advice} It may also be stale. {NEEDS_HISTORY}"
-    if lower and pairs.context.labels is None:
-        advice += " Offline may also count events from after the request, which `impact.label` would show."
-    headline = f"is always {way} in serving (as with another window, or {'lost' if lower else 'repeated'} events)"
-    return Fit(numbers.marks(hits), headline, summary, advice=advice)
+    summary += ", and no lag fits" if lag else ""
+    advice = window.advice if lag else f"{window.advice} With `offline.sql` or `as_of`, a delay is tested too."
+    return Fit(numbers.marks(hits), f"is {way} in serving", summary, advice=advice)
 
 
 def _is_an_aggregate(pairs: Pairs) -> bool:
-    """A discount or a drifting exchange rate is also always off one way, and more so where the value is large."""
+    """Whether the feature is a count or a sum. A discount, too, is off one way and more so where it is large."""
     offline, serving, skew = pairs.numbers.offline, pairs.numbers.serving, pairs.skew
-    is_count = (offline == np.round(offline)).all() and (serving == np.round(serving)).all()
+    if skew.is_rank or _NOT_SUMS.intersection(words_of(skew.name)):
+        return False
+    # Which events are lost does not follow from the total, so one offline value is served as several.
+    values = distinct(offline)
+    if len(pairs.numbers.varied) == values >= 5 and pairs.trials(pairs.numbers.among) >= 5 * values:
+        return False
     # A factor leaves something of every value, whereas a quiet entity can lose all of its events.
     empties = marked(np.minimum(offline, serving) == 0) >= max(2, 0.005 * len(offline))
-    if is_count or empties or _NAMES_AN_AGGREGATE.search("_".join(words_of(skew.name))):
+    if empties or skew.is_named_as_aggregate:
         return True
     # A busy entity's sum keeps moving, and stays close to what it was.
     for entities, order in pairs.context.histories.values():
@@ -75,7 +76,7 @@ def _follows(pairs: Pairs, entities: np.ndarray, order: np.ndarray) -> np.ndarra
 
 
 def _is_a_late_total(pairs: Pairs) -> bool:
-    """A total that never falls has no window, and one that is right again later has lost no events."""
+    """Whether the value never falls, so has no window, and is right again later, so has lost no events."""
     skew = pairs.skew
     for entities, order in pairs.context.histories.values():
         order = order[(skew.is_wrong | skew.is_right)[order]]
@@ -88,7 +89,7 @@ def _is_a_late_total(pairs: Pairs) -> bool:
 
 
 def _hits_the_active(pairs: Pairs, wrong: np.ndarray, trials: int) -> bool:
-    """Where few events are lost the gap is that of one event, and activity shows in which rows have it."""
+    """Whether the wrong rows have larger values than the right ones, as when a few events are lost."""
     right = pairs.skew.offline.numbers[pairs.skew.is_right]
     right = np.sort(right[right > 0])
     if len(right) < FEWEST_PAIRS:

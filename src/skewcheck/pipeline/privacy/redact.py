@@ -25,6 +25,7 @@ _CAUSE_FIELDS_SHOWN = {
     "advice",
     "side",
     "column",
+    "slots",
     "columns",
     "since",
     "lag_seconds",
