@@ -19,6 +19,7 @@ stamp = ts.dt.replace_time_zone(None)
 LISTS = pl.Series([RANDOM.permutation(50)[: RANDOM.integers(4, 9)].tolist() for _ in range(ROWS)])
 VECTORS = RANDOM.normal(size=(ROWS, 8))
 CODES = category.rank("dense").cast(pl.Int64)
+SKEWED = on(col("request") % 3 > 0, lit("Toys"), category)
 GAPS = pl.Series(RANDOM.random(ROWS) < 0.3)
 
 
@@ -28,6 +29,10 @@ def noise(size=1.0):
 
 def vectors(matrix):
     return pl.Series(matrix).arr.to_list()
+
+
+def in_slots(slots, values):
+    return vectors(np.where(np.isin(np.arange(8), list(slots)), values, VECTORS))
 
 
 def local(zone):
@@ -44,7 +49,10 @@ CASES = {
     "unknown": (category, lit("unknown"), "default", {"value": "unknown"}),
     "imputed": (on(GAPS, None, price), on(GAPS, -1.0, price), "default", {"value": -1}),
     "imputed_offline": (on(GAPS, 0.0, price), on(GAPS, None, price), "default", {"side": "offline"}),
-    "unset_flag": (flag, lit(False), "default", {"value": False}),
+    "median_offline": (on(GAPS, 21.37, price * 1.07), on(GAPS, None, price * 1.07), "default", {"side": "offline"}),
+    "any_offline": (on(GAPS, 123.4, price * 1.3), on(GAPS, None, price * 1.3), "default", {"value": 123.4}),
+    "mode_offline": (on(GAPS, lit("Toys"), SKEWED), on(GAPS, None, SKEWED), "default", {"value": "Toys"}),
+    "mode_served": (on(GAPS, None, SKEWED + "!"), on(GAPS, lit("Toys!"), SKEWED + "!"), "default", {"side": "serving"}),
     "empty_list": (LISTS, lit([], pl.List(pl.Int64)), "default", {"value": "[]"}),
     "cents": (price, price * 100, "scale", {"factor": 100}),
     "cents_float32": (price * 1.1, (price * 110).cast(pl.Float32), "scale", {"factor": 100}),
@@ -53,6 +61,27 @@ CASES = {
     "taxed": (price, (price * 1.2).round(2), "scale", {"factor": 1.2}),
     "whole_euros": (price * 30, (price * 30 * 1.1734).round(), "scale", {"factor": pytest.approx(1.1734, rel=1e-3)}),
     "taxed_and_shipped": (price, (price * 1.2 + 5).round(2), "transform", {}),
+    "magnitude": (score * 5, (score * 5).abs(), "transform", {"summary": "Serving is abs(offline)"}),
+    "wrapped": (views * 7 + 3, (views * 7 + 3) % 24, "transform", {"summary": "Serving is offline modulo 24"}),
+    "own_event": (score**2, score**2 + price, "transform", {"column": "price", "side": "serving"}),
+    "smaller": (col("user") % 40, pl.min_horizontal(col("user") % 40, views), "transform", {"column": "views"}),
+    "json": (
+        '{"a": ' + views.cast(pl.String) + ', "b": 1}',
+        '{"b":1,"a":' + views.cast(pl.String) + "}",
+        "text_format",
+        {},
+    ),
+    "double_offline": (
+        (long_id := col("request") * 14 + 2**61 + 1).cast(pl.Float64).cast(pl.Int64),
+        long_id,
+        "precision",
+        {"side": "offline"},
+    ),
+    "slot_in_cents": (vectors(VECTORS), in_slots([2], VECTORS * 100), "scale", {"slots": [2], "factor": 100}),
+    "slot_capped": (vectors(VECTORS), in_slots([0], VECTORS.clip(None, 0.5)), "clipped", {"slots": [0], "value": 0.5}),
+    "slot_noisy": (vectors(VECTORS), in_slots([5], VECTORS[::-1]), "unexplained", {"slots": [5]}),
+    "slots_zeroed": (vectors(VECTORS), in_slots(range(2, 8), 0), "default", {"slots": [2, 3, 4, 5, 6, 7]}),
+    "slots_nan": (vectors(VECTORS), vectors(np.where(VECTORS > 1.5, np.nan, VECTORS)), "missing", {}),
     "sign": (score, -score, "scale", {"factor": -1}),
     "by_one": (views, views + 1, "offset", {"offset": 1}),
     "kelvin": (score, score + 273.15, "offset", {"offset": 273.15}),
@@ -99,6 +128,10 @@ CASES = {
     "shuffled_count": (views, views.shuffle(1), "unexplained", {}),
     "shuffled_sparse": (views // 12, (views // 12).shuffle(1), "unexplained", {}),
     "shuffled_text": (category, category.shuffle(1), "unexplained", {}),
+    "unset_flag": (flag, lit(False), "unexplained", {"headline": "is false in serving but true offline"}),
+    "dense_rank": (views.rank("min").over("request"), views.rank("dense").over("request"), "unexplained", {}),
+    "other_rank": (price.rank().over("request"), score.rank().over("request"), "unexplained", {}),
+    "avg_7d": (price * 3.3, price * 3.3 * pl.Series(RANDOM.uniform(0.7, 0.98, ROWS)), "unexplained", {}),
     "flipped": (flag, ~flag, "unexplained", {}),
     "other_lists": (LISTS, LISTS.shuffle(1), "unexplained", {}),
     "random_time": (stamp, stamp.shuffle(1), "unexplained", {}),
@@ -167,6 +200,70 @@ def test_a_flag_that_is_always_the_opposite_is_recoded():
     assert kinds(check(FRAME, {"flag": on(col("platform") == "ios", ~flag, flag)}).feature("flag")) == ["recoded"]
 
 
+def test_a_flag_that_one_platform_never_sets_is_a_default():
+    assert kinds(check(FRAME, {"flag": on(col("platform") == "ios", False, flag)}).feature("flag")) == ["default"]
+
+
+def test_one_users_own_value_going_missing_is_no_offline_default():
+    frame = FRAME.with_columns(user=on(some(0.1), 7, col("user"))).with_columns(age=col("user") * 0.37)
+    assert kinds(check(frame, {"age": on(col("user") == 7, None, col("age"))}).feature("age")) == ["missing"]
+
+
+def test_faults_that_need_every_row_or_the_clock_are_named():
+    weekday, code, word = ts.dt.weekday(), col("code"), col("word")
+    frame = day(700, 2, days=9).with_columns(
+        is_dear=price > 20,
+        weekday=weekday,
+        next_weekday=weekday,
+        code=(col("request") % 7).replace({2: 7}),
+        word=on(flag, 1, 2 + col("request") % 200),
+        idle_days=views,
+    )
+    served = {
+        "is_dear": price > 30,
+        "weekday": weekday % 7,
+        "next_weekday": weekday % 7 + 1,
+        "code": code - (code > 2),
+        "word": word.replace({1: 9999}),
+        "idle_days": on(views == 0, 1 + col("request") % 60, views),
+    }
+    result = check(frame, served)
+    assert {name: kinds(result.feature(name))[:1] for name in served} == {
+        "is_dear": ["threshold"],
+        "weekday": ["recoded"],
+        "next_weekday": ["recoded"],
+        "code": ["recoded"],
+        "word": ["default"],
+        "idle_days": ["unexplained"],
+    }
+    assert (result.feature("is_dear").causes[0].column, result.feature("weekday").onset) == ("price", None)
+
+
+def test_counts_are_not_labels_hours_or_dates():
+    user, lost = col("user") % 12, after(15) & some(0.5)
+    frame = FRAME.with_columns(user=user, stock=user * 9, seen=(views > 14).cast(pl.Int64), clicks_last_hour=views % 9)
+    served = {
+        "stock": user * 9 + user * 5 % 7 - 3,
+        "seen": on(lost, 0, col("seen")),
+        "clicks_last_hour": col("clicks_last_hour") + 1,
+    }
+    result = check(frame, served)
+    assert [kinds(result.feature(name)) for name in served] == [["unexplained"], ["unexplained"], ["offset"]]
+
+
+def test_a_median_in_place_of_a_mean_has_no_cause():
+    delays = np.random.default_rng(4).exponential(12, (ROWS, 9)).round() - 8
+    frame = FRAME.with_columns(delay=delays.mean(axis=1))
+    assert kinds(check(frame, {"delay": pl.Series(np.median(delays, axis=1))}).feature("delay")) == ["unexplained"]
+
+
+def test_two_slots_each_get_their_cause():
+    served = VECTORS * [1, 1, 60, 1, 1, 1, 1, 1] + [0, 0, 0, 0, 0, 0, 3, 0]
+    causes = check(FRAME.with_columns(v=vectors(VECTORS)), {"v": vectors(served)}).feature("v").causes
+    assert sorted((cause.slots, cause.kind) for cause in causes) == [([2], "scale"), ([6], "offset")]
+    assert sum(cause.share for cause in causes) == pytest.approx(1)
+
+
 def test_a_zone_is_named_across_daylight_saving():
     frame = day(days=20).with_columns(seen=stamp)
     (cause,) = check(frame, {"seen": local("America/Chicago")}).feature("seen").causes
@@ -203,6 +300,25 @@ def test_a_value_that_stops_changing_is_frozen():
     assert (feature.causes[0].since.hour, feature.onset.hour) == (14, 14)
 
 
+def test_a_snapshot_of_the_last_values_is_offlines_fault():
+    frame = BALANCE.with_columns(balance=col("balance").last().over("user"))
+    (cause,) = check(frame, {"balance": BALANCE["balance"]}).feature("balance").causes
+    assert (cause.kind, cause.side) == ("frozen", "offline")
+
+
+def test_a_count_that_is_kept_when_its_window_empties_is_stale():
+    count = pl.Series(np.random.default_rng(6).poisson(1.2, BALANCE.height))
+    served = on(col("n") == 0, None, col("n")).forward_fill().over("user").fill_null(0)
+    assert kinds(check(BALANCE.with_columns(n=count), {"n": served}).feature("n")) == ["stale"]
+
+
+def test_a_count_that_gets_its_events_in_batches_is_stale_and_no_window():
+    frame = day(3000, 1).with_columns(user=col("user") % 40, bought=(col("luck") < 0.2) * (1 + col("views")))
+    frame = frame.with_columns(units_7d=(col("bought").cum_sum().over("user") + col("user") * 9))
+    batch = col("units_7d").first().over("user", ts.dt.truncate("3h"))
+    assert kinds(check(frame.drop("bought"), {"units_7d": batch}).feature("units_7d")) == ["stale"]
+
+
 def test_a_groups_mean_in_place_of_a_value_is_not_frozen():
     served = on(some(), price.mean().over(col("user") % 12), price)
     assert "frozen" not in kinds(check(FRAME, {"price": served}).feature("price"))
@@ -223,7 +339,7 @@ def test_a_busy_sum_over_a_shorter_window_is_known_by_its_name_or_its_course(nam
 
 def test_an_earlier_value_is_stale_even_without_a_history():
     late = col("balance").shift().over("user").fill_null(col("balance"))
-    (cause,) = check(BALANCE, {"balance": late}).feature("balance").causes
+    (cause,) = check(BALANCE.drop("score_a"), {"balance": late}).feature("balance").causes
     assert (cause.kind, cause.lag_seconds) == ("stale", None)
     assert "`as_of`" in cause.advice
 
@@ -232,7 +348,7 @@ def test_small_counts_that_were_seen_before_are_not_stale():
     frame = day(3000, 1).with_columns(orders=pl.int_range(pl.len()).over("user"))
     (cause,) = check(frame, {"orders": pl.Series(RANDOM.binomial(frame["orders"], 0.6))}).feature("orders").causes
     assert cause.kind == "window"
-    assert "`as_of` would decide that" in cause.advice
+    assert "a delay is tested too" in cause.advice
 
 
 def test_a_late_running_total_is_not_called_a_window():
@@ -241,7 +357,6 @@ def test_a_late_running_total_is_not_called_a_window():
     late = asked.join_asof(frame, left_on="then", right_on="ts", by="user", check_sortedness=False)["orders_right"]
     feature = check(frame, {"orders": (late + 1).fill_null(0)}).feature("orders")
     assert set(kinds(feature)) <= {"unexplained", "stale"}
-    assert "`as_of`" in feature.causes[0].advice
 
 
 def test_counts_that_mostly_fall_to_zero_are_not_rounded_or_defaulted():

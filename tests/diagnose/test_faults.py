@@ -51,7 +51,7 @@ def test_a_derived_feature_inherits_the_fault_of_its_input(formula):
     result = check({"price": on(pl.col("item") % 2 == 0, price * 100, price)}, {"a": FORMULAS[formula]})
     (finding,) = result.findings
     assert (finding.id, finding.features) == ("feature/price", ["price", "a"])
-    assert finding.summary.startswith("price is 100 times too large") and "a inherits it" in finding.summary
+    assert finding.summary.startswith("price is 100 times larger in serving") and "a inherits it" in finding.summary
     assert (kinds(result.feature("a")), result.feature("a").causes[0].columns) == (["inherited"], ["price"])
 
 
@@ -79,7 +79,7 @@ def test_a_feature_with_two_faults_of_its_own_is_in_two_findings():
     served = on(pl.col("platform") == "ios", price * 100, on(some(0.1), 0.0, price))
     scaled, defaulted = check({"price": served}, {}).findings
     assert (scaled.id, defaulted.id) == ("feature/price", "feature/price/2")
-    assert "100 times too large on platform ios" in scaled.summary
+    assert "100 times larger in serving on platform ios" in scaled.summary
     assert "falls back to 0" in defaulted.summary and "100 times" not in defaulted.summary
 
 

@@ -24,7 +24,7 @@ def about_features(result):
 
 def test_a_finding_says_what_where_and_since_when():
     (finding,) = about_features(check(FRAME, IN_CENTS, segments=["platform"]))
-    assert finding.summary.startswith("price is 100 times too large on platform ios since 14:0")
+    assert finding.summary.startswith("price is 100 times larger in serving on platform ios since 14:0")
     assert (finding.id, finding.alert_summary) == ("feature/price", None)
 
 

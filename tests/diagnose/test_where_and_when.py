@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from polars import col
 
+from skewcheck.result.base import HIDDEN
 from tests.diagnose.shop import MIDNIGHT, after, check, day, on, some
 
 price = col("price")
@@ -116,3 +117,62 @@ def test_faults_that_strike_whole_requests_at_random_have_no_slice_or_onset():
 def test_a_cap_is_not_blamed_on_the_segment_with_the_high_values():
     frame = FRAME.with_columns(price=on(col("country") == "JP", price * 20, price))
     assert check(frame, {"price": price.clip(None, 150)}).feature("price").slices == []
+
+
+def test_a_fault_that_only_became_rarer_has_not_ended():
+    feature = broken(FRAME, after(6) & (~after(12) | some(0.12)))
+    assert (feature.onset.hour, feature.ended) == (6, None)
+
+
+def test_a_slice_is_an_entity_and_not_a_feature_that_identifies_it():
+    frame = FRAME.with_columns(user=col("user") % 20).with_columns(name_length=col("user") + 10)
+    assert [found.where for found in broken(frame, col("user") == 3).slices] == [{"user": 3}]
+
+
+def test_a_skewed_feature_is_no_slice():
+    frame = FRAME.with_columns(tier=some(0.2).cast(pl.Int64))
+    result = check(frame, {"price": on(some(0.2), price * 100, price), "tier": col("tier") * 3})
+    assert result.feature("price").slices == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("served", "status"), [(0, "fail"), (col("sold") - 1, "warn")])
+def test_one_item_of_thousands_fails_if_its_counter_is_zero_all_day(served, status):
+    frame = LARGE.with_columns(sku=np.random.default_rng(7).integers(0, 2000, LARGE.height), sold=col("views") + 50)
+    is_late = pl.Series(np.random.default_rng(8).random(LARGE.height) < 0.002)
+    sold = on(col("sku") == 1234, served, on(is_late, col("sold") - col("item") - 1, col("sold")))
+    feature = check(frame, {"sold": sold}, entities=["user", "sku"]).feature("sold")
+    assert (feature.status, feature.rate < 0.01) == (status, True)
+    assert [found.where for found in feature.slices] == ([{"sku": 1234}] if status == "fail" else [])
+
+
+LAST = col("request") >= 114
+FEW = day(120, 1).with_columns(platform=on(some(0.06), pl.lit("tv"), col("platform")))
+
+
+def test_too_few_requests_give_a_candidate_and_no_slice_or_onset():
+    served = {"price": on(col("platform") == "tv", price * 100, price), "views": col("views") + 5 * LAST}
+    result = check(FEW, served)
+    on_tv, late = result.feature("price"), result.feature("views")
+    assert (on_tv.slices, on_tv.unconfirmed.where, on_tv.unconfirmed.onset) == ([], {"platform": "tv"}, None)
+    assert (late.onset, late.unconfirmed.where, late.unconfirmed.onset) == (None, {}, FEW["ts"][114])
+    finding = next(finding for finding in result.findings if finding.features == ["price"])
+    assert "It may be only on platform tv, but" in finding.summary
+    assert "platform tv" not in finding.alert_summary
+
+
+def test_a_candidate_shows_no_sensitive_value():
+    served = {"price": on(col("platform") == "tv", price * 100, price), "views": col("views") + 5 * LAST}
+    result = check(FEW, served, features={"platform": {"sensitive": True}, "ts": {"sensitive": True}})
+    assert result.feature("price").unconfirmed.where == {"platform": HIDDEN}
+    assert result.feature("views").unconfirmed.onset is None
+    assert not any("platform tv" in finding.summary or "UTC" in finding.summary for finding in result.findings)
+
+
+def test_a_few_random_requests_seldom_have_a_candidate():
+    random, names = np.random.default_rng(9), [f"f{n}" for n in range(40)]
+    frame = FEW.with_columns(**dict.fromkeys(names, price))
+    result = check(frame, {name: on(pl.Series(random.permutation(120) < 6), None, price) for name in names})
+    found = [result.feature(name).unconfirmed for name in names]
+    assert {one.requests for one in found} == {6}
+    assert sum(bool(one.where or one.onset) for one in found) <= 4

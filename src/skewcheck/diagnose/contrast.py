@@ -1,4 +1,4 @@
-"""Mismatching rows against matching ones: the ground that slices and periods are found on."""
+"""Mismatching rows compared with matching ones, to find slices and periods."""
 
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ WHOLLY = 0.95
 
 
 class Contrast(NamedTuple):
-    """Both sets of rows are fair shares, though not the same share. Masks are over the sample."""
+    """Uniform samples of the wrong and the right rows, each with its own weight. Masks are over the sample."""
 
     skew: FeatureSkew
     wrong: np.ndarray
@@ -36,7 +36,7 @@ class Contrast(NamedTuple):
         return self._replace(wrong=self.wrong & rows, right=self.right & rows)
 
     def counts(self, rows: np.ndarray) -> tuple[float, float]:
-        """The mismatches and the rows that these stand for."""
+        """Returns the estimated numbers of mismatches and of rows that these sampled rows stand for."""
         mismatches = marked(self.wrong & rows) * self.wrong_weight
         return mismatches, mismatches + marked(self.right & rows) * self.right_weight
 
@@ -45,16 +45,16 @@ class Contrast(NamedTuple):
         return mismatches / total if total else 0.0
 
     def share(self, rows: np.ndarray) -> float:
-        """Of the mismatches."""
+        """Returns the share of the mismatches that are in these rows."""
         return marked(self.wrong & rows) / max(marked(self.wrong), 1)
 
     def fit(self, rows: np.ndarray) -> float:
-        """How well these rows part the wrong from the right, to compare with other rows'."""
+        """Returns the G statistic of these rows against the others."""
         both = self.wrong | self.right
         return float(g_statistic(*map(marked, (self.wrong & rows, both & rows, self.wrong, both))))
 
     def strength(self, inside: np.ndarray) -> float:
-        """A chi-square for mismatches being much denser inside, or 0 where they are not."""
+        """Returns a chi-square for mismatches being much denser inside, or 0 where they are not."""
         rate, context = self.rate(inside), self.skew.context
         if not rate or rate < TIMES * self.rate(~inside):
             return 0.0

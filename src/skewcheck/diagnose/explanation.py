@@ -80,7 +80,9 @@ class Explanation:
         if self._is_only_late and self.skew.lag and not self.skew.lag.varies:
             return None
         vague = sum(
-            len(found.pairs) for found in self.fitted if found.detector.is_pattern or found.detector.kind == "stale"
+            len(found.pairs)
+            for found in self.fitted
+            if found.detector.is_pattern or found.detector.kind in ("stale", "inherited")
         )
         return self.skew.bands if vague + len(self.rest) > 0.1 * self.rest.total else None
 
@@ -91,7 +93,9 @@ class Explanation:
         # What a lag leaves over is mostly rows that are late by a little more or less.
         is_partial = len(self.rest) > LEAST_SHARE * self.rest.total and not self._is_only_late
         if is_partial or len(masks) < len(self.fitted):
-            return np.ones(self.skew.context.size, bool)
+            # A flag that errs one way can only be wrong where offline has the other value.
+            offline = self.skew.offline.codes
+            return is_among(offline, offline[self.skew.is_wrong]) if self.skew.is_flag else np.ones(len(offline), bool)
         return reduce(np.logical_or, masks, self.skew.is_wrong)
 
     @property

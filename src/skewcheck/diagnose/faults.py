@@ -245,4 +245,8 @@ def _fault(id_: str, group: Sequence[_Part], tables: Mapping[str, frozenset[str]
     if root.share < NEARLY_ALL:
         scope = Scope.of(root.of.explanation, root.of.feature, scope.segments, only=root.rows)
     scope.describe(fault)
+    # A long window goes on showing a fault that has left a short one.
+    ends = [part.of.feature.ended for part in group[1:] if part.share >= NEARLY_ALL and part.name in own]
+    if fault.ended and ends:
+        fault.ended = None if None in ends else max([fault.ended, *filter(None, ends)])
     return fault

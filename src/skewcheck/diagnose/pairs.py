@@ -27,6 +27,10 @@ _AGGREGATE_NAME = re.compile(
 )
 
 
+def names_an_aggregate(name: str) -> bool:
+    return bool(_AGGREGATE_NAME.search("_".join(words_of(name))))
+
+
 class Cells:
     """One side's values, over the whole sample."""
 
@@ -122,10 +126,6 @@ class FeatureSkew:
         return distinct(self.offline.codes) <= 3
 
     @cached_property
-    def is_named_as_aggregate(self) -> bool:
-        return bool(_AGGREGATE_NAME.search("_".join(words_of(self.name))))
-
-    @cached_property
     def is_rank(self) -> bool:
         """Whether offline numbers the rows of each request from 0 or from 1, with or without ties."""
         if self.type.kind not in ("integer", "number"):
@@ -133,9 +133,9 @@ class FeatureSkew:
         known = np.isfinite(self.offline.numbers)
         numbers, requests = self.offline.numbers[known], self.context.requests[known]
         sizes = np.bincount(self.context.requests)[requests]
-        if not ((numbers == np.round(numbers)) & (numbers >= 0) & (numbers <= sizes)).all() or self.is_flag:
+        if not ((numbers % 0.5 == 0) & (numbers >= 0) & (numbers <= sizes)).all() or self.is_flag:
             return False
-        return any(distinct(requests[numbers == first]) >= 0.99 * distinct(requests) for first in (0, 1))
+        return any(distinct(requests[numbers == first]) >= 0.97 * distinct(requests) for first in (0, 1))
 
     def in_slot(self, slot: int, wrong: np.ndarray) -> "FeatureSkew":
         """Returns one slot of a vector as a scalar feature. `wrong` are the sample's rows on which it differs."""
@@ -254,12 +254,14 @@ class Pairs:
     def trials(self, hits: np.ndarray) -> int:
         """Returns how many independent observations the marked pairs are.
 
-        Rows of one request count once, and so do rows on which one entity repeats the same two values.
+        Rows of one request count once. So do rows on which one entity repeats the same two values, unless most
+        entities have such rows.
         """
         rows, values = self.rows[hits], self.offline.codes[hits] * np.uint64(3) + self.serving.codes[hits]
         per_entity = (
-            distinct(values + np.where(codes < 0, -1 - np.arange(len(codes)), codes)[rows].astype(np.uint64))
+            distinct(values + np.where(codes[rows] < 0, -1 - rows, codes[rows]).astype(np.uint64))
             for codes in self.context.entities.values()
+            if 2 * distinct(codes[rows]) <= codes.max() + 1
         )
         return min([distinct(self.requests[hits]), *per_entity])
 

@@ -1,4 +1,4 @@
-"""Where and when together: a slice may be a period in disguise, and a period a slice."""
+"""A fault's slices and period. They are found together, because either can be a side effect of the other."""
 
 import datetime as dt
 import itertools
@@ -8,17 +8,20 @@ from typing import NamedTuple
 import numpy as np
 
 from skewcheck.common.text import listed
+from skewcheck.compare.arrays import distinct
+from skewcheck.diagnose.causes.stale import frozen
 from skewcheck.diagnose.contrast import Contrast
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.segments import Segments
-from skewcheck.diagnose.slices import Region, find_regions
-from skewcheck.diagnose.timeline import TimeSpan, find_period, sharpened, widened
+from skewcheck.diagnose.slices import MOST_SLICES, Region, find_regions, likeliest_region
+from skewcheck.diagnose.timeline import TimeSpan, find_period, likeliest_onset, sharpened, widened
 from skewcheck.result.base import Value
-from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Slice, Unconfirmed
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 
-MOST_SLICES = 8
+# With mismatches in fewer requests, finding no slice or onset does not show that there is none.
+FEWEST_REQUESTS = 20
 
 
 class Scope(NamedTuple):
@@ -58,7 +61,7 @@ class Scope(NamedTuple):
         return rows if self.contrast.share(rows) >= 0.9 else np.ones(context.size, bool)
 
     def cells(self) -> list[Region]:
-        """What is reported as slices: each level, pair of levels or run of hours, with the most mismatches first."""
+        """Returns the slices to report: each level, pair of levels or run of hours, the most mismatches first."""
         cells = []
         for region in self.regions:
             for parts in itertools.islice(itertools.product(*map(self._split, region.parts)), 10 * MOST_SLICES):
@@ -68,7 +71,7 @@ class Scope(NamedTuple):
         return sorted(cells, key=lambda cell: -self.contrast.share(cell.rows))[:MOST_SLICES]
 
     def describe(self, feature: FeatureResult | Fault) -> None:
-        """Sets its slices, onset, end and daily pattern."""
+        """Sets its slices, onset, end and daily pattern, or else the unconfirmed candidates."""
         elsewhere = self.contrast.rate(~_union(self.regions)) if self.regions else 0.0
         times = self.segments.context.times
         during = self.period.rows(times) if self.period and times is not None else None
@@ -77,7 +80,7 @@ class Scope(NamedTuple):
             mismatches, rows = self.contrast.counts(cell.rows)
             feature.slices.append(
                 Slice(
-                    where={self.segments.segment(levels[0]).name: self._value(levels) for levels in cell.parts},
+                    where=self._where(cell),
                     rate=mismatches / rows,
                     rate_elsewhere=elsewhere,
                     rate_in_period=None if during is None else self.contrast.rate(cell.rows & during),
@@ -88,10 +91,20 @@ class Scope(NamedTuple):
         if hours := list(dict.fromkeys(str(s.where[HOUR_OF_DAY]) for s in feature.slices if HOUR_OF_DAY in s.where)):
             feature.daily_pattern = f"every day {listed([f'from {span}'.replace('-', ' to ') for span in hours])} UTC"
         if self.period:
-            feature.onset, feature.ended = (
-                dt.datetime.fromtimestamp(math.floor(moment), dt.UTC) if 0 <= moment < 2**37 else None
-                for moment in (self.period.start, self.period.end)
-            )
+            feature.onset, feature.ended = map(_moment, self.period)
+        feature.unconfirmed = None if self.regions or self.period else self._unconfirmed()
+
+    def _unconfirmed(self) -> Unconfirmed | None:
+        contrast = self.contrast
+        requests = distinct(self.segments.context.requests[contrast.wrong])
+        if not requests or requests * contrast.wrong_weight >= FEWEST_REQUESTS or not contrast.right.any():
+            return None
+        region = likeliest_region(contrast, self.segments)
+        onset = likeliest_onset(contrast.within(region.rows) if region else contrast)
+        return Unconfirmed(requests=requests, where=self._where(region) if region else {}, onset=_moment(onset))
+
+    def _where(self, region: Region) -> dict[str, Value]:
+        return {self.segments.segment(levels[0]).name: self._value(levels) for levels in region.parts}
 
     def _split(self, levels: np.ndarray) -> list[np.ndarray]:
         if self.segments.segment(levels[0]).name != HOUR_OF_DAY:
@@ -111,12 +124,16 @@ class Scope(NamedTuple):
 
 
 def _since_frozen(explanation: Explanation) -> TimeSpan | None:
-    """A frozen value goes wrong too gradually for a step in the rate, but the cause has shown that it began."""
+    """Returns the period from a frozen feature's first mismatch. Its rate rises too slowly to show a step."""
     skew, times = explanation.skew, explanation.skew.context.times
-    if times is None or [cause.detector.kind for cause in explanation.fitted] != ["frozen"]:
+    if times is None or [cause.detector for cause in explanation.fitted] != [frozen]:
         return None
     first = float(np.nanmin(times[skew.is_wrong]))
     return TimeSpan(first, math.inf) if (times[skew.is_right] < first).mean() >= 0.15 else None
+
+
+def _moment(seconds: float) -> dt.datetime | None:
+    return dt.datetime.fromtimestamp(math.floor(seconds), dt.UTC) if 0 <= seconds < 2**37 else None
 
 
 def _union(regions: list[Region]) -> np.ndarray:
@@ -133,7 +150,8 @@ def _locate(contrast: Contrast, segments: Segments) -> tuple[list[Region], TimeS
             regions = find_regions(contrast.within(period.rows(times)), segments)
     if regions and times is not None:
         inside = contrast.within(_union(regions))
-        if own := find_period(inside):
+        # A burst within slices that are wrong all along is not when the fault began and ended.
+        if (own := find_period(inside)) and inside.share(own.rows(times)) >= 0.5:
             contrast, period = inside, own
         elif period and contrast.share(_union(regions)) >= 0.5 and inside.share(period.rows(times)) < 0.98:
             # The slice was as wrong all along: only its traffic rose and fell.

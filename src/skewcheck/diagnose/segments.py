@@ -8,6 +8,7 @@ import polars as pl
 
 from skewcheck.compare.arrays import distinct, hashes, marked, numbered
 from skewcheck.diagnose.context import HOUR, Context
+from skewcheck.diagnose.pairs import names_an_aggregate
 from skewcheck.engine.dialect import double
 from skewcheck.result.base import SideName, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY
@@ -16,6 +17,8 @@ from skewcheck.result.diagnosis import HOUR_OF_DAY
 MOST_LABELS, MOST_NUMBERS = 300, 32
 # Most columns with too many values show it within this many times as many rows.
 _HEAD_TIMES = 4
+# The preference of each kind of column.
+DECLARED, HOUR_PREFERENCE, LOG_ONLY, FEATURE = 1.04, 1.03, 1.02, 1.0
 
 
 class Segment(NamedTuple):
@@ -25,6 +28,8 @@ class Segment(NamedTuple):
     preference: float
     # Each row's value, numbered from zero.
     codes: np.ndarray
+    # A declared entity that is not also a declared segment.
+    is_entity: bool = False
 
 
 class Segments:
@@ -42,14 +47,14 @@ class Segments:
         self._totals = self._count(self._levels)
 
     def tally(self, rows: np.ndarray) -> np.ndarray:
-        """How many of the marked rows each level has, in the requests that are not held out."""
+        """Returns how many of the marked rows each level has, in the requests that are not held out."""
         marks = rows[self._suggesting]
         if 2 * marked(marks) > len(marks):
             return np.asarray(self._totals - self._count(self._levels.compress(~marks, axis=1)))
         return self._count(self._levels.compress(marks, axis=1))
 
     def rows_in(self, levels: np.ndarray) -> np.ndarray:
-        """The levels are of one column."""
+        """Marks the rows in any of these levels, which are of one column."""
         is_chosen, column = np.zeros(len(self.column_of), bool), self.column_of[levels[0]]
         is_chosen[levels] = True
         return np.asarray(is_chosen[self.starts[column] :].take(self.columns[column].codes))
@@ -67,7 +72,7 @@ class Segments:
         return self.context.sample.shown(segment.side, segment.name, self._examples([level]))[0]
 
     def condition(self, levels: np.ndarray) -> tuple[str, str]:
-        """SQL over the comparison's `pairs` for being in one of these levels, and the column that it reads."""
+        """Returns SQL over the comparison's `pairs` for being in one of these levels, and the column it reads."""
         segment, dialect = self.segment(levels[0]), self.context.comparison.engine.dialect
         cells: list[object]
         if segment.name == HOUR_OF_DAY:
@@ -86,7 +91,7 @@ class Segments:
         return f"({' or '.join(f'({column} is not distinct from {literal(cell)})' for cell in cells)})", name
 
     def _examples(self, levels: Iterable[int]) -> np.ndarray:
-        """A row in each level."""
+        """Returns a row in each level."""
         return np.array([self.rows_in(np.array([level])).argmax() for level in levels])
 
     def _count(self, levels: np.ndarray) -> np.ndarray:
@@ -98,28 +103,44 @@ def _candidates(context: Context) -> Iterator[Segment]:
     declared = [*context.rules.segments, *filter(None, [context.rules.variant])]
     # A feature store's notes on each value describe the fault, not the traffic.
     logged = [name for name in columns.context if not name.endswith(("__status", "__timestamp"))]
-    for name in dict.fromkeys([*declared, *logged, *columns.features, *context.rules.key]):
+    for name in dict.fromkeys([*declared, *context.rules.entities, *logged, *columns.features, *context.rules.key]):
         if not context.holds(name) or context.types[name].nested:
             continue
         # Offline where there is a choice: a skewed column's served values would make a slice of its own fault.
         side: SideName = "offline" if name in context.comparison.offline.unique.types else "serving"
         most = _most_values(context, name, side)
-        if most and (codes := _coded(context.column(side, name), most)) is not None:
-            yield Segment(name, side, 1.04 if name in declared else 1.02 if side == "serving" else 1.0, codes)
+        if not most or (codes := _coded(context.column(side, name), most)) is None:
+            continue
+        if name in declared or name in context.rules.entities:
+            yield Segment(name, side, DECLARED, codes, is_entity=name not in declared)
+        elif side == "serving" or not _identifies_an_entity(context, codes):
+            yield Segment(name, side, LOG_ONLY if side == "serving" else FEATURE, codes)
     if context.times is not None and (codes := _coded(pl.Series(context.times // HOUR % 24), 25)) is not None:
-        yield Segment(HOUR_OF_DAY, "serving", 1.03, codes)
+        yield Segment(HOUR_OF_DAY, "serving", HOUR_PREFERENCE, codes)
+
+
+def _identifies_an_entity(context: Context, codes: np.ndarray) -> bool:
+    """Whether most of a column's values belong to one entity each, as the length of an item's name may."""
+    values = int(codes.max()) + 1
+    return any(
+        distinct(entities * values + codes) < 1.5 * values
+        for name, entities in context.entities.items()
+        if name in context.rules.entities and entities.max() < 2 * values
+    )
 
 
 def _most_values(context: Context, name: str, side: SideName) -> int:
-    if name in context.rules.segments:
+    if name in (*context.rules.segments, *context.rules.entities):
         return context.size
     kind, is_logged_only = context.types[name].kind, side == "serving"
+    if kind == "integer" and not is_logged_only and names_an_aggregate(name):
+        return 0
     most = MOST_LABELS if kind == "text" or (kind == "integer" and is_logged_only) else MOST_NUMBERS
     return min(most, context.size // 10) if kind in ("text", "integer", "boolean") or is_logged_only else 0
 
 
 def _coded(values: pl.Series, most: int) -> np.ndarray | None:
-    """The rows' values as numbers from zero, if there are from two to `most` of them."""
+    """Returns the values as numbers from zero, if there are from two to `most` of them."""
     if values.dtype in (pl.Int64, pl.Boolean) and not values.has_nulls():
         keys = values.to_numpy().astype(np.int64, copy=False)
     else:

@@ -6,18 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skewcheck.compare.arrays import unique
+from skewcheck.compare.arrays import distinct, unique
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import Context
 from skewcheck.diagnose.contrast import Contrast
 from skewcheck.engine.dialect import double
 from skewcheck.result.diagnosis import Timeline
-from skewcheck.stats.significance import g_statistic
+from skewcheck.stats.significance import binomial_llr, g_statistic
 
 FEWEST_MISMATCHES = 10
 # Chi-squares, high since every pair of moments is a candidate: for there being a period, and for each of its edges.
 STRENGTH, EDGE_STRENGTH = 32, 16
 MOST_EPISODES = 4
+# A rate that falls to this, and to a tenth of what it was, is back to everyday noise.
+NOISE_RATE = 0.01
 MOST_STEPS = 72
 _MINUTES = [1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, *(1440 * days for days in (1, 2, 7, 14, 28, 91, 364))]
 _STEPS = [1, 5, 15, 30, *(60 * minutes for minutes in _MINUTES)]
@@ -34,7 +36,7 @@ class TimeSpan(NamedTuple):
 
 
 def find_period(contrast: Contrast) -> TimeSpan | None:
-    """The one stretch of time in which mismatches are densest, if they are far denser there."""
+    """Returns the one stretch of time in which mismatches are densest, if they are far denser there."""
     times = contrast.skew.context.times
     if times is None or not (found := _densest(contrast)):
         return None
@@ -42,8 +44,20 @@ def find_period(contrast: Contrast) -> TimeSpan | None:
     return _with_real_edges(timed, found, times) if timed.strength(found.rows(times)) >= STRENGTH else None
 
 
+def likeliest_onset(contrast: Contrast) -> float:
+    """Returns the time of the first of a few mismatches if they all come late in the log, and else infinity."""
+    context = contrast.skew.context
+    if context.times is None or not np.isfinite(context.times[contrast.wrong]).any():
+        return math.inf
+    first, requests = float(np.nanmin(context.times[contrast.wrong])), distinct(context.requests[contrast.wrong])
+    before, after = (contrast.counts(rows)[1] for rows in (context.times < first, context.times >= first))
+    # One late event can make two requests wrong at once. About one guess in 50 may be chance.
+    trials = max(requests - 2, 0)
+    return first if binomial_llr(trials, trials, after / (before + after)) >= math.log(50) else math.inf
+
+
 def widened(contrast: Contrast, period: TimeSpan) -> TimeSpan | None:
-    """To take in other episodes as bad, so that a fault which came back is not said to have ended."""
+    """Returns the period extended over other episodes of like rate, so that a fault that came back has not ended."""
     times = contrast.skew.context.times
     assert times is not None
     rate = contrast.rate(period.rows(times))
@@ -63,7 +77,7 @@ def widened(contrast: Contrast, period: TimeSpan) -> TimeSpan | None:
 
 
 def sharpened(contrast: Contrast, period: TimeSpan) -> TimeSpan:
-    """With its edges placed by all the mismatches that the comparison kept, which are more than the sample has."""
+    """Returns the period with its edges placed by all the mismatches that were kept, not only the sample's."""
     context, moments = contrast.skew.context, contrast.skew.evidence.moments
     assert context.times is not None
     if moments.height <= len(contrast.skew.evidence.wrong):
@@ -97,7 +111,7 @@ def _densest(contrast: Contrast) -> TimeSpan | None:
 
 
 def _best_run(is_wrong: np.ndarray, inside: np.ndarray) -> tuple[int, int]:
-    """The first and last row of the run that is likeliest to have one rate, with another rate around it."""
+    """Returns the first and last row of the maximum-likelihood run with a higher rate than the rows around it."""
     for _ in range(3):
         high, low = ((is_wrong[part].sum() + 0.5) / (part.sum() + 1) for part in (inside, ~inside))
         if high <= low:
@@ -117,6 +131,9 @@ def _with_real_edges(contrast: Contrast, period: TimeSpan, times: np.ndarray) ->
         outside.any() and contrast.within(inside | outside).strength(inside) >= EDGE_STRENGTH
         for outside in (times < period.start, times > period.end)
     )
+    # A fault that only became rarer has not ended.
+    before, during, after = map(contrast.rate, (times < period.start, inside, times > period.end))
+    ended = ended and after <= max(min(NOISE_RATE, during / 10), 2 * before if began else 0)
     return TimeSpan(period.start if began else -math.inf, period.end if ended else math.inf) if began or ended else None
 
 

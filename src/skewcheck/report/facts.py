@@ -3,7 +3,7 @@
 from skewcheck.common.text import duration, listed, number, percent, plural, upper_first
 from skewcheck.report.formats import between, cell, figure, share, signed, where
 from skewcheck.report.sentences import feature_standing, moment, sentence
-from skewcheck.result.diagnosis import Cause, Slice
+from skewcheck.result.diagnosis import Cause, Slice, Unconfirmed
 from skewcheck.result.feature import FeatureResult, ValueCount
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
@@ -33,7 +33,7 @@ def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
         "Verdict": feature.reason and sentence(upper_first(feature.reason)),
         "Differs": _differs(feature),
         "Shift": _shift(feature),
-        "Where": " ".join(map(_slice, feature.slices)),
+        "Where": " ".join(map(_slice, feature.slices)) or (feature.unconfirmed and _unconfirmed(feature.unconfirmed)),
         "Since": _since(result, feature),
         "Cost": result.impact and _cost(result.impact, feature),
         "Missing": _missing(feature),
@@ -98,6 +98,12 @@ def _slice(found: Slice) -> str:
     if found.rate_in_period is not None:
         said += f"; {percent(found.rate_in_period)} there while the skew lasted"
     return sentence(said)
+
+
+def _unconfirmed(found: Unconfirmed) -> str:
+    said = f"Too few requests are wrong ({found.requests}) to confirm a slice or onset."
+    guesses = [found.where and f"where {where(found.where)}", found.onset and f"since {moment(found.onset)}"]
+    return f"{said} The best candidate is {', '.join(map(str, filter(None, guesses)))}." if any(guesses) else said
 
 
 def fitted_value(cause: Cause) -> str:

@@ -136,12 +136,15 @@ def _why(feature: FeatureResult) -> Answer | None:
         return Answer("Why", upper_first(feature.reason)) if feature.reason else None
     cause = feature.causes[0]
     part = f"{percent(cause.share)} of its mismatches" if feature.mismatches else None
-    if cause.kind == "unexplained":
+    if cause.kind == "unexplained" and not cause.headline:
         return Answer("Why", "No known pattern", part)
     return Answer("Why", upper_first(cause.headline.removeprefix("is ") or cause.summary), part)
 
 
 def _where(feature: FeatureResult) -> Answer | None:
+    if unconfirmed := feature.unconfirmed:
+        guess = f"Perhaps {clipped(where(unconfirmed.where), _LONGEST)}" if unconfirmed.where else "Not known"
+        return Answer("Where", guess, "too few requests to confirm a slice")
     if not feature.slices:
         return Answer("Where", "No slice stands out") if feature.mismatches else None
     found = feature.slices[0]
@@ -158,6 +161,9 @@ def _since(result: Result, feature: FeatureResult) -> Answer | None:
     incident = result.history.incident_of(feature.name) if result.history else None
     if incident and incident.opened < result.run.date:
         return Answer("Since", str(incident.opened), "the first run that found it")
+    if unconfirmed := feature.unconfirmed:
+        guess = f"Perhaps {unconfirmed.onset:%H:%M} UTC" if unconfirmed.onset else "Not known"
+        return Answer("Since", guess, "too few requests to confirm an onset")
     if feature.ended:
         return Answer("Until", f"{feature.ended:%H:%M} UTC", f"on {feature.ended:%Y-%m-%d}")
     return Answer("Since", "No onset found", "within the period checked") if feature.timeline else None

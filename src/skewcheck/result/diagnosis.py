@@ -66,6 +66,15 @@ class Slice(Part):
     share_of_mismatches: float | None = None
 
 
+class Unconfirmed(Part):
+    """The likeliest slice and onset, where too few requests are wrong to confirm either."""
+
+    requests: int
+    """How many requests hold the mismatches."""
+    where: dict[str, Value] = {}
+    onset: datetime | None = None
+
+
 class LagPoint(Part):
     lag_seconds: float
     match_rate: float

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from skewcheck.result.base import Part
-from skewcheck.result.diagnosis import CauseKind, Slice
+from skewcheck.result.diagnosis import CauseKind, Slice, Unconfirmed
 from skewcheck.result.edit import Edit, LostEvents
 from skewcheck.result.impact import FeatureImpact
 
@@ -27,6 +27,7 @@ class Fault(Part):
     onset: datetime | None = None
     ended: datetime | None = None
     daily_pattern: str | None = None
+    unconfirmed: Unconfirmed | None = None
     edit: Edit | None = None
     lost_events: LostEvents | None = None
     impact: FeatureImpact | None = None

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from skewcheck.result.base import Interval, Part, Status, Value
-from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline
+from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline, Unconfirmed
 from skewcheck.result.impact import FeatureImpact
 
 
@@ -161,6 +161,7 @@ class FeatureResult(Part):
     onset: datetime | None = None
     ended: datetime | None = None
     daily_pattern: str | None = None
+    unconfirmed: Unconfirmed | None = None
     timeline: Timeline | None = Field(default=None, repr=False)
     lag_curve: list[LagPoint] = Field(default_factory=list, repr=False)
     impact: FeatureImpact | None = None

@@ -50,6 +50,7 @@ DETECTORS = [
     stale.lagging,
     stale.past_max_age,
     stale.seen_before,
+    stale.late_events,
     lists.embedding,
     labels.recoded,
     window.window,

@@ -90,6 +90,9 @@ class _Constant:
     def stands_out(self) -> bool:
         """Whether many distant values become the constant, and few become a value next to it."""
         own, other, level = self.own.numbers, self.other.numbers, self.own.numbers[self.first]
+        # A median of whole numbers is often 0, but it is often 1 and -1 too.
+        if 2 * SPIKE * min(marked(own == level - 1), marked(own == level + 1)) > self.hits.sum():
+            return False
         distances = np.abs(other - level)
         if not len(travelled := distances[self.hits & np.isfinite(distances)]):
             return True
@@ -202,7 +205,9 @@ def stuck_flag(pairs: Pairs) -> Fit | None:
         return None
     for constant in _constants(pairs):
         within = skew.serving.codes[skew.scope & ~skew.serving.missing]
-        is_stuck = constant.side == "serving" and (within == constant.own.codes[constant.first]).mean() >= 0.995
+        is_stuck = constant.side == "serving" and marked(within == constant.own.codes[constant.first]) >= 0.995 * len(
+            within
+        )
         if is_stuck and constant.hits.sum() >= SPIKE:
             return _as_fallback(constant)
     return None
@@ -257,6 +262,11 @@ def _fills_gaps(constant: _Constant) -> bool:
     """Whether the constant is commoner opposite a missing value than it is elsewhere."""
     gaps, requests = constant.other.missing, constant.pairs.requests
     share, trials = constant.hits[gaps].mean(), distinct(requests[gaps])
+    skew, code = constant.pairs.skew, constant.own.codes[constant.first]
+    # Serving is wrong wherever offline has this value, and being missing is only one way of that.
+    is_also_wrong = skew.is_wrong & ~skew.serving.missing & (skew.offline.codes == code)
+    if constant.side == "offline" and marked(is_also_wrong) > marked(constant.hits & gaps):
+        return False
     if share == 1 and constant.placeholder and (constant.side == "serving" or constant.usual_share() < 0.01):
         return True
     # Other offline constants are left to `filled_offline`.
@@ -355,10 +365,12 @@ def _statistic(constant: _Constant) -> str | None:
     codes = constant.truth.codes[uniform][known]
     if distinct(codes) < 2:
         return None
+    if codes[commonest(codes)][0] == constant.own.codes[constant.first]:
+        return "its commonest value"
     if constant.pairs.kind in NUMERIC and distinct(codes) > SPIKE:
         numbers = constant.truth.numbers[uniform][known]
         centres = {"its mean": numbers.mean(), "its median": median(numbers)}
         misses = {name: abs(constant.own.numbers[constant.first] - centre) for name, centre in centres.items()}
         if misses[nearest := min(misses, key=misses.__getitem__)] < 0.03 * numbers.std():
             return nearest
-    return "its commonest value" if codes[commonest(codes)][0] == constant.own.codes[constant.first] else None
+    return None

@@ -8,7 +8,7 @@ import polars as pl
 
 from skewcheck.compare.arrays import distinct, is_among, numbered
 from skewcheck.diagnose.causes.base import MOST_CODES, NUMERIC, Fit, detector
-from skewcheck.diagnose.pairs import Pairs
+from skewcheck.diagnose.pairs import Pairs, names_an_aggregate
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 # Each is applied on top of those before it.
@@ -123,7 +123,7 @@ def _one_to_one(pairs: Pairs) -> Fit | None:
 def _are_codes(pairs: Pairs) -> bool:
     """Whether the numbers are few, whole and close together, and are neither counts nor ranks."""
     skew = pairs.skew
-    if skew.is_named_as_aggregate or (pairs.numbers.serving % 1).any() or (pairs.numbers.offline % 1).any():
+    if names_an_aggregate(skew.name) or (pairs.numbers.serving % 1).any() or (pairs.numbers.offline % 1).any():
         return False
     truth = skew.offline.numbers[np.isfinite(skew.offline.numbers)]
     return bool(len(truth) and np.ptp(truth) <= 4 * MOST_CODES and distinct(truth) <= MOST_CODES) and not skew.is_rank

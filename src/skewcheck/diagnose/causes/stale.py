@@ -7,11 +7,12 @@ import numpy as np
 from skewcheck.common.text import duration
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.causes.base import Fit, detector
+from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
 from skewcheck.diagnose.pairs import FeatureSkew, Pairs
-from skewcheck.stats.significance import beats
+from skewcheck.stats.significance import UNLIKELY, beats, binomial_llr
 
 _STALE_ADVICE = "Look at how often the online store is refreshed and at the stream's delay. `max_lag` allows a lag."
+_UNMEASURED_ADVICE = f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag."
 FEWEST_CHANGES = 8
 # How many of an entity's changes back or ahead a served value is looked for.
 REACH = 6
@@ -122,9 +123,7 @@ def _wholly_lagging(pairs: Pairs) -> Fit | None:
 wholly_lagging = lagging._replace(find=_wholly_lagging, is_pattern=False)
 
 
-@detector(
-    "stale", "is stale", f"{_STALE_ADVICE} An offline side with `sql` or `as_of` would give the lag.", is_pattern=True
-)
+@detector("stale", "is stale", _UNMEASURED_ADVICE, is_pattern=True)
 def seen_before(pairs: Pairs) -> Fit | None:
     """With no history to recompute, serving is compared with the entity's other rows in the sample."""
     skew = pairs.skew
@@ -166,12 +165,33 @@ def seen_before(pairs: Pairs) -> Fit | None:
     return None
 
 
+@detector("stale", "is stale", _UNMEASURED_ADVICE, NUMERIC, is_pattern=True)
+def late_events(pairs: Pairs) -> Fit | None:
+    """Serving is lower, and later rises to offline's value while that stands still."""
+    skew, times, hits = pairs.skew, pairs.context.times, pairs.serving.numbers < pairs.offline.numbers
+    if skew.lag or times is None or marked(hits) < 0.97 * len(pairs):
+        return None
+    # A fault that is mended raises every entity's value too, so only the time in which it goes on counts.
+    end = np.quantile(np.nan_to_num(times[pairs.rows]), 0.8)
+    for name, (entities, order) in pairs.context.histories.items():
+        order = order[times[order] <= end]
+        is_still = (np.diff(entities[order]) == 0) & (np.diff(skew.offline.numbers[order]) == 0)
+        steps = np.diff(skew.serving.numbers[order]) * skew.is_wrong[order][:-1]
+        # A shorter window, or a fault on random requests, lowers the served value as often as it raises it.
+        falls = is_still & skew.is_wrong[order][1:] & (np.diff(skew.serving.numbers[order]) < 0)
+        rises = is_still & (steps > 0)
+        if binomial_llr(marked(rises), marked(rises | falls), 0.6) >= UNLIKELY / 2 and rises.sum() >= 5 * falls.sum():
+            summary = f"Serving is lower, and later catches up with offline for the same {name}"
+            return Fit(hits, "gets its events late in serving", summary, {"side": "serving"})
+    return None
+
+
 def _is_previous_value(pairs: Pairs, found: np.ndarray, known: np.ndarray) -> bool:
     """Whether serving nearly always holds the entity's previous value, and less often its next one."""
     both = known[:, REACH - 1] & known[:, REACH]
     previous, following = marked(found[both, REACH - 1]), marked(found[both, REACH])
     # A count that is always one behind may as well have lost an event.
-    is_varied = not pairs.skew.type.ordered or commonest(pairs.numbers.gaps).mean() < 0.9
+    is_varied = not pairs.skew.type.ordered or marked(commonest(pairs.numbers.gaps)) < 0.9 * len(pairs.numbers)
     return is_varied and previous >= 0.97 * marked(both) and beats(previous, following, marked(both), times=1.1)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked, median, unique
 from skewcheck.diagnose.causes.base import NUMERIC, ORDERED, Fit, detector
 from skewcheck.diagnose.context import DAY, HOUR
-from skewcheck.diagnose.pairs import Pairs
+from skewcheck.diagnose.pairs import Pairs, names_an_aggregate
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 OFFSETS = np.array([*range(1, 15), 2.5, 3.5, 4.5, 5.5, 5.75, 6.5, 9.5, 10.5]) * HOUR
@@ -63,7 +63,7 @@ def _is_hour_of_day(pairs: Pairs) -> bool:
         return bool(wraps)
     # The name alone would take `clicks_last_hour` for an hour.
     if (times := pairs.context.times) is None:
-        return not pairs.skew.is_named_as_aggregate
+        return not names_an_aggregate(pairs.skew.name)
     clock = times[pairs.rows[numbers.among]] // HOUR
     return any(commonest((side - clock) % 24).mean() >= 0.5 for side in (numbers.offline, numbers.serving))
 

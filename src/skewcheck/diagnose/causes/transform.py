@@ -110,7 +110,10 @@ def threshold(pairs: Pairs) -> Fit | None:
         values = sign * column
         if not np.fmax.reduce(values[is_unlike]) < np.fmin.reduce(values[is_alike]):
             continue
-        exposed = is_alike & (values <= np.sort(values[rows])[math.ceil(0.98 * (len(rows) - 1))])
+        # A few mismatches far from the threshold are another fault's.
+        ordered = np.sort(values[rows])
+        near = ordered[math.ceil(0.95 * (len(rows) - 1))]
+        exposed = is_alike & (values <= ordered[ordered <= near + (near - ordered[0]) / 2].max(initial=-np.inf))
         # A late or lost event also flips the flags next to the threshold, but the column is then wrong too.
         is_input_right = name in pairs.context.sample.serving and (
             (digests(pairs.context.column("serving", name)[rows]).view(np.float32) == column[rows]).mean() >= 0.9

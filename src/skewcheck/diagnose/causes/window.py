@@ -6,7 +6,7 @@ import numpy as np
 
 from skewcheck.compare.arrays import distinct, marked, median
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
-from skewcheck.diagnose.pairs import Pairs
+from skewcheck.diagnose.pairs import Pairs, names_an_aggregate
 from skewcheck.join.columns import words_of
 from skewcheck.stats.significance import rank_correlation
 
@@ -59,7 +59,7 @@ def _is_an_aggregate(pairs: Pairs) -> bool:
         return False
     # A factor leaves something of every value, whereas a quiet entity can lose all of its events.
     empties = marked(np.minimum(offline, serving) == 0) >= max(2, 0.005 * len(offline))
-    if empties or skew.is_named_as_aggregate:
+    if empties or names_an_aggregate(skew.name):
         return True
     # A busy entity's sum keeps moving, and stays close to what it was.
     for entities, order in pairs.context.histories.values():

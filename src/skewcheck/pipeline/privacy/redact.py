@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from skewcheck.pipeline.privacy.settings import private_sql, redact_location
 from skewcheck.result.base import HIDDEN, Part, Value
-from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example, Unconfirmed
 from skewcheck.result.edit import Edit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
@@ -80,6 +80,7 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
         examples=_examples(feature.examples, private),
         causes=[_with(cause, examples=_examples(cause.examples, private)) for cause in feature.causes],
         slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in feature.slices],
+        unconfirmed=feature.unconfirmed and _unconfirmed(feature.unconfirmed, rules, private),
         distribution=feature.distribution and _distribution(feature.distribution, feature.name, private),
         drift=feature.drift and _drift(feature.drift, feature.name, private),
     )
@@ -92,8 +93,14 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
 
 def _fault(fault: Fault, rules: Rules, private: Sensitivity) -> Fault:
     fault = _with(fault, slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in fault.slices])
+    fault = _with(fault, unconfirmed=fault.unconfirmed and _unconfirmed(fault.unconfirmed, rules, private))
     fault = _with(fault, edit=fault.edit and _edit(fault.edit, rules, private))
     return _with(fault, onset=None, ended=None, daily_pattern=None) if private.hides(rules.time) else fault
+
+
+def _unconfirmed(found: Unconfirmed, rules: Rules, private: Sensitivity) -> Unconfirmed:
+    onset = None if private.hides(rules.time) else found.onset
+    return _with(found, where=_where(found.where, rules, private), onset=onset)
 
 
 def _edit(edit: Edit, rules: Rules, private: Sensitivity) -> Edit:

@@ -13,7 +13,7 @@ from skewcheck.report.findings.edits import (
     edit_advice,
 )
 from skewcheck.result.base import Status, Value
-from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice
+from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice, Unconfirmed
 from skewcheck.result.edit import Edit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
@@ -92,7 +92,7 @@ def _skewed(
         cause
         for cause in causes
         if cause.headline
-        and cause.kind != "unexplained"
+        and (cause.kind != "unexplained" or cause.share > (1 - NOTABLE_SHARE) * whole)
         and (cause.share >= NOTABLE_SHARE * whole or cause.kind == "leak")
     ]
     scope = " ".join(filter(None, [_where(fault.slices, named), _when(fault, result.run.date)]))
@@ -108,7 +108,15 @@ def _skewed(
     clauses += filter(None, [root.reason])
     if result.health and (checks := result.health.coinciding(root.name)):
         clauses.append(f"it began with a breach of {listed(sorted({check.kind for check in checks}))}, a likely cause")
-    return _with_cost("; ".join([*clauses, *_others(fault)]), fault, result)
+    said = _with_cost("; ".join([*clauses, *_others(fault)]), fault, result)
+    return said + _best_candidate(fault.unconfirmed, named)
+
+
+def _best_candidate(found: Unconfirmed | None, named: Collection[str] | None) -> str:
+    if not (found and (found.where or found.onset)):
+        return ""
+    guesses = [_where([found], named), f"since {found.onset:%Y-%m-%d %H:%M} UTC" if found.onset else ""]
+    return f". It may be only {' '.join(filter(None, guesses))}, but {found.requests} requests are too few to be sure"
 
 
 def _edit_leads(fault: Fault) -> bool:
@@ -155,7 +163,7 @@ def _others(fault: Fault) -> Iterator[str]:
         yield f"{subject(fault.inherited, 'inherit')} it"
 
 
-def _where(slices: Sequence[Slice], named: Collection[str] | None) -> str:
+def _where(slices: Sequence[Slice | Unconfirmed], named: Collection[str] | None) -> str:
     # The hours are told as the daily pattern.
     wheres = [{name: value for name, value in s.where.items() if name != HOUR_OF_DAY} for s in slices]
     by_columns: dict[tuple[str, ...], list[dict[str, Value]]] = {}
