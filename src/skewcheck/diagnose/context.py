@@ -1,4 +1,4 @@
-"""What the diagnoses of all features share, each part worked out when first needed."""
+"""The sample's requests, times, entities and labels, which the diagnoses of all features share."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -21,7 +21,7 @@ Labels = Callable[[], pl.Series | None]
 
 
 class Context:
-    """Arrays have one item for each row of the sample."""
+    """Each array has one item for each row of the sample, and is computed when first needed."""
 
     def __init__(self, comparison: Comparison, private: Sensitivity, fetch_labels: Labels | None = None) -> None:
         self.private, self._fetch_labels = private, fetch_labels
@@ -46,7 +46,7 @@ class Context:
 
     @cached_property
     def held_out(self) -> np.ndarray:
-        """Half of the requests, which confirm what the other half suggests."""
+        """Marks half of the requests. They confirm the slices that the other half suggests."""
         return np.asarray(self.sample.serving[UNIT].to_numpy() % 2 == 1)
 
     @cached_property
@@ -64,7 +64,7 @@ class Context:
 
     @cached_property
     def entities(self) -> dict[str, np.ndarray]:
-        """Those declared, else the parts of the key that recur across requests. Unknown ones are -1."""
+        """Each row's number for each declared entity, or else for each recurring key column. Missing is -1."""
         recurring = [name for name in self.rules.key if name not in (*self.comparison.request, self.rules.time)]
         columns = (self.sample.column(name) for name in self.rules.entities or recurring if self.holds(name))
         return {c.name: np.where(nulls(c), -1, numbered(hashes(c))) for c in columns}
@@ -104,7 +104,7 @@ class Context:
         return np.where(known, labels > (median(labels[known]) if impact.task == "regression" else 0), np.nan)
 
     def alike(self, side: SideName, name: str) -> tuple[list[str], np.ndarray]:
-        """The columns of a side that could hold a feature's values, and a row of `digests` for each."""
+        """Returns the columns of a side that could hold a feature's values, and a row of `digests` for each."""
         family = self._family(name)
         if (side, family) not in self._matrices:
             columns = self.comparison.columns
@@ -131,7 +131,7 @@ class Context:
 
 
 def digests(values: pl.Series) -> np.ndarray:
-    """32 bits that are equal where values are, whatever type of number holds them."""
+    """Returns 32 bits that are equal where values are, whatever type of number holds them."""
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         # Adding zero turns -0.0 into 0.0.
         return np.asarray(values.cast(pl.Float32).to_numpy() + np.float32(0)).view(np.uint32)
@@ -139,7 +139,7 @@ def digests(values: pl.Series) -> np.ndarray:
 
 
 def narrowed(values: pl.Series) -> pl.Series:
-    """Floats as float32, so that last digits do not tell them apart."""
+    """Returns floats as float32, so that last digits do not tell them apart."""
     if isinstance(values.dtype, pl.List) and values.dtype.inner.is_float():
         return values.cast(pl.List(pl.Float32))
     return values.cast(pl.Float32) if values.dtype.is_float() else values

@@ -12,7 +12,7 @@ from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.constant import filled_offline, missing, stuck_flag
 from skewcheck.diagnose.causes.labels import inverted
-from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, leak, leak_fit, leans_on_the_label
+from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, correlates_with_label, leak, leak_fit
 from skewcheck.diagnose.causes.lists import few_slots
 from skewcheck.diagnose.causes.unexplained import UNEXPLAINED, unexplained
 from skewcheck.diagnose.edits.found import SEES_AHEAD
@@ -35,7 +35,7 @@ class FittedCause(NamedTuple):
 
     @property
     def could_be_late(self) -> bool:
-        """A count that is late is mostly off by one, and a flag that is late is mostly not set yet."""
+        """Whether a delay could give this cause: a late count is mostly off by one, and a late flag not set yet."""
         kind = self.detector.kind
         return (
             kind == "stale"
@@ -108,7 +108,7 @@ class Explanation:
         return [found.fit.parameters["column"] for found in self.fitted if "column" in found.fit.parameters]
 
     def refine_within(self, scope: np.ndarray) -> None:
-        """Try the causes that can only be judged within the feature's slices and period."""
+        """Tries the causes that can only be judged within the feature's slices and period."""
         self.skew.scope = scope
         for detector in (inverted, stuck_flag):
             if len(self.rest) and (fit := detector.find(self.rest)):
@@ -125,11 +125,11 @@ class Explanation:
 
     def _drop_weak_lookalikes(self) -> None:
         """Drops `offset` and `window` when the difference correlates with the label, even weakly."""
-        thin = [found for found in self.fitted if found.detector.kind in WEAK_LOOKALIKES]
-        if self.skew.context.labels is None or not (thin or len(self.rest)):
+        weak = [found for found in self.fitted if found.detector.kind in WEAK_LOOKALIKES]
+        if self.skew.context.labels is None or not (weak or len(self.rest)):
             return
-        pool = self._rest_with(thin)
-        if leans_on_the_label(pool):
+        pool = self._rest_with(weak)
+        if correlates_with_label(pool):
             self.fitted = [found for found in self.fitted if found.detector.kind not in WEAK_LOOKALIKES]
             self.rest, self._may_leak = pool, True
             if self.is_leak or leak.find(pool):

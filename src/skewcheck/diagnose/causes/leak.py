@@ -10,20 +10,20 @@ from skewcheck.diagnose.pairs import Cells, FeatureSkew, Pairs
 from skewcheck.stats.significance import association
 
 BLOCK_ROWS = 40
-# The causes that a leak can pass for. The others make serving a function of offline, which the label is no part of.
+# The causes that a leak can look like. In the others serving is a function of offline alone.
 LOOKALIKES = ("offset", "default", "missing", "expired", "stale", "frozen", "window", "embedding", "list_truncated")
-# Those that say no more than that one side is a little larger, as any leak into a count or a sum does.
+# Those that only say that one side is a little larger, as any leak into a count or a sum makes it.
 WEAK_LOOKALIKES = ("offset", "window")
 
 
-class _Bar(NamedTuple):
+class _Threshold(NamedTuple):
     strength: float
     odds: float
     requests: int
 
 
 # Recent activity both makes a value stale and foretells the label, so only a far stronger tie is a leak.
-_SURE, _SURE_GIVEN_A_LAG, _SUSPECT = _Bar(30, 8, 8), _Bar(30, 30, 8), _Bar(12, 2, 3)
+_SURE, _SURE_GIVEN_A_LAG, _SUSPECT = _Threshold(30, 8, 8), _Threshold(30, 30, 8), _Threshold(12, 2, 3)
 
 
 @detector(
@@ -41,15 +41,14 @@ def leak_fit(pairs: Pairs) -> Fit:
     return Fit(np.ones(len(pairs), bool), leak.plain, summary)
 
 
-def leans_on_the_label(pairs: Pairs) -> bool:
+def correlates_with_label(pairs: Pairs) -> bool:
     return _is_tied(pairs, _SUSPECT)
 
 
-def _is_tied(pairs: Pairs, bar: _Bar) -> bool:
+def _is_tied(pairs: Pairs, least: _Threshold) -> bool:
     skew, labels = pairs.skew, pairs.context.labels
     if labels is None:
         return False
-    # The matching rows stand beside as fair a share of these mismatches as can be had.
     ours = skew.marking(pairs.rows)
     rows = np.flatnonzero((ours | skew.is_right) & skew.scope & np.isfinite(labels))
     signs = [ours[rows]]
@@ -57,14 +56,14 @@ def _is_tied(pairs: Pairs, bar: _Bar) -> bool:
         gaps = np.where(ours, skew.offline.numbers - skew.serving.numbers, 0)[rows]
         signs += [gaps > 0, gaps < 0]
     positive = labels[rows] == 1
-    return any(_tracks(skew, rows, sign, outcome, bar) for sign in signs for outcome in (positive, ~positive))
+    return any(_tracks(skew, rows, sign, outcome, least) for sign in signs for outcome in (positive, ~positive))
 
 
-def _tracks(skew: FeatureSkew, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray, bar: _Bar) -> bool:
+def _tracks(skew: FeatureSkew, rows: np.ndarray, sign: np.ndarray, outcome: np.ndarray, least: _Threshold) -> bool:
     context, crude = skew.context, association(sign, outcome, [])
-    if crude.strength < bar.strength or crude.odds_ratio < bar.odds:
+    if crude.strength < least.strength or crude.odds_ratio < least.odds:
         return False
-    if distinct(context.requests[rows][sign & outcome]) < bar.requests:
+    if distinct(context.requests[rows][sign & outcome]) < least.requests:
         return False
     activity = np.zeros(len(rows), int)
     for codes in context.clusters[1:]:
@@ -75,13 +74,13 @@ def _tracks(skew: FeatureSkew, rows: np.ndarray, sign: np.ndarray, outcome: np.n
         blocks = _blocks(skew, side, rows)
         given = association(sign, outcome, clusters, numbered(activity * len(rows) + blocks))
         is_telling = side is skew.offline or distinct(blocks[sign]) > 1 or distinct(blocks) == 1
-        if is_telling and (given.strength < bar.strength or given.odds_ratio < bar.odds):
+        if is_telling and (given.strength < least.strength or given.odds_ratio < least.odds):
             return False
     return True
 
 
 def _blocks(skew: FeatureSkew, side: Cells, rows: np.ndarray) -> np.ndarray:
-    """Small groups of rows with equal or neighbouring values."""
+    """Returns a number for each row that groups it with a few rows of equal or neighbouring value."""
     if not skew.type.ordered:
         return numbered(side.codes[rows])
     values = side.numbers[rows]

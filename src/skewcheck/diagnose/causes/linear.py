@@ -100,7 +100,7 @@ def _units(factor: float) -> str | None:
 
 
 def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np.ndarray] | None:
-    """A familiar change of unit, after which one side was cut to whole numbers."""
+    """Returns the factor and hits of a known change of unit, after which one side was cut to whole numbers."""
     typical = median(ratios)
     factors = [factor for size in UNITS for factor in (size, 1 / size) if 0.7 < typical / factor < 1.3]
     fits = [
@@ -112,13 +112,13 @@ def _rounded_conversion(numbers: Numbers, ratios: np.ndarray) -> tuple[float, np
         return None
     factor, hits = max(fits, key=lambda fit: int(fit[1].sum()))
     size = max(factor, 1 / factor)
-    # Within one of a small number is no feat, so most must fit, over a fair range.
+    # Small numbers are within one of each other by chance, so most must fit, over a fair range.
     wide = min(distinct(numbers.serving[hits]), distinct(numbers.offline[hits])) >= (4 if size >= 24 else 20)
     return (factor, hits) if wide and hits.mean() >= (0.6 if size >= 24 else 0.95) else None
 
 
 def _rounded_product(numbers: Numbers) -> tuple[float, np.ndarray] | None:
-    """Any factor, such as a tax or an exchange rate, after which serving was rounded."""
+    """Returns the factor and hits of any product, as with a tax, after which serving was rounded."""
     offline, serving = numbers.offline, numbers.serving
     if not (step := decimal_step(serving[numbers.varied])) or (steps_apart := median(np.abs(numbers.gaps)) / step) < 3:
         return None
@@ -146,7 +146,7 @@ def offset(pairs: Pairs) -> Fit | None:
         return None
     gap = median(gaps[varied][commonest(gaps[varied], numbers.slack[varied])])
     hits = np.abs(gaps - gap) <= numbers.slack
-    # Beside a whole difference, only other whole ones suggest a spread of counts.
+    # For a whole-number difference, only other whole numbers count as near misses.
     near = (np.abs(gaps) <= 2.01 * abs(gap)) & ((gaps == np.round(gaps)) | (not gap.is_integer()))
     if not gap or not hits.any() or not _is_spike(numbers, hits, gaps, near, 3 if len(numbers) > 3 else 2):
         return None

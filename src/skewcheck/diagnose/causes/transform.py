@@ -185,7 +185,7 @@ def _line(x: np.ndarray, y: np.ndarray, probes: np.ndarray, numbers: Numbers) ->
     slope = (across * up).sum() / np.square(across).sum()
     intercept = y[on_line].mean() - slope * x[on_line].mean()
     hits = np.abs(slope * x + intercept - y) <= slack
-    # On a grid, as of whole numbers or cents, the lines beside this one are as well attended.
+    # On a grid, as of whole numbers or cents, neighbouring lines pass through as many pairs.
     step = np.where(y == np.round(y), 1, decimal_step(y[probes]) or 0)
     beside = ~hits & (np.abs(slope * x + intercept - y) <= 1.01 * step)
     if hits[numbers.varied].mean() < 0.2 or beside[numbers.varied].sum() > hits[numbers.varied].sum() / 4:
