@@ -76,3 +76,10 @@ def test_a_number_that_moves_smoothly_is_excused_between_the_moments_tried(key):
     age = by_sql(f"select id, ts, epoch(ts) - {START} + 0.5 as level from requests")
     feature = checked(TIME - START + 0.5 - lags, age, key).feature("level")
     assert (feature.mismatches, feature.within_lag) == (50, 150)
+
+
+def test_text_that_was_right_only_between_the_round_lags_is_excused():
+    page = "'page ' || cast(floor(epoch(ts) / 10) as bigint)"
+    served = [f"page {time // 10}" for time in TIME - 35]
+    feature = checked(served, by_sql(f"select id, {page} as level from requests")).feature("level")
+    assert (feature.mismatches, feature.within_lag) == (0, 200)

@@ -16,7 +16,7 @@ MOST_STEPS = 15
 # A healthy stream is far inside its allowed lag, so these shares of the first step are tried too.
 EARLY_SHARES = [1 / 16, 1 / 4]
 # The moment at which a number passed the served value is narrowed down to this share of the lag.
-RESOLUTION, MOST_BISECTIONS = 1 / 8192, 20
+RESOLUTION, MOST_BISECTIONS = 1 / 8192, 12
 # If the number moves less than this share of its range in so short a time, it did not jump over the served value.
 SMOOTH = 1 / 500
 _LAG = f"{OWN}lag"
@@ -76,28 +76,41 @@ class _Search:
         return self._look(pairs, offline, str(round(seconds * 1e6)))
 
     def _bisect(self, serving: Rows) -> None:
-        """Where a number was above the served value at one moment and below it at the next, look in between."""
-        comparison, engine, time = self._comparison, self._engine, str(self._comparison.rules.time)
-        for _ in range(MOST_BISECTIONS if engine.count(serving.select([ROW])) else 0):
-            crossings = " or ".join(f"(ever_{i} = 0 and {_crosses(i)})" for i in self._numbers)
-            wide = (
-                f"select *, row_number() over (partition by {ROW} order by width, lag) as turn from {self._steps()} t "
-            )
-            wide += f"where ({crossings}) and width > {self._finest}"
-            middles = engine.store(
-                f"select {ROW}, cast(lag + width / 2 as bigint) as lag from ({wide}) t where turn = 1", "middles"
-            )
-            if not engine.count(middles):
-                return
-            # The query takes one time for each row, so each row is moved back by its own lag.
-            own_lag = "coalesce(m.lag, 0)"
-            moved = self._requests_of(serving, middles).adding(
-                {time: (f"t.{engine.dialect.quote(time)} - {own_lag}", TIME), _LAG: (own_lag, INTEGER)},
-                [ROW, time],
-                f"left join {middles} m on t.{ROW} = m.{ROW}",
-            )
-            pairs, offline = comparison.pairs_at_lag(moved, [ROW, _LAG, *self._names], 0)
-            self._looks.append(self._look(f"{pairs} where s.{_LAG} > 0", offline, f"s.{_LAG}"))
+        """Look between the moments tried: by turns where a number passed the served value, and where any changed."""
+        passed = " or ".join(f"(ever_{i} = 0 and {self._crosses(i)})" for i in self._numbers)
+        changed = " or ".join(f"(ever_{i} = 0 and gap_{i} is distinct from next_{i})" for i in self._numbers)
+        # A passing is followed to its end. Short delays are the likeliest, so changes are taken by relative width.
+        searches = [(passed, "width"), (changed, "lag / width")] if self._engine.count(serving.select([ROW])) else []
+        for _ in range(MOST_BISECTIONS):
+            searches = [search for search in searches if self._look_between(serving, *search)]
+
+    def _look_between(self, serving: Rows, condition: str, order: str) -> bool:
+        """Look at the middle of each row's first step that meets the condition. Returns whether any row has one."""
+        engine, time = self._engine, str(self._comparison.rules.time)
+        steps = (
+            f"select *, row_number() over (partition by {ROW} order by {order}, lag) as turn from {self._steps()} t "
+            f"where ({condition}) and width > {self._finest}"
+        )
+        middles = engine.store(
+            f"select {ROW}, cast(lag + width / 2 as bigint) as lag from ({steps}) t where turn = 1", "middles"
+        )
+        if not engine.count(middles):
+            return False
+        # The query takes one time for each row, so each row is moved back by its own lag.
+        own_lag = "coalesce(m.lag, 0)"
+        moved = self._requests_of(serving, middles).adding(
+            {time: (f"t.{engine.dialect.quote(time)} - {own_lag}", TIME), _LAG: (own_lag, INTEGER)},
+            [ROW, time],
+            f"left join {middles} m on t.{ROW} = m.{ROW}",
+        )
+        pairs, offline = self._comparison.pairs_at_lag(moved, [ROW, _LAG, *self._names], 0)
+        self._looks.append(self._look(f"{pairs} where s.{_LAG} > 0", offline, f"s.{_LAG}"))
+        return True
+
+    def _crosses(self, number: int) -> str:
+        """Returns SQL over `_steps` for whether a number passes the served value within the step."""
+        is_ordered = self._comparison.offline.unique.types[self._names[number]].ordered
+        return f"sign(gap_{number}) * sign(next_{number}) < 0" if is_ordered else "false"
 
     def _excused(self, number: int) -> str:
         smooth = f"width <= {self._finest} and abs(gap_{number} - next_{number}) <= {SMOOTH} * range_{number}"
@@ -105,7 +118,7 @@ class _Search:
         if self._comparison.versions_within:
             steps = f"(select *, same_{number} as ever_{number} from {self._all_looks} t)"
         else:
-            steps, was_right = self._steps(), f"{was_right} or ({_crosses(number)} and {smooth})"
+            steps, was_right = self._steps(), f"{was_right} or ({self._crosses(number)} and {smooth})"
         return (
             f"select {ROW} from {self._looks[0]} where same_{number} = 0 intersect "
             f"select {ROW} from {steps} t where {was_right}"
@@ -115,7 +128,10 @@ class _Search:
         columns = [f"s.{ROW}", f"cast({lag} as bigint) as lag"]
         for number, name in enumerate(self._names):
             column = offline.dialect.quote(name)
-            gap = f"cast(o.{column} as double) - cast(s.{column} as double)" if offline.types[name].ordered else "null"
+            gap = f"cast(o.{column} as double) - cast(s.{column} as double)"
+            if not offline.types[name].ordered:
+                # It has no size, but its hash shows when it changes.
+                gap = offline.dialect.hash(offline.hashable(name, f"o.{column}"))
             columns.append(f"cast({self._comparison.same(name, offline)} as int) as same_{number}")
             columns.append(f"cast({gap} as double) as gap_{number}")
         return self._engine.store(f"select {', '.join(columns)} from {pairs}", "look")
@@ -145,7 +161,3 @@ class _Search:
     @property
     def _finest(self) -> int:
         return max(1, round(self._seconds * 1e6 * RESOLUTION))
-
-
-def _crosses(number: int) -> str:
-    return f"sign(gap_{number}) * sign(next_{number}) < 0"
