@@ -6,7 +6,7 @@ import skewcheck
 from tests.support import write
 
 # Which rows illustrate a finding, and how resamples fall, follow each engine's own hash.
-BY_HASH = {"examples", "scatter", "histogram", "lag_curve", "sql", "run", "summary", "advice"}
+BY_HASH = {"examples", "scatter", "histogram", "lag_curve", "sql", "run", "summary", "advice", "edit", "edit_search"}
 
 
 def on_both(spark, serving, offline, *, unlike=(), **rules):

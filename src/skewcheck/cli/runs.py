@@ -3,13 +3,16 @@
 import datetime as dt
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from skewcheck.cli import shared
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import plural, printable
+
+if TYPE_CHECKING:
+    from skewcheck.pipeline.investigate import Mismatches
 
 
 def explain(
@@ -21,6 +24,7 @@ def explain(
     rules: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Read the inputs by these rules, not those stored in the run.")
     ] = None,
+    search: Annotated[bool, typer.Option("--search", help="Search further for the edit of the offline SQL.")] = False,
 ) -> None:
     """Show one feature of a finished run in depth, and export its mismatching rows."""
     from skewcheck.report.terminal import print_feature
@@ -31,7 +35,7 @@ def explain(
     result = Result.load(run)
     found = result.feature(feature)
     print_feature(result, feature)
-    if not (export or found.mismatches):
+    if not (export or search or found.mismatches):
         return
     from skewcheck.pipeline.investigate import reopened
     from skewcheck.rules.load import load_rules
@@ -51,10 +55,23 @@ def explain(
             if export:
                 mismatches.export(export)
                 _tell(f"Wrote {plural(mismatches.count, 'row')} to {export}.")
+            if search:
+                _search(mismatches)
     except SkewcheckError as error:
-        if export:
+        if export or search:
             raise
         _tell(f"The inputs could not be read again: {error}")
+
+
+def _search(mismatches: "Mismatches") -> None:
+    from skewcheck.report.findings.edits import describe_fruitless
+    from skewcheck.report.terminal import print_edits
+
+    with shared.showing_progress() as progress:
+        edits, search = mismatches.search(progress)
+    print_edits(edits)
+    if not edits:
+        print(printable(describe_fruitless(search, mismatches.feature)))
 
 
 def _is_an_input(path: Path, locations: list[str]) -> bool:

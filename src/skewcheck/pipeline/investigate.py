@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,11 +14,14 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import replacing
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.step import compare
+from skewcheck.diagnose.edits.found import DEEP
 from skewcheck.engine.start import start_engine
 from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.step import join
+from skewcheck.pipeline.privacy.redact import redact_edit
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_location
 from skewcheck.result.base import HIDDEN
+from skewcheck.result.edit import Edit, EditSearch
 from skewcheck.result.model import Result
 from skewcheck.rules.load import load_rules
 from skewcheck.rules.model import Rules
@@ -60,6 +63,17 @@ class Mismatches:
                 for name in frame.columns
                 if self.private.hides(sides.get(name.removesuffix("_text"), name))
             )
+
+    def search(self, progress: Callable[[str], None]) -> tuple[list[Edit], EditSearch]:
+        """Returns the edits of the offline SQL that a deeper search finds for this feature alone, fit to be shown."""
+        from skewcheck.diagnose.edits.step import find_edits
+
+        if self.comparison.query is None:
+            raise SkewcheckError("--search changes the offline SQL, and this run's offline side is not `sql`.")
+        compared = compare(self.comparison)
+        features = [self.feature] * (self.feature in compared.evidence)
+        found = find_edits(compared, features, self.private, progress, DEEP)
+        return [redact_edit(each.edit, compared.rules, self.private) for each in found.edits], found.search
 
     def export(self, path: Path) -> None:
         with replacing(path) as scratch:

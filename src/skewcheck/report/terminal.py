@@ -8,14 +8,16 @@ from pathlib import Path
 from skewcheck.common.text import duration, listed, percent
 from skewcheck.report import facts, sentences
 from skewcheck.report.console import Console, one_line
+from skewcheck.report.findings.edits import describe_edit, describe_rivals, diff_lines
 from skewcheck.report.formats import cell, figure, label, share
 from skewcheck.result.diagnosis import Example, Timeline
+from skewcheck.result.edit import Edit
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 
-MOST_FINDINGS = 8
+MOST_FINDINGS, MOST_CHANGES = 8, 2
 # A longer SQL set-up, as a list of many files makes, would scroll the cause off the screen.
 LONGEST_SET_UP = 2000
 _BLOCKS = "▁▂▃▄▅▆▇█"
@@ -116,6 +118,8 @@ def _findings(console: Console, result: Result, findings: list[Finding], most: i
         console.say(
             word, f"Accepted: {said}".rstrip() if finding.accepted else said.rstrip(), label_style=finding.status
         )
+        if finding.edit and not finding.accepted:
+            _diff(console, finding.edit, MOST_CHANGES)
         if finding.advice not in advised and not finding.accepted:
             console.say("", str(finding.advice), style="dim")
             advised.add(finding.advice)
@@ -146,6 +150,9 @@ def explain(console: Console, result: Result, feature: FeatureResult) -> None:
         if len(feature.causes) > 1:
             _examples(console, "", cause.examples)
         console.gap()
+    for fault in result.faults:
+        if fault.edit and feature.name in fault.features:
+            _edit(console, fault.edit)
     for heading, text in facts.facts(result, feature):
         console.say(heading, text)
     if feature.timeline and any(feature.timeline.rates):
@@ -159,6 +166,26 @@ def explain(console: Console, result: Result, feature: FeatureResult) -> None:
         else:
             console.say("SQL", "This counts the mismatches, after the set-up in the report (`run.sql` in result.json):")
             console.verbatim(feature.sql)
+
+
+def print_edits(edits: Sequence[Edit]) -> None:
+    console = Console(sys.stdout)
+    for edit in edits:
+        _edit(console, edit)
+    console.show()
+
+
+def _edit(console: Console, edit: Edit) -> None:
+    console.say("Edit", f"{describe_edit(edit)}.")
+    _diff(console, edit)
+    confirmed = f"It gives {percent(edit.reproduces)} of the wrong values, on requests that the search never saw."
+    console.say("", " ".join(filter(None, [confirmed, describe_rivals(edit)])), style="dim")
+    console.gap()
+
+
+def _diff(console: Console, edit: Edit, most: int | None = None) -> None:
+    for line in diff_lines(edit, most):
+        console.verbatim(one_line(line), label=" ")
 
 
 def _timeline(console: Console, timeline: Timeline) -> None:

@@ -89,6 +89,10 @@ class Family:
 Proposal = Candidate | Family
 
 
+def kind_of(proposal: Proposal) -> DifferenceKind:
+    return (proposal.make(proposal.coarse[0]) if isinstance(proposal, Family) else proposal).difference.kind
+
+
 def candidate(patches: Iterable[Patch], kind: DifferenceKind, cost: float = 0, **facts: Any) -> Candidate:
     return Candidate(tuple(patches), Difference(kind=kind, **facts), cost)
 
@@ -134,6 +138,7 @@ class Target:
     offline: pl.Series
     # In epoch seconds.
     times: np.ndarray
+    shows_time: bool
     events: Mapping[str, Events]
     # Whether a column's values, or the feature's, may be written into an edit.
     may_quote: Callable[[str], bool]

@@ -194,11 +194,8 @@ def choose(traffic: Traffic, trials: Trials, combinations: Sequence[Combination]
     for edits in search.ranked():
         outcome = search.tried[edits]
         scope = scopes[edits] = traffic.scope(rows, search.wrong & outcome.same, search.right & ~outcome.same)
-        inside = scope.rows[rows] & usable
-        # A feature that is one constant has a default, and any edit that empties a window would give that.
-        if len(np.unique(np.nan_to_num(outcome.value[inside], nan=np.inf))) > 1 or (
-            not scope.is_confined and _is_about_nulls(edits)
-        ):
+        divides = all(edit.difference.kind == "integer_division" for edit in edits)
+        if divides or not _is_default(original, outcome, scope.rows[rows] & usable):
             outcomes[edits] = within(scope.rows[rows], outcome, original)
     if not outcomes:
         return None
@@ -224,13 +221,21 @@ def choose(traffic: Traffic, trials: Trials, combinations: Sequence[Combination]
         lacking, added = set(best) - set(edits), set(edits) - set(best)
         if len(lacking) == len(added) == 1 and misses(edits) <= misses(best) + 1:
             edit, rival = lacking.pop(), added.pop()
-            if rival.signature != edit.signature:
+            # A number that is less round, and so near that no request tells it apart, is no other explanation.
+            is_nearby = rival.family is not None and rival.family is edit.family and rival.cost > edit.cost
+            if rival.signature != edit.signature and not is_nearby:
                 rivals[edit].setdefault(rival.family or rival.signature, rival)
     return Solution(best, scopes[best], {edit: [*found.values()][:MOST_RIVALS] for edit, found in rivals.items()})
 
 
-def _is_about_nulls(edits: Combination) -> bool:
-    return all(edit.difference.kind in ("nulls", "integer_division") for edit in edits)
+def _is_default(original: Outcome, edited: Outcome, inside: np.ndarray) -> bool:
+    """Whether an edit gives one constant for nearly any value. Any edit that empties a window mimics a default so."""
+    before, after = (np.nan_to_num(outcome.value[inside], nan=np.inf) for outcome in (original, edited))
+    values, counts = np.unique(after[edited.changed[inside]], return_counts=True)
+    if not len(values):
+        return True
+    constant = values[counts.argmax()]
+    return bool((after[before != constant] == constant).mean() >= LEAST_COVERAGE)
 
 
 def _neighbours(edits: Combination, place: int) -> Iterator[Combination]:

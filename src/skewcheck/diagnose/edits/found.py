@@ -9,8 +9,16 @@ import numpy as np
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.result.edit import Edit, EditSearch
 
-# The default budget. A trial is one run of the query, narrowed to one feature and about a hundred rows.
-TRIALS = 5000
+
+class Effort(NamedTuple):
+    """How far to search. A trial is one run of the query, narrowed to one feature and about a hundred rows."""
+
+    trials: int
+    # How many times the usual rows, numbers to tune and pairs of edits to take.
+    breadth: int
+
+
+USUAL, DEEP = Effort(5000, 1), Effort(50_000, 4)
 
 _ADVICE = "Decide which side is right, and change the other."
 LOGIC = Detector("logic", lambda _: None, "is computed differently", _ADVICE)

@@ -3,10 +3,20 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+import sqlglot
 from sqlglot import exp
 
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
 from skewcheck.diagnose.sql_lineage import REQUESTS, Feed, Lineage, Node, Origin, aggregates, using
+
+# Functions that sqlglot leaves as they are, or turns into something else.
+_FROM_SPARK: dict[object, str] = {
+    exp.StrToUnix: "floor(epoch(cast({} as timestamp)))",
+    exp.Quantile: "quantile_cont({}, {})",
+    exp.AtTimeZone: "timezone({1}, timezone('UTC', cast({0} as timestamp)))",
+    "timestamp_seconds": "make_timestamp(cast(({}) * 1e6 as bigint))",
+    "weekday": "(isodow({}) - 1)",
+}
 
 
 def links(lineage: Lineage, feed: Feed) -> dict[str, list[tuple[str, Origin]]]:
@@ -49,6 +59,24 @@ def _pruned(text: SqlText, lineage: Lineage, feed: Feed, select: exp.Select) -> 
     yield from (text.drop_join(relation.join) for relation in unread if relation.join)
 
 
+def spare_aggregates(text: SqlText, feed: Feed) -> dict[Patch, str]:
+    """Returns patches that take out the aggregates which a feed does not read, each with the column's name."""
+    found: dict[Patch, str] = {}
+    for select in feed.selects.values():
+        spare = [item for item in select.expressions if id(item.unalias()) not in feed.nodes]
+        # With none left, the SELECT might no longer aggregate.
+        is_last = sum(map(aggregates, spare)) == sum(map(aggregates, select.expressions))
+        for item in spare:
+            if (
+                isinstance(item, exp.Alias)
+                and item.find(exp.AggFunc, exp.Select)
+                and not (is_last and aggregates(item))
+            ):
+                with suppress(NotLocatedError):
+                    found |= dict.fromkeys(text.replace(item.this, "null"), item.alias.lower())
+    return found
+
+
 def used_ctes(lineage: Lineage, feed: Feed) -> dict[int, Node]:
     """Returns the outermost CTEs that a feed reads, in order and by `id`."""
     read = {id(relation.query) for relation in feed.relations}
@@ -65,3 +93,16 @@ def dependents(ctes: Mapping[int, Node], feed: Feed) -> dict[int, set[int]]:
                 outer = outer.parent
             found[key] |= found.get(id(outer), set())
     return found
+
+
+def from_spark(sql: str) -> str:
+    """Returns a query in Spark's SQL as DuckDB's."""
+
+    def translated(node: Node) -> Node:
+        template = _FROM_SPARK.get(node.name.lower() if isinstance(node, exp.Anonymous) else type(node))
+        if template is None:
+            return node
+        arguments = [part.transform(translated).sql("duckdb") for part in node.iter_expressions()]
+        return sqlglot.parse_one(template.format(*arguments), read="duckdb")
+
+    return sqlglot.parse_one(sql, read="spark").transform(translated).sql("duckdb")

@@ -35,6 +35,7 @@ from skewcheck.result.base import Value
 FEW_VALUES, MOST_SUSPECTS = 8, 5
 # A rarer value would name an entity, not a kind of event.
 FEWEST_ENTITIES = 3
+MOST_KEYS = 3
 
 # Given how a column is spelt, a condition on it.
 Condition = Callable[[str], str]
@@ -78,10 +79,7 @@ def _changed_conditions(target: Target, nodes: list[Node]) -> Iterator[Proposal]
             sum(_is_join_key(target, each) for each in conjuncts(_whole(node))) > 1 for node in nodes
         ) or first.find_ancestor(exp.Filter, exp.AggFunc):
             yield candidate(dropped, "join_dropped", **facts)
-        if target.kind(first.this) == "text":
-            sides = [side for node in nodes for side in (node.this, node.expression)]
-            patches = [patch for side in sides for patch in text.replace(side, f"lower({HOLE})")]
-            yield candidate(patches, "function", 1, serving="a comparison that ignores case", **facts)
+        yield from _other_keys(target, nodes)
         return
     # Without its end, a window is `latest`, which says more.
     yield candidate(dropped, "filter_dropped", 0.2 * any(map(target.is_request_time, columns)), **facts)
@@ -95,6 +93,39 @@ def _changed_conditions(target: Target, nodes: list[Node]) -> Iterator[Proposal]
         yield from _changed_values(target, nodes, origin, facts)
 
 
+def _other_keys(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    """A join on another column, or on text in any case."""
+    first, text = nodes[0], target.text
+
+    def widening(sides: list[Node], template: str) -> list[Patch]:
+        return [patch._replace(widens=True) for side in sides for patch in text.replace(side, template)]
+
+    if target.kind(first.this) == "text":
+        patches = widening([side for node in nodes for side in (node.this, node.expression)], f"lower({HOLE})")
+        facts = {"offline": text.shown(first), "serving": "a comparison that ignores case", **target.about(first)}
+        yield candidate(patches, "function", 1, **facts)
+    for side in first.iter_expressions() if len(nodes) == 1 else ():
+        if relation := target.relation_of(side):
+            names = (name for name in target.lineage.names(relation) if name != side.name.lower())
+            alike = [name for name in names if _could_be_key(target, Field(relation, name), side)]
+            for name in alike[:MOST_KEYS]:
+                patches = widening([side], target.name_of(name, relation))
+                yield candidate(patches, "column", 0.5, column=side.name, serving=name, table=relation.table)
+
+
+def _could_be_key(target: Target, other: Field, key: Node) -> bool:
+    """Whether a column is of the key's type, and as long as it where they are text."""
+    own, theirs = target.lineage.origin(key), target.lineage.origin(other)
+    if not (own and theirs) or target.lineage.tables[own.table].get(own.column) != target.lineage.tables[
+        theirs.table
+    ].get(theirs.column):
+        return False
+    rows = target.events[own.table].rows if own.table in target.events and own.table == theirs.table else None
+    if rows is None or not {own.column, theirs.column} <= {*rows.columns} or rows[own.column].dtype != pl.String:
+        return True
+    return rows[own.column].str.len_chars().median() == rows[theirs.column].str.len_chars().median()
+
+
 def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Facts) -> Iterator[Proposal]:
     """A condition on a list of values, with one more, one fewer or another."""
     first = nodes[0].this if isinstance(nodes[0], exp.Not) else nodes[0]
@@ -106,7 +137,9 @@ def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Fa
     others = [value for value in _suspects(target, origin) if value not in now]
     lists = [[*now, value] for value in others] + [[value] for value in others if len(now) == 1]
     lists += [[kept for kept in now if kept != value] for value in now if len(now) > 1]
-    for values in lists:
+    held = target.events[origin.table].rows.get_column(origin.column, default=pl.Series([None]))
+    # A list of every value is no filter, and dropping the filter says that better.
+    for values in (values for values in lists if excludes or held.n_unique() > len(values)):
         spelt = ", ".join(map(target.literal, values))
         test = (
             f"{'not in' if excludes else 'in'} ({spelt})" if len(values) > 1 else f"{'<>' if excludes else '='} {spelt}"

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal
+from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal, kind_of
 from skewcheck.diagnose.edits.text import Patch
 from skewcheck.diagnose.edits.trials import Outcome, Trials
 
@@ -13,8 +13,23 @@ from skewcheck.diagnose.edits.trials import Outcome, Trials
 BROKEN_WEIGHT = 0.3
 # What a further edit must earn, in rows; and a further place, which only breaks ties.
 EXTRA_EDIT_COST, PATCH_COST = 3, 0.02
-MOST_EDITS, MOST_TUNED, TUNING_ROUNDS, VALUES_PER_ROUND = 3, 6, 7, 5
+MOST_EDITS, MOST_TUNED, TUNING_ROUNDS, VALUES_PER_GAP = 3, 4, 7, 3
 BEAM, MOST_PAIRS = 12, 32
+# A number is tuned if some value of it does better than this; the unedited query scores 1.
+LEAST_PROMISE = 0.9
+# The kinds that have many candidates. They wait until the others have shown which topic is likeliest.
+NUMEROUS = (
+    "batch",
+    "window_start",
+    "cap",
+    "reset",
+    "restart",
+    "frozen",
+    "window_added",
+    "filter_added",
+    "column",
+    "clip",
+)
 
 # Candidates made together.
 Combination = tuple[Candidate, ...]
@@ -45,6 +60,7 @@ class Search:
         is_gap = self.wrong & (gaps > 0) & np.isfinite(gaps)
         # Each row's error is judged against its own error offline, so that no large value decides alone.
         self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
+        self._families: set[Family] = set()
         self.tried: dict[Combination, Outcome] = {(): self.original}
 
     def run(self, combinations: Iterable[Combination]) -> None:
@@ -63,19 +79,34 @@ class Search:
         """Returns what was tried, from the one that leaves the fewest rows wrong."""
         return sorted(filter(None, self.tried), key=lambda edits: self.misses(edits) + cost_of(edits))
 
-    def explore(self, proposals: Sequence[Proposal]) -> None:
-        families = [proposal for proposal in proposals if isinstance(proposal, Family)]
-        self.run((proposal,) for proposal in proposals if isinstance(proposal, Candidate))
-        self.run((family.at(value),) for family in families for value in family.coarse)
+    def explore(self, topics: Sequence[Sequence[Proposal]], breadth: int) -> None:
+        """Tries proposals, which come by topic. Once one fits, only its own topic is searched further for rivals."""
+        self._try([each for topic in topics for each in topic if kind_of(each) not in NUMEROUS], breadth)
+        nearest = sorted(filter(None, self.tried), key=self._promise)
+        rank = {edits[0].family or edits[0]: place for place, edits in reversed([*enumerate(nearest)])}
+        for place, topic in enumerate(
+            sorted(topics, key=lambda topic: min((rank.get(each, np.inf) for each in topic), default=np.inf))
+        ):
+            # A capped value may come from a cap on the events.
+            if place and breadth == 1 and self._is_solved() and self.ranked()[0][0].difference.kind != "clip":
+                break
+            self._try(topic, breadth)
+        for size in range(1, MOST_EDITS):
+            if self._is_solved() or not self._combine(size, breadth):
+                break
+
+    def _try(self, proposals: Sequence[Proposal], breadth: int) -> None:
+        families = [each for each in proposals if isinstance(each, Family) and each not in self._families]
+        self._families.update(families)
+        singles = [each for each in proposals if isinstance(each, Candidate)]
+        self.run((edit,) for edit in [*singles, *(family.at(value) for family in families for value in family.coarse)])
         promising: dict[Family, Combination] = {}
         for edits in sorted(filter(None, self.tried), key=self._promise):
-            if len(edits) == 1 and edits[0].family and self._promise(edits) < 0.9:
+            if len(edits) == 1 and edits[0].family and self._promise(edits) < LEAST_PROMISE:
                 promising.setdefault(edits[0].family, edits)
-        for edits in list(promising.values())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED]:
-            self.tune(edits, 0)
-        for size in range(1, MOST_EDITS):
-            if self._is_solved() or not self._combine(size):
-                break
+        for family, edits in list(promising.items())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED * breadth]:
+            if family in families:
+                self.tune(edits, 0)
 
     def tune(self, edits: Combination, place: int) -> Combination:
         """Searches one candidate's number with the others fixed, and returns the best combination."""
@@ -108,19 +139,11 @@ class Search:
             )
             if is_lost or not self.misses(points[best]):
                 break
-            # On a plateau the best may be anywhere between its ends.
             level = [
-                i
-                for i, value in enumerate(values)
-                if np.isclose(self._distance(points[value]), self._distance(points[best]))
+                value for value in values if np.isclose(self._distance(points[value]), self._distance(points[best]))
             ]
-            low = values[level[0] - 1] if level[0] else values[0] - (values[1] - values[0] if len(values) > 1 else 0)
-            high = (
-                values[level[-1] + 1]
-                if level[-1] + 1 < len(values)
-                else 2 * values[-1] - values[max(len(values) - 2, 0)]
-            )
-            if not (finer := family.between(max(low, 0) if values[0] >= 0 else low, high, values, VALUES_PER_ROUND)):
+            gaps = _gaps_around(values, level[0], level[-1])
+            if not (finer := [value for gap in gaps for value in family.between(*gap, values, VALUES_PER_GAP)]):
                 break
             self.run((*before, family.at(value), *after) for value in finer)
         tuned = [other for other in known().values() if len(other) == len(edits)]
@@ -130,14 +153,16 @@ class Search:
         ranked = self.ranked()
         return bool(ranked) and self.misses(ranked[0]) <= 0.03 * self.wrong.sum()
 
-    def _combine(self, size: int) -> bool:
+    def _combine(self, size: int, breadth: int) -> bool:
         """Tries one more edit on top of the best of this size, and returns whether that helped.
 
         Which pairs to run is guessed by adding, or multiplying, what each part does alone.
         """
         singles = _unlike([edits for edits in self.ranked() if len(edits) == 1], self.tried)
         firsts = _unlike(sorted((edits for edits in self.tried if len(edits) == size), key=self._distance), self.tried)
-        firsts = list(dict.fromkeys([*firsts[:BEAM], *(edits for edits in self.ranked()[:3] if len(edits) == size)]))
+        firsts = list(
+            dict.fromkeys([*firsts[: BEAM * breadth], *(edits for edits in self.ranked()[:3] if len(edits) == size)])
+        )
         if not (firsts and singles):
             return False
         best = self._distance(firsts[0])
@@ -153,10 +178,12 @@ class Search:
             for second, distance in zip(singles, np.min(distances, axis=0), strict=True):
                 if distance < 0.95 * best and not any(_clash(edit, second[0]) for edit in first):
                     guesses.append((distance, tuple(sorted((*first, *second), key=lambda edit: edit.patches))))
-        chosen = list(dict.fromkeys(edits for _, edits in sorted(guesses, key=lambda guess: guess[0])))[:MOST_PAIRS]
+        chosen = list(dict.fromkeys(edits for _, edits in sorted(guesses, key=lambda guess: guess[0])))[
+            : MOST_PAIRS * breadth
+        ]
         self.run(chosen)
         better = [edits for edits in chosen if edits in self.tried and self._distance(edits) < 0.9 * best]
-        for edits in _unlike(sorted(better, key=self._distance), self.tried)[:3]:
+        for edits in _unlike(sorted(better, key=self._distance), self.tried)[: 3 * breadth]:
             for place in [*range(len(edits)), 0] if self.misses(edits) else ():
                 edits = self.tune(edits, place)
         return any(len(edits) > size and self._distance(edits) < 0.6 * min(best, 0.5) for edits in self.tried)
@@ -176,6 +203,14 @@ class Search:
         gaps = np.abs(value - self._served)
         rows = np.where(same, 0, np.nan_to_num(gaps / (gaps + self._scale), nan=0.5))
         return np.asarray(rows @ self._weights / max(self.wrong.sum(), 1))
+
+
+def _gaps_around(values: Sequence[float], first: float, last: float) -> list[tuple[float, float]]:
+    """The ranges on both sides of the best values so far. Beyond the ends of the sorted values, they go further out."""
+    width = (values[-1] - values[0]) / max(len(values) - 1, 1)
+    low = max((value for value in values if value < first), default=first - 2 * width)
+    high = min((value for value in values if value > last), default=last + 2 * width)
+    return [(max(low, 0) if values[0] >= 0 else low, first), (last, high)]
 
 
 def _unlike(combinations: Iterable[Combination], tried: dict[Combination, Outcome]) -> list[Combination]:

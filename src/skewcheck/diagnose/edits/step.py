@@ -9,19 +9,20 @@ from itertools import combinations
 import numpy as np
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal, Target
+from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal, Target, kind_of
 from skewcheck.diagnose.edits.confirmation import Bug, Confirmation, touched_by
 from skewcheck.diagnose.edits.finalists import (
     LEAST_COVERAGE,
+    LEAST_PRECISION,
     Scope,
     Traffic,
     choose,
     finalists,
 )
-from skewcheck.diagnose.edits.found import TRIALS, FoundEdits
+from skewcheck.diagnose.edits.found import USUAL, Effort, FoundEdits
 from skewcheck.diagnose.edits.lost_events import lost_events
 from skewcheck.diagnose.edits.row_edits import row_edits
-from skewcheck.diagnose.edits.search import Combination, Search
+from skewcheck.diagnose.edits.search import Combination, Search, patches_of
 from skewcheck.diagnose.edits.time_edits import time_edits
 from skewcheck.diagnose.edits.trials import (
     BudgetSpentError,
@@ -38,7 +39,9 @@ from skewcheck.rules.sensitivity import Sensitivity
 
 # Rows to search on, and to choose between the finalists on: (wrong ones, a fair sample).
 SEARCHED, COMPARED = (80, 40), (300, 500)
-MOST_SIBLINGS = 6
+MOST_SIBLINGS, MOST_KNOWN = 6, 8
+# Two scopes that agree on this share of the rows are one.
+SAME_SCOPE = 0.9
 # After this many features that are wrong on the same rows have found nothing, the rest of them are not searched.
 MOST_FAILURES = 2
 
@@ -48,21 +51,23 @@ def find_edits(
     features: Sequence[str],
     private: Sensitivity,
     progress: Callable[[str], None] = lambda _: None,
-    trials: int = TRIALS,
+    effort: Effort = USUAL,
 ) -> FoundEdits:
     """Returns the confirmed edits of the offline SQL that explain any of these features, which have mismatches."""
-    if comparison.query is None or not features or not trials:
+    if comparison.query is None or not features:
         return FoundEdits()
     if (lineage := lineage_of(comparison)) is None:
-        return FoundEdits(search=EditSearch(budget=trials, skipped=dict.fromkeys(features, "not_parsed")))
+        return FoundEdits(search=EditSearch(budget=effort.trials, skipped=dict.fromkeys(features, "not_parsed")))
     # Missing values are NaN, and a guess may divide by zero.
-    with workspace(comparison, lineage, trials) as space, ExitStack() as cleanup, np.errstate(all="ignore"):
-        return _Investigation(space, Traffic(comparison, private), features, cleanup).run(progress)
+    with workspace(comparison, lineage, effort.trials) as space, ExitStack() as cleanup, np.errstate(all="ignore"):
+        return _Investigation(space, Traffic(comparison, private), features, effort, cleanup).run(progress)
 
 
 class _Investigation:
-    def __init__(self, space: Workspace, traffic: Traffic, features: Sequence[str], cleanup: ExitStack) -> None:
-        self._space, self._traffic, self._cleanup = space, traffic, cleanup
+    def __init__(
+        self, space: Workspace, traffic: Traffic, features: Sequence[str], effort: Effort, cleanup: ExitStack
+    ) -> None:
+        self._space, self._traffic, self._breadth = space, traffic, effort.breadth
         self._comparison, self._lineage = space.comparison, space.lineage
         self._notes = EditSearch(budget=int(space.budget.trials))
         self._notes.skipped |= {name: "not_parsed" for name in features if not self._lineage.has(name)}
@@ -86,6 +91,7 @@ class _Investigation:
         edits = list(self._confirmation.confirmed(self._bugs))
         for name in (name for found in edits for name in found.features):
             self._notes.skipped.pop(name, None)
+            self._notes.lost_events = [lost for lost in self._notes.lost_events if lost.features[0] != name]
         self._notes.trials = round(self._space.budget.spent)
         return FoundEdits(edits, self._notes)
 
@@ -105,32 +111,40 @@ class _Investigation:
             return
         if self._confirmation.explains(name, self._bugs) or self._joins_lost_events(name):
             return
-        with narrowed(self._space, [name], traffic.rows([name], ~traffic.held_out, *SEARCHED)) as trials:
+        rows = traffic.rows([name], ~traffic.held_out, *(size * self._breadth for size in SEARCHED))
+        with narrowed(self._space, [name], rows) as trials:
             search = Search(trials, name)
             if not search.wrong.any():
                 raise NotNarrowedError
             target = self._target(name, trials, search)
-            proposals = [*time_edits(target), *row_edits(target), *value_edits(target)]
-            if self._is_known_bug(search, target, proposals) or self._is_hopeless(name):
+            topics = [time_edits(target), row_edits(target), value_edits(target)]
+            if self._is_known_bug(search, target, [each for topic in topics for each in topic]) or self._is_hopeless(
+                name
+            ):
                 return
-            search.explore(proposals)
+            search.explore(topics, self._breadth)
         solution = None
         if best := finalists(search):
-            rows = traffic.rows([name], traffic.everywhere.rows, *COMPARED)
+            rows = traffic.rows([name], traffic.everywhere.rows, *(size * self._breadth for size in COMPARED))
             with narrowed(self._space, [name, *self._siblings(name, best)], rows) as trials:
                 solution = choose(traffic, trials, best)
         if solution is None:
             self._fruitless.append(name)
             self._notes.lost_events += filter(None, [lost_events(self._comparison, self._lineage, name)])
             return
-        for edit in solution.edits:
-            self._add(edit, solution.scope, solution.rivals[edit], name)
+        for edit in _merged(solution.edits):
+            self._add(edit, solution.scope, solution.rivals.get(edit, ()), name)
 
-    def _add(self, edit: Candidate, scope: Scope, rivals: Iterable[Candidate], feature: str) -> None:
+    def _add(self, edit: Candidate, scope: Scope, rivals: Sequence[Candidate], feature: str) -> None:
         for place, bug in enumerate(self._bugs):
-            is_same_scope = (bug.scope.rows == scope.rows).mean() > 0.9
-            if edit in bug.edits or (bug.edits[0].signature == edit.signature and is_same_scope):
-                self._bugs[place] = replace(bug, edits=tuple(dict.fromkeys([*bug.edits, edit])))
+            if (bug.scope.rows == scope.rows).mean() < SAME_SCOPE:
+                continue
+            # What fitted an earlier feature as well as its edit did may be the only thing that fits this one.
+            own = [bug.edits, *((rival,) for rival in bug.rivals if len(bug.edits) == 1)]
+            if edits := next((each for each in own if edit in each or each[0].signature == edit.signature), None):
+                shared = {rival.signature for rival in rivals}
+                left = tuple(rival for rival in bug.rivals if rival.signature in shared)
+                self._bugs[place] = replace(bug, edits=tuple(dict.fromkeys([*edits, edit])), rivals=left)
                 return
         self._bugs.append(Bug((edit,), scope, tuple(rivals), feature))
 
@@ -139,17 +153,25 @@ class _Investigation:
         bug_of: dict[Candidate, Bug] = {}
         for bug in self._bugs:
             bug_of |= {edit: bug for edit in bug.edits if edit.touches(target.feed)}
+        for bug in self._bugs:
             bug_of |= dict.fromkeys(_like(bug.edits[0], proposals), bug)
-        known = list(bug_of)[:8]
-        proposals += known
-        search.run(edits for size in (1, 2) for edits in combinations(known, size))
+        known = list(bug_of)[:MOST_KNOWN]
+        search.run((edit,) for edit in known)
+        if not any(search.misses(edits) == 0 for edits in search.ranked()):
+            search.run(edits for size in (2, 3) for edits in combinations(known[: MOST_KNOWN // size + 2], size))
         for edits in search.ranked()[:1]:
-            inside = np.all([bug_of[edit].scope.rows[search.rows] for edit in edits], axis=0)
-            is_kept = search.tried[edits].same[search.right & inside].sum() >= 0.9 * (search.right & inside).sum()
-            if search.fixed_share(edits) >= LEAST_COVERAGE and is_kept:
-                for edit in edits:
-                    self._add(edit, bug_of[edit].scope, (), target.name)
-                return True
+            right = search.right & np.all([bug_of[edit].scope.rows[search.rows] for edit in edits], axis=0)
+            same = search.tried[edits].same
+            if search.fixed_share(edits) < LEAST_COVERAGE or same[right].sum() < LEAST_PRECISION * right.sum():
+                return False
+            for edit in edits:
+                others = tuple(other for other in edits if other != edit)
+                rivals = [each for rival in bug_of[edit].rivals for each in _like(rival, proposals)]
+                search.run((*others, rival) for rival in rivals)
+                fits = (rival for rival in rivals if (*others, rival) in search.tried)
+                rivals = [rival for rival in fits if search.misses((*others, rival)) <= search.misses(edits) + 1]
+                self._add(edit, bug_of[edit].scope, rivals, target.name)
+            return True
         return False
 
     def _is_hopeless(self, name: str) -> bool:
@@ -199,6 +221,7 @@ class _Investigation:
             served=comparison.sample.serving[name].gather(rows),
             offline=comparison.sample.offline[name].gather(rows),
             times=self._traffic.times[comparison.evidence[name].wrong],
+            shows_time=not self._traffic.private.hides(comparison.rules.time),
             events=trials.events(name),
             may_quote=partial(self._may_quote, name),
         )
@@ -223,6 +246,19 @@ class _Investigation:
         return marked | {origin.column for name in hidden for origin in lineage.feed(name).columns}
 
 
+def _merged(edits: Combination) -> Iterator[Candidate]:
+    """The edits, with filters that each leave out one value of the same column made into one."""
+    groups: dict[object, list[Candidate]] = {}
+    for edit in edits:
+        found = edit.difference
+        is_exclusion = (found.kind, found.serving) == ("filter_added", "<>")
+        groups.setdefault((found.table, found.column) if is_exclusion else edit, []).append(edit)
+    for first, *others in groups.values():
+        values = sorted((value for edit in (first, *others) for value in edit.difference.values), key=str)
+        difference = first.difference.model_copy(update={"values": values})
+        yield replace(first, patches=tuple(patches_of([first, *others])), difference=difference) if others else first
+
+
 def _like(edit: Candidate, proposals: Iterable[Proposal]) -> Iterator[Candidate]:
     """The proposals that make the same mistake as an edit."""
     for proposal in proposals:
@@ -230,7 +266,7 @@ def _like(edit: Candidate, proposals: Iterable[Proposal]) -> Iterator[Candidate]
         if (
             isinstance(proposal, Family)
             and (edit.family or edit.difference.zone)
-            and proposal.make(proposal.coarse[0]).difference.kind == edit.difference.kind
+            and kind_of(proposal) == edit.difference.kind
         ):
             found = [proposal.at(edit.parameter), *proposal.variants(edit.parameter)]
         yield from (each for each in found if each.signature == edit.signature)

@@ -37,6 +37,8 @@ class Patch(NamedTuple):
     anchor: int = 0
     # Of patches to the same text, the higher layer goes outside.
     layer: int = 0
+    # Whether it reads rows of other entities than the query did, so that narrowed tables will not do.
+    widens: bool = False
 
 
 class SqlText:
@@ -105,6 +107,15 @@ class SqlText:
         for place in range(first, first + step * _REACH, step):
             if tokens and 0 <= place < len(self._tokens) and (token := self._tokens[place]).text.lower() == word:
                 return [Patch(token.start, token.end + 1 + (not new), new, id(anchor))]
+        raise NotLocatedError
+
+    def replace_phrase(self, after: Node, phrase: str, new: str) -> list[Patch]:
+        """Returns the patch that replaces some keywords, which follow a node inside the same brackets."""
+        words, first = phrase.split(), self._range(after).stop
+        for place in range(first, min(first + 2 * _REACH, len(self._tokens))):
+            tokens = self._tokens[place : place + len(words)]
+            if [token.text.lower() for token in tokens] == words:
+                return [Patch(tokens[0].start, tokens[-1].end + 1, new, id(after))]
         raise NotLocatedError
 
     def function_name(self, node: Node) -> str:
@@ -208,15 +219,17 @@ class SqlText:
         if outer is None:
             return None
         inside = self._leaves(outer)
-        is_expression = isinstance(outer, exp.Condition) and not isinstance(outer, exp.Query)
-        whole = self._range(outer) if is_expression else range(min(inside), max(inside) + _REACH)
-        found = [r for at in whole for size in range(1, 6) if self._parses_to(r := range(at, at + size), node)]
+        is_expression = isinstance(outer, exp.Condition) and not isinstance(outer, exp.Query | exp.Window)
+        whole = self._range(outer) if is_expression else range(min(inside), max(inside) + 2 * _REACH)
+        starting = ([r for size in range(1, 6) if self._parses_to(r := range(at, at + size), node)] for at in whole)
+        found = [ranges[0] for ranges in starting if ranges]
         alike = [part for part in outer.dfs() if part == node]
         place = next(place for place, part in enumerate(alike) if part is node)
         return found[place] if place < len(found) else None
 
     def _parses_to(self, tokens: range, node: Node) -> bool:
-        if tokens.stop > len(self._tokens):
+        # The parser drops a leading plus.
+        if tokens.stop > len(self._tokens) or self._tokens[tokens.start].token_type == TokenType.PLUS:
             return False
         depth = 0
         for place in tokens:

@@ -29,7 +29,7 @@ from skewcheck.diagnose.edits.candidates import (
     timestamp,
 )
 from skewcheck.diagnose.edits.text import HOLE, Patch
-from skewcheck.diagnose.sql_lineage import Node
+from skewcheck.diagnose.sql_lineage import Node, using
 from skewcheck.result.edit import DifferenceKind
 
 WEEK, MONTH = 7 * DAY, 30 * DAY
@@ -38,7 +38,7 @@ _LAGS = (5, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK, MONTH, -1, 
 _PERIODS = (MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR)
 _PERIODS += (12 * HOUR, DAY, WEEK, MONTH)  # type: ignore[assignment]
 _LENGTHS = (HOUR, DAY, WEEK, MONTH, 90 * DAY, 180 * DAY, 365 * DAY)
-_CAPS = (1, 3, 5, 10, 20, 50, 100, 200, 500, 1000)
+_CAPS, _CAP_STEPS = (1, 3, 5, 10, 20, 50, 100, 200, 500, 1000), (100, 50, 10, 5, 1)
 # A fixed offset stands for any zone that has no summer time.
 _ZONES = ("Europe/London", "Europe/Berlin", "Europe/Athens", "America/New_York", "America/Chicago", "America/Denver")
 _ZONES += ("America/Los_Angeles", "Australia/Sydney")  # type: ignore[assignment]
@@ -48,9 +48,14 @@ _CLOCK_PARTS = (exp.Hour, exp.DayOfWeek, exp.DayOfWeekIso, exp.Day, exp.DayOfMon
 
 def time_edits(target: Target) -> list[Proposal]:
     uses = [node for node in target.nodes(exp.Column) if target.is_request_time(node) and _is_used(target, node)]
+    if not uses and target.feed.tables:
+        # Requests may be put into one stream with the events, for a window frame to run over.
+        direct = (node for node in target.nodes(exp.Column) if target.is_request_time(node))
+        uses = [node for node in direct if (relation := target.relation_of(node)) and relation.table]
     ends, starts = ([use for use in uses if _role(use) == role] for role in ("end", "start"))
     intervals = [node for node in target.nodes(exp.Interval) if _seconds(node) is not None]
     comparisons = target.nodes(*INEQUALITIES)
+    frames = [node for node in target.nodes(exp.Window) if node.args.get("spec") and node.args.get("order")]
     clocks = [node for node in target.nodes(exp.Func) if _is_clock_part(target, node)]
     return [
         *proposals_for(alone_and_together(intervals, _seconds), partial(_lengths, target)),
@@ -60,6 +65,7 @@ def time_edits(target: Target) -> list[Proposal]:
         *proposals_for(alone_and_together(starts, lambda _: 0), partial(_starts, target)),
         *proposals_for([ends] if ends else [], partial(_table_versions, target)),
         *proposals_for(ends, partial(_forgetting, target)),
+        *proposals_for(alone_and_together(frames, lambda node: node.args["spec"]), partial(_frames, target)),
         *proposals_for(alone_and_together(clocks, lambda _: 0), partial(_clocks, target)),
     ]
 
@@ -128,6 +134,8 @@ def _lengths(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     scaled = (round(now * share / step) * step for share in (0.25, 0.5, 0.8, 1.25, 2, 4, 12))
     is_calendar = nodes[0].text("unit").lower().startswith(("month", "year"))
     coarse = {0, now / 24, now / 60, now * 24, now * 60, now - step, now + step, *scaled}
+    # A frame has no `<` to say that its edge is left out.
+    coarse |= {now - 1, now + 1} if isinstance(nodes[0].parent, exp.WindowSpec) else set()
     coarse = {seconds for seconds in coarse if seconds >= 0 and seconds == round(seconds)} - {now}
     yield Family(make, sorted(coarse | ({now} if is_calendar else set())), steps or [DAY], None if is_calendar else now)
     if (months := round(now / MONTH)) and not is_calendar and abs(now - months * MONTH) <= 5 * DAY:
@@ -191,9 +199,14 @@ def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
         floor = _floor(target, period, f"{HOLE} - {interval(delay)}")
         return candidate(_wrapped(target, uses, floor), "batch", 1, seconds=period, delay_seconds=delay, **facts)
 
+    def weekly(offset: float) -> Candidate:
+        floor = f"{_floor(target, WEEK, f'{HOLE} - {interval(offset)}')} + {interval(offset)}"
+        return candidate(_wrapped(target, uses, floor), "batch", 1, seconds=WEEK, offset_seconds=offset, **facts)
+
     yield Family(lagged, _LAGS, TIME_STEPS, 0)
     for period in _PERIODS:
         yield candidate(_wrapped(target, uses, _floor(target, period)), "batch", 0.4, seconds=period, **facts)
+    yield Family(weekly, (2 * DAY, 4 * DAY, 6 * DAY), (DAY, HOUR))
     yield _days_from(target, "batch", partial(_wrapped, target, uses), facts)
     yield Family(partial(delayed, DAY), (2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY), TIME_STEPS[:5], 0)
     yield Family(partial(delayed, HOUR), (10 * MINUTE, HOUR), TIME_STEPS[2:6], 0)
@@ -305,9 +318,31 @@ def _table_versions(target: Target, ends: list[Node]) -> Iterator[Proposal]:
 
 def moments_before(target: Target) -> list[float]:
     """Returns moments at which something may have happened that made the requests after it wrong."""
+    if not target.shows_time:
+        return []
     first, early = np.quantile(target.times, [0, 0.15])
     before = (first - days * DAY for days in (0, 1, 3, 10, 30, 90, 300))
     return sorted({float(at // DAY * DAY) for at in (*before, early)} | {float(-(-first // HOUR) * HOUR)})
+
+
+def _frames(target: Target, windows: list[Node]) -> Iterator[Proposal]:
+    """A window frame that leaves out its own row, or that has a start where it had none."""
+    is_rows, table = windows[0].args["spec"].text("kind").lower() == "rows", _table(target, [])
+
+    def phrased(old: str, new: str) -> list[Patch]:
+        keys = (window.args["order"].expressions[-1].this for window in windows)
+        return [patch for key in keys for patch in target.text.replace_phrase(key, old, new)]
+
+    def capped(most: float) -> Candidate:
+        return candidate(phrased("unbounded", f"{most - 1:.0f}"), "cap", 0.5, table=table, amount=most)
+
+    def windowed(seconds: float) -> Candidate:
+        return candidate(phrased("unbounded", interval(seconds)), "window_added", 1, table=table, seconds=seconds)
+
+    if windows[0].args["spec"].text("start").lower() == "unbounded":
+        yield Family(capped, _CAPS, _CAP_STEPS) if is_rows else Family(windowed, _LENGTHS, TIME_STEPS[:4])
+    before = phrased("current row", f"{1 if is_rows else interval(1)} preceding")
+    yield candidate(before, "edge", table=table, offline="end", serving="excludes")
 
 
 def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
@@ -325,6 +360,9 @@ def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
         return candidate(patches, "window_added", 1, table=table, seconds=seconds)
 
     yield Family(windowed, _LENGTHS, TIME_STEPS[:4])
+    for period in (DAY, WEEK, MONTH):
+        patches = target.text.conjoin(comparison, f"{then} >= {_floor(target, period, time)}")
+        yield candidate(patches, "reset", 1, table=table, seconds=period)
     if not isinstance(relation.node, exp.Table) or (relation.join and relation.join.method == "ASOF"):
         return
     where = relation.select.args.get("where")
@@ -336,6 +374,7 @@ def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
         for side in each.iter_expressions()
     )
     keys = [target.name_of(side.name) for side in sides if target.relation_of(side) is relation]
+    keys += [target.name_of(of.name) for _, of in using(target.lineage, relation)]
     own = [each for each in conditions if {target.relation_of(c) for c in each.find_all(exp.Column)} == {relation}]
     evicted, column = target.name_of("evicted_at", relation), target.name_of(event.name)
     is_strict = isinstance(comparison, exp.LT | exp.GT)
@@ -351,7 +390,7 @@ def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
 
     for by in dict.fromkeys([tuple(keys), *((key,) for key in keys)]) if keys else ():
         for kept in [own, []] if own else [[]]:
-            yield Family(partial(capped, by, kept), _CAPS, (100, 50, 10, 5, 1))
+            yield Family(partial(capped, by, kept), _CAPS, _CAP_STEPS)
 
 
 def _wrapped(target: Target, nodes: Sequence[Node], template: str) -> list[Patch]:

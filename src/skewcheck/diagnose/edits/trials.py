@@ -1,5 +1,6 @@
 """Running the user's query with patches, for some rows of the sample, and comparing it with what was served."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ import sqlglot
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.edits.candidates import Events
-from skewcheck.diagnose.edits.narrowing import dependents, links, pruning, used_ctes
+from skewcheck.diagnose.edits.narrowing import dependents, from_spark, links, pruning, spare_aggregates, used_ctes
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
 from skewcheck.diagnose.lag import stand_in
 from skewcheck.diagnose.sql_lineage import REQUESTS, Lineage
@@ -28,6 +29,8 @@ PLACE = f"{OWN}place"
 # Planning a query costs about as much as reading this many rows, so a trial counts once more for each so many.
 ROWS_PER_TRIAL = 50_000
 TRIALS_PER_QUERY = 16
+# A trial that must read the whole tables counts this many times.
+WIDENING = 4
 # The most rows that are copied from Spark to be searched in this process, and that filters are proposed from.
 MOST_COPIED_ROWS, MOST_EVENTS, MOST_EVENT_COLUMNS = 2_000_000, 60_000, 40
 # Ties may be broken otherwise on a second run.
@@ -95,7 +98,9 @@ class Trials:
     rows: np.ndarray
     _cleanup: ExitStack
     _tables: dict[str, str] = field(default_factory=dict)
+    _whole_tables: dict[str, str] = field(default_factory=dict)
     _pruning: Patches = ()
+    _spare: Mapping[Patch, str] = field(default_factory=dict)
     # For each stored CTE: the patch that reads it from there, and the CTEs that a change to it makes stale.
     _stored: dict[int, tuple[Patch, set[int]]] = field(default_factory=dict)
     _cost: float = 0
@@ -133,7 +138,7 @@ class Trials:
 
     def run(self, trials: Sequence[Patches]) -> list[Outcomes]:
         new = [key for key in dict.fromkeys(map(frozenset, trials)) if key not in self._results]
-        self.space.budget.spend(self._cost * len(new))
+        self.space.budget.spend(sum(self._cost * (WIDENING if any(p.widens for p in key) else 1) for key in new))
         size = TRIALS_PER_QUERY if self._cost else 1
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         for batch, outcomes in zip(batches, self._engine.each(self._run_together, batches), strict=True):
@@ -191,11 +196,14 @@ class Trials:
     def _reduce(self, narrows: bool, prunes: bool) -> None:
         space, quote = self.space, self._engine.dialect.quote
         feed = space.lineage.feed(*self.features, *space.comparison.rules.key)
+        self._whole_tables = (
+            {name: self._tables[name] for name in (REQUESTS, *feed.tables)} if prunes else {**self._tables}
+        )
         for table, pairs in links(space.lineage, feed).items() if narrows else ():
             tests = (f"{quote(own)} in (select {quote(to.column)} from {self._tables[to.table]})" for own, to in pairs)
             self._tables[table] = self._store(f"select * from {self._tables[table]} where {' or '.join(tests)}")
         if prunes:
-            self._pruning = pruning(space.text, space.lineage, feed)
+            self._pruning, self._spare = pruning(space.text, space.lineage, feed), spare_aggregates(space.text, feed)
             self._tables = {name: self._tables[name] for name in (REQUESTS, *feed.tables)}
         rows = sum(map(self._engine.count, self._tables.values()))
         self._cost = 1 + rows / ROWS_PER_TRIAL
@@ -203,6 +211,7 @@ class Trials:
             if rows > MOST_COPIED_ROWS:
                 raise NotNarrowedError
             self._move_to(space.local)
+            self._whole_tables = self._tables
         ctes = used_ctes(space.lineage, feed) if prunes else {}
         stale, end = dependents(ctes, feed), space.text.body(space.lineage.tree.ctes[-1])[1] + 1 if ctes else 0
         for key, cte in ctes.items():
@@ -228,16 +237,14 @@ class Trials:
         self._cleanup.callback(self._engine.drop, name)
         return name
 
-    def _bound(self, text: str) -> str:
+    def _bound(self, text: str, widens: bool = False) -> str:
         space = self.space
         if self._engine is not space.comparison.engine:
             try:
-                text = sqlglot.transpile(
-                    space.query.runnable(text), read=space.lineage.dialect, write=self._engine.name
-                )[0]
+                text = from_spark(space.query.runnable(text))
             except sqlglot.errors.SqlglotError as error:
                 raise EngineError("The query could not be translated.") from error
-        return space.query.over(self._engine.dialect, text, self._tables)
+        return space.query.over(self._engine.dialect, text, (widens and self._whole_tables) or self._tables)
 
     def _text(self, patches: frozenset[Patch]) -> str:
         stale = {
@@ -246,8 +253,12 @@ class Trials:
             if any(body.start <= patch.start < body.end for patch in patches)
             for key in readers
         }
-        kept = (patch for key, (patch, _) in self._stored.items() if key not in stale)
-        return self.space.text.patched([*patches, *self._pruning, *kept])
+        widens = any(patch.widens for patch in patches)
+        kept = (patch for key, (patch, _) in self._stored.items() if key not in stale and not widens)
+        # An edit may bring in a column that the feature did not read.
+        named = set(re.findall(r"\w+", " ".join(patch.template for patch in patches).lower()))
+        spare = (patch for patch, name in self._spare.items() if name not in named)
+        return self._bound(self.space.text.patched([*patches, *self._pruning, *spare, *kept]), widens)
 
     def _run_together(self, batch: Sequence[frozenset[Patch]]) -> list[Outcomes]:
         try:
@@ -293,7 +304,7 @@ class Trials:
             ]
         columns, texts = f"{dialect.names(key)}, {', '.join(read)}", (self._text(patches) for patches in batch)
         trials = " union all ".join(
-            f"select {trial} as {OWN}trial, {columns} from ({self._bound(text)}) t" for trial, text in enumerate(texts)
+            f"select {trial} as {OWN}trial, {columns} from ({text}) t" for trial, text in enumerate(texts)
         )
         return (
             f"select o.{OWN}trial as trial, s.{PLACE}, {', '.join(judged)} "

@@ -11,7 +11,9 @@ from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.edits.candidates import (
     DAY,
     HOUR,
+    INEQUALITIES,
     MINUTE,
+    TIME_STEPS,
     Candidate,
     Facts,
     Family,
@@ -43,16 +45,16 @@ _ALIKE = (
     "bool_or bool_and",
     "quantile_cont quantile_disc | quantile",
     "percentile percentile_approx",
-    "dayofweek isodow weekday dayofmonth",
     "date_diff date_sub | datediff",
 )
 _REMOVABLE = (exp.Abs, exp.Round, exp.Floor, exp.Ceil, exp.Lower, exp.Upper, exp.Trim, exp.Ln, exp.Log, exp.Sqrt)
 _REMOVABLE += (exp.Least, exp.Greatest, exp.DateTrunc, exp.TimestampTrunc, exp.Cast, exp.AtTimeZone, exp.Left)  # type: ignore[assignment]
+# In DuckDB's SQL, and in Spark's.
 _WEEKDAYS = {
-    "Monday = 0": "(dayofweek({0}) + {1}) % 7",
-    "Monday = 1": "(dayofweek({0}) + {1}) % 7 + 1",
-    "Sunday = 0": "(dayofweek({0}) + {1} + 1) % 7",
-    "Sunday = 1": "(dayofweek({0}) + {1} + 1) % 7 + 1",
+    "Monday = 0": ("(isodow({}) - 1)", "((dayofweek({}) + 5) % 7)"),
+    "Monday = 1": ("isodow({})", "((dayofweek({}) + 5) % 7 + 1)"),
+    "Sunday = 0": ("dayofweek({})", "(dayofweek({}) - 1)"),
+    "Sunday = 1": ("(dayofweek({}) + 1)", "dayofweek({})"),
 }
 _SECONDS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY}
 MOST_COLUMNS = 12
@@ -112,6 +114,11 @@ def _removed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         yield candidate(
             _each(target, nodes, kept), "function", 0.1, offline=text.shown(first), serving=text.shown(argument)
         )
+    if isinstance(first, exp.Ln):
+        patches = _each(target, [node.this for node in nodes], f"1 + {HOLE}")
+        yield candidate(
+            patches, "function", 0.3, offline=text.shown(first), serving=f"ln(1 + {text.shown(first.this)})"
+        )
     if isinstance(first, exp.DateTrunc | exp.TimestampTrunc):
         for unit in {"hour", "day", "week", "month"} - {first.text("unit").lower()}:
             other = f"date_trunc('{unit}', {text.of(first.this)})"
@@ -146,6 +153,9 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
                 0.2,
                 **counted,
             )
+            if target.kind(of) == "time":
+                days = _recounted(target, first, f"distinct {HOLE}", f"cast({column} as date)")
+                yield rewritten(days, 0.5)
             if target.kind(of) == "number" and not first.find(exp.Case):
                 yield rewritten(f"sum({column})", 0.6)
         if not isinstance(argument, exp.Star) and argument is not None:
@@ -156,6 +166,9 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
             _each(target, [node.this for node in nodes], f"distinct {HOLE}"), "distinct_added", 0.4, **facts
         )
         yield rewritten(f"{text.function_name(first)}(abs({text.of(argument)}))", 0.5)
+    if isinstance(first, exp.Median) and not target.is_spark:
+        yield rewritten(f"quantile_disc({text.of(argument)}, 0.5)", 0.3)
+        yield rewritten(f"quantile_disc({text.of(argument)}, -0.5)", 0.3)
     if isinstance(first, exp.Sum):
         yield rewritten(f"count(distinct {text.of(argument)})", 0.8)
     elif target.kind(argument) != "time":
@@ -183,15 +196,9 @@ def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
         time = text.of(
             node.expression if is_extracted else next(node.find_all(exp.Column)) if target.is_spark else node.this
         )
-        for numbering, template in _WEEKDAYS.items():
-            # DuckDB's Sunday is 0, and Spark's is 1.
-            sql = template.format(time, 5 if target.is_spark else 6)
-            yield candidate(
-                text.replace(node, f"({sql})"),
-                "function",
-                offline=text.shown(node),
-                serving=f"weekdays from {numbering}",
-            )
+        for numbering, templates in _WEEKDAYS.items():
+            patches = text.replace(node, templates[target.is_spark].format(time))
+            yield candidate(patches, "function", offline=text.shown(node), serving=f"weekdays from {numbering}")
     if isinstance(node, exp.DateDiff) and (size := _SECONDS.get(node.text("unit").lower() or "day")):
         later, earlier = (
             text.of(side.this if isinstance(side, exp.TsOrDsToDate) else side) for side in (node.this, node.expression)
@@ -267,14 +274,15 @@ def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal
         for value in dict.fromkeys([0, *target.common_served]):
             patches = _each(target, list(nodes), f"coalesce({HOLE}, {target.literal(value)})")
             yield candidate(patches, "nulls", 0.6, offline=name, serving="filled", values=[value], **facts)
-        yield from _clipped(target, list(nodes), facts)
+        yield from _fitted(target, list(nodes), facts)
 
 
 def _beside(target: Target, relation: Relation) -> list[Relation]:
     return [r for r in target.lineage.relations(relation.select) if r is not relation and r in target.feed.relations]
 
 
-def _clipped(target: Target, nodes: list[Node], facts: Facts) -> Iterator[Proposal]:
+def _fitted(target: Target, nodes: list[Node], facts: Facts) -> Iterator[Proposal]:
+    """A source column that is clipped, or filled where it is missing, with a number that must be searched for."""
     events, column = target.events.get(facts.get("table", "")), facts["column"]
     if not (events and column in events.rows and target.may_quote(column)) or nodes[0].find_ancestor(exp.Predicate):
         return
@@ -286,6 +294,13 @@ def _clipped(target: Target, nodes: list[Node], facts: Facts) -> Iterator[Propos
         patches = _each(target, nodes, f"{function}({HOLE}, {target.literal(value)})")
         return candidate(patches, "clip", 0.8, serving=function, values=[tidy(value)], **facts)
 
+    def filled(value: float) -> Candidate:
+        patches = _each(target, nodes, f"coalesce({HOLE}, {target.literal(value)})")
+        return candidate(patches, "nulls", 0.6, offline=column, serving="filled", values=[tidy(value)], **facts)
+
+    if events.rows[column].has_nulls():
+        middle = sorted({rounded(value) for value in np.quantile(numbers, (0.1, 0.5, 0.9))})
+        yield Family(filled, middle, number_steps(middle[len(middle) // 2], False))
     if numbers.min() < 0:
         yield make("greatest", 0.0)
     coarse = sorted({rounded(value) for value in np.quantile(numbers, (0.75, 0.95, 0.995))})
@@ -315,6 +330,12 @@ def _constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
     is_whole = first.is_int and not isinstance(around, exp.Binary | exp.Coalesce | exp.Least | exp.Greatest)
     facts = target.about(around) if isinstance(around, exp.Condition) else {}
 
+    elapsed = around.this if isinstance(around, (*INEQUALITIES, exp.Between)) else None
+    unit = (
+        _SECONDS.get(elapsed.text("unit").lower() or "day") if isinstance(elapsed, exp.DateDiff) and now > 1 else None
+    )
+    is_seconds = now >= HOUR and now % HOUR == 0
+
     def make(value: float) -> Candidate:
         spelt = target.literal(float(value)) if first.is_int else repr(float(value))
         patches = _each(
@@ -322,6 +343,9 @@ def _constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
             list(nodes),
             f"({spelt})" if (value < 0 and isinstance(around, exp.Sub)) or value < 0 > sign else spelt,
         )
+        if unit:
+            table = facts.get("table")
+            return candidate(patches, "window_length", table=table, offline_seconds=now * unit, seconds=value * unit)
         return candidate(
             patches, "constant", offline=f"{'-' * (sign < 0)}{first.name}", values=[tidy(sign * float(value))], **facts
         )
@@ -339,8 +363,9 @@ def _constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
         gap = _typical(as_numbers(target.served) - as_numbers(target.offline))
         fitted += [now + gap, now - gap] if gap else []
     scaled = [rounded(now * share, 2) for share in (0.1, 0.5, 0.8, 1.25, 2, 10)] if now else [0.5, 5, 20, 100]
+    scaled = [max(1, round(value / HOUR)) * HOUR for value in scaled] if is_seconds else scaled
     coarse = {float(round(v) if is_whole else v) for v in (0, *scaled, *fitted, *([now - 1, now + 1] * first.is_int))}
-    yield Family(make, sorted(coarse - {now}), number_steps(now or 1, is_whole), now)
+    yield Family(make, sorted(coarse - {now}), TIME_STEPS if is_seconds else number_steps(now or 1, is_whole), now)
 
 
 def _arithmetic(target: Target, node: Node) -> Iterator[Proposal]:
@@ -354,8 +379,8 @@ def _arithmetic(target: Target, node: Node) -> Iterator[Proposal]:
 
     if isinstance(node, exp.Div):
         yield candidate(text.replace(node, f"floor({HOLE})"), "integer_division", offline=shown)
-        truncated = f"cast({HOLE} as bigint)" if target.is_spark else f"trunc({HOLE})"
-        yield candidate(text.replace(node, truncated), "integer_division", 0.1, offline=shown)
+        towards_zero = f"(sign({HOLE}) * floor(abs({HOLE})))" if target.is_spark else f"trunc({HOLE})"
+        yield candidate(text.replace(node, towards_zero), "integer_division", 0.1, offline=shown)
         divisor = right.this if isinstance(right, exp.Nullif) else right
         for other in (f"({text.of(divisor)} + 1)", f"greatest({text.of(divisor)}, 1)"):
             if divisor.find(exp.Column, exp.Star):
@@ -429,6 +454,6 @@ def _finishing(target: Target, output: Node) -> Iterator[Proposal]:
                     text.replace(output, template), "clip", cost, column=name, serving=function, values=[value]
                 )
     if target.offline.dtype.is_float():
-        for template in ("floor({})", *(f"round({{}}, {digits})" for digits in range(5))):
+        for template in ("floor({})", "trunc({})", "ceil({})", *(f"round({{}}, {digits})" for digits in range(5))):
             patches = text.replace(output, template.format(HOLE))
             yield candidate(patches, "column", 0.4, column=name, serving=template.format(name))

@@ -94,7 +94,7 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
 def _fault(fault: Fault, rules: Rules, private: Sensitivity) -> Fault:
     fault = _with(fault, slices=[_with(slice_, where=_where(slice_.where, rules, private)) for slice_ in fault.slices])
     fault = _with(fault, unconfirmed=fault.unconfirmed and _unconfirmed(fault.unconfirmed, rules, private))
-    fault = _with(fault, edit=fault.edit and _edit(fault.edit, rules, private))
+    fault = _with(fault, edit=fault.edit and redact_edit(fault.edit, rules, private))
     return _with(fault, onset=None, ended=None, daily_pattern=None) if private.hides(rules.time) else fault
 
 
@@ -103,7 +103,7 @@ def _unconfirmed(found: Unconfirmed, rules: Rules, private: Sensitivity) -> Unco
     return _with(found, where=_where(found.where, rules, private), onset=onset)
 
 
-def _edit(edit: Edit, rules: Rules, private: Sensitivity) -> Edit:
+def redact_edit(edit: Edit, rules: Rules, private: Sensitivity) -> Edit:
     """The search takes no literal from a sensitive column, but the user's own SQL may spell one."""
     if private.hides(rules.time):
         edit = _with(edit, since=None, until=None, difference=edit.difference and _with(edit.difference, moment=None))

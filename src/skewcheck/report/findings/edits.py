@@ -3,6 +3,7 @@
 Call these after `redact`: they spell out whatever literals the edit still holds.
 """
 
+import calendar
 import datetime as dt
 from collections.abc import Sequence
 
@@ -13,9 +14,22 @@ from skewcheck.result.edit import Difference, Edit, EditSearch, LostEvents
 DAY, LONGEST_QUOTE = 86400, 60
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
 _PERIODS = {60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week", 30 * DAY: "month"}
+# For the kinds whose sentence needs a piece of SQL, where that is withheld.
+_WITHHELD = {
+    "edge": "treats the edge of a window differently",
+    "window_start": "aligns the start of a window differently",
+    "filter_added": "has a filter that offline lacks",
+    "filter_changed": "has another filter",
+    "join_added": "joins on a further condition",
+    "table": "reads another table",
+    "column": "uses another column",
+    "function": "uses another function",
+    "clip": "clips a value",
+    "nulls": "treats missing values differently",
+}
 _NOT_SEARCHED = {
     "not_parsed": "the query could not be parsed",
-    "not_narrowed": "the query gives other values when it is run for fewer requests",
+    "not_narrowed": "the query could not be narrowed to a few requests",
     "too_few_rows": "too few requests differ to confirm one",
     "budget_spent": "the search used up its budget; `skewcheck explain --search` goes further",
 }
@@ -39,6 +53,17 @@ def describe_rivals(edit: Edit) -> str | None:
     return f"These requests fit as well if {'; or if '.join(said)}." if said else None
 
 
+def diff_lines(edit: Edit, most: int | None = None) -> list[str]:
+    """Returns the first `most` changes as the lines of a diff from offline to serving, or none if they are withheld."""
+    changes = [change for change in edit.changes if change.before != HIDDEN]
+    width, lines = len(str(changes[-1].line)) if changes else 0, []
+    for change in changes[:most]:
+        for sign, text in (("-", change.before), ("+", change.after)):
+            lines += [f"{change.line:>{width}} {sign} {line.strip()}" for line in text.splitlines()]
+    rest = len(changes) - len(changes[:most])
+    return [*lines, f"and {plural(rest, 'more change')}"] if rest else lines
+
+
 def edit_advice(edit: Edit) -> str:
     shared = f" The same lines feed {listed(edit.also_changes)}, which serving gets right." if edit.also_changes else ""
     return f"Decide which side is right, and change the other.{shared}"
@@ -56,7 +81,15 @@ def describe_not_searched(search: EditSearch, feature: str) -> str | None:
     return f"No change to the SQL was found: {_NOT_SEARCHED[reason]}." if reason else None
 
 
+def describe_fruitless(search: EditSearch, feature: str) -> str:
+    """Returns what there is to say of a search that confirmed no edit."""
+    said = describe_not_searched(search, feature) or f"None of {search.trials:,} trials gave the served values."
+    return " ".join([said, *(f"{describe_lost_events(lost)}." for lost in search.lost_events)])
+
+
 def describe_difference(found: Difference) -> str:
+    if found.serving is None and found.kind in _WITHHELD:
+        return f"Serving {_WITHHELD[found.kind]}"
     return _about_time(found) or _about_rows(found) or _about_values(found)
 
 
@@ -92,6 +125,8 @@ def _about_time(found: Difference) -> str | None:
             return f"Serving uses the newest {events}, even from after the request"
         case "restart":
             return f"Serving has lost the {events} from before {_moment(found.moment)}"
+        case "reset":
+            return f"Serving forgets its {events} at the start of each {_PERIODS[int(seconds)]}"
         case "zone":
             offset = found.offset_seconds or 0
             clock = f"in {found.zone}" if found.zone else f"{_span(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
@@ -193,7 +228,9 @@ def _period(seconds: float, article: str) -> str:
 def _midnight(found: Difference) -> str:
     if found.zone:
         return f", from midnight in {found.zone}"
-    offset = int(found.offset_seconds or 0) % DAY
+    days, offset = divmod(int(found.offset_seconds or 0), DAY)
+    if found.seconds == 7 * DAY:
+        return f", from {calendar.day_name[days % 7]} {offset // 3600:02}:{offset // 60 % 60:02} UTC"
     return f", from {offset // 3600:02}:{offset // 60 % 60:02} UTC" if offset else ""
 
 
