@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import skewcheck
+from tests.support import cli
 
 ROWS, START = 3000, dt.datetime(2026, 3, 1, tzinfo=dt.UTC)
 ON_HOST, SCORE = pl.col("host") == "h3", pl.col("score")
@@ -152,6 +153,24 @@ def test_scores_and_slices_give_no_sensitive_value_away():
 def test_a_prediction_logged_as_a_list_is_the_score(logged, with_model):
     result = check(SERVING.with_columns(score=logged), with_model)
     assert (result.status, result.impact.main.gap, result.feature("score").compared) == ("pass", 0, ROWS)
+
+
+def test_a_word_in_place_of_a_score_is_an_unscored_row():
+    logged = where(pl.col("id") < 100, pl.lit("timeout"), SERVING.cast({"score": pl.String}))
+    result = check(logged, with_model=False)
+    assert ([finding.id for finding in result.findings], result.feature("score").compared) == (
+        ["impact/unscored"],
+        2900,
+    )
+
+
+def test_explain_shows_the_stored_rows_and_exports_no_others():
+    where(ON_HOST, OLD_MODEL).write_parquet("log.parquet")
+    OFFLINE.write_parquet("offline.parquet")
+    check("log.parquet", False, "offline.parquet", out="run")
+    shown, exported = cli("explain", "run", "score"), cli("explain", "run", "score", "--export", "rows.csv")
+    assert (shown.status, "host is h3" in shown.said, shown.stderr) == (0, True, "")
+    assert (exported.status, "are not kept" in exported.said) == (2, True)
 
 
 def test_it_is_one_incident_that_resolves_with_the_host(tmp_path):

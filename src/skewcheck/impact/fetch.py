@@ -131,11 +131,10 @@ class _Fetch:
         if name and (type_ := self.query.type_of(name, side)) and type_.kind == "list":
             return OutcomeColumn(name, self.query.add(self.query.column(side, name)))
         if name and self.query.type_of(unparsed_of(name), side):
-            # Text such as "[[0.8]]" did not fit the other side's numbers.
+            # Text such as "[[0.8]]" did not fit the other side's numbers. Any other such text is no score.
             text, value = (self.query.column(side, held) for held in (unparsed_of(name), name))
-            return OutcomeColumn.select(
-                self.dialect, name, f"coalesce({text}, cast({value} as string))", TEXT, self.query.add
-            )
+            written = f"case when {text} like '[%' then {text} else cast({value} as string) end"
+            return OutcomeColumn.select(self.dialect, name, written, TEXT, self.query.add)
         return self._outcome(name, side)
 
     def _class_names(
