@@ -35,7 +35,7 @@ def explain(
     result = Result.load(run)
     found = result.feature(feature)
     print_feature(result, feature)
-    if not (export or search or found.mismatches):
+    if not (export or search or (found.mismatches and feature != result.score_column)):
         return
     from skewcheck.pipeline.investigate import reopened
     from skewcheck.rules.load import load_rules

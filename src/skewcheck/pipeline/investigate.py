@@ -86,6 +86,10 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
     found = result.feature(feature)
     if result.join is None or not found.compared:
         raise SkewcheckError(f"{feature} was not compared row by row in that run, so it has no mismatching rows.")
+    if feature == result.score_column:
+        raise SkewcheckError(
+            f"The scores that {feature} was compared with are not kept, so only its examples can be shown."
+        )
     rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
     with redact_errors(rules), start_engine(rules) as engine:
         comparison = Comparison.of(join(engine, rules, lambda _: [feature]))

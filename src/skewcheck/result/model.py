@@ -145,6 +145,12 @@ class Result(Part):
                 return feature
         raise SkewcheckError(f"There is no feature {name}. {suggestion(name, (f.name for f in self.features))}")
 
+    @property
+    def score_column(self) -> str | None:
+        """The feature that is the logged score. Its offline values are the expected scores, which no input holds."""
+        name = self.run.rules.get("impact", {}).get("score")
+        return str(name) if self.impact and name else None
+
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """Read a result.json, given the file or the run's folder."""
