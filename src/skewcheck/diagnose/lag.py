@@ -18,7 +18,8 @@ from skewcheck.result.diagnosis import LagPoint
 BEHIND = [2, 10, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR, 3 * HOUR, 8 * HOUR, DAY, 3 * DAY, 7 * DAY]
 # Serving ahead of offline: offline is then the stale side.
 AHEAD = [-10, -5 * MINUTE, -HOUR, -8 * HOUR, -DAY, -7 * DAY]
-_ROUND_STEPS = [DAY, 6 * HOUR, HOUR, 15 * MINUTE, 5 * MINUTE, MINUTE, 15, 5, 1]
+# What round lengths of time are multiples of.
+TIME_STEPS = [DAY, 6 * HOUR, HOUR, 15 * MINUTE, 5 * MINUTE, MINUTE, 15, 5, 1]
 WRONG_ROWS, CONTROL_ROWS, MOST_ROWS = 300, 1000, 6000
 FINE_ROUNDS, MOST_RECOMPUTATIONS = 6, 80
 FEWEST_ROWS = 5
@@ -154,7 +155,7 @@ class _Sweep:
         low, high = lags[max(place - 1, 0)], lags[min(place + 1, len(lags) - 1)]
         if high - low < abs(best) / 100:
             return []
-        for step in _ROUND_STEPS:
+        for step in TIME_STEPS:
             between = [float(lag) for lag in range(int(low // step + 1) * step, int(high), step) if lag != best]
             if len(between) >= 2:
                 return [between[int((part + 0.5) * len(between) / 4)] for part in range(4)]

@@ -24,7 +24,7 @@ class Change(Part):
     after: str
 
 
-class Difference(Part):
+class EditFacts(Part):
     """One thing that serving does differently. Each kind sets only the fields that it needs."""
 
     kind: DifferenceKind
@@ -54,7 +54,7 @@ class Rival(Part):
     """Another edit that fits the logged requests as well."""
 
     changes: list[Change]
-    difference: Difference
+    difference: EditFacts
 
 
 class Edit(Part):
@@ -65,7 +65,7 @@ class Edit(Part):
     """The user's whole query as serving behaves, with every confirmed change that the fault's features need."""
     file: str = ""
     """The name of the file that `changes` are to."""
-    difference: Difference | None = None
+    difference: EditFacts | None = None
     rivals: list[Rival] = []
     where: dict[str, list[Value]] = {}
     """Serving behaves so only on requests that have one of these values. Elsewhere it agrees with the original."""

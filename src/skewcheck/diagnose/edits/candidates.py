@@ -12,23 +12,24 @@ import numpy as np
 import polars as pl
 from sqlglot import exp
 
+from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
 from skewcheck.diagnose.sql_lineage import REQUESTS, Feed, Field, Lineage, Node, Origin, Relation
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DataType
 from skewcheck.result.base import Value
-from skewcheck.result.edit import Difference, DifferenceKind
+from skewcheck.result.edit import DifferenceKind, EditFacts
 
 Item = TypeVar("Item")
-# Fields of a `Difference`.
+# Fields of a `EditFacts`.
 Facts = dict[str, Any]
 
-MINUTE, HOUR, DAY = 60, 3600, 86400
-TIME_STEPS = (DAY, 6 * HOUR, HOUR, 15 * MINUTE, 5 * MINUTE, MINUTE, 15, 5, 1)
 INEQUALITIES = (exp.GT, exp.GTE, exp.LT, exp.LTE)
 _FAMILIES = {"integer": "number", "decimal": "number", "date": "time", "local_time": "time", "instant": "time"}
-_PASSES_TYPE_ON = (exp.Min, exp.Max, exp.Coalesce, exp.Paren, exp.Add, exp.Sub, exp.Window, exp.Filter, exp.AtTimeZone)
-_PASSES_TYPE_ON += (exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.Lag, exp.Lead, exp.Least, exp.Greatest, exp.Nullif)  # type: ignore[assignment]
+_PASSES_TYPE_ON = (
+    exp.Min, exp.Max, exp.Coalesce, exp.Paren, exp.Add, exp.Sub, exp.Window, exp.Filter, exp.AtTimeZone,
+    exp.ArgMax, exp.ArgMin, exp.AnyValue, exp.Lag, exp.Lead, exp.Least, exp.Greatest, exp.Nullif,
+)  # fmt: skip
 _RESERVED = {"all", "as", "by", "case", "check", "column", "default", "desc", "end", "from", "group", "in", "limit"}
 _RESERVED |= {"offset", "on", "order", "select", "table", "to", "user", "when", "where", "window"}
 # The facts in which one bug may differ from place to place. For other kinds that is the user's spelling.
@@ -39,7 +40,7 @@ _INCIDENTAL |= {"nulls": {"column", "offline"}, "window_start": {"offline_second
 @dataclass(frozen=True)
 class Candidate:
     patches: tuple[Patch, ...]
-    difference: Difference = field(compare=False)
+    difference: EditFacts = field(compare=False)
     # How unlikely it is, in rows: it must reproduce this many more than a plain edit to be preferred.
     cost: float = field(default=0, compare=False)
     family: "Family | None" = field(default=None, compare=False)
@@ -94,7 +95,7 @@ def kind_of(proposal: Proposal) -> DifferenceKind:
 
 
 def candidate(patches: Iterable[Patch], kind: DifferenceKind, cost: float = 0, **facts: Any) -> Candidate:
-    return Candidate(tuple(patches), Difference(kind=kind, **facts), cost)
+    return Candidate(tuple(patches), EditFacts(kind=kind, **facts), cost)
 
 
 def proposals_for(items: Iterable[Item], propose: Callable[[Item], Iterable[Proposal]]) -> list[Proposal]:

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from skewcheck.diagnose.edits.candidates import Candidate, moment
-from skewcheck.diagnose.edits.finalists import FEWEST_REQUESTS, Scope, Traffic, is_confirmed, within
+from skewcheck.diagnose.edits.finalists import FEWEST_REQUESTS, EditScope, SampledTraffic, is_confirmed, within
 from skewcheck.diagnose.edits.found import Explained, FoundEdit
 from skewcheck.diagnose.edits.search import Combination, patches_of
-from skewcheck.diagnose.edits.trials import Outcome, Trials, Workspace, as_written, whole_requests
-from skewcheck.result.edit import Difference, Edit, Rival
+from skewcheck.diagnose.edits.trials import TrialOutcome, Trials, Workspace, as_written, whole_requests
+from skewcheck.result.edit import Edit, EditFacts, Rival
 
 # Wrong rows of each feature and of all together, rows of a fair sample, and all rows once requests are made whole.
 WRONG_ROWS, ALL_WRONG_ROWS, FAIR_ROWS, MOST_ROWS = 150, 3000, 500, 4500
@@ -27,7 +27,7 @@ class Bug:
     """One difference, which may have been found in several places."""
 
     edits: Combination
-    scope: Scope
+    scope: EditScope
     rivals: tuple[Candidate, ...]
     found_on: str
 
@@ -49,13 +49,15 @@ def touched_by(space: Workspace, edits: Sequence[Candidate]) -> list[str]:
 
 
 class Confirmation:
-    def __init__(self, space: Workspace, traffic: Traffic, failing: Sequence[str], cleanup: ExitStack) -> None:
+    def __init__(self, space: Workspace, traffic: SampledTraffic, failing: Sequence[str], cleanup: ExitStack) -> None:
         self._space, self._traffic, self._failing, self._cleanup = space, traffic, failing, cleanup
 
-    def explains(self, name: str, bugs: Sequence[Bug]) -> bool:
-        """Returns whether the bugs found so far leave nothing of a feature to search for."""
-        outcome = _predicted(self._held_out, name, bugs) if self._touching(name, bugs) else None
-        return outcome is not None and self._holds(name, outcome)
+    def explains(self, name: str, bugs: Sequence[Bug], share: float) -> bool:
+        """Returns whether the bugs found so far give this share of a feature's wrong values."""
+        if not self._touching(name, bugs) or (outcome := _predicted(self._held_out, name, bugs)) is None:
+            return False
+        wrong = self._held_out.usable(name) & ~self._held_out.original[name].same
+        return self._holds(name, outcome) and outcome.same[wrong].mean() >= share
 
     def confirmed(self, bugs: Sequence[Bug]) -> Iterator[FoundEdit]:
         if not bugs or not self._held_out.original:
@@ -103,7 +105,7 @@ class Confirmation:
         feed = self._space.lineage.feed(name)
         return [bug for bug in bugs if any(edit.touches(feed) for edit in bug.edits)]
 
-    def _holds(self, name: str, outcome: Outcome) -> bool:
+    def _holds(self, name: str, outcome: TrialOutcome) -> bool:
         trials = self._held_out
         return is_confirmed(self._traffic, trials.rows, trials.original[name], outcome, trials.usable(name))
 
@@ -142,7 +144,7 @@ class Confirmation:
         return bool(trials.original[name].same.sum() - outcome.same.sum() >= FEWEST_REQUESTS)
 
 
-def _predicted(trials: Trials, name: str, bugs: Sequence[Bug]) -> Outcome | None:
+def _predicted(trials: Trials, name: str, bugs: Sequence[Bug]) -> TrialOutcome | None:
     """A feature's values with each bug applied within its own scope, or None if that query fails."""
     if not trials.original:
         return None
@@ -165,7 +167,7 @@ def _explained(everything: Trials, name: str, bug: Bug, account: _Account) -> Ex
     return Explained(account.needed[bug] / account.wrong, fixed, unconfined[name].changed | ~outcome.same)
 
 
-def _kind(difference: Difference) -> Literal["logic", "stale", "leak"]:
+def _kind(difference: EditFacts) -> Literal["logic", "stale", "leak"]:
     if difference.kind in ("lag", "batch", "frozen"):
         return "stale"
     is_at_request = (difference.kind, difference.offline, difference.serving) == ("edge", "end", "excludes")

@@ -11,8 +11,8 @@ import polars as pl
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.edits.candidates import Candidate
-from skewcheck.diagnose.edits.search import Combination, Search, cost_of, patches_of
-from skewcheck.diagnose.edits.trials import Outcome, Trials
+from skewcheck.diagnose.edits.search import Combination, FeatureSearch, cost_of, patches_of
+from skewcheck.diagnose.edits.trials import TrialOutcome, Trials
 from skewcheck.join.rows import REQUEST, UNIT
 from skewcheck.result.base import Value, as_value
 from skewcheck.rules.sensitivity import Sensitivity
@@ -27,7 +27,7 @@ CONFINED_COST = 3
 
 
 @dataclass(frozen=True)
-class Scope:
+class EditScope:
     """The requests on which serving behaves as an edit says."""
 
     # For each row of the sample.
@@ -44,13 +44,13 @@ class Scope:
 
 class Solution(NamedTuple):
     edits: Combination
-    scope: Scope
+    scope: EditScope
     # For each edit, those that fit as well in its place.
     rivals: Mapping[Candidate, Sequence[Candidate]]
 
 
 @dataclass(frozen=True)
-class Traffic:
+class SampledTraffic:
     """The sample's rows, as the search needs them. Arrays have one item for each."""
 
     comparison: Comparison
@@ -66,8 +66,8 @@ class Traffic:
         return as_numbers(self.comparison.sample.serving[str(self.comparison.rules.time)])
 
     @cached_property
-    def everywhere(self) -> Scope:
-        return Scope(np.ones(len(self.held_out), bool))
+    def everywhere(self) -> EditScope:
+        return EditScope(np.ones(len(self.held_out), bool))
 
     @cached_property
     def segments(self) -> dict[str, tuple[pl.Series, np.ndarray]]:
@@ -105,7 +105,7 @@ class Traffic:
         counts = [values.gather(rows).n_unique() for values in entities if values.n_unique() > 10 * FEWEST_ENTITIES]
         return logged[REQUEST].gather(rows).n_unique() >= FEWEST_REQUESTS and min(counts, default=99) >= FEWEST_ENTITIES
 
-    def scope(self, rows: np.ndarray, fixed: np.ndarray, broken: np.ndarray) -> Scope:
+    def scope(self, rows: np.ndarray, fixed: np.ndarray, broken: np.ndarray) -> EditScope:
         """Returns the slice or period, or both, that holds the rows which an edit fixes and not those it breaks."""
         scope, votes = self.everywhere, fixed.astype(int) - broken
         for _ in range(2):
@@ -120,14 +120,14 @@ class Traffic:
         is_clean = (broken & scope.rows[rows]).sum() <= 0.25 * broken.sum()
         return scope if is_clean else self.everywhere
 
-    def _narrower(self, scope: Scope, rows: np.ndarray, votes: np.ndarray) -> Iterator[Scope]:
+    def _narrower(self, scope: EditScope, rows: np.ndarray, votes: np.ndarray) -> Iterator[EditScope]:
         yield scope
         for name, (values, levels) in self.segments.items():
             chosen = np.flatnonzero(np.bincount(levels[rows], votes) > 0)
             if 0 < len(chosen) <= MOST_SLICE_VALUES:
                 shown = tuple(as_value(values[int((levels == level).argmax())]) for level in chosen)
                 inside = scope.rows & np.isin(levels, chosen)
-                yield Scope(inside, (*scope.where, (name, shown)), scope.since, scope.until)
+                yield EditScope(inside, (*scope.where, (name, shown)), scope.since, scope.until)
         voting = np.flatnonzero(votes)
         order = voting[np.argsort(self.times[rows[voting]], kind="stable")]
         if len(order) and scope.since is None and scope.until is None:
@@ -139,10 +139,12 @@ class Traffic:
             since = (times[start - 1] + times[start]) / 2 if -sums[start] >= 3 and start < len(times) else None
             until = (times[end - 1] + times[end]) / 2 if sums[end] - sums[-1] >= 3 else None
             inside = (self.times >= (since or -np.inf)) & (self.times < (until or np.inf))
-            yield Scope(scope.rows & inside, scope.where, since, until)
+            yield EditScope(scope.rows & inside, scope.where, since, until)
 
 
-def is_confirmed(traffic: Traffic, rows: np.ndarray, original: Outcome, edited: Outcome, among: np.ndarray) -> bool:
+def is_confirmed(
+    traffic: SampledTraffic, rows: np.ndarray, original: TrialOutcome, edited: TrialOutcome, among: np.ndarray
+) -> bool:
     """Returns whether an outcome, within its scope, is serving's on the rows `among`."""
     wrong, changed = among & ~original.same, among & edited.changed
     fixed = wrong & edited.same
@@ -160,11 +162,11 @@ def is_confirmed(traffic: Traffic, rows: np.ndarray, original: Outcome, edited: 
     return bool(is_most and precision >= LEAST_PRECISION)
 
 
-def within(scope: np.ndarray, edited: Outcome, original: Outcome) -> Outcome:
-    return Outcome(*(np.where(scope, new, old) for new, old in zip(edited, original, strict=True)))
+def within(scope: np.ndarray, edited: TrialOutcome, original: TrialOutcome) -> TrialOutcome:
+    return TrialOutcome(*(np.where(scope, new, old) for new, old in zip(edited, original, strict=True)))
 
 
-def finalists(search: Search) -> list[Combination]:
+def finalists(search: FeatureSearch) -> list[Combination]:
     """Returns the combinations that are worth trying on more requests, with no more than three of one family."""
     ranked = [edits for edits in search.ranked() if search.fixed_share(edits) >= LEAST_COVERAGE_IN_NOISE]
     if not ranked:
@@ -177,14 +179,14 @@ def finalists(search: Search) -> list[Combination]:
     return [edits for group in list(groups.values())[:MOST_FINALISTS] for edits in group[:3]]
 
 
-def choose(traffic: Traffic, trials: Trials, combinations: Sequence[Combination]) -> Solution | None:
+def choose(traffic: SampledTraffic, trials: Trials, combinations: Sequence[Combination]) -> Solution | None:
     """Returns the best for the first of the trials' features, if the held-out requests confirm it.
 
     The other features share its lines, and decide between combinations that it cannot tell apart.
     """
     feature, rows = trials.features[0], trials.rows
     usable, unseen = trials.usable(feature), traffic.held_out[rows]
-    search = Search(trials, feature, ~unseen)
+    search = FeatureSearch(trials, feature, ~unseen)
     search.run(combinations)
     for edits in search.ranked()[:2]:
         for place in range(len(edits)):
@@ -228,7 +230,7 @@ def choose(traffic: Traffic, trials: Trials, combinations: Sequence[Combination]
     return Solution(best, scopes[best], {edit: [*found.values()][:MOST_RIVALS] for edit, found in rivals.items()})
 
 
-def _is_default(original: Outcome, edited: Outcome, inside: np.ndarray) -> bool:
+def _is_default(original: TrialOutcome, edited: TrialOutcome, inside: np.ndarray) -> bool:
     """Whether an edit gives one constant for nearly any value. Any edit that empties a window mimics a default so."""
     before, after = (np.nan_to_num(outcome.value[inside], nan=np.inf) for outcome in (original, edited))
     values, counts = np.unique(after[edited.changed[inside]], return_counts=True)

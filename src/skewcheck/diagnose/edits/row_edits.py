@@ -9,7 +9,6 @@ import polars as pl
 from sqlglot import exp
 
 from skewcheck.diagnose.edits.candidates import (
-    TIME_STEPS,
     Candidate,
     Events,
     Facts,
@@ -28,6 +27,7 @@ from skewcheck.diagnose.edits.candidates import (
 )
 from skewcheck.diagnose.edits.text import HOLE, Patch
 from skewcheck.diagnose.edits.time_edits import moments_before
+from skewcheck.diagnose.lag import TIME_STEPS
 from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Origin, Relation
 from skewcheck.result.base import Value
 

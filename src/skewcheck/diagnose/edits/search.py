@@ -7,7 +7,7 @@ import numpy as np
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal, kind_of
 from skewcheck.diagnose.edits.text import Patch
-from skewcheck.diagnose.edits.trials import Outcome, Trials
+from skewcheck.diagnose.edits.trials import TrialOutcome, Trials
 
 # A bug may be confined to some requests, so breaking a right row counts for less than missing a wrong one.
 BROKEN_WEIGHT = 0.3
@@ -43,7 +43,7 @@ def cost_of(edits: Combination) -> float:
     return sum(edit.cost + PATCH_COST * len(edit.patches) for edit in edits) + EXTRA_EDIT_COST * (len(edits) - 1)
 
 
-class Search:
+class FeatureSearch:
     """Scores combinations on the rows in `seen`, and remembers every one that it has tried."""
 
     def __init__(self, trials: Trials, feature: str, seen: np.ndarray | None = None) -> None:
@@ -61,7 +61,7 @@ class Search:
         # Each row's error is judged against its own error offline, so that no large value decides alone.
         self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
         self._families: set[Family] = set()
-        self.tried: dict[Combination, Outcome] = {(): self.original}
+        self.tried: dict[Combination, TrialOutcome] = {(): self.original}
 
     def run(self, combinations: Iterable[Combination]) -> None:
         new = [edits for edits in dict.fromkeys(combinations) if edits not in self.tried]
@@ -166,7 +166,7 @@ class Search:
         if not (firsts and singles):
             return False
         best = self._distance(firsts[0])
-        alone = Outcome(*map(np.array, zip(*(self.tried[edits] for edits in singles), strict=True)))
+        alone = TrialOutcome(*map(np.array, zip(*(self.tried[edits] for edits in singles), strict=True)))
         guesses = []
         for first in firsts:
             own, base = self.tried[first], self.original.value
@@ -213,7 +213,7 @@ def _gaps_around(values: Sequence[float], first: float, last: float) -> list[tup
     return [(max(low, 0) if values[0] >= 0 else low, first), (last, high)]
 
 
-def _unlike(combinations: Iterable[Combination], tried: dict[Combination, Outcome]) -> list[Combination]:
+def _unlike(combinations: Iterable[Combination], tried: dict[Combination, TrialOutcome]) -> list[Combination]:
     """Those that change something, and only the first of any that give the same values."""
     firsts: dict[bytes, Combination] = {}
     for edits in combinations:

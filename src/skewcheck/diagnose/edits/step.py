@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -14,15 +14,15 @@ from skewcheck.diagnose.edits.confirmation import Bug, Confirmation, touched_by
 from skewcheck.diagnose.edits.finalists import (
     LEAST_COVERAGE,
     LEAST_PRECISION,
-    Scope,
-    Traffic,
+    EditScope,
+    SampledTraffic,
     choose,
     finalists,
 )
 from skewcheck.diagnose.edits.found import USUAL, Effort, FoundEdits
 from skewcheck.diagnose.edits.lost_events import lost_events
 from skewcheck.diagnose.edits.row_edits import row_edits
-from skewcheck.diagnose.edits.search import Combination, Search, patches_of
+from skewcheck.diagnose.edits.search import Combination, FeatureSearch, patches_of
 from skewcheck.diagnose.edits.time_edits import time_edits
 from skewcheck.diagnose.edits.trials import (
     BudgetSpentError,
@@ -34,6 +34,7 @@ from skewcheck.diagnose.edits.trials import (
 )
 from skewcheck.diagnose.edits.value_edits import value_edits
 from skewcheck.diagnose.sql_lineage import lineage_of
+from skewcheck.engine.base import EngineError
 from skewcheck.result.edit import EditSearch
 from skewcheck.rules.sensitivity import Sensitivity
 
@@ -42,6 +43,9 @@ SEARCHED, COMPARED = (80, 40), (300, 500)
 MOST_SIBLINGS, MOST_KNOWN = 6, 8
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
+# What narrowing the query for a feature costs, in trials.
+SETTING_UP = 10
+NEARLY_ALL = 0.97
 # After this many features that are wrong on the same rows have found nothing, the rest of them are not searched.
 MOST_FAILURES = 2
 
@@ -60,12 +64,12 @@ def find_edits(
         return FoundEdits(search=EditSearch(budget=effort.trials, skipped=dict.fromkeys(features, "not_parsed")))
     # Missing values are NaN, and a guess may divide by zero.
     with workspace(comparison, lineage, effort.trials) as space, ExitStack() as cleanup, np.errstate(all="ignore"):
-        return _Investigation(space, Traffic(comparison, private), features, effort, cleanup).run(progress)
+        return _Investigation(space, SampledTraffic(comparison, private), features, effort, cleanup).run(progress)
 
 
 class _Investigation:
     def __init__(
-        self, space: Workspace, traffic: Traffic, features: Sequence[str], effort: Effort, cleanup: ExitStack
+        self, space: Workspace, traffic: SampledTraffic, features: Sequence[str], effort: Effort, cleanup: ExitStack
     ) -> None:
         self._space, self._traffic, self._breadth = space, traffic, effort.breadth
         self._comparison, self._lineage = space.comparison, space.lineage
@@ -75,18 +79,19 @@ class _Investigation:
         self._failing = sorted(filter(self._lineage.has, features), key=self._precedence)
         self._bugs: list[Bug] = []
         self._fruitless: list[str] = []
+        # The share of a feature's wrong rows that known bugs must give for no other to be looked for. Passing
+        # features that have some mismatches show that there is everyday noise.
+        self._enough = LEAST_COVERAGE if self._comparison.evidence.keys() - set(features) else NEARLY_ALL
         self._confirmation = Confirmation(space, traffic, self._failing, cleanup)
 
     def run(self, progress: Callable[[str], None]) -> FoundEdits:
         for done, name in enumerate(self._failing):
-            progress(
-                f"Searching for the change to the SQL that serving makes ({done} of {len(self._failing)} features)"
-            )
+            progress(f"Searching for an edit of the SQL ({done} of {len(self._failing)} features done)")
             try:
                 self._investigate(name)
             except BudgetSpentError:
                 self._notes.skipped[name] = "budget_spent"
-            except NotNarrowedError:
+            except (NotNarrowedError, EngineError):
                 self._notes.skipped[name] = "not_narrowed"
         edits = list(self._confirmation.confirmed(self._bugs))
         for name in (name for found in edits for name in found.features):
@@ -109,18 +114,17 @@ class _Investigation:
         if not all(traffic.is_ample(wrong[traffic.held_out[wrong] == half]) for half in (False, True)):
             self._notes.skipped[name] = "too_few_rows"
             return
-        if self._confirmation.explains(name, self._bugs) or self._joins_lost_events(name):
+        if self._confirmation.explains(name, self._bugs, self._enough) or self._joins_lost_events(name):
             return
+        self._space.budget.spend(SETTING_UP)
         rows = traffic.rows([name], ~traffic.held_out, *(size * self._breadth for size in SEARCHED))
         with narrowed(self._space, [name], rows) as trials:
-            search = Search(trials, name)
+            search = FeatureSearch(trials, name)
             if not search.wrong.any():
                 raise NotNarrowedError
             target = self._target(name, trials, search)
             topics = [time_edits(target), row_edits(target), value_edits(target)]
-            if self._is_known_bug(search, target, [each for topic in topics for each in topic]) or self._is_hopeless(
-                name
-            ):
+            if self._is_known_bug(search, target, [*chain(*topics)]) or self._is_hopeless(name):
                 return
             search.explore(topics, self._breadth)
         solution = None
@@ -135,7 +139,7 @@ class _Investigation:
         for edit in _merged(solution.edits):
             self._add(edit, solution.scope, solution.rivals.get(edit, ()), name)
 
-    def _add(self, edit: Candidate, scope: Scope, rivals: Sequence[Candidate], feature: str) -> None:
+    def _add(self, edit: Candidate, scope: EditScope, rivals: Sequence[Candidate], feature: str) -> None:
         for place, bug in enumerate(self._bugs):
             if (bug.scope.rows == scope.rows).mean() < SAME_SCOPE:
                 continue
@@ -148,7 +152,7 @@ class _Investigation:
                 return
         self._bugs.append(Bug((edit,), scope, tuple(rivals), feature))
 
-    def _is_known_bug(self, search: Search, target: Target, proposals: list[Proposal]) -> bool:
+    def _is_known_bug(self, search: FeatureSearch, target: Target, proposals: list[Proposal]) -> bool:
         """Tries the bugs found so far, where they were found and in this feature's own lines, before anything else."""
         bug_of: dict[Candidate, Bug] = {}
         for bug in self._bugs:
@@ -162,7 +166,7 @@ class _Investigation:
         for edits in search.ranked()[:1]:
             right = search.right & np.all([bug_of[edit].scope.rows[search.rows] for edit in edits], axis=0)
             same = search.tried[edits].same
-            if search.fixed_share(edits) < LEAST_COVERAGE or same[right].sum() < LEAST_PRECISION * right.sum():
+            if search.fixed_share(edits) < self._enough or same[right].sum() < LEAST_PRECISION * right.sum():
                 return False
             for edit in edits:
                 others = tuple(other for other in edits if other != edit)
@@ -209,7 +213,7 @@ class _Investigation:
         touched = [other for other in touched_by(self._space, edits) if other != name]
         return sorted(touched, key=lambda other: len(self._lineage.feed(other).nodes))[:MOST_SIBLINGS]
 
-    def _target(self, name: str, trials: Trials, search: Search) -> Target:
+    def _target(self, name: str, trials: Trials, search: FeatureSearch) -> Target:
         comparison, rows = self._comparison, trials.rows[search.wrong]
         return Target(
             name=name,

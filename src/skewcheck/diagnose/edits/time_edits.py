@@ -8,12 +8,9 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from sqlglot import exp
 
+from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.diagnose.edits.candidates import (
-    DAY,
-    HOUR,
     INEQUALITIES,
-    MINUTE,
-    TIME_STEPS,
     Candidate,
     Facts,
     Family,
@@ -29,20 +26,25 @@ from skewcheck.diagnose.edits.candidates import (
     timestamp,
 )
 from skewcheck.diagnose.edits.text import HOLE, Patch
+from skewcheck.diagnose.lag import TIME_STEPS
 from skewcheck.diagnose.sql_lineage import Node, using
 from skewcheck.result.edit import DifferenceKind
 
 WEEK, MONTH = 7 * DAY, 30 * DAY
 _UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": MONTH, "year": 365 * DAY}
 _LAGS = (5, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK, MONTH, -1, -5 * MINUTE, -HOUR, -DAY, -WEEK)
-_PERIODS = (MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR)
-_PERIODS += (12 * HOUR, DAY, WEEK, MONTH)  # type: ignore[assignment]
+_PERIODS = (
+    MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR,
+    12 * HOUR, DAY, WEEK, MONTH,
+)  # fmt: skip
 _LENGTHS = (HOUR, DAY, WEEK, MONTH, 90 * DAY, 180 * DAY, 365 * DAY)
 _CAPS, _CAP_STEPS = (1, 3, 5, 10, 20, 50, 100, 200, 500, 1000), (100, 50, 10, 5, 1)
 # A fixed offset stands for any zone that has no summer time.
-_ZONES = ("Europe/London", "Europe/Berlin", "Europe/Athens", "America/New_York", "America/Chicago", "America/Denver")
-_ZONES += ("America/Los_Angeles", "Australia/Sydney")  # type: ignore[assignment]
-_OPERATORS = {exp.GT: (">", ">="), exp.GTE: (">=", ">"), exp.LT: ("<", "<="), exp.LTE: ("<=", "<")}
+_ZONES = (
+    "Europe/London", "Europe/Berlin", "Europe/Athens", "America/New_York", "America/Chicago", "America/Denver",
+    "America/Los_Angeles", "Australia/Sydney",
+)  # fmt: skip
+_OPERATORS = {"gt": (">", ">="), "gte": (">=", ">"), "lt": ("<", "<="), "lte": ("<=", "<")}
 _CLOCK_PARTS = (exp.Hour, exp.DayOfWeek, exp.DayOfWeekIso, exp.Day, exp.DayOfMonth, exp.Month, exp.Extract)
 
 
@@ -152,7 +154,7 @@ def _edge_of(target: Target, comparison: Node) -> object:
 
 
 def _edges(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
-    old, new = _OPERATORS[type(nodes[0])]  # type: ignore[index]
+    old, new = _OPERATORS[nodes[0].key]
     patches = [patch for node in nodes for patch in target.text.replace_word(node, [old], new)]
     if isinstance(edge := _edge_of(target, nodes[0]), tuple) and edge[1] != "value":
         included = "includes" if "=" in new else "excludes"

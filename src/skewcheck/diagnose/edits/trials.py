@@ -75,7 +75,7 @@ class Workspace:
         return self.comparison.sample.serving[REQUEST].to_numpy()
 
 
-class Outcome(NamedTuple):
+class TrialOutcome(NamedTuple):
     """One feature under one set of patches, for each row."""
 
     # Whether it equals the served value, and whether it differs from the offline one.
@@ -86,7 +86,7 @@ class Outcome(NamedTuple):
 
 
 # By feature. Empty where the patched query fails.
-Outcomes = Mapping[str, Outcome]
+Outcomes = Mapping[str, TrialOutcome]
 
 
 @dataclass(eq=False)
@@ -282,7 +282,8 @@ class Trials:
             for i, name in enumerate(self.features)
         }
         return [
-            {name: Outcome(*(grid[trial] for grid in grids[name])) for name in grids} for trial in range(len(batch))
+            {name: TrialOutcome(*(grid[trial] for grid in grids[name])) for name in grids}
+            for trial in range(len(batch))
         ]
 
     def _query(self, batch: Sequence[frozenset[Patch]]) -> str:

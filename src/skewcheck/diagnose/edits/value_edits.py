@@ -8,12 +8,9 @@ import numpy as np
 from sqlglot import exp
 
 from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.diagnose.edits.candidates import (
-    DAY,
-    HOUR,
     INEQUALITIES,
-    MINUTE,
-    TIME_STEPS,
     Candidate,
     Facts,
     Family,
@@ -27,6 +24,7 @@ from skewcheck.diagnose.edits.candidates import (
     tidy,
 )
 from skewcheck.diagnose.edits.text import HOLE, Patch
+from skewcheck.diagnose.lag import TIME_STEPS
 from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Relation
 
 # Functions that take the same arguments and are mistaken for each other. Those after `|` are only ever replaced.
@@ -47,8 +45,10 @@ _ALIKE = (
     "percentile percentile_approx",
     "date_diff date_sub | datediff",
 )
-_REMOVABLE = (exp.Abs, exp.Round, exp.Floor, exp.Ceil, exp.Lower, exp.Upper, exp.Trim, exp.Ln, exp.Log, exp.Sqrt)
-_REMOVABLE += (exp.Least, exp.Greatest, exp.DateTrunc, exp.TimestampTrunc, exp.Cast, exp.AtTimeZone, exp.Left)  # type: ignore[assignment]
+_REMOVABLE = (
+    exp.Abs, exp.Round, exp.Floor, exp.Ceil, exp.Lower, exp.Upper, exp.Trim, exp.Ln, exp.Log, exp.Sqrt,
+    exp.Least, exp.Greatest, exp.DateTrunc, exp.TimestampTrunc, exp.Cast, exp.AtTimeZone, exp.Left,
+)  # fmt: skip
 # In DuckDB's SQL, and in Spark's.
 _WEEKDAYS = {
     "Monday = 0": ("(isodow({}) - 1)", "((dayofweek({}) + 5) % 7)"),

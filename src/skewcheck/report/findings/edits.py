@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from skewcheck.common.text import clipped, listed, percent, plural
 from skewcheck.result.base import HIDDEN, Value
-from skewcheck.result.edit import Difference, Edit, EditSearch, LostEvents
+from skewcheck.result.edit import Edit, EditFacts, EditSearch, LostEvents
 
 DAY, LONGEST_QUOTE = 86400, 60
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -87,13 +87,13 @@ def describe_fruitless(search: EditSearch, feature: str) -> str:
     return " ".join([said, *(f"{describe_lost_events(lost)}." for lost in search.lost_events)])
 
 
-def describe_difference(found: Difference) -> str:
+def describe_difference(found: EditFacts) -> str:
     if found.serving is None and found.kind in _WITHHELD:
         return f"Serving {_WITHHELD[found.kind]}"
     return _about_time(found) or _about_rows(found) or _about_values(found)
 
 
-def _about_time(found: Difference) -> str | None:
+def _about_time(found: EditFacts) -> str | None:
     events, seconds = found.table or "events", found.seconds or 0
     match found.kind:
         case "window_length":
@@ -134,7 +134,7 @@ def _about_time(found: Difference) -> str | None:
     return None
 
 
-def _about_rows(found: Difference) -> str | None:
+def _about_rows(found: EditFacts) -> str | None:
     rows, offline = found.table or "rows", _quoted(found.offline)
     match found.kind:
         case "filter_dropped":
@@ -162,7 +162,7 @@ def _about_rows(found: Difference) -> str | None:
     return None
 
 
-def _about_values(found: Difference) -> str:
+def _about_values(found: EditFacts) -> str:
     offline, value, column = _quoted(found.offline), _literals(found.values), found.column or "the value"
     match found.kind:
         case "column":
@@ -193,7 +193,7 @@ def _scope(edit: Edit) -> str:
     return f", {' '.join(parts)}" if parts else ""
 
 
-def _condition(found: Difference) -> str:
+def _condition(found: EditFacts) -> str:
     if len(found.values) > 1:
         return f"{found.column} {'in' if found.serving == '=' else 'not in'} ({', '.join(map(_literal, found.values))})"
     return f"{found.column} {found.serving} {_literals(found.values)}"
@@ -225,7 +225,7 @@ def _period(seconds: float, article: str) -> str:
     return f"every {_span(seconds)}" if article != "a" else f"a step of {_span(seconds)}"
 
 
-def _midnight(found: Difference) -> str:
+def _midnight(found: EditFacts) -> str:
     if found.zone:
         return f", from midnight in {found.zone}"
     days, offset = divmod(int(found.offset_seconds or 0), DAY)
