@@ -81,6 +81,7 @@ CASES = {
     "slot_capped": (vectors(VECTORS), in_slots([0], VECTORS.clip(None, 0.5)), "clipped", {"slots": [0], "value": 0.5}),
     "slot_noisy": (vectors(VECTORS), in_slots([5], VECTORS[::-1]), "unexplained", {"slots": [5]}),
     "slots_zeroed": (vectors(VECTORS), in_slots(range(2, 8), 0), "default", {"slots": [2, 3, 4, 5, 6, 7]}),
+    "slots_swapped": (vectors(VECTORS), vectors(VECTORS[:, [0, 4, 2, 3, 1, 5, 6, 7]]), "swapped", {"slots": [1, 4]}),
     "slots_nan": (vectors(VECTORS), vectors(np.where(VECTORS > 1.5, np.nan, VECTORS)), "missing", {}),
     "sign": (score, -score, "scale", {"factor": -1}),
     "by_one": (views, views + 1, "offset", {"offset": 1}),
@@ -131,6 +132,7 @@ CASES = {
     "unset_flag": (flag, lit(False), "unexplained", {"headline": "is false in serving but true offline"}),
     "dense_rank": (views.rank("min").over("request"), views.rank("dense").over("request"), "unexplained", {}),
     "other_rank": (price.rank().over("request"), score.rank().over("request"), "unexplained", {}),
+    "least": (even := col("request") % 50, even.clip(None, even.shuffle(2)), "unexplained", {}),
     "avg_7d": (price * 3.3, price * 3.3 * pl.Series(RANDOM.uniform(0.7, 0.98, ROWS)), "unexplained", {}),
     "flipped": (flag, ~flag, "unexplained", {}),
     "other_lists": (LISTS, LISTS.shuffle(1), "unexplained", {}),
@@ -251,6 +253,12 @@ def test_counts_are_not_labels_hours_or_dates():
     assert [kinds(result.feature(name)) for name in served] == [["unexplained"], ["unexplained"], ["offset"]]
 
 
+def test_a_twelve_hour_clock_is_no_time_zone_and_a_day_of_the_month_no_weekday():
+    frame = day(300, 1, days=3).with_columns(hour=ts.dt.hour(), day=ts.dt.day())
+    result = check(frame, {"hour": col("hour") % 12, "day": col("day") - 1})
+    assert [kinds(result.feature(name)) for name in ("hour", "day")] == [["offset"], ["offset"]]
+
+
 def test_a_median_in_place_of_a_mean_has_no_cause():
     delays = np.random.default_rng(4).exponential(12, (ROWS, 9)).round() - 8
     frame = FRAME.with_columns(delay=delays.mean(axis=1))
@@ -365,6 +373,7 @@ def test_counts_that_mostly_fall_to_zero_are_not_rounded_or_defaulted():
     assert kinds(check(frame, {"orders": pl.Series(RANDOM.binomial(orders, 0.3))}).feature("orders")) == ["window"]
 
 
+@pytest.mark.slow
 def test_a_history_gives_the_lag():
     history = BALANCE.select("user", "balance", valid_from=ts).unique(["user", "valid_from"])
     asked = BALANCE.select("request", "user", "ts", then=ts - pl.duration(hours=3))
@@ -392,6 +401,7 @@ def late_by_three_hours(frame, name, rows):
     return skewcheck.check(serving, offline, key="request", time="ts", entities="user").feature(name)
 
 
+@pytest.mark.slow
 def test_a_stale_segment_is_found_among_the_rows_whose_value_moved():
     # Most traffic, so the rest is small, and is right no more often than a quiet user is.
     frame = BALANCE.with_columns(platform=on(col("user") < 280, lit("web"), lit("tv")))
@@ -399,6 +409,7 @@ def test_a_stale_segment_is_found_among_the_rows_whose_value_moved():
     assert (kinds(feature), [found.where for found in feature.slices]) == (["stale"], [{"platform": "web"}])
 
 
+@pytest.mark.slow
 def test_a_flag_that_is_set_late_is_stale_and_no_default():
     frame = day(6000, 1).with_columns(has_bought=(col("luck") < 0.08).cum_max().over("user"))
     feature = late_by_three_hours(frame, "has_bought", lit(True))
@@ -410,11 +421,13 @@ def labelled(frame, served):
     return check(frame, served, impact={"label": "bought", "score": "score"}).feature("views")
 
 
+@pytest.mark.slow
 def test_a_count_that_takes_in_the_label_is_a_leak():
     frame = FRAME.with_columns(bought=flag.cast(pl.Int64), views=views + flag).drop("flag")
     assert kinds(labelled(frame, {"views": views - col("bought")})) == ["leak"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("of_buyers", "of_others"), [(0.2, 0.06), (0.4, 0.12), (0.012, 0)])
 def test_a_leak_too_weak_to_confirm_is_suspected_and_not_given_another_name(of_buyers, of_others):
     later = pl.Series(np.random.default_rng(3).random(ROWS)) < on(flag, of_buyers, of_others)
@@ -423,6 +436,7 @@ def test_a_leak_too_weak_to_confirm_is_suspected_and_not_given_another_name(of_b
     assert (cause.kind, "may leak the label" in cause.advice) == ("unexplained", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("served", [lit(0), views + noise(3).round(), pl.Series(RANDOM.binomial(FRAME["views"], 0.8))])
 def test_a_fault_in_a_feature_that_predicts_the_label_is_no_leak(served):
     frame = FRAME.with_columns(bought=(views + noise(2) > 8).cast(pl.Int64))

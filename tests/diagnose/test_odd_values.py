@@ -23,6 +23,7 @@ FAMILIES = {
 TIMES = ["timestamp '2026-03-01' + to_minutes(i * 30)", "if(i % 2 = 0, null, timestamp '2026-03-01')"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize(("rows", "time"), [(7, TIMES[1]), (200, TIMES[0])])
 def test_any_two_columns_are_diagnosed(rows, time):

@@ -44,6 +44,7 @@ def test_a_missing_segment_value_is_a_slice():
     assert broken(frame, col("platform").is_null()).slices[0].where == {"platform": None}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("value", ["it's rare", 7, None])
 def test_a_wholly_broken_small_segment_fails_on_exact_counts(value):
     rare = some(0.005)
@@ -61,11 +62,13 @@ def test_a_segment_fails_even_where_it_alone_has_the_affected_value():
     assert (feature.status, feature.slices[0].where) == ("fail", {"country": "CH"})
 
 
+@pytest.mark.slow
 def test_a_thin_fault_in_a_slice_only_warns():
     feature = broken(LARGE, (col("host") == "host-3") & some(0.07))
     assert (feature.status, feature.slices[0].where) == ("warn", {"host": "host-3"})
 
 
+@pytest.mark.slow
 def test_the_onset_and_end_are_found_to_the_minute():
     feature = broken(LARGE, after(14, 5) & ~after(17, 30) & some(0.5))
     for found, (hours, minutes) in ((feature.onset, (14, 5)), (feature.ended, (17, 30))):
@@ -73,6 +76,7 @@ def test_the_onset_and_end_are_found_to_the_minute():
     assert feature.slices == []
 
 
+@pytest.mark.slow
 def test_the_timeline_has_the_exact_traffic_and_rates():
     rows = after(14, 5) & some(0.2)
     timeline = broken(LARGE, rows).timeline
@@ -81,6 +85,7 @@ def test_the_timeline_has_the_exact_traffic_and_rates():
     assert timeline.rates == pytest.approx(steps["rate"].to_list(), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_late_onset_fails_within_the_budget():
     feature = broken(LARGE, after(23, 53))
     assert (feature.status, feature.ended, feature.rate < 0.01) == ("fail", None, True)
@@ -103,12 +108,13 @@ def test_a_late_batch_is_a_daily_pattern():
     assert (feature.onset, feature.ended, len(feature.slices)) == (None, None, 1)
 
 
+@pytest.mark.slow
 def test_faults_that_strike_whole_requests_at_random_have_no_slice_or_onset():
     frame, random = day(400, 25, days=3), np.random.default_rng(5)
     names = {f"f{n}": share for n, share in enumerate(np.geomspace(0.01, 0.9, 40))}
     struck = {name: pl.Series(np.repeat(random.random(400) < share, 25)) for name, share in names.items()}
-    frame = frame.with_columns(**dict.fromkeys(names, price))
-    result = check(frame, {name: on(rows, None, price) for name, rows in struck.items()})
+    frame = frame.with_columns(**{name: random.random(frame.height) for name in names})
+    result = check(frame, {name: on(rows, None, col(name)) for name, rows in struck.items()})
     assert sum(bool(feature.mismatches) for feature in result.features) >= 38
     assert [f.name for f in result.features if f.slices or f.onset or f.ended] == []
     assert result.together == []
@@ -169,10 +175,11 @@ def test_a_candidate_shows_no_sensitive_value():
     assert not any("platform tv" in finding.summary or "UTC" in finding.summary for finding in result.findings)
 
 
+@pytest.mark.slow
 def test_a_few_random_requests_seldom_have_a_candidate():
     random, names = np.random.default_rng(9), [f"f{n}" for n in range(40)]
-    frame = FEW.with_columns(**dict.fromkeys(names, price))
-    result = check(frame, {name: on(pl.Series(random.permutation(120) < 6), None, price) for name in names})
+    frame = FEW.with_columns(**{name: random.random(120) for name in names})
+    result = check(frame, {name: on(pl.Series(random.permutation(120) < 6), None, col(name)) for name in names})
     found = [result.feature(name).unconfirmed for name in names]
     assert {one.requests for one in found} == {6}
     assert sum(bool(one.where or one.onset) for one in found) <= 4

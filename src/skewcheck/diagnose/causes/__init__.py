@@ -37,6 +37,7 @@ DETECTORS = [
     lists.missing_slots,
     lists.expired_slots,
     lists.zeroed_slots,
+    lists.swapped_slots,
     lists.list_order,
     lists.list_truncated,
     lists.scaled_vector,

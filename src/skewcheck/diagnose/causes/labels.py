@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from skewcheck.compare.arrays import distinct, is_among, numbered
+from skewcheck.compare.arrays import commonest, distinct, is_among, marked, numbered
 from skewcheck.diagnose.causes.base import MOST_CODES, NUMERIC, Fit, detector
 from skewcheck.diagnose.pairs import Pairs, names_an_aggregate
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
@@ -86,9 +86,12 @@ def recoded(pairs: Pairs) -> Fit | None:
 def renumbered(pairs: Pairs) -> Fit | None:
     """Some codes change on every row and the others on none, as when an encoder is fitted again on other data."""
     skew = pairs.skew
+    kept = skew.offline.codes[skew.is_right & ~skew.offline.missing]
+    # The quick test comes first: nearly every other fault leaves its commonest value right on some rows.
+    if marked(kept == pairs.offline.codes[commonest(pairs.offline.codes)][0]) > 0.002 * len(kept):
+        return None
     if skew.is_flag or not (fit := _one_to_one(pairs)):
         return None
-    kept = skew.offline.codes[skew.is_right & ~skew.offline.missing]
     moved = np.concatenate([pairs.offline.codes[fit.hits], pairs.serving.codes[fit.hits]])
     return fit if distinct(kept) > 1 and is_among(kept, moved).mean() <= 0.002 else None
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.common.text import plural
+from skewcheck.common.text import listed, plural
 from skewcheck.compare.arrays import commonest, median
 from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector, figure, tidy
 from skewcheck.diagnose.causes.linear import scale
@@ -165,6 +165,19 @@ def few_slots(pairs: Pairs) -> dict[int, np.ndarray]:
     if len(slots) > min(MOST_SLOTS, len(counts) / 2) or counts[slots].sum() < 0.8 * counts.sum():
         return {}
     return {int(slot): vectors.marks(vectors.differs[:, slot]) for slot in slots}
+
+
+@detector("swapped", "has slots in another order", "Check the order in which the vector is assembled.", ["list"])
+def swapped_slots(pairs: Pairs) -> Fit | None:
+    if len(slots := list(few_slots(pairs))) < 2:
+        return None
+    vectors = _Vectors(pairs, NUMERIC)
+    offline, serving = (np.sort(side[:, slots], axis=1) for side in (vectors.offline, vectors.serving))
+    hits = np.asarray(np.isclose(offline, serving, rtol=1e-6, atol=0).all(axis=1))
+    if hits.mean() < 0.9:
+        return None
+    named = f"slots {listed([str(slot) for slot in slots])}"
+    return Fit(vectors.marks(hits), f"has {named} exchanged", f"Serving has {named} exchanged", {"slots": slots})
 
 
 def _held_in_slots(pairs: Pairs, side: SideName, value: float, words: str) -> Fit | None:

@@ -20,6 +20,7 @@ ZONES = [
     "Australia/Adelaide", "Pacific/Auckland",
 ]  # fmt: skip
 _NAMES_AN_HOUR = re.compile(r"(^|[^a-z])(hour|hr|hod)([^a-z]|$)|hour_?of_?day|hour$", re.IGNORECASE)
+_NAMES_A_WEEKDAY = re.compile(r"week_?day|day_?of_?week|(^|_|iso)dow(_|$)", re.IGNORECASE)
 _PROBES = 40
 
 
@@ -58,6 +59,9 @@ def _is_hour_of_day(pairs: Pairs) -> bool:
     if fits.mean() < 0.3 or np.nanmax(pairs.skew.offline.numbers) > 24:
         return False
     usual = median(numbers.gaps)
+    # A 12-hour clock.
+    if abs(usual) == 12 and min(numbers.offline.max(), numbers.serving.max()) <= 12 and pairs.skew.is_right.any():
+        return False
     wraps = (np.abs(np.abs(numbers.gaps - usual) - 24) < 1e-3).sum() >= max(2, 0.02 * len(numbers))
     if wraps or not _NAMES_AN_HOUR.search(pairs.skew.name):
         return bool(wraps)
@@ -183,6 +187,9 @@ def weekday(pairs: Pairs) -> Fit | None:
     if times is None or not len(numbers) or numbers.offline.max() > 7 or distinct(skew.offline.codes) < 3:
         return None
     days, rows = np.floor(times / DAY), pairs.rows[pairs.present]
+    # Within one week, the day of the month rises just as a weekday does.
+    if distinct(days[np.isfinite(days)]) <= 7 and not _NAMES_A_WEEKDAY.search(skew.name):
+        return None
     offline, serving = (_is_weekday(side.numbers, days, rows) for side in (skew.offline, skew.serving))
     if offline[~skew.offline.missing].mean() < 0.99 or serving[rows].mean() < 0.95:
         return None

@@ -59,7 +59,9 @@ def _is_an_aggregate(pairs: Pairs) -> bool:
         return False
     # A factor leaves something of every value, whereas a quiet entity can lose all of its events.
     empties = marked(np.minimum(offline, serving) == 0) >= max(2, 0.005 * len(offline))
-    if empties or names_an_aggregate(skew.name):
+    # Most entities are quiet, so a count's mean is above its median.
+    known = skew.offline.numbers[np.isfinite(skew.offline.numbers)]
+    if (empties and known.mean() > 1.1 * median(known)) or names_an_aggregate(skew.name):
         return True
     # A busy entity's sum keeps moving, and stays close to what it was.
     for entities, order in pairs.context.histories.values():
