@@ -1,1 +1,1 @@
-"""Comparing paired rows: the one definition of "same value", and each feature's mismatches."""
+"""Comparing paired rows: each feature's mismatches, and a sample of the rows."""

@@ -1,4 +1,4 @@
-"""Comparing features in memory, where the matched rows are lined up."""
+"""Comparing features in memory, with both sides in the order of the join's index."""
 
 from collections.abc import Sequence
 from functools import cached_property
