@@ -10,7 +10,22 @@ import pytest
 import skewcheck
 from skewcheck.diagnose.edits.found import Effort
 from skewcheck.report.findings.edits import describe_edit
-from tests.diagnose.edits.store import BUGS, DAY, QUERIES, START, Service, frame, predicts, requests, rules_for, search
+from tests.diagnose.edits.store import (
+    BUGS,
+    DAY,
+    HOUR,
+    QUERIES,
+    START,
+    Service,
+    at_random,
+    events,
+    floor,
+    frame,
+    predicts,
+    requests,
+    rules_for,
+    search,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -167,3 +182,40 @@ def test_explain_searches_further(tmp_path, capsys, monkeypatch):
     assert not any(finding.edit for finding in result.findings)
     explain(tmp_path / "run", "spend_7d", search=True)
     assert "Serving uses max where offline uses sum" in capsys.readouterr().out
+
+
+TODAY = QUERIES["join"].replace("r.ts - interval 7 day", "date_trunc('day', r.ts)")
+EVER = QUERIES["join"].replace(" and e.ts >= r.ts - interval 7 day", "")
+
+
+@pytest.mark.parametrize(
+    ("sql", "start", "said"),
+    [
+        (TODAY, lambda now: floor(now, DAY, 5 * HOUR), "counts days from 05:00 UTC"),
+        (TODAY, lambda now: now - DAY, "uses a sliding window where offline uses date_trunc('day', r.ts)"),
+        (EVER, lambda now: now - 12 * DAY, "keeps only the last 12 days of events"),
+        (QUERIES["join"].replace("and e.ts < r.ts ", ""), lambda now: now - 7 * DAY, "offline takes later ones too"),
+    ],
+    ids=["zone", "sliding", "expiry", "leak"],
+)
+def test_a_bound_that_offline_lacks_or_sets_by_the_calendar(tmp_path, sql, start, said):
+    (found,) = search(tmp_path, sql, Service(start=start).serve(requests())).edits
+    assert said in describe_edit(found.edit)
+    assert predicts(found.edit.sql, Service(start=start), found.features)
+
+
+def test_the_latest_value_expires_in_serving(tmp_path):
+    sql = """with once as (select user_id, ts, count(*) as n from events where kind = 'order' group by all)
+    select r.request_id, coalesce(sign(o.n), 0) as orders_7d from requests r asof left join once o on o.user_id = r.user_id and o.ts < r.ts"""
+    service = Service(start=lambda now: now - 2 * DAY, count=lambda recent: min(len(recent), 1))
+    (found,) = search(tmp_path, sql, service.serve(requests()).select("orders_7d")).edits
+    assert "keeps only the last 2 days of events" in describe_edit(found.edit)
+
+
+def test_serving_reads_an_old_copy_of_a_table(tmp_path):
+    old = at_random(0.3, 0)
+    frame(old(events())).write_parquet(tmp_path / "old.parquet")
+    tables = {"events": str(tmp_path / "events.parquet"), "events_v1": str(tmp_path / "old.parquet")}
+    offline = {"sql": str(tmp_path / "features.sql"), "tables": tables}
+    (found,) = search(tmp_path, QUERIES["join"], Service(stream=old).serve(requests()), offline=offline).edits
+    assert "reads events_v1 where offline reads events" in describe_edit(found.edit)

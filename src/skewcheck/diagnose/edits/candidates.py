@@ -13,6 +13,7 @@ import polars as pl
 from sqlglot import exp
 
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE
+from skewcheck.diagnose.edits.narrowing import links
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
 from skewcheck.diagnose.sql_lineage import REQUESTS, Feed, Field, Lineage, Node, Origin, Relation
 from skewcheck.engine.dialect import Dialect
@@ -147,6 +148,10 @@ class Target:
     @cached_property
     def feed(self) -> Feed:
         return self.lineage.feed(self.name)
+
+    @cached_property
+    def links(self) -> dict[str, list[tuple[str, Origin]]]:
+        return links(self.lineage, self.feed)
 
     @property
     def is_spark(self) -> bool:

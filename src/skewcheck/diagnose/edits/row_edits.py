@@ -83,6 +83,9 @@ def _changed_conditions(target: Target, nodes: list[Node]) -> Iterator[Proposal]
         return
     # Without its end, a window is `latest`, which says more.
     yield candidate(dropped, "filter_dropped", 0.2 * any(map(target.is_request_time, columns)), **facts)
+    either = first.unnest()
+    for kept in either.iter_expressions() if isinstance(either, exp.Or) and len(nodes) == 1 else ():
+        yield candidate(text.replace(either, text.of(kept)), "function", 0.3, **facts, serving=text.shown(kept))
     if len(columns) > 1 or not (origin := target.lineage.origin(columns[0])):
         return
     column = text.of(columns[0])
@@ -176,7 +179,8 @@ def _changed_tables(target: Target, relations: list[Relation]) -> Iterator[Propo
     needed = {origin.column for origin in target.feed.columns if origin.table == table}
     for other, theirs in target.lineage.tables.items():
         if other not in (table, REQUESTS) and needed <= theirs.keys():
-            yield candidate(everywhere(target.name_of(other)), "table", table=table, serving=other)
+            patches = [patch._replace(widens=True) for patch in everywhere(target.name_of(other))]
+            yield candidate(patches, "table", table=table, serving=other)
     if table not in target.events:
         return
     for column in target.events[table].rows.columns:
@@ -304,7 +308,7 @@ def _changed_joins(target: Target, relation: Relation) -> Iterator[Proposal]:
     for other in visible[: visible.index(relation)] if join else visible:
         theirs = [Field(other, name) for name in lineage.names(other) if other is not relation]
         now = next((of.name for of in theirs if lineage.origin(of) == (REQUESTS, target.time.lower())), None)
-        for own in (Field(relation, name) for name in lineage.names(relation) if name not in joined):
+        for own in (Field(relation, name) for name in lineage.names(relation)):
             origin, column = lineage.origin(own), target.name_of(own.name, relation)
             if not origin or origin.table == REQUESTS:
                 continue
@@ -312,7 +316,7 @@ def _changed_joins(target: Target, relation: Relation) -> Iterator[Proposal]:
                 for operator in ("<", "<=") if now else ():
                     patches = target.text.conjoin(existing[0], f"{column} {operator} {target.name_of(str(now), other)}")
                     yield candidate(patches, "end_added", 0.1 * len(operator), **origin._asdict())
-            elif Field(other, own.name) in theirs:
+            elif own.name not in joined and Field(other, own.name) in theirs:
                 for operator in ("=", "<>"):
                     patches = target.text.conjoin(existing[0], f"{column} {operator} {target.name_of(own.name, other)}")
                     yield candidate(patches, "join_added", 0.5, serving=operator, **origin._asdict())

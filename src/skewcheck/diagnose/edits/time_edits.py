@@ -58,6 +58,8 @@ def time_edits(target: Target) -> list[Proposal]:
     intervals = [node for node in target.nodes(exp.Interval) if _seconds(node) is not None]
     comparisons = target.nodes(*INEQUALITIES)
     frames = [node for node in target.nodes(exp.Window) if node.args.get("spec") and node.args.get("order")]
+    cuts = target.nodes(exp.DateTrunc, exp.TimestampTrunc)
+    midnights = [node for node in cuts if node.text("unit").lower() == "day" and target.is_request_time(node.this)]
     clocks = [node for node in target.nodes(exp.Func) if _is_clock_part(target, node)]
     return [
         *proposals_for(alone_and_together(intervals, _seconds), partial(_lengths, target)),
@@ -68,6 +70,7 @@ def time_edits(target: Target) -> list[Proposal]:
         *proposals_for([ends] if ends else [], partial(_table_versions, target)),
         *proposals_for(ends, partial(_forgetting, target)),
         *proposals_for(alone_and_together(frames, lambda node: node.args["spec"]), partial(_frames, target)),
+        *proposals_for(alone_and_together(midnights, lambda _: 0), partial(_midnights, target)),
         *proposals_for(alone_and_together(clocks, lambda _: 0), partial(_clocks, target)),
     ]
 
@@ -260,6 +263,18 @@ def _days_from(target: Target, kind: DifferenceKind, patch: Callable[[str], list
     return Family(make, hours, (HOUR, 30 * MINUTE, 15 * MINUTE), variants=in_zones)
 
 
+def _midnights(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    """Where offline counts from midnight UTC: another zone's midnight, or the last 24 hours."""
+    times, shown = [target.text.of(node.this) for node in nodes], target.text.shown(nodes[0])
+
+    def rewritten(template: str) -> list[Patch]:
+        pairs = zip(nodes, times, strict=True)
+        return [patch for node, time in pairs for patch in _wrapped(target, [node], template.replace(HOLE, time))]
+
+    yield _days_from(target, "zone", rewritten, {})
+    yield candidate(rewritten(f"{HOLE} - {interval(DAY)}"), "function", 0.2, offline=shown, serving="a sliding window")
+
+
 def _clocks(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     """The hour, weekday or date read in another time zone."""
     times = [node.expression if isinstance(node, exp.Extract) else node.this for node in nodes]
@@ -357,15 +372,25 @@ def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
         return
     time, then, table = target.text.of(end), target.text.of(event), _table(target, [end])
 
+    is_as_of = relation.join is not None and relation.join.method == "ASOF"
+    read = [c for c in target.nodes(exp.Column) if target.relation_of(c) is relation and not c.find_ancestor(exp.Join)]
+
+    def since(start: str) -> list[Patch]:
+        if is_as_of:
+            # Such a join takes only one inequality, so the row is dropped where it is read.
+            return _wrapped(target, read, f"(case when {then} >= {start} then {HOLE} end)")
+        return target.text.conjoin(comparison, f"{then} >= {start}")
+
     def windowed(seconds: float) -> Candidate:
-        patches = target.text.conjoin(comparison, f"{then} >= {time} - {interval(seconds)}")
-        return candidate(patches, "window_added", 1, table=table, seconds=seconds)
+        return candidate(since(f"{time} - {interval(seconds)}"), "window_added", 1, table=table, seconds=seconds)
 
     yield Family(windowed, _LENGTHS, TIME_STEPS[:4])
+    if is_as_of:
+        return
     for period in (DAY, WEEK, MONTH):
-        patches = target.text.conjoin(comparison, f"{then} >= {_floor(target, period, time)}")
-        yield candidate(patches, "reset", 1, table=table, seconds=period)
-    if not isinstance(relation.node, exp.Table) or (relation.join and relation.join.method == "ASOF"):
+        yield candidate(since(_floor(target, period, time)), "reset", 1, table=table, seconds=period)
+    yield _days_from(target, "reset", lambda floor: since(floor.replace(HOLE, time)), {"table": table})
+    if not isinstance(relation.node, exp.Table):
         return
     where = relation.select.args.get("where")
     conditions = [*conjuncts(relation.join and relation.join.args.get("on")), *conjuncts(where and where.this)]

@@ -196,9 +196,7 @@ class Trials:
     def _reduce(self, narrows: bool, prunes: bool) -> None:
         space, quote = self.space, self._engine.dialect.quote
         feed = space.lineage.feed(*self.features, *space.comparison.rules.key)
-        self._whole_tables = (
-            {name: self._tables[name] for name in (REQUESTS, *feed.tables)} if prunes else {**self._tables}
-        )
+        self._whole_tables = dict(self._tables)
         for table, pairs in links(space.lineage, feed).items() if narrows else ():
             tests = (f"{quote(own)} in (select {quote(to.column)} from {self._tables[to.table]})" for own, to in pairs)
             self._tables[table] = self._store(f"select * from {self._tables[table]} where {' or '.join(tests)}")

@@ -225,9 +225,10 @@ def _reversed(target: Target, ordered: exp.Ordered) -> Iterator[Proposal]:
 
 
 def _is_replaceable(target: Target, column: exp.Column) -> bool:
-    """False for the request's own columns, and for a column of a source table that is only passed on as a key."""
-    relation = target.relation_of(column)
-    return relation is not None and not column.is_star and not target.is_from_request(column)
+    """False for the request's own columns, and for the keys that tables are joined on."""
+    origin, keys = target.lineage.origin(column), target.links
+    is_key = origin is not None and any(own == origin.column for own, _ in keys.get(origin.table, []))
+    return bool(target.relation_of(column)) and not (column.is_star or is_key or target.is_from_request(column))
 
 
 def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal]:

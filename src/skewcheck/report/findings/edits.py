@@ -126,7 +126,9 @@ def _about_time(found: EditFacts) -> str | None:
         case "restart":
             return f"Serving has lost the {events} from before {_moment(found.moment)}"
         case "reset":
-            return f"Serving forgets its {events} at the start of each {_PERIODS[int(seconds)]}"
+            return f"Serving forgets its {events} at the start of each {_PERIODS[int(seconds)]}{_midnight(found)}"
+        case "zone" if found.seconds:
+            return f"Serving counts days{_midnight(found).removeprefix(',')}"
         case "zone":
             offset = found.offset_seconds or 0
             clock = f"in {found.zone}" if found.zone else f"{_span(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
