@@ -103,7 +103,7 @@ def _slice(found: Slice) -> str:
 def _unconfirmed(found: Unconfirmed) -> str:
     said = f"Too few requests are wrong ({found.requests}) to confirm a slice or onset."
     guesses = [found.where and f"where {where(found.where)}", found.onset and f"since {moment(found.onset)}"]
-    return f"{said} The best candidate is {', '.join(map(str, filter(None, guesses)))}." if any(guesses) else said
+    return f"{said} It may be only {', '.join(map(str, filter(None, guesses)))}." if any(guesses) else said
 
 
 def fitted_value(cause: Cause) -> str:
