@@ -327,6 +327,22 @@ def test_a_count_that_gets_its_events_in_batches_is_stale_and_no_window():
     assert kinds(check(frame.drop("bought"), {"units_7d": batch}).feature("units_7d")) == ["stale"]
 
 
+def test_a_count_that_recovers_from_a_restart_and_a_maximum_over_a_longer_window_are_not_stale():
+    def last(values, rows):
+        return values.rolling_sum(rows, min_samples=1).over("user")
+
+    bought = (col("luck") < 0.4).cast(pl.Int64)
+    frame = day(3000, 1).with_columns(user=col("user") % 100)
+    frame = frame.with_columns(orders=last(bought, 12), dearest=price.rolling_max(4, min_samples=1).over("user"))
+    served = {"orders": last(bought * after(8), 12), "dearest": price.rolling_max(6, min_samples=1).over("user")}
+    result = check(
+        frame.with_columns(**{f"_{n}": v for n, v in served.items()}).filter(after(8)),
+        {n: col(f"_{n}") for n in served},
+        ignore=["_*"],
+    )
+    assert not {"stale"} & {*kinds(result.feature("orders")), *kinds(result.feature("dearest"))}
+
+
 def test_a_groups_mean_in_place_of_a_value_is_not_frozen():
     served = on(some(), price.mean().over(col("user") % 12), price)
     assert "frozen" not in kinds(check(FRAME, {"price": served}).feature("price"))

@@ -89,10 +89,12 @@ class Explanation:
     @property
     def exposed(self) -> np.ndarray:
         """The rows of the sample on which any of its faults would show."""
-        masks = [found.fit.exposed for found in self.fitted if found.fit.exposed is not None]
+        # A little noise, which can show anywhere, does not widen the rows of the main fault.
+        main = [found for found in self.fitted if len(found.pairs) > LEAST_SHARE * self.rest.total]
+        masks = [found.fit.exposed for found in main if found.fit.exposed is not None]
         # What a lag leaves over is mostly rows that are late by a little more or less.
         is_partial = len(self.rest) > LEAST_SHARE * self.rest.total and not self._is_only_late
-        if is_partial or len(masks) < len(self.fitted):
+        if is_partial or not main or len(masks) < len(main):
             # A flag that errs one way can only be wrong where offline has the other value.
             offline = self.skew.offline.codes
             return is_among(offline, offline[self.skew.is_wrong]) if self.skew.is_flag else np.ones(len(offline), bool)

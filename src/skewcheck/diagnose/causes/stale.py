@@ -149,6 +149,8 @@ def seen_before(pairs: Pairs) -> Fit | None:
             return Fit(
                 pairs.present, "is stale", f"Serving keeps the same {name}'s previous value", {"side": "serving"}
             )
+        if _is_only_higher(pairs, changes, entities):
+            continue
         for side, half, mirror in (
             ("serving", slice(REACH), slice(REACH, None)),
             ("offline", slice(REACH, None), slice(REACH)),
@@ -175,15 +177,25 @@ def late_events(pairs: Pairs) -> Fit | None:
     end = np.quantile(np.nan_to_num(times[pairs.rows]), 0.8)
     for name, (entities, order) in pairs.context.histories.items():
         order = order[times[order] <= end]
-        is_still = (np.diff(entities[order]) == 0) & (np.diff(skew.offline.numbers[order]) == 0)
-        steps = np.diff(skew.serving.numbers[order]) * skew.is_wrong[order][:-1]
+        follows, is_wrong = np.diff(entities[order]) == 0, skew.is_wrong[order]
+        offline, serving = np.diff(skew.offline.numbers[order]), np.diff(skew.serving.numbers[order])
+        rises = marked(follows & (offline == 0) & is_wrong[:-1] & (serving > 0))
         # A shorter window, or a fault on random requests, lowers the served value as often as it raises it.
-        falls = is_still & skew.is_wrong[order][1:] & (np.diff(skew.serving.numbers[order]) < 0)
-        rises = is_still & (steps > 0)
-        if binomial_llr(marked(rises), marked(rises | falls), 0.6) >= UNLIKELY / 2 and rises.sum() >= 5 * falls.sum():
+        falls = marked(follows & (offline == 0) & is_wrong[1:] & (serving < 0))
+        # After a restart the gap also closes, as the lost events expire, but it never opens again.
+        reopens = marked(follows & ~is_wrong[:-1] & is_wrong[1:])
+        if binomial_llr(rises, rises + falls, 0.6) >= UNLIKELY / 2 and 5 * falls <= rises <= 4 * reopens:
             summary = f"Serving is lower, and later catches up with offline for the same {name}"
             return Fit(hits, "gets its events late in serving", summary, {"side": "serving"})
     return None
+
+
+def _is_only_higher(pairs: Pairs, changes: np.ndarray, entities: np.ndarray) -> bool:
+    """Whether serving is always higher, though offline both rises and falls. A maximum over a longer window is."""
+    if pairs.kind not in NUMERIC or marked(pairs.numbers.gaps > 0) < 0.97 * len(pairs.numbers):
+        return False
+    steps = np.diff(pairs.skew.offline.numbers[changes])[np.diff(entities[changes]) == 0]
+    return min(marked(steps > 0), marked(steps < 0)) > 0.2 * len(steps)
 
 
 def _is_previous_value(pairs: Pairs, found: np.ndarray, known: np.ndarray) -> bool:
