@@ -231,6 +231,7 @@ BUGS = {
     "largest": {"total": max},
     "quantity": {"amount": lambda event: event.quantity},
     "times_quantity": {"amount": lambda event: event.amount and event.amount * event.quantity},
+    "clipped": {"amount": lambda event: event.amount and min(event.amount, 50)},
     "filled": {"amount": lambda event: event.amount or 20},
     "whole_basket": {"ratio": lambda spend, orders: round(spend, 6) // orders if orders else None},
     "zero_basket": {"ratio": lambda spend, orders: spend / orders if orders else 0},

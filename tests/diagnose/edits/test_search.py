@@ -64,6 +64,7 @@ def only_where(bug, condition):
         ("filter", "distinct_items", "takes each item once"),
         ("case", "largest", "uses max where offline uses sum"),
         ("correlated", "quantity", "uses quantity where offline uses amount"),
+        ("lateral", "clipped", "caps amount at 50"),
         ("join", "filled", "takes a missing amount as 20"),
         ("frame", "whole_basket", "drops the fraction of spend_7d / nullif(orders_7d, 0)"),
         ("filter", "last_ten", "keeps only the last 10 events"),

@@ -34,7 +34,7 @@ _PASSES_TYPE_ON = (
 _RESERVED = {"all", "as", "by", "case", "check", "column", "default", "desc", "end", "from", "group", "in", "limit"}
 _RESERVED |= {"offset", "on", "order", "select", "table", "to", "user", "when", "where", "window"}
 # The facts in which one bug may differ from place to place. For other kinds that is the user's spelling.
-_INCIDENTAL: dict[str, set[str]] = {"function": set(), "constant": set(), "edge": set()}
+_INCIDENTAL: dict[str, set[str]] = {"function": set(), "edge": set()}
 _INCIDENTAL |= {"nulls": {"column", "offline"}, "window_start": {"offline_seconds"}}
 
 

@@ -69,6 +69,9 @@ class SqlText:
             patches.append(Patch(start, end, f"{HOLE} as {self.of(node.this)}", id(node), 2))
         return patches
 
+    def replace_all(self, nodes: Iterable[Node], template: str) -> list[Patch]:
+        return [patch for node in nodes for patch in self.replace(node, template)]
+
     def extend(self, node: Node, suffix: str) -> list[Patch]:
         """Returns patches that put an operator and operand after a node, with brackets where they are needed."""
         is_time_sum = isinstance(node.parent, exp.Add | exp.Sub) and node.arg_key == "this"

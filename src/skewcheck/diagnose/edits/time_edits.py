@@ -31,7 +31,7 @@ from skewcheck.diagnose.sql_lineage import Node, using
 from skewcheck.result.edit import DifferenceKind
 
 WEEK, MONTH = 7 * DAY, 30 * DAY
-_UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": MONTH, "year": 365 * DAY}
+UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": MONTH, "year": 365 * DAY}
 _LAGS = (5, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK, MONTH, -1, -5 * MINUTE, -HOUR, -DAY, -WEEK)
 _PERIODS = (
     MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR,
@@ -113,14 +113,14 @@ def _table(target: Target, nodes: Sequence[Node]) -> str | None:
 
 def _seconds(node: Node) -> float | None:
     try:
-        return float(node.this.name) * _UNITS[node.text("unit").lower().removesuffix("s")]
+        return float(node.this.name) * UNITS[node.text("unit").lower().removesuffix("s")]
     except (KeyError, ValueError, AttributeError):
         return None
 
 
 def _respelt(target: Target, node: Node, seconds: float) -> list[Patch]:
     """An interval of another length, in the user's own unit and style where that can say it."""
-    written, amount = target.text.of(node), seconds / _UNITS[node.text("unit").lower().removesuffix("s")]
+    written, amount = target.text.of(node), seconds / UNITS[node.text("unit").lower().removesuffix("s")]
     is_calendar = node.text("unit").lower().startswith(("month", "year"))
     if float(amount).is_integer() and not is_calendar:
         return target.text.replace(node, written.replace(node.this.name, str(int(amount)), 1))
@@ -430,7 +430,7 @@ def _wrapped(target: Target, nodes: Sequence[Node], template: str) -> list[Patch
 
 
 def _floor(target: Target, period: int, time: str = HOLE) -> str:
-    if unit := next((unit for unit, size in _UNITS.items() if size == period), None):
+    if unit := next((unit for unit, size in UNITS.items() if size == period), None):
         return f"date_trunc('{unit}', {time})"
     if target.is_spark:
         return f"timestamp_seconds(floor(unix_timestamp({time}) / {period}) * {period})"

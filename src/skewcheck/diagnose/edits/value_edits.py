@@ -1,30 +1,22 @@
 """Candidate edits about how a value is computed: functions, columns, constants, nulls and division."""
 
-import math
 from collections.abc import Iterator
 from functools import partial
 
-import numpy as np
 from sqlglot import exp
 
-from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.diagnose.edits.candidates import (
-    INEQUALITIES,
     Candidate,
     Facts,
-    Family,
     Proposal,
     Target,
     alone_and_together,
     candidate,
-    number_steps,
     proposals_for,
-    rounded,
-    tidy,
 )
+from skewcheck.diagnose.edits.number_edits import constants, fitted_numbers
 from skewcheck.diagnose.edits.text import HOLE, Patch
-from skewcheck.diagnose.lag import TIME_STEPS
+from skewcheck.diagnose.edits.time_edits import UNITS
 from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Relation
 
 # Functions that take the same arguments and are mistaken for each other. Those after `|` are only ever replaced.
@@ -56,7 +48,7 @@ _WEEKDAYS = {
     "Sunday = 0": ("dayofweek({})", "(dayofweek({}) - 1)"),
     "Sunday = 1": ("(dayofweek({}) + 1)", "dayofweek({})"),
 }
-_SECONDS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": 7 * DAY}
+_ELAPSED = ("second", "minute", "hour", "day", "week")
 MOST_COLUMNS = 12
 
 
@@ -80,17 +72,13 @@ def value_edits(target: Target) -> list[Proposal]:
         *proposals_for(functions, partial(_calendar, target)),
         *proposals_for(target.nodes(exp.Ordered), partial(_reversed, target)),
         *proposals_for(alone_and_together(columns, target.lineage.resolve), partial(_other_columns, target)),
-        *proposals_for(alone_and_together(numbers, lambda node: node.name), partial(_constants, target)),
+        *proposals_for(alone_and_together(numbers, lambda node: node.name), partial(constants, target)),
         *proposals_for(target.nodes(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv), partial(_arithmetic, target)),
         *proposals_for(
             alone_and_together(target.nodes(exp.Coalesce, exp.Nullif, exp.Case), type), partial(_nulls, target)
         ),
         *proposals_for(filter(None, [target.output]), partial(_finishing, target)),
     ]
-
-
-def _each(target: Target, nodes: list[Node], template: str) -> list[Patch]:
-    return [patch for node in nodes for patch in target.text.replace(node, template)]
 
 
 def _renamed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
@@ -112,17 +100,23 @@ def _removed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     for argument in (part for part in first.iter_expressions() if part.find(exp.Column)):
         kept = f"({text.of(argument)})" if isinstance(argument, exp.Binary) else text.of(argument)
         yield candidate(
-            _each(target, nodes, kept), "function", 0.1, offline=text.shown(first), serving=text.shown(argument)
+            target.text.replace_all(nodes, kept),
+            "function",
+            0.1,
+            offline=text.shown(first),
+            serving=text.shown(argument),
         )
     if isinstance(first, exp.Ln):
-        patches = _each(target, [node.this for node in nodes], f"1 + {HOLE}")
+        patches = target.text.replace_all([node.this for node in nodes], f"1 + {HOLE}")
         yield candidate(
             patches, "function", 0.3, offline=text.shown(first), serving=f"ln(1 + {text.shown(first.this)})"
         )
     if isinstance(first, exp.DateTrunc | exp.TimestampTrunc):
-        for unit in {"hour", "day", "week", "month"} - {first.text("unit").lower()}:
+        for unit in sorted({"hour", "day", "week", "month"} - {first.text("unit").lower()}):
             other = f"date_trunc('{unit}', {text.of(first.this)})"
-            yield candidate(_each(target, nodes, other), "function", 0.3, offline=text.shown(first), serving=other)
+            yield candidate(
+                target.text.replace_all(nodes, other), "function", 0.3, offline=text.shown(first), serving=other
+            )
 
 
 def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
@@ -133,7 +127,7 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     shown = text.shown(first)
 
     def rewritten(sql: str, cost: float) -> Candidate:
-        return candidate(_each(target, nodes, sql), "function", cost, offline=shown, serving=sql, **facts)
+        return candidate(target.text.replace_all(nodes, sql), "function", cost, offline=shown, serving=sql, **facts)
 
     if isinstance(argument, exp.Distinct):
         patches = [patch for node in nodes for patch in text.replace_nearby(node.this, "distinct", "", -1, node)]
@@ -148,7 +142,7 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
             column, origin = target.name_of(of.name, of.relation), target.lineage.origin(of)
             counted: Facts = {"table": origin and origin.table, "column": of.name}
             yield candidate(
-                _each(target, nodes, _recounted(target, first, f"distinct {HOLE}", column)),
+                target.text.replace_all(nodes, _recounted(target, first, f"distinct {HOLE}", column)),
                 "distinct_added",
                 0.2,
                 **counted,
@@ -163,7 +157,7 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         return
     if isinstance(first, exp.Sum | exp.Avg):
         yield candidate(
-            _each(target, [node.this for node in nodes], f"distinct {HOLE}"), "distinct_added", 0.4, **facts
+            target.text.replace_all([node.this for node in nodes], f"distinct {HOLE}"), "distinct_added", 0.4, **facts
         )
         yield rewritten(f"{text.function_name(first)}(abs({text.of(argument)}))", 0.5)
     if isinstance(first, exp.Median) and not target.is_spark:
@@ -172,9 +166,9 @@ def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     if isinstance(first, exp.Sum):
         yield rewritten(f"count(distinct {text.of(argument)})", 0.8)
     elif target.kind(argument) != "time":
-        patches = _each(target, [node.this for node in nodes], f"coalesce({HOLE}, 0)")
+        patches = target.text.replace_all([node.this for node in nodes], f"coalesce({HOLE}, 0)")
         yield candidate(patches, "nulls", 0.3, offline=text.shown(argument), serving="filled", values=[0], **facts)
-        patches = _each(target, [node.this for node in nodes], f"nullif({HOLE}, 0)")
+        patches = target.text.replace_all([node.this for node in nodes], f"nullif({HOLE}, 0)")
         yield candidate(patches, "filter_added", 0.9, serving="<>", values=[0], **facts)
     for of in [of for of in fields if target.kind(of) == "time"][:2]:
         for function in ("max_by", "min_by"):
@@ -199,7 +193,7 @@ def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
         for numbering, templates in _WEEKDAYS.items():
             patches = text.replace(node, templates[target.is_spark].format(time))
             yield candidate(patches, "function", offline=text.shown(node), serving=f"weekdays from {numbering}")
-    if isinstance(node, exp.DateDiff) and (size := _SECONDS.get(node.text("unit").lower() or "day")):
+    if isinstance(node, exp.DateDiff) and (size := UNITS.get(node.text("unit").lower() or "day")):
         later, earlier = (
             text.of(side.this if isinstance(side, exp.TsOrDsToDate) else side) for side in (node.this, node.expression)
         )
@@ -209,7 +203,7 @@ def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
         for function, way in ways.items():
             patches = text.replace(node, f"{function}({elapsed})")
             yield candidate(patches, "function", offline=text.shown(node), serving=f"the elapsed time, {way}")
-        for unit in _SECONDS.keys() - {node.text("unit").lower()} if not target.is_spark else ():
+        for unit in sorted({*_ELAPSED} - {node.text("unit").lower()}) if not target.is_spark else ():
             other = f"date_diff('{unit}', {earlier}, {later})"
             yield candidate(text.replace(node, other), "function", 0.3, offline=text.shown(node), serving=other)
 
@@ -248,7 +242,7 @@ def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal
     for of in alike[:MOST_COLUMNS]:
         other = target.name_of(of.name, of.relation if first.table or of.relation is not relation else None)
         serving = of.name if of.relation is relation else other
-        yield candidate(_each(target, list(nodes), other), "column", 0.3, serving=serving, **facts)
+        yield candidate(target.text.replace_all(list(nodes), other), "column", 0.3, serving=serving, **facts)
         if kind == "number" and relation.table and len(alike) <= 4 and not first.find_ancestor(exp.Predicate):
             patches = [patch for node in nodes for patch in target.text.replace(node, f"({HOLE} * {other})")]
             yield candidate(patches, "column", 0.8, serving=f"{name} * {serving}", **facts)
@@ -257,116 +251,30 @@ def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal
     if kind == "text":
         for function in ("lower", "upper", "trim"):
             yield candidate(
-                _each(target, list(nodes), f"{function}({HOLE})"), "column", 0.6, serving=f"{function}({name})", **facts
+                target.text.replace_all(list(nodes), f"{function}({HOLE})"),
+                "column",
+                0.6,
+                serving=f"{function}({name})",
+                **facts,
             )
     if kind == "number":
         for function in ("abs", "round", "floor"):
             yield candidate(
-                _each(target, list(nodes), f"{function}({HOLE})"), "column", 0.7, serving=f"{function}({name})", **facts
-            )
-        if factor := _ratio(target):
-            yield candidate(
-                _each(target, list(nodes), f"({HOLE} * {target.literal(factor)})"),
-                "scale",
-                0.9,
-                values=[factor],
+                target.text.replace_all(list(nodes), f"{function}({HOLE})"),
+                "column",
+                0.7,
+                serving=f"{function}({name})",
                 **facts,
             )
+
         for value in dict.fromkeys([0, *target.common_served]):
-            patches = _each(target, list(nodes), f"coalesce({HOLE}, {target.literal(value)})")
+            patches = target.text.replace_all(list(nodes), f"coalesce({HOLE}, {target.literal(value)})")
             yield candidate(patches, "nulls", 0.6, offline=name, serving="filled", values=[value], **facts)
-        yield from _fitted(target, list(nodes), facts)
+        yield from fitted_numbers(target, list(nodes), facts)
 
 
 def _beside(target: Target, relation: Relation) -> list[Relation]:
     return [r for r in target.lineage.relations(relation.select) if r is not relation and r in target.feed.relations]
-
-
-def _fitted(target: Target, nodes: list[Node], facts: Facts) -> Iterator[Proposal]:
-    """A source column that is clipped, or filled where it is missing, with a number that must be searched for."""
-    events, column = target.events.get(facts.get("table", "")), facts["column"]
-    if not (events and column in events.rows and target.may_quote(column)) or nodes[0].find_ancestor(exp.Predicate):
-        return
-    numbers = as_numbers(events.rows[column])
-    if not len(numbers := numbers[np.isfinite(numbers)]):
-        return
-
-    def make(function: str, value: float) -> Candidate:
-        patches = _each(target, nodes, f"{function}({HOLE}, {target.literal(value)})")
-        return candidate(patches, "clip", 0.8, serving=function, values=[tidy(value)], **facts)
-
-    def filled(value: float) -> Candidate:
-        patches = _each(target, nodes, f"coalesce({HOLE}, {target.literal(value)})")
-        return candidate(patches, "nulls", 0.6, offline=column, serving="filled", values=[tidy(value)], **facts)
-
-    if events.rows[column].has_nulls():
-        middle = sorted({rounded(value) for value in np.quantile(numbers, (0.1, 0.5, 0.9))})
-        yield Family(filled, middle, number_steps(middle[len(middle) // 2], False))
-    if numbers.min() < 0:
-        yield make("greatest", 0.0)
-    coarse = sorted({rounded(value) for value in np.quantile(numbers, (0.75, 0.95, 0.995))})
-    yield Family(partial(make, "least"), coarse, number_steps(coarse[len(coarse) // 2], False))
-
-
-def _typical(values: np.ndarray) -> float | None:
-    """The value that most of them have, if there is one."""
-    if len(values := values[np.isfinite(values)]) < 3:
-        return None
-    middle = float(np.median(values))
-    return rounded(middle, 6) if np.isclose(values, middle, rtol=1e-4).mean() > 0.6 else None
-
-
-def _ratio(target: Target) -> float | None:
-    if target.type.kind not in ("integer", "number") or not target.may_quote(target.name):
-        return None
-    return _typical(as_numbers(target.served) / as_numbers(target.offline))
-
-
-def _constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
-    first, now = nodes[0], float(nodes[0].name)
-    if isinstance(first.parent, exp.Ordered) or not math.isfinite(now) or not first.meta:
-        return
-    around = first.parent.parent if isinstance(first.parent, exp.Neg) and first.parent.parent else first.parent
-    sign = -1 if isinstance(first.parent, exp.Neg) else 1
-    is_whole = first.is_int and not isinstance(around, exp.Binary | exp.Coalesce | exp.Least | exp.Greatest)
-    facts = target.about(around) if isinstance(around, exp.Condition) else {}
-
-    elapsed = around.this if isinstance(around, (*INEQUALITIES, exp.Between)) else None
-    unit = (
-        _SECONDS.get(elapsed.text("unit").lower() or "day") if isinstance(elapsed, exp.DateDiff) and now > 1 else None
-    )
-    is_seconds = now >= HOUR and now % HOUR == 0
-
-    def make(value: float) -> Candidate:
-        spelt = target.literal(float(value)) if first.is_int else repr(float(value))
-        patches = _each(
-            target,
-            list(nodes),
-            f"({spelt})" if (value < 0 and isinstance(around, exp.Sub)) or value < 0 > sign else spelt,
-        )
-        if unit:
-            table = facts.get("table")
-            return candidate(patches, "window_length", table=table, offline_seconds=now * unit, seconds=value * unit)
-        return candidate(
-            patches, "constant", offline=f"{'-' * (sign < 0)}{first.name}", values=[tidy(sign * float(value))], **facts
-        )
-
-    if isinstance(around, exp.Coalesce | exp.Nullif):
-        return
-    fitted = [sign * value for value in target.common_served if isinstance(value, int | float)]
-    if ratio := _ratio(target):
-        fitted += [rounded(now * ratio, 5), rounded(now / ratio, 5)]
-    if (
-        isinstance(around, exp.Add | exp.Sub)
-        and target.type.kind in ("integer", "number")
-        and target.may_quote(target.name)
-    ):
-        gap = _typical(as_numbers(target.served) - as_numbers(target.offline))
-        fitted += [now + gap, now - gap] if gap else []
-    scaled = [rounded(now * share, 2) for share in (0.1, 0.5, 0.8, 1.25, 2, 10)] if now else [0.5, 5, 20, 100]
-    scaled = [max(1, round(value / HOUR)) * HOUR for value in scaled] if is_seconds else scaled
-    coarse = {float(round(v) if is_whole else v) for v in (0, *scaled, *fitted, *([now - 1, now + 1] * first.is_int))}
-    yield Family(make, sorted(coarse - {now}), TIME_STEPS if is_seconds else number_steps(now or 1, is_whole), now)
 
 
 def _arithmetic(target: Target, node: Node) -> Iterator[Proposal]:
@@ -429,7 +337,7 @@ def _nulls(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     default = text.shown(first.expressions[-1])
     yield candidate(patches, "nulls", offline=default, serving="kept", **facts)
     for value in dict.fromkeys([0, 1, -1, *target.common_served]):
-        patches = _each(target, [node.expressions[-1] for node in nodes], target.literal(value))
+        patches = target.text.replace_all([node.expressions[-1] for node in nodes], target.literal(value))
         yield candidate(patches, "nulls", 0.1, offline=default, serving="default", values=[value], **facts)
 
 
