@@ -443,6 +443,11 @@ def test_a_count_that_takes_in_the_label_is_a_leak():
     assert kinds(labelled(frame, {"views": views - col("bought")})) == ["leak"]
 
 
+def test_a_sum_that_takes_in_the_labelled_purchase_is_a_leak():
+    frame = FRAME.with_columns(bought=flag.cast(pl.Int64), views=views + flag * price).drop("flag")
+    assert kinds(labelled(frame, {"views": FRAME["views"]})) == ["leak"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("of_buyers", "of_others"), [(0.2, 0.06), (0.4, 0.12), (0.012, 0)])
 def test_a_leak_too_weak_to_confirm_is_suspected_and_not_given_another_name(of_buyers, of_others):

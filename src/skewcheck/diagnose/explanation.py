@@ -12,7 +12,7 @@ from skewcheck.diagnose.causes import DETECTORS
 from skewcheck.diagnose.causes.base import Detector, Fit
 from skewcheck.diagnose.causes.constant import filled_offline, missing, stuck_flag
 from skewcheck.diagnose.causes.labels import inverted
-from skewcheck.diagnose.causes.leak import LOOKALIKES, WEAK_LOOKALIKES, correlates_with_label, leak, leak_fit
+from skewcheck.diagnose.causes.leak import WEAK_LOOKALIKES, correlates_with_label, could_be_a_leak, leak, leak_fit
 from skewcheck.diagnose.causes.lists import few_slots
 from skewcheck.diagnose.causes.unexplained import UNEXPLAINED, unexplained
 from skewcheck.diagnose.edits.found import SEES_AHEAD
@@ -119,7 +119,7 @@ class Explanation:
             if found.detector is missing and (fit := filled_offline.find(found.pairs)):
                 self.fitted[place] = FittedCause(filled_offline, fit, found.pairs)
         for place, found in enumerate(self.fitted):
-            if (found.detector.kind in LOOKALIKES or found.detector is SEES_AHEAD) and (fit := leak.find(found.pairs)):
+            if (could_be_a_leak(found.detector) or found.detector is SEES_AHEAD) and (fit := leak.find(found.pairs)):
                 self.fitted[place] = FittedCause(leak, fit, found.pairs)
         if len(self.rest) and (fit := leak.find(self.rest)):
             self._assign(leak, fit)

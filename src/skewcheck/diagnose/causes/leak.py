@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from skewcheck.compare.arrays import distinct, numbered
-from skewcheck.diagnose.causes.base import Fit, detector
+from skewcheck.diagnose.causes.base import Detector, Fit, detector
+from skewcheck.diagnose.causes.transform import combined
 from skewcheck.diagnose.pairs import Cells, FeatureSkew, Pairs
 from skewcheck.stats.significance import association
 
@@ -34,6 +35,11 @@ _SURE, _SURE_GIVEN_A_LAG, _SUSPECT = _Threshold(30, 8, 8), _Threshold(30, 30, 8)
 def leak(pairs: Pairs) -> Fit | None:
     is_late = pairs.skew.lag and pairs.skew.lag.seconds is not None
     return leak_fit(pairs) if _is_tied(pairs, _SURE_GIVEN_A_LAG if is_late else _SURE) else None
+
+
+def could_be_a_leak(detector: Detector) -> bool:
+    """A sum that takes in the row's own amount is a leak if it does so only where the label is positive."""
+    return detector.kind in LOOKALIKES or detector is combined
 
 
 def leak_fit(pairs: Pairs) -> Fit:
