@@ -25,6 +25,7 @@ Item = TypeVar("Item")
 # Fields of a `EditFacts`.
 Facts = dict[str, Any]
 
+MANY_VALUES = 20
 INEQUALITIES = (exp.GT, exp.GTE, exp.LT, exp.LTE)
 _FAMILIES = {"integer": "number", "decimal": "number", "date": "time", "local_time": "time", "instant": "time"}
 _PASSES_TYPE_ON = (
@@ -152,6 +153,11 @@ class Target:
     @cached_property
     def links(self) -> dict[str, list[tuple[str, Origin]]]:
         return links(self.lineage, self.feed)
+
+    @property
+    def falls_back(self) -> bool:
+        """Whether serving has one value, other than null, in place of many different ones."""
+        return not self.served.has_nulls() and self.served.n_unique() == 1 and self.offline.n_unique() >= MANY_VALUES
 
     @property
     def is_spark(self) -> bool:

@@ -43,6 +43,8 @@ SEARCHED, COMPARED = (80, 40), (300, 500)
 MOST_SIBLINGS, MOST_KNOWN = 6, 8
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
+# These move values by various amounts, so they are not tried where many different values all become one.
+GRADUAL = ("lag", "batch", "window_start", "column", "zone", "reset")
 # What narrowing the query for a feature costs, in trials.
 SETTING_UP = 10
 NEARLY_ALL = 0.97
@@ -126,6 +128,8 @@ class _Investigation:
             topics = [time_edits(target), row_edits(target), value_edits(target)]
             if self._is_known_bug(search, target, [*chain(*topics)]) or self._is_hopeless(name):
                 return
+            if target.falls_back:
+                topics = [[each for each in topic if kind_of(each) not in GRADUAL] for topic in topics]
             search.explore(topics, self._breadth)
         solution = None
         if best := finalists(search):

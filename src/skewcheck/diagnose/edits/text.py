@@ -174,7 +174,8 @@ class SqlText:
         for start, end in blocks:
             first, last = self.text.rfind("\n", 0, start) + 1, f"{self.text}\n".index("\n", end)
             piece, is_dropped = self.text[start:end], not self.patched(patches, start, end).strip()
-            if len(piece) < _SHORTEST_PIECE or self.text[first:last].count(piece) > 1 or is_dropped:
+            is_one = any(patch[:2] == (start, end) for patch in patches)
+            if not is_one or len(piece) < _SHORTEST_PIECE or self.text[first:last].count(piece) > 1 or is_dropped:
                 start, end = first, last
             before, after = self.text[start:end].strip(), self.patched(patches, start, end).strip()
             changes.append(Change(line=self.text.count("\n", 0, start) + 1, before=before, after=after))
