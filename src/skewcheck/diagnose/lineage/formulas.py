@@ -23,6 +23,8 @@ FEWEST_ROWS, PROBE_ROWS, FITTED_ROWS = 20, 48, 600
 # How many second inputs are fitted for each first, and the most columns in one linear fit.
 MOST_PARTNERS, MOST_TERMS = 3, 200
 MOST_LEVELS = 100
+# What rounding may leave of a weighted sum's variance.
+UNEXPLAINED_VARIANCE = 1e-3
 
 Numbers = BySide[np.ndarray]
 
@@ -47,6 +49,7 @@ class Columns:
         # From all over the sample, since the rows of one request repeat its values.
         self.rows = spread_over(np.arange(context.size), FITTED_ROWS)
         self._numbers: dict[str, Numbers] = {}
+        self._levels: dict[str, Numbers | None] = {}
         self._within_requests: dict[tuple[str, bool], Numbers] = {}
 
     def numbers(self, name: str) -> Numbers:
@@ -56,6 +59,20 @@ class Columns:
 
     def series(self, name: str) -> BySide[pl.Series]:
         return BySide(self.context.column("serving", name), self.context.column("offline", name))
+
+    def levels(self, name: str) -> Numbers | None:
+        """Returns a number for each value of a category, and -1 for one that offline lacks. None if it has many."""
+        if name not in self._levels:
+            serving, offline = self.series(name)
+            self._levels[name] = None
+            if offline[self.rows].n_unique() <= min(MOST_LEVELS, self.context.size // 10):
+                served, (known, own) = (
+                    serving.hash().to_numpy(),
+                    np.unique(offline.hash().to_numpy(), return_inverse=True),
+                )
+                place = np.minimum(np.searchsorted(known, served), len(known) - 1)
+                self._levels[name] = BySide(np.where(known[place] == served, place, -1), own)
+        return self._levels[name]
 
     def within_requests(self, name: str, *, descending: bool) -> Numbers:
         """Returns a column for each way to place a value among its request's: the lowest and highest rank first."""
@@ -78,6 +95,11 @@ class Columns:
                 )
             )
         return self._within_requests[name, descending]
+
+    @cached_property
+    def correlations(self) -> np.ndarray:
+        scaled = _standardised(self.table)
+        return np.asarray(scaled.T @ scaled / len(scaled))
 
     @cached_property
     def table(self) -> np.ndarray:
@@ -169,26 +191,23 @@ class Search:
 
     def _lookup(self, parent: str) -> Formula | None:
         """One value for each level of a category: a one-hot column, a code, or `is_night` from the hour."""
-        kind, own = self._context.types[parent].kind, BySide(self._skew.serving.codes, self._skew.offline.codes)
-        if kind not in ("text", "integer", "boolean") or self._skew.type.nested:
+        kind, own = self._context.types[parent].kind, self._skew
+        if kind not in ("text", "integer", "boolean") or own.type.nested or not (level := self._columns.levels(parent)):
             return None
-        codes = self._columns.series(parent).map(lambda side: side.hash().to_numpy())
-        if len(np.unique(codes.offline[:FITTED_ROWS])) > min(MOST_LEVELS, self._context.size // 10):
+        # The last entry stands for the levels that offline never has.
+        table = np.zeros(int(level.offline.max()) + 2, own.offline.codes.dtype)
+        table[level.offline[:FITTED_ROWS]] = own.offline.codes[:FITTED_ROWS]
+        if (table[level.offline[:FITTED_ROWS]] != own.offline.codes[:FITTED_ROWS]).any():
             return None
-        levels, first, level = np.unique(codes.offline, return_index=True, return_inverse=True)
-        table = own.offline[first]
-        outcomes, counts = np.unique(table, return_counts=True)
+        table[level.offline] = own.offline.codes
+        outcomes, counts = np.unique(table[:-1], return_counts=True)
         # Any two facts about the same few entities determine each other, so a number must lose something.
-        if (
-            len(outcomes) < 2
-            or (table[level] != own.offline).any()
-            or (kind != "text" and len(outcomes) == len(levels))
-        ):
+        loses_nothing = kind != "text" and len(outcomes) == len(table) - 1
+        if len(outcomes) < 2 or loses_nothing or (table[level.offline] != own.offline.codes).any():
             return None
-        place = np.minimum(np.searchsorted(levels, codes.serving), len(levels) - 1)
         # A level that offline never has sets no flag.
-        unseen = self._skew.is_flag & (own.serving == outcomes[counts.argmax()])
-        return Formula((parent,), np.where(levels[place] == codes.serving, table[place] == own.serving, unseen))
+        table[-1] = outcomes[counts.argmax()]
+        return Formula((parent,), (table[level.serving] == own.serving.codes) & (own.is_flag | (level.serving >= 0)))
 
     def _monotone(self, parent: str) -> Formula | None:
         """A log, a scaler, a threshold or buckets: the served value lies between those of its offline neighbours."""
@@ -295,23 +314,19 @@ class Search:
             yield from self._affine([parent], BySide(*(side[:, place] for side in forms)), per_request=True)
 
     def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
-        """A weighted sum of many columns. Its change is a sum of the skewed ones' changes, which is quick to test."""
-        rows = spread_over(self._skew.evidence.wrong, FITTED_ROWS)
-        changes = np.column_stack(
-            [np.subtract(*(side[rows] for side in self._columns.numbers(name))) for name in (self._skew.name, *parents)]
-        )
-        changes = np.unique(changes[np.isfinite(changes).all(axis=1)], axis=0)
-        if not parents or len(changes) < max(FEWEST_ROWS, 2 * len(parents)):
+        """A weighted sum of many columns, of which at least one is skewed."""
+        names, correlations = self._columns.ordered, self._columns.correlations
+        if not parents:
             return
-        left = changes[:, 0] - changes[:, 1:] @ np.linalg.lstsq(changes[:, 1:], changes[:, 0], rcond=None)[0]
-        if np.median(np.abs(left)) > 1e-3 * np.median(np.abs(changes[:, 0])) + 2 * self._slack:
+        own, first = names.index(self._skew.name), [names.index(name) for name in parents]
+        closest = np.argsort(-np.abs(correlations[own])).tolist()
+        places = [place for place in dict.fromkeys([*first, *closest]) if place != own]
+        places = places[: min(MOST_TERMS, len(self._columns.rows) // 3)]
+        # The ridge lets columns that are sums of each other share a weight.
+        among = correlations[np.ix_(places, places)] + 1e-9 * np.eye(len(places))
+        weights, terms = np.linalg.solve(among, correlations[own, places]), [names[place] for place in places]
+        if 1 - weights @ correlations[own, places] > UNEXPLAINED_VARIANCE:
             return
-        names, table = self._columns.ordered, _standardised(self._columns.table)
-        own = table[:, names.index(self._skew.name)]
-        closest = (names[place] for place in np.argsort(-np.abs(own @ table)))
-        terms = [name for name in dict.fromkeys([*parents, *closest]) if name != self._skew.name]
-        terms = terms[: min(MOST_TERMS, len(table) // 3)]
-        weights = np.linalg.lstsq(table[:, [names.index(name) for name in terms]], own, rcond=None)[0]
         if len(used := [name for name, weight in zip(terms, weights, strict=True) if abs(weight) > 1e-3]) > 1:
             sides = BySide(*zip(*map(self._columns.numbers, used), strict=True))
             yield from self._affine(used, sides.map(lambda side: np.nan_to_num(np.column_stack(side))))

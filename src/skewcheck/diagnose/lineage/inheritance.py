@@ -129,6 +129,7 @@ class _Lineage:
         own = self._context.requests[self._skews[name].evidence.wrong[:FITTED_ROWS]]
         closeness = self._requests[:, own].mean(axis=1)
         closeness[closeness < LEAST_COVER] = 0
+        closeness[[other in barred for other in self._names]] = 0
         if self._correlations is not None and np.count_nonzero(closeness) > MOST_PARENTS:
             moves_with = self._correlations[self._names.index(name)]
             closeness *= np.where(moves_with >= LEAST_CORRELATION, moves_with, 0)
@@ -169,6 +170,6 @@ class _Lineage:
         ranks = np.array([[np.searchsorted(np.sort(values), values) for values in part] for part in series])
         found = np.nan_to_num(np.abs([np.corrcoef(part) for part in ranks])).max(axis=0)
         # Categories and vectors have no order to go by.
-        found[:, [name not in self._columns.ordered for name in self._names]] = 1
-        found[[name not in self._columns.ordered for name in self._names]] = 1
+        unordered = [name not in self._columns.ordered for name in self._names]
+        found[:, unordered] = found[unordered] = 1
         return np.asarray(found)
