@@ -2,17 +2,21 @@
 
 import datetime as dt
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.notebook import CheckResult, GateDecision, plain_errors
 from skewcheck.pipeline.check import run_check
 from skewcheck.result.finding import Kind
 from skewcheck.result.gate import GateResult
-from skewcheck.rules.load import RulesError, load_rules
+from skewcheck.rules.load import RulesError, dates_in, load_rules
 
-__all__ = ["CheckResult", "SkewcheckError", "check", "gate", "load"]
+if TYPE_CHECKING:
+    from skewcheck.pipeline.accept import AcceptOutcome
+
+__all__ = ["CheckResult", "SkewcheckError", "accept", "check", "gate", "load"]
 
 
 @plain_errors
@@ -90,6 +94,28 @@ def gate(
         errors = (finding for finding in result.findings if finding.status == "error")
         raise SkewcheckError("\n".join(line for error in errors for line in (error.summary, error.advice) if line))
     return GateDecision.model_construct(**dict(result))
+
+
+@plain_errors
+def accept(
+    rules: str | os.PathLike[str] | None = None,
+    *,
+    date: str,
+    out: str | os.PathLike[str] | None = None,
+    include: str | Sequence[str] = (),
+    force: bool = False,
+    **keys: Any,
+) -> "AcceptOutcome":
+    """Learn the everyday skew of some days, given as `date="2026-03-01..2026-03-07"`.
+
+    The outcome prints as the command does, and its `text` is the accepted file. That is written only to `out`, and
+    over an existing file only with `force`. `include` names features to accept even if they look like bugs.
+    """
+    from skewcheck.pipeline.accept import run_accept
+
+    dates, names = dates_in(str(date)), include.split(",") if isinstance(include, str) else include
+    loaded = load_rules(rules, keys | {"date": dates[0]})
+    return run_accept(loaded, dates, Path(out) if out else None, include=[n.strip() for n in names], force=force)
 
 
 @plain_errors

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from skewcheck import __version__
+from skewcheck.cli.accept import accept
 from skewcheck.cli.demo import demo
 from skewcheck.cli.jobs import check, gate
 from skewcheck.cli.runs import explain, history, report
@@ -30,6 +31,6 @@ def skewcheck(
     """Find training/serving skew: what differs, why, where, since when, and what it costs."""
 
 
-COMMANDS: list[Callable[..., None]] = [demo, init, check, explain, report, gate, history, test_alert, schema]
+COMMANDS: list[Callable[..., None]] = [demo, init, check, explain, report, accept, gate, history, test_alert, schema]
 for command in COMMANDS:
     app.command()(without_traceback(command))

@@ -1,6 +1,5 @@
 """The commands that run a job: `check` and `gate`."""
 
-import datetime as dt
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -8,7 +7,6 @@ import typer
 
 from skewcheck.cli import shared
 from skewcheck.cli.shared import debug, showing_progress
-from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.text import printable
 
 if TYPE_CHECKING:
@@ -51,7 +49,7 @@ def check(
         name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert", "all_findings")
     }
     if date and ".." in date:
-        raise typer.Exit(_backfill(rules, flags, _dates_in(date), json=json))
+        raise typer.Exit(_backfill(rules, flags, date, json=json))
     from skewcheck.pipeline.job import report_failure, run_job
     from skewcheck.report.terminal import print_summary
     from skewcheck.rules.load import RulesError, load_rules
@@ -84,26 +82,15 @@ def print_delivery(outcome: "JobOutcome") -> None:
             print(f"{word}: {printable(line)}", file=sys.stderr)
 
 
-def _dates_in(text: str) -> list[dt.date]:
-    try:
-        first, last = map(dt.date.fromisoformat, text.split(".."))
-    except ValueError:
-        raise SkewcheckError("--date: write a range of dates as 2026-03-01..2026-03-07.") from None
-    if last < first:
-        raise SkewcheckError("--date: the range ends before it starts.")
-    return [first + dt.timedelta(days=n) for n in range((last - first).days + 1)]
-
-
-def _backfill(file: str | None, flags: dict[str, Any], dates: list[dt.date], *, json: bool) -> int:
+def _backfill(file: str | None, flags: dict[str, Any], span: str, *, json: bool) -> int:
     """Oldest first, a line each. A date that cannot be checked does not stop the rest."""
     from skewcheck.pipeline.job import run_job
     from skewcheck.report.history import print_run
-    from skewcheck.rules.load import load_rules
+    from skewcheck.rules.load import dates_in, load_rules
 
+    dates = dates_in(span)
     rules = load_rules(file, flags | {"date": dates[0]})
-    follows_date = rules.period and not (rules.period.start or rules.period.end)
-    if not follows_date and rules.dated() == rules:
-        raise SkewcheckError("Every date would check the same rows. Put {date} in a source, or set `period: day`.")
+    rules.require_dates()
     worst = 0
     for date in dates:
         dated = rules.model_copy(update={"date": date, "out": rules.out and f"{rules.out}/{date}"})

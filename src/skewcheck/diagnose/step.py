@@ -1,6 +1,6 @@
 """The diagnosis step: why, where and since when each skewed feature differs."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -50,19 +50,23 @@ def diagnose(
     private: Sensitivity,
     labels: Labels | None = None,
     progress: Callable[[str], None] = lambda _: None,
+    usual: Collection[str] = (),
 ) -> Diagnosis:
-    """Returns why, where and since when each feature differs. `labels` fetches the sample's from their own table."""
+    """Returns why, where and since when each feature differs. `labels` fetches the sample's from their own table.
+
+    The user's SQL is not rerun for the `usual` features, whose mismatches are accepted.
+    """
     context = Context(comparison, private, labels) if comparison.sample.uniform else None
     features, faults, together = [feature.model_copy() for feature in measured], list[Fault](), list[FailingTogether]()
     skewed = [f for f in features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
-    edits = _find_edits(comparison, skewed, private, progress)
+    edits = _find_edits(comparison, [f for f in skewed if f.name not in usual], private, progress)
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):
         for feature in features:
             if feature.uncompared and feature.uncompared.kind == "not_in_serving":
                 feature.causes = [absence(feature, context)]
         if context and skewed:
-            faults, together = _diagnose_skewed(context, skewed, edits)
+            faults, together = _diagnose_skewed(context, skewed, edits, usual)
     return Diagnosis(
         features,
         faults,
@@ -84,13 +88,13 @@ def _find_edits(
 
 
 def _diagnose_skewed(
-    context: Context, features: Sequence[FeatureResult], edits: FoundEdits
+    context: Context, features: Sequence[FeatureResult], edits: FoundEdits, usual: Collection[str]
 ) -> tuple[list[Fault], list[FailingTogether]]:
     segments, traffic = Segments(context), TimeBins.of(context)
     skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
     lineage = _read_lineage(context.comparison) if len(skews) > 1 else None
     inheritance = find_inheritance(context, skews, lineage)
-    found, scopes = list(zip(features, _explain(context, skews, inheritance, edits), strict=True)), []
+    found, scopes = list(zip(features, _explain(context, skews, inheritance, edits, usual), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
         explanation.refine_within(scope.rows)
@@ -120,7 +124,11 @@ def _read_lineage(comparison: Comparison) -> "Lineage | None":
 
 
 def _explain(
-    context: Context, skews: Mapping[str, FeatureSkew], inheritance: Mapping[str, Inheritance], edits: FoundEdits
+    context: Context,
+    skews: Mapping[str, FeatureSkew],
+    inheritance: Mapping[str, Inheritance],
+    edits: FoundEdits,
+    usual: Collection[str],
 ) -> list[Explanation]:
     known = {name: [inheritance[name].as_cause()] if name in inheritance else [] for name in skews}
     explanations = {name: Explanation(skew, known[name]) for name, skew in skews.items()}
@@ -137,7 +145,7 @@ def _explain(
         from skewcheck.diagnose.lag import sweep_lag
 
         inexact = [name for name, found in explanations.items() if found.exact_share < 1 - WORTH_A_SWEEP]
-        for name, lag in sweep_lag(context.comparison, inexact).items():
+        for name, lag in sweep_lag(context.comparison, [name for name in inexact if name not in usual]).items():
             skews[name].lag = lag
             explanations[name] = Explanation(skews[name], known[name])
     credit_edits("stale")

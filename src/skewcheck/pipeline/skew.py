@@ -22,10 +22,12 @@ from skewcheck.pipeline.privacy.taint import find_sensitive
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import parse_id
 from skewcheck.result.model import Population, Sampling
+from skewcheck.rules.accepted import load_accepted
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
+    from skewcheck.accepted.step import Acceptance
     from skewcheck.impact.attribution import Player
 
 Progress = Callable[[str], None]
@@ -47,6 +49,7 @@ class Skew:
     population: Population | None
     recency: Recency
     sampling: Sampling | None
+    acceptance: "Acceptance | None"
 
     @property
     def private(self) -> Sensitivity:
@@ -71,17 +74,33 @@ class Skew:
 
 
 def measure_skew(
-    engine: Engine, rules: Rules, model_inputs: ModelInputs, recalled: Recalled, now: dt.datetime, progress: Progress
+    engine: Engine,
+    rules: Rules,
+    model_inputs: ModelInputs,
+    recalled: Recalled,
+    now: dt.datetime,
+    progress: Progress,
+    reruns: bool = True,
 ) -> Skew:
+    """Unless `reruns`, the diagnosis does not run the user's SQL again."""
+    accepted = load_accepted(rules.accepted) if rules.accepted else None
     progress("Pairing rows")
     joined = join(engine, rules, model_inputs, recalled.features)
     comparison = compare(joined, progress)
     features, sample, population = _measure_features(comparison, progress)
     private = find_sensitive(comparison, features, sample)
     progress("Looking for causes")
-    diagnosis = diagnose(comparison, features, private, _labels(comparison, rules, now), progress)
+    explain = partial(diagnose, private=private, labels=_labels(comparison, rules, now), progress=progress)
+    if accepted:
+        from skewcheck.accepted.step import diagnose_beyond
+
+        diagnosis, acceptance = diagnose_beyond(accepted, comparison, features, private, explain)
+    else:
+        diagnosis, acceptance = explain(comparison, features, usual=() if reruns else comparison.features), None
     features = _with_drift_tests(comparison, diagnosis, progress)
-    return Skew(comparison, features, diagnosis, population, measure_recency(joined, rules), _sampling(comparison))
+    return Skew(
+        comparison, features, diagnosis, population, measure_recency(joined, rules), _sampling(comparison), acceptance
+    )
 
 
 def _measure_features(

@@ -58,6 +58,8 @@ def headline(result: Result) -> str:
         features = f"{some} {'is' if worst == 1 else 'are'} skewed"
     elif counts["warn"]:
         features = f"{some} {'has a warning' if worst == 1 else 'have warnings'}"
+    elif any(feature.is_accepted for feature in result.features):
+        features = f"Only accepted skew in {plural(total, 'feature')}"
     elif result.join:
         features = f"No skew in {plural(total, 'feature')}"
     else:
@@ -128,7 +130,7 @@ def sampling(sample: Sampling) -> str:
 
 
 def clean_features(result: Result) -> str | None:
-    clean = sum(feature.status == "pass" for feature in result.features)
+    clean = sum(feature.status == "pass" and not feature.is_accepted for feature in result.features)
     if not clean:
         return None
     subject = plural(clean, "feature" if clean == len(result.features) else "other feature")

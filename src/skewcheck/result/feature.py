@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from skewcheck.result.accepted import Breach
 from skewcheck.result.base import Interval, Part, Status, Value
 from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline, Unconfirmed
 from skewcheck.result.impact import FeatureImpact
@@ -146,6 +147,8 @@ class FeatureResult(Part):
     rate: float | None = None
     interval: Interval | None = None
     budget: float = 0.01
+    breaches: list[Breach] | None = None
+    """The accepted limits that it breaks. Null where no accepted skew applies to its mismatches."""
     errors: Errors | None = None
     wrong_values: list[ValueCount] = Field(default_factory=list, repr=False)
     wrong_pairs: list[PairCount] = Field(default_factory=list, repr=False)
@@ -167,6 +170,11 @@ class FeatureResult(Part):
     impact: FeatureImpact | None = None
     sql: str | None = Field(default=None, repr=False)
     """Counts the mismatches, after `run.sql`."""
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether it has mismatches, and all are within the accepted limits."""
+        return self.breaches == []
 
     @property
     def has_values(self) -> bool:

@@ -1,6 +1,8 @@
 """What a run has to say, and the kinds of thing that it can say."""
 
+from collections.abc import Collection
 from enum import StrEnum
+from itertools import count
 
 from skewcheck.result.base import Part, Status
 from skewcheck.result.edit import Edit
@@ -21,6 +23,9 @@ class Kind(StrEnum):
     TOO_FEW_ROWS = "run/too-few-rows"
     STALE_LOG = "run/stale-log"
     NO_TRAFFIC = "run/no-traffic"
+
+    ACCEPTED = "accepted"
+    UNNEEDED_ENTRY = "accepted/unneeded"
 
     JOIN = "join"
     COVERAGE = "join/coverage"
@@ -91,6 +96,12 @@ def parse_id(id_: str) -> tuple[Kind, str]:
     while prefix and prefix not in Kind._value2member_map_:
         prefix = prefix.rpartition("/")[0]
     return (Kind(prefix), id_[len(prefix) + 1 :]) if prefix else (Kind.RUN, id_)
+
+
+def free_id(root: str, taken: Collection[str]) -> str:
+    """Returns the id for a further fault of a feature."""
+    ids = (Kind.FEATURE.id(root, *[str(number)] * (number > 1)) for number in count(1))
+    return next(id_ for id_ in ids if id_ not in taken)
 
 
 def matured_id(id_: str) -> str:

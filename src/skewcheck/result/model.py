@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.result.accepted import AcceptedFault
 from skewcheck.result.base import Part, Status
 from skewcheck.result.edit import EditSearch
 from skewcheck.result.experiment import Experiment
@@ -126,6 +127,7 @@ class Result(Part):
     join: Join | None = None
     features: list[FeatureResult] = []
     faults: list[Fault] = []
+    accepted: list[AcceptedFault] = []
     edit_search: EditSearch | None = None
     together: list[FailingTogether] = []
     population: Population | None = None

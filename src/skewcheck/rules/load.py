@@ -1,5 +1,6 @@
 """Reading a rules file and the flags that override it."""
 
+import datetime as dt
 import os
 import re
 import types
@@ -37,6 +38,17 @@ def load_run_rules(path: str | os.PathLike[str] | None, overrides: Mapping[str, 
     return _load(RunRules, path, overrides)
 
 
+def dates_in(text: str) -> list[dt.date]:
+    """Returns each day of a range such as `2026-03-01..2026-03-07`."""
+    try:
+        first, last = map(dt.date.fromisoformat, text.split(".."))
+    except ValueError:
+        raise SkewcheckError("--date: write a range of dates as 2026-03-01..2026-03-07.") from None
+    if last < first:
+        raise SkewcheckError("--date: the range ends before it starts.")
+    return [first + dt.timedelta(days=n) for n in range((last - first).days + 1)]
+
+
 def name_for(file: Path) -> str:
     """The name of rules that give none."""
     return re.sub(r"[^\w.-]+|^\W", "_", file.stem)[:100]
@@ -71,8 +83,7 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
     try:
         return model.model_validate(settings, context=context)
     except ValidationError as error:
-        # An unknown key is often a misspelling of one that is reported missing.
-        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        first = _first(error)
         in_file = file and not (first["loc"] and first["loc"][0] in given)
         message = _describe(first, f"{file}{_line_of(first['loc'], lines)}: " if in_file else "")
         if not (file or given):
@@ -83,7 +94,11 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
 def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(settings)
     for key, value in given.items():
-        if key in ("serving", "offline", "out", "reports", "spill_folder") and isinstance(value, str | Path) and value:
+        if (
+            key in ("serving", "offline", "out", "reports", "spill_folder", "accepted")
+            and isinstance(value, str | Path)
+            and value
+        ):
             value = value if "://" in str(value) else str(Path(os.path.expanduser(value)).absolute())
         written = settings.get(key)
         if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict):
@@ -117,22 +132,33 @@ def _usable(settings: Mapping[str, Any], context: dict[str, Path]) -> RunRules:
     return RunRules.model_validate(sound, context=context)
 
 
+def describe_invalid(error: ValidationError, model: type[BaseModel], file: Path, lines: dict[Place, int]) -> str:
+    """Returns what is wrong with a file of settings other than the rules, and on which line."""
+    first = _first(error)
+    return _describe(first, f"{file}{_line_of(first['loc'], lines)}: ", model)
+
+
+def _first(error: ValidationError) -> ErrorDetails:
+    """An unknown key is often a misspelling of one that is reported missing."""
+    return min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+
+
 def _line_of(place: Place, lines: dict[Place, int]) -> str:
     line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
     return f", line {line}" if line else ""
 
 
-def _describe(error: ErrorDetails, origin: str) -> str:
+def _describe(error: ErrorDetails, origin: str, model: type[BaseModel] = Rules) -> str:
     """Never quotes the value, which may be an address with a password."""
     place = error["loc"]
     key = ".".join(map(str, place))
     if error["type"] in ("extra_forbidden", "invalid_key") and not re.fullmatch(r"[^\W\d][\w .-]*", str(place[-1])):
         return f"{origin}a value stands where a key should. Give it its key, and put quotes around text with a comma."
     if error["type"] == "extra_forbidden":
-        return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), _keys_at(place[:-1]))}"
+        return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), _keys_at(place[:-1], model))}"
     if error["type"] == "missing":
         flag = f", or pass --{key}" if key in ("serving", "offline") else ""
-        return f"{origin}`{key}` is missing. Add it to the rules{flag}."
+        return f"{origin}`{key}` is missing. Add it{' to the rules' * (model is Rules)}{flag}."
     if key == "name" and error["type"] == "string_pattern_mismatch":
         return f"{origin}`name` names a folder: use up to 100 letters, digits, spaces, dots and dashes."
     if error["type"].startswith("date_"):
@@ -142,8 +168,8 @@ def _describe(error: ErrorDetails, origin: str) -> str:
     return f"{origin}{f'`{key}`: ' if key else ''}{problem}."
 
 
-def _keys_at(place: Place) -> list[str]:
-    models: list[type[BaseModel]] = [Rules]
+def _keys_at(place: Place, root: type[BaseModel]) -> list[str]:
+    models = [root]
     for step in place:
         # Steps that are list positions or the user's own names leave the model as it is.
         fields = [model.model_fields[str(step)] for model in models if step in model.model_fields]

@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import ByteSize, Field, PrivateAttr, ValidationInfo, field_serializer, field_validator, model_validator
 
+from skewcheck.common.errors import SkewcheckError
 from skewcheck.rules.alerts import AlertRules, HistoryRules
 from skewcheck.rules.base import Duration, Location, Names, Section, Share
 from skewcheck.rules.evidently import EvidentlyRules
@@ -126,6 +127,7 @@ class Rules(RunRules):
     entities: Names = []
     segments: Names = []
     ignore: Names = []
+    accepted: Location | None = None
     examples: Annotated[int, Field(ge=0, le=100)] = 5
     sample: Annotated[float, Field(gt=0)] | None = None
     engine: Literal["duckdb", "spark"] = "duckdb"
@@ -191,6 +193,15 @@ class Rules(RunRules):
     def checks_health(self) -> bool:
         """A quick look at two files says nothing of the service unless it is asked to."""
         return self.name != UNNAMED or "health" in self.model_fields_set
+
+    @property
+    def follows_date(self) -> bool:
+        """Whether another date would check other rows."""
+        return bool(self.period and not (self.period.start or self.period.end)) or self.dated() != self
+
+    def require_dates(self) -> None:
+        if not self.follows_date:
+            raise SkewcheckError("Every date would check the same rows. Put {date} in a source, or set `period: day`.")
 
     def roles(self) -> list[str]:
         """The columns that are never features."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from skewcheck.nightly.recency import Recalled
 from skewcheck.pipeline.skew import Skew
+from skewcheck.pipeline.verdict.accepted import judge_costs
 from skewcheck.pipeline.verdict.drift import drift_objections, judge_population
 from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.pipeline.verdict.join import judge_join
@@ -51,6 +52,7 @@ def judge_skew(
         join=join,
         features=features,
         faults=skew.diagnosis.faults,
+        accepted=skew.acceptance.faults if skew.acceptance else [],
         edit_search=skew.diagnosis.edit_search,
         together=skew.diagnosis.together,
         population=skew.population,
@@ -71,6 +73,7 @@ def judge_check(
     result = judge_skew(blank, skew, recalled, impact.subsets if impact else {}, inputs)
     if impact:
         result = _with_costs(result, skew, impact, rules)
+        result = judge_costs(result, skew.acceptance.accepted) if skew.acceptance else result
     if health:
         from skewcheck.pipeline.verdict.health import judge_health
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from skewcheck.report.findings import reasons
+from skewcheck.report.findings import accepted, reasons
 from skewcheck.result.base import SEVERITY, Status
 from skewcheck.result.feature import DENSE_MISMATCHES, DENSE_TIMES_BUDGET, FeatureResult, Subset
 from skewcheck.rules.features import FeatureRules
@@ -41,6 +41,10 @@ def judge_feature(feature: FeatureResult, private: Sensitivity, others: Sequence
 def _on_rows(feature: FeatureResult, rules: FeatureRules) -> Iterator[Objection]:
     if feature.uncompared:
         yield "fail", reasons.uncompared(feature.uncompared, bool(feature.read_by_model))
+    if feature.breaches:
+        yield "fail", accepted.reason(feature.breaches)
+    if feature.breaches is not None:
+        return
     if feature.mismatches:
         yield "fail" if feature.mismatches / feature.compared > rules.max_mismatch_rate else "warn", None
     for subset in feature.subsets:

@@ -183,7 +183,7 @@ def _with_skewed_features(shown: GateResult) -> Gate:
 
 def _blocks(shown: GateResult, gate: Gate) -> Iterator[Finding]:
     """Yields the check's findings on the blocking features."""
-    faults = [finding for finding in shown.findings if finding.kind == Kind.FEATURE]
+    faults = [finding for finding in shown.findings if finding.kind == Kind.FEATURE and not finding.accepted]
     blocking = {f.id: f for name in gate.blocking_features for f in faults if name in f.features}
     return (words.blocked("fail", finding, gate) for finding in blocking.values())
 
@@ -191,5 +191,5 @@ def _blocks(shown: GateResult, gate: Gate) -> Iterator[Finding]:
 def _about_the_data(shown: GateResult) -> Iterator[Finding]:
     """A failing join is not the candidate's fault, but the rows that are left may not speak for production."""
     for finding in shown.findings:
-        if finding.kind.topic == Kind.JOIN or finding.status == "error":
+        if finding.kind.topic == Kind.JOIN or finding.status == "error" or finding.accepted:
             yield finding.model_copy(update={"status": "error"}) if finding.status == "fail" else finding

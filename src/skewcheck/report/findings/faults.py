@@ -82,11 +82,11 @@ def _skewed(
         said = describe_edit(fault.edit if named is None else _without_data(fault.edit, named))
         # A rival may quote values too.
         rivals = describe_rivals(fault.edit) if named is None else None
-        return _with_cost(f"{said}. {_reach(fault)}", fault, result) + (
+        return _with_cost(f"{said}. {_reach(fault, root)}", fault, result) + (
             f". {rivals.removesuffix('.')}" if rivals else ""
         )
     if fault.lost_events:
-        return _with_cost(f"{describe_lost_events(fault.lost_events)}. {_reach(fault)}", fault, result)
+        return _with_cost(f"{describe_lost_events(fault.lost_events)}. {_reach(fault, root)}", fault, result)
     whole = sum(cause.share for cause in causes)
     notable = [
         cause
@@ -133,12 +133,14 @@ def _without_data(edit: Edit, named: Collection[str]) -> Edit:
     return edit.model_copy(update={"difference": difference, "where": where})
 
 
-def _reach(fault: Fault) -> str:
+def _reach(fault: Fault, root: FeatureResult) -> str:
     others = fault.features[1:]
     more = (
         f", and {listed(others) if len(others) == 1 else f'{len(others):,} other features'} with it" if others else ""
     )
-    return f"This changes {fault.root} on {percent(fault.rate)} of rows{more}"
+    return f"This changes {fault.root} on {percent(fault.rate)} of rows{more}" + (
+        f"; {root.reason}" if root.breaches else ""
+    )
 
 
 def _advice(fault: Fault, of_cause: str | None, result: Result) -> str | None:

@@ -1,0 +1,1 @@
+"""Accepted skew: learning a service's everyday mismatches, and testing a later night against them."""
