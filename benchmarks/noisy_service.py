@@ -23,6 +23,7 @@ STORED = [
     "item_views_1h", "item_views_24h", "item_clicks_24h", "item_sales_7d", "item_revenue_7d", "user_views_1h",
     "user_spend_24h", "user_tenure_days",
 ]  # fmt: skip
+MODEL_INPUTS = ["item_views_1h", "log_revenue", "item_ctr", "price"]
 
 SQL = """\
 with item as (
@@ -155,6 +156,12 @@ def _with_derived(rows: pl.DataFrame) -> pl.DataFrame:
     )
 
 
+def score(rows: pl.DataFrame) -> pl.Series:
+    """The shop's ranker."""
+    rows = rows.select(pl.col(MODEL_INPUTS).cast(pl.Float64).fill_null(0))
+    return 0.5 * rows["item_views_1h"].log1p() + 0.4 * rows["log_revenue"] + 8 * rows["item_ctr"] - rows["price"].log()
+
+
 def _dated(rows: pl.DataFrame) -> pl.DataFrame:
     micros = (pl.col("time") * 1e6).round().cast(pl.Int64)
     start = pl.lit(dt.datetime.combine(FIRST_DAY, dt.time()))
@@ -166,6 +173,9 @@ def night(seed: int, day: int, serving: Serving) -> tuple[pl.DataFrame, pl.DataF
     random, requests = np.random.default_rng([seed, 2, day]), _traffic(seed, day)[0]
     events = _events(seed, day).with_columns(arrived="time", lost=False)
     offline = _with_derived(_features(seed, requests, events, Serving(batch_lands=0)))
+
+    utility = score(offline) + np.random.default_rng([seed, 3, day]).gumbel(size=len(offline))
+    offline = offline.with_columns(chosen=(pl.lit(utility) == pl.lit(utility).max().over("request_id")).cast(int))
 
     late = random.random(len(events)) < serving.late_share * random.lognormal(0, 0.15)
     events = events.with_columns(
@@ -201,7 +211,8 @@ def write_night(folder: Path, seed: int, day: int, serving: Serving, sql: bool =
     return date
 
 
-def rules(folder: Path, sql: bool = False) -> dict:
+def rules(folder: Path, sql: bool = False, model: bool = False) -> dict:
+    ranker = {"python": score, "inputs": MODEL_INPUTS, "frame": "polars"}
     tables = {name: f"{folder}/{name}-{{date}}.parquet" for name in ("events", "sales")}
     return {
         "serving": f"{folder}/log-{{date}}.parquet",
@@ -210,7 +221,11 @@ def rules(folder: Path, sql: bool = False) -> dict:
         "time": "ts",
         "entities": ["user_id", "item_id"],
         "segments": ["country"],
-    }
+    } | (
+        {"impact": {"group": "request_id", "label": "chosen", "k": 1, "model": ranker}}
+        if model
+        else {"ignore": "chosen"}
+    )
 
 
 def _bug(name: str, condition: pl.Expr | bool, change: Callable[[pl.Expr], object]) -> tuple[Serving, str]:

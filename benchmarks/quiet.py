@@ -19,9 +19,10 @@ import skewcheck
 LEARNING_DAYS = 7
 
 
-def run_seed(folder: Path, seed: int, nights: int, faults: dict, sql: bool, score: Counter) -> None:
+def run_seed(folder: Path, seed: int, faults: dict, options: argparse.Namespace, score: Counter) -> None:
+    nights, sql = options.nights, options.sql
     dates = [write_night(folder, seed, day, Serving(), sql) for day in range(LEARNING_DAYS)]
-    file, keys = folder / "accepted.yaml", rules(folder, sql)
+    file, keys = folder / "accepted.yaml", rules(folder, sql, options.model)
     learned = skewcheck.accept(date=f"{dates[0]}..{dates[-1]}", out=file, **keys)
     for name, why in learned.proposal.left_out.items():
         print(f"seed {seed}: {name} was taken for a bug ({why.sign})")
@@ -51,10 +52,11 @@ def main() -> None:
     parser.add_argument("--nights", type=int, default=40, help="healthy nights for each seed")
     parser.add_argument("--faults", choices=sets, default="all")
     parser.add_argument("--sql", action="store_true", help="recompute six features from events, in place of a table")
+    parser.add_argument("--model", action="store_true", help="limit the cost too, with a ranker and labels")
     options, score = parser.parse_args(), Counter()
     for seed in options.seeds:
         with tempfile.TemporaryDirectory() as folder:
-            run_seed(Path(folder), seed, options.nights, sets[options.faults], options.sql, score)
+            run_seed(Path(folder), seed, sets[options.faults], options, score)
     print(", ".join(f"{name}: {count}" for name, count in sorted(score.items())))
     print(f"{time.process_time():.0f} CPU-seconds")
 

@@ -67,7 +67,7 @@ def test_what_cannot_be_learned_from_is_refused(shop, keys, said):
 @pytest.mark.parametrize(
     ("changes", "feature", "sign"),
     [
-        (lambda day: [where(DRAW < 0.05, "sales", SALES * 100)], "sales", "cause"),
+        (lambda day: [where(DRAW < 0.01, "sales", SALES * 100)], "sales", "cause"),
         (lambda day: [where((DRAW < 0.2) & (day >= 3), "sales", SALES - 1)], "sales", "onset"),
         (lambda day: [where((DRAW < 0.2) & (day >= 1), "views", VIEWS - 1)], "views", "onset"),
         (lambda day: [where(pl.col("country") == "jp", "views", None)], "views", "segment"),

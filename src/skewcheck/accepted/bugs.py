@@ -14,7 +14,7 @@ _BUG_CAUSES: set[CauseKind] = {
     "list_order", "list_truncated",
 }  # fmt: skip
 # A cause with less of a feature's mismatches than this may have been fitted to noise.
-NOTABLE_SHARE = 0.2
+NOTABLE_SHARE = 0.1
 # A stream that is further behind than this all day is not merely a little late.
 LONGEST_LAG = 15 * MINUTE
 # Wrong on more of the rows than this, all day, is no longer an exception.

@@ -22,6 +22,8 @@ from skewcheck.rules.sensitivity import Sensitivity
 MANY_VALUES = 30
 # One late event can make every request wrong for about this long.
 MOMENT_SECONDS = 5 * MINUTE
+# A unit shows as one factor, at least this large either way, on this many different values.
+LEAST_FACTOR, FEWEST_RESCALED = 3, 8
 
 # A kind of mismatch, and the parts of the day in which it is meant; none is all day.
 Extent = tuple[MismatchKind, tuple[str, ...]]
@@ -78,6 +80,8 @@ class Profile:
     spread: float
     # The median size as a share of the larger value. Where there is no size, that share is 1.
     relative_error: float
+    # Whether some of them are in another unit, which the diagnosis misses when they are few among the others.
+    is_rescaled: bool
     # Where a rare feature's mismatches were added to the sample: how many rows each uniform row stands beside.
     scale: float
 
@@ -145,7 +149,7 @@ def measure_profiles(comparison: Comparison, private: Sensitivity, names: Collec
         for name in (name for name in names if name in measured and measured[name].has_values):
             if not measured[name].mismatches:
                 none = np.zeros(0, int)
-                profiles[name] = Profile(name, traffic, none, none.astype(str), none.astype(float), [], 1, 0, 1)
+                profiles[name] = Profile(name, traffic, none, none.astype(str), none.astype(float), [], 1, 0, False, 1)
             elif len(comparison.evidence[name].wrong):
                 profiles[name] = _profile(FeatureSkew(context, name), traffic, entities)
     return profiles
@@ -176,7 +180,7 @@ def _periods(times: np.ndarray, seconds: float) -> np.ndarray:
 def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]) -> Profile:
     context, wrong = skew.context, skew.evidence.wrong
     kinds, sizes, spread = np.full(len(wrong), "different"), np.full(len(wrong), np.nan), 1.0
-    errors = np.ones(len(wrong))
+    errors, is_rescaled = np.ones(len(wrong)), False
     if skew.type.ordered:
         serving, offline = skew.serving.numbers[wrong], skew.offline.numbers[wrong]
         sizes = np.abs(serving - offline)
@@ -185,6 +189,7 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
         is_zero = (serving == 0) & ~(skew.type.exact & (sizes == 1))
         kinds[is_zero], sizes[is_zero] = "zero", np.nan
         errors = np.nan_to_num(sizes / np.maximum(np.abs(serving), np.abs(offline)), nan=1)
+        is_rescaled = _share_a_factor(serving, offline)
         values = skew.offline.numbers[: traffic.uniform]
         values = values[np.isfinite(values)]
         spread = (float(np.abs(values - np.median(values)).mean()) if len(values) else 0) or 1
@@ -198,7 +203,18 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
         clusters.append(_periods(context.times[wrong], MOMENT_SECONDS))
     feature = context.comparison.features[skew.name]
     scale = len(wrong) / feature.mismatches * feature.compared / traffic.uniform if wrong[-1] >= traffic.uniform else 1
-    return Profile(skew.name, traffic, wrong, kinds, sizes, clusters, spread, float(np.median(errors)), max(scale, 1))
+    return Profile(
+        skew.name, traffic, wrong, kinds, sizes, clusters, spread, float(np.median(errors)), is_rescaled, max(scale, 1)
+    )
+
+
+def _share_a_factor(serving: np.ndarray, offline: np.ndarray) -> bool:
+    factors = np.log(np.abs(serving / offline))
+    is_far = np.isfinite(factors) & (np.abs(factors) >= np.log(LEAST_FACTOR))
+    pairs = np.unique([factors[is_far].round(4), offline[is_far]], axis=1)
+    return bool(
+        is_far.any() and np.unique(pairs[0], return_counts=True)[1].max() >= max(FEWEST_RESCALED, pairs.shape[1] / 10)
+    )
 
 
 def _both(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -156,7 +156,7 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
             yield LeftOut("edit", edit=fault.edit)
         if (lost := fault.lost_events) and name in lost.features and lost.share >= FEWEST_LOST:
             yield LeftOut("lost_events", lost.table, figure=lost.share)
-    causes = Counter(cause.kind for day in usual for cause in bug_causes(day.features[name]))
+    causes = Counter(kind for day in usual for kind in _bug_kinds(name, day))
     yield from (LeftOut("cause", kind) for kind, count in causes.most_common() if 2 * count > len(usual))
     if learned.onset is not None:
         yield LeftOut("onset", date=days[learned.onset].date)
@@ -173,6 +173,11 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
     rate = min(sum(all_day.values()), 1)
     if rate > MOST_NOISE and not is_late and median(day.profiles[name].relative_error for day in usual) > SMALL_ERROR:
         yield LeftOut("common", figure=rate)
+
+
+def _bug_kinds(name: str, day: Day) -> set[str]:
+    kinds: set[str] = {cause.kind for cause in bug_causes(day.features[name])}
+    return kinds | {"scale"} if day.profiles[name].is_rescaled else kinds
 
 
 def _began_on_first_day(name: str, days: Sequence[Day]) -> bool:
@@ -224,12 +229,12 @@ def _heirs(roots: Collection[str], inputs: Mapping[str, Sequence[str]]) -> dict[
 
 
 def _feature_limits(name: str, days: Sequence[Day], unusual: Collection[dt.date]) -> FeatureLimits:
-    days = [day for day in days if day.date not in unusual and name in day.features]
+    days = [day for day in days if day.date not in unusual and name in day.profiles]
     costs = [day.cost for day in days if day.cost]
     losses = [max(COST_ROOM * c.losses[name], LEAST_LOSS * c.budget) for c in costs if name in c.losses]
     changed = [max(COST_ROOM * cost.changed[name], LEAST_CHANGED) for cost in costs if name in cost.changed]
     return FeatureLimits(
         loss=round_up(max(losses)) if losses else None,
         changed=min(round_up(max(changed)), 1) if changed else None,
-        causes=sorted({cause.kind for day in days for cause in bug_causes(day.features[name])}),
+        causes=sorted({kind for day in days for kind in _bug_kinds(name, day)}),
     )

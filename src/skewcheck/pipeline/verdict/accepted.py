@@ -42,7 +42,7 @@ def _over_cost(feature: FeatureResult, impact: Impact, accepted: Accepted) -> It
         sign = -1 if impact.higher_is_better else 1
         if min(sign * end for end in cost.interval) > limits.loss:
             yield Breach(limit="loss", measured=sign * cost.effect, allowed=limits.loss, subject=impact.metric_title)
-    changed, requests = cost.changed or 0, impact.compared
+    changed, requests = cost.changed or 0, max(impact.evaluated, impact.compared)
     if limits.changed is not None and binomial_llr(changed * requests, requests, limits.changed) >= UNLIKELY:
         yield Breach(limit="changed", measured=changed, allowed=limits.changed)
 
