@@ -83,6 +83,7 @@ CASES = {
     "slots_zeroed": (vectors(VECTORS), in_slots(range(2, 8), 0), "default", {"slots": [2, 3, 4, 5, 6, 7]}),
     "slots_swapped": (vectors(VECTORS), vectors(VECTORS[:, [0, 4, 2, 3, 1, 5, 6, 7]]), "swapped", {"slots": [1, 4]}),
     "slots_nan": (vectors(VECTORS), vectors(np.where(VECTORS > 1.5, np.nan, VECTORS)), "missing", {}),
+    "negated_count": (views * 3, views * -3, "scale", {"factor": -1}),
     "sign": (score, -score, "scale", {"factor": -1}),
     "by_one": (views, views + 1, "offset", {"offset": 1}),
     "kelvin": (score, score + 273.15, "offset", {"offset": 273.15}),

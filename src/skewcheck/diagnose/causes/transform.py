@@ -30,17 +30,18 @@ _BASES = {1 / math.log(10): "log10", 1 / math.log(2): "log2"}
 
 @detector("transform", _PLAIN, "Look for an absolute value that only one pipeline takes.", NUMERIC)
 def absolute(pairs: Pairs) -> Fit | None:
-    """Only negative values change sign, though the feature has many positive ones."""
-    numbers, skew = pairs.numbers, pairs.skew
+    """Only negative offline values change sign, though the feature has many positive ones.
+
+    The reverse is not named: an absolute value offline looks just like a sign flip on some served rows.
+    """
+    numbers, truth = pairs.numbers, pairs.skew.offline.numbers
     flipped = np.abs(numbers.serving + numbers.offline) <= numbers.slack
-    if distinct(numbers.offline[flipped]) < 3:
+    if distinct(numbers.offline[flipped]) < 3 or (numbers.offline[flipped] > 0).any():
         return None
-    for side, other, own in (("serving", "offline", numbers.serving), ("offline", "serving", numbers.offline)):
-        truth, trials = getattr(skew, other).numbers, pairs.trials(numbers.marks(flipped))
-        negative = marked(truth < 0) / max(marked(np.abs(truth) > 0), 1)
-        if (own[flipped] > 0).all() and binomial_llr(trials, trials, negative) >= UNLIKELY / 2:
-            return _formula_fit(numbers.marks(flipped), side, f"abs({other})", {"side": side}, truth < 0)
-    return None
+    hits, negative = numbers.marks(flipped), marked(truth < 0) / marked(np.abs(truth) > 0)
+    if binomial_llr(trials := pairs.trials(hits), trials, negative) < UNLIKELY / 2:
+        return None
+    return _formula_fit(hits, "serving", "abs(offline)", {"side": "serving"}, truth < 0)
 
 
 @detector("transform", _PLAIN, "Look for a modulo or a wrap-around that only one pipeline applies.", NUMERIC)
