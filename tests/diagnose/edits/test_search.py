@@ -115,6 +115,20 @@ def test_events_lost_or_doubled_at_random_get_their_share_and_no_edit(tmp_path, 
     assert (lost.table, lost.doubled, lost.share) == ("events", bug == "doubled", pytest.approx(share, rel=0.3))
 
 
+@pytest.mark.parametrize(
+    "bug",
+    [
+        {"end": lambda now: now - now % 7 * HOUR},
+        {"stream": lambda all_events: [event for event in all_events if not START + DAY <= event.ts < START + 2 * DAY]},
+        {"accepts": lambda event: event.kind == "order" and (event.channel != "shop" or event.quantity > 2)},
+    ],
+    ids=["uneven_lag", "one_day_lost", "filter_on_two_columns"],
+)
+def test_a_loss_that_is_not_random_and_that_no_edit_gives_is_called_neither(tmp_path, bug):
+    found = search(tmp_path, QUERIES["join"], Service(**bug).serve(requests()))
+    assert (list(found.edits), found.search.lost_events) == ([], [])
+
+
 def test_an_outage_that_serves_zero_is_no_edit(tmp_path):
     is_out = frame(requests())["ts"].dt.day() == 15
     log = Service().serve(requests()).with_columns(orders_7d=pl.when(is_out).then(0).otherwise("orders_7d"))

@@ -5,10 +5,13 @@ from sqlglot import exp
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
+from skewcheck.diagnose.edits.search import FeatureSearch
 from skewcheck.diagnose.sql_lineage import Lineage
 from skewcheck.result.edit import LostEvents
 
-FEWEST_ROWS, MOST_SHARE = 30, 0.5
+FEWEST_ROWS, MOST_SHARE, PERIODS = 30, 0.5, 4
+# A kind of event is to blame if it is at most this share of all, and the rest lose under this share of the average.
+FEW_EVENTS, SPARED = 0.35, 0.3
 # How much more than a binomial's the errors may vary. A lag or a filter leaves them far more uneven.
 MOST_DISPERSION = 2.5
 
@@ -41,7 +44,28 @@ def lost_events(comparison: Comparison, lineage: Lineage, feature: str) -> LostE
     shares = [gaps[half].sum() / events[half].sum() for half in (is_large, ~is_large) if half.any()]
     if not 1 / MOST_DISPERSION <= dispersion <= MOST_DISPERSION or max(shares) > 1.6 * min(shares):
         return None
+    # So must early and late requests.
+    order = np.argsort(as_numbers(sample.serving[str(comparison.rules.time)].head(sample.uniform))[known][offline > 0])
+    shares = [gaps[part].sum() / events[part].sum() for part in np.array_split(order, PERIODS)]
+    if max(shares) > MOST_DISPERSION * min(shares):
+        return None
     return LostEvents(table=timed[0], share=float(f"{share:.2g}"), doubled=bool(sign > 0), features=[feature])
+
+
+def is_of_one_kind(search: FeatureSearch) -> bool:
+    """Returns whether the errors are confined to the few events that some edit takes out, such as the newest."""
+    rows = (search.wrong | search.right) & (search.original.value > 0) & np.isfinite(search.served)
+    counts = search.original.value[rows]
+    gaps = np.abs(search.served[rows] - counts)
+    for outcome in search.tried.values():
+        taken = counts - outcome.value[rows]
+        if (taken >= 0).all() and 0 < taken.sum() <= FEW_EVENTS * counts.sum():
+            # A count's variance grows with it.
+            parts = np.stack([taken, counts - taken], axis=1) / np.sqrt(counts)[:, None]
+            _, others = np.linalg.lstsq(parts, gaps / np.sqrt(counts), rcond=None)[0]
+            if np.linalg.matrix_rank(parts) == 2 and others < SPARED * gaps.sum() / counts.sum():
+                return True
+    return False
 
 
 def _is_time(lineage: Lineage, table: str, column: str) -> bool:

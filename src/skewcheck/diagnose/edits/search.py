@@ -55,8 +55,8 @@ class FeatureSearch:
         comparison = trials.space.comparison
         served = comparison.sample.serving[feature].gather(trials.rows)
         is_ordered = comparison.offline.unique.types[feature].ordered
-        self._served = as_numbers(served) if is_ordered else np.full(len(served), np.nan)
-        gaps = np.abs(self._served - self.original.value)
+        self.served = as_numbers(served) if is_ordered else np.full(len(served), np.nan)
+        gaps = np.abs(self.served - self.original.value)
         is_gap = self.wrong & (gaps > 0) & np.isfinite(gaps)
         # Each row's error is judged against its own error offline, so that no large value decides alone.
         self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
@@ -81,7 +81,7 @@ class FeatureSearch:
 
     def explore(self, topics: Sequence[Sequence[Proposal]], breadth: int) -> None:
         """Tries proposals, which come by topic. Once one fits, only its own topic is searched further for rivals."""
-        self._try([each for topic in topics for each in topic if kind_of(each) not in NUMEROUS], breadth)
+        self.try_simplest(topics, breadth)
         nearest = sorted(filter(None, self.tried), key=self._promise)
         rank = {edits[0].family or edits[0]: place for place, edits in reversed([*enumerate(nearest)])}
         for place, topic in enumerate(
@@ -94,6 +94,9 @@ class FeatureSearch:
         for size in range(1, MOST_EDITS):
             if self._is_solved() or not self._combine(size, breadth):
                 break
+
+    def try_simplest(self, topics: Sequence[Sequence[Proposal]], breadth: int = 1) -> None:
+        self._try([each for topic in topics for each in topic if kind_of(each) not in NUMEROUS], breadth)
 
     def _try(self, proposals: Sequence[Proposal], breadth: int) -> None:
         families = [each for each in proposals if isinstance(each, Family) and each not in self._families]
@@ -173,7 +176,7 @@ class FeatureSearch:
             distances = []
             for both in (own.value + alone.value - base, own.value * alone.value / base):
                 value = np.where(alone.changed, np.where(own.changed, both, alone.value), own.value)
-                same = np.where(alone.changed, alone.same & ~own.changed, own.same) | np.isclose(value, self._served)
+                same = np.where(alone.changed, alone.same & ~own.changed, own.same) | np.isclose(value, self.served)
                 distances.append(self._distances(same, value))
             for second, distance in zip(singles, np.min(distances, axis=0), strict=True):
                 if distance < 0.95 * best and not any(_clash(edit, second[0]) for edit in first):
@@ -191,7 +194,7 @@ class FeatureSearch:
     def _promise(self, edits: Combination) -> float:
         """Lower is better. A number that overshoots still moves the wrong values the right way."""
         outcome, base = self.tried[edits], self.original.value
-        towards = np.sign((outcome.value - base) * (self._served - base))
+        towards = np.sign((outcome.value - base) * (self.served - base))
         agrees = np.where(outcome.same, 1, np.nan_to_num(towards))[self.wrong].mean()
         return float(min(self._distance(edits) / self._distance(()), 1.2) - 0.5 * agrees)
 
@@ -200,7 +203,7 @@ class FeatureSearch:
 
     def _distances(self, same: np.ndarray, value: np.ndarray) -> np.ndarray:
         """From 0 where all is reproduced, through 0.5 for the unedited query. Unlike a match rate, it has a slope."""
-        gaps = np.abs(value - self._served)
+        gaps = np.abs(value - self.served)
         rows = np.where(same, 0, np.nan_to_num(gaps / (gaps + self._scale), nan=0.5))
         return np.asarray(rows @ self._weights / max(self.wrong.sum(), 1))
 

@@ -20,7 +20,7 @@ from skewcheck.diagnose.edits.finalists import (
     finalists,
 )
 from skewcheck.diagnose.edits.found import USUAL, Effort, FoundEdits
-from skewcheck.diagnose.edits.lost_events import lost_events
+from skewcheck.diagnose.edits.lost_events import is_of_one_kind, lost_events
 from skewcheck.diagnose.edits.row_edits import row_edits
 from skewcheck.diagnose.edits.search import Combination, FeatureSearch, patches_of
 from skewcheck.diagnose.edits.time_edits import time_edits
@@ -77,7 +77,6 @@ class _Investigation:
         self._comparison, self._lineage = space.comparison, space.lineage
         self._notes = EditSearch(budget=int(space.budget.trials))
         self._notes.skipped |= {name: "not_parsed" for name in features if not self._lineage.has(name)}
-        # Roots before the features derived from them, and exact counts before averages.
         self._failing = sorted(filter(self._lineage.has, features), key=self._precedence)
         self._bugs: list[Bug] = []
         self._fruitless: list[str] = []
@@ -102,12 +101,15 @@ class _Investigation:
         self._notes.trials = round(self._space.budget.spent)
         return FoundEdits(edits, self._notes)
 
-    def _precedence(self, name: str) -> tuple[bool, bool, int]:
-        formula, evidence = self._lineage.formula(name), self._comparison.evidence
-        is_derived = formula is not None and any(other.lower() in formula[1] for other in evidence)
+    def _precedence(self, name: str) -> tuple[bool, bool, bool, int]:
+        """Roots come before what is derived from them, and a count that may show lost events before other roots."""
+        formula, comparison = self._lineage.formula(name), self._comparison
+        is_derived = formula is not None and any(other.lower() in formula[1] for other in comparison.evidence)
+        is_flag = comparison.offline.unique.types[name].kind == "boolean"
         return (
             is_derived,
-            self._comparison.offline.unique.types[name].kind == "boolean",
+            is_flag,
+            not lost_events(comparison, self._lineage, name),
             len(self._lineage.feed(name).nodes),
         )
 
@@ -119,6 +121,8 @@ class _Investigation:
         if self._confirmation.explains(name, self._bugs, self._enough) or self._joins_lost_events(name):
             return
         self._space.budget.spend(SETTING_UP)
+        tables = self._lineage.feed(name).tables
+        lossy = next((lost for lost in self._notes.lost_events if [lost.table] == tables), None)
         rows = traffic.rows([name], ~traffic.held_out, *(size * self._breadth for size in SEARCHED))
         with narrowed(self._space, [name], rows) as trials:
             search = FeatureSearch(trials, name)
@@ -126,11 +130,14 @@ class _Investigation:
                 raise NotNarrowedError
             target = self._target(name, trials, search)
             topics = [time_edits(target), row_edits(target), value_edits(target)]
-            if self._is_known_bug(search, target, [*chain(*topics)]) or self._is_hopeless(name):
+            if self._is_known_bug(search, target, [*chain(*topics)]) or (not lossy and self._is_hopeless(name)):
                 return
             if target.falls_back:
                 topics = [[each for each in topic if kind_of(each) not in GRADUAL] for topic in topics]
-            search.explore(topics, self._breadth)
+            if lossy:
+                search.try_simplest(topics)
+            else:
+                search.explore(topics, self._breadth)
         solution = None
         if best := finalists(search):
             rows = traffic.rows([name], traffic.everywhere.rows, *(size * self._breadth for size in COMPARED))
@@ -138,7 +145,10 @@ class _Investigation:
                 solution = choose(traffic, trials, best)
         if solution is None:
             self._fruitless.append(name)
-            self._notes.lost_events += filter(None, [lost_events(self._comparison, self._lineage, name)])
+            if lossy and not target.falls_back:
+                lossy.features.append(name)
+            elif (lost := lost_events(self._comparison, self._lineage, name)) and not is_of_one_kind(search):
+                self._notes.lost_events.append(lost)
             return
         for edit in _merged(solution.edits):
             self._add(edit, solution.scope, solution.rivals.get(edit, ()), name)

@@ -163,7 +163,10 @@ def _edges(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         included = "includes" if "=" in new else "excludes"
         yield candidate(patches, "edge", table=_table(target, nodes), offline=edge[1], serving=included)
     else:
-        yield candidate(patches, "function", offline=target.text.shown(nodes[0]), serving=new, **target.about(nodes[0]))
+        shown = target.text.shown(nodes[0])
+        yield candidate(
+            patches, "function", offline=shown, serving=shown.replace(old, new, 1), **target.about(nodes[0])
+        )
 
 
 def _between_edges(target: Target, node: exp.Between) -> Iterator[Proposal]:

@@ -358,7 +358,7 @@ def _finishing(target: Target, output: Node) -> Iterator[Proposal]:
             capped = f"{function}({HOLE}, {target.literal(value)})"
             # Both functions skip a null.
             guarded = f"case when {HOLE} is not null then {capped} end"
-            for template, cost in ((capped, 0.4), (guarded, 0.5)):
+            for template, cost in [(capped, 0.4), (guarded, 0.5)][target.offline.has_nulls() :]:
                 yield candidate(
                     text.replace(output, template), "clip", cost, column=name, serving=function, values=[value]
                 )
