@@ -34,6 +34,12 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def own_cache(tmp_path, monkeypatch):
+    """For a test that saves a run of code, which leaves a mark in the user's cache."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 def pytest_make_parametrize_id(val, argname):
     """A file's bytes make no name: gzip's hold the time, and would differ between workers."""
     return argname if isinstance(val, bytes) else None

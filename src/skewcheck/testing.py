@@ -1,9 +1,11 @@
 """An assertion for test suites."""
 
+import warnings
 from typing import Any
 
 from skewcheck.api import CheckResult, check
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.report.sentences import unexercised
 from skewcheck.report.terminal import summary_text
 
 __all__ = ["assert_no_skew"]
@@ -14,6 +16,9 @@ def assert_no_skew(*given: Any, allow_warnings: bool = True, **keys: Any) -> Che
 
     A warning, such as mismatches within a feature's budget, passes as it does on the command line, unless
     `allow_warnings` is off. A check that could not run raises `SkewcheckError`, so it never passes.
+
+    `assert_no_skew(serve, build, requests=[...], key="id")` replays the requests through the two functions. Features
+    that they never exercised are a warning too.
     """
     __tracebackhide__ = True
     if given and isinstance(given[0], CheckResult):
@@ -22,6 +27,9 @@ def assert_no_skew(*given: Any, allow_warnings: bool = True, **keys: Any) -> Che
         result = given[0]
     else:
         result = check(*given, **keys)
-    if result.status == "pass" or (result.status == "warn" and allow_warnings):
-        return result
-    raise AssertionError(summary_text(result))
+    untested = unexercised(result.replay) if result.replay else ""
+    if result.status not in ("pass", "warn") or (not allow_warnings and (untested or result.status == "warn")):
+        raise AssertionError(summary_text(result))
+    if untested:
+        warnings.warn(untested, stacklevel=2)
+    return result

@@ -38,8 +38,11 @@ def explain(
     if not (export or search or (found.mismatches and feature != result.score_column)):
         return
     from skewcheck.pipeline.investigate import reopened
+    from skewcheck.pipeline.stored_rules import needs_code
     from skewcheck.rules.load import load_rules
 
+    if needs_code(result, feature) and not (export or search or rules):
+        return
     try:
         with reopened(result, feature, load_rules(rules, {}) if rules else None) as mismatches:
             inputs = mismatches.comparison.inputs

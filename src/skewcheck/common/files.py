@@ -9,7 +9,8 @@ from pathlib import Path
 
 from skewcheck.common.errors import SkewcheckError
 
-OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html")
+REPLAYED = "replayed.parquet"
+OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html", REPLAYED)
 # The folder, beside those, of a run that checked less than they report.
 PARTIAL = "partial"
 # No overlapping run is still writing a scratch file this old.
@@ -36,6 +37,13 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
+
+
+def write_private(path: Path, content: bytes) -> None:
+    """Only its owner can read the file, so a web server that shows the reports beside it cannot."""
+    with replacing(path) as scratch:
+        scratch.touch(0o600)
+        scratch.write_bytes(content)
 
 
 def remove_outputs(folder: Path, names: Iterable[str] = OUTPUTS) -> None:

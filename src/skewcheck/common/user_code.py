@@ -2,6 +2,7 @@
 
 import pkgutil
 import sys
+import sysconfig
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -11,7 +12,10 @@ from typing import Any
 
 from skewcheck.common.errors import SkewcheckError
 
+WITHHELD = " (its text is withheld, since it may quote values that the rules hide)"
 _OWN_FOLDER = str(Path(__file__).parent.parent)
+# The folders of the rules files whose code has been imported.
+_FOLDERS: set[str] = set()
 
 
 class UserCodeError(SkewcheckError):
@@ -25,6 +29,10 @@ class UserCodeError(SkewcheckError):
         return text.replace(self.quote, "")
 
 
+class SourceCodeError(UserCodeError):
+    """Code that computes rows raised it, so its `quote` must go where the rules hide any value."""
+
+
 @contextmanager
 def running_user_code() -> Iterator[None]:
     """It may not print into --json, nor end the run with an exit status that would pass for a verdict."""
@@ -33,7 +41,7 @@ def running_user_code() -> Iterator[None]:
             yield
     except SystemExit:
         raise SkewcheckError(
-            "The model's or metric's code called sys.exit. If it is also a script, "
+            "Code that the rules name called sys.exit. If it is also a script, "
             'put that part under `if __name__ == "__main__":`.'
         ) from None
 
@@ -43,8 +51,8 @@ def resolve(code: Any, folder: str, key: str) -> Any:
     if not isinstance(code, str):
         return code
     # It stays on the path, since the code may import its neighbours when it is called.
-    if folder not in sys.path:
-        sys.path.insert(0, folder)
+    if sys.path[:1] != [folder]:
+        _put_first(folder)
     try:
         with running_user_code():
             return pkgutil.resolve_name(code)
@@ -53,10 +61,30 @@ def resolve(code: Any, folder: str, key: str) -> Any:
     except Exception as error:
         quote = quote_of(error)
         raise UserCodeError(
-            f"{key}: could not import {code}: {type(error).__name__}{quote}. "
+            f"{key}: could not import {code}: {type(error).__name__}{place_of(error, libraries=False)}{quote}. "
             f'Write it as "package.module:name"; modules are looked for in {folder}, then on Python\'s path.',
             quote,
         ) from error
+
+
+def _put_first(folder: str) -> None:
+    """Two checks in one process may each have a features.py, so those of other rules' folders are forgotten."""
+    others = _FOLDERS - {folder}
+    for name in (found.name for found in pkgutil.iter_modules([folder] if others else [])):
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+        if str((file.parent if file.stem == "__init__" else file).parent) in others:
+            for loaded in [loaded for loaded in sys.modules if loaded.partition(".")[0] == name]:
+                del sys.modules[loaded]
+    _FOLDERS.add(folder)
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
+
+
+def place_of(error: BaseException, libraries: bool = True) -> str:
+    """Returns " at file:line" for the user's innermost frame. With `libraries`, an installed package's will do."""
+    installed = (*(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")), "<frozen")
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OWN_FOLDER)]
+    own = [f for f in frames if not f.filename.startswith(installed) and not f.filename.endswith((".pyx", ".pxi"))]
+    return next((f" at {f.filename}:{f.lineno}" for f in [*own[::-1], *(frames if libraries else [])]), "")
 
 
 def quote_of(error: Exception) -> str:
@@ -66,8 +94,7 @@ def quote_of(error: Exception) -> str:
 
 def describe_fault(error: Exception, may_quote: bool) -> tuple[str, str]:
     """What was raised and where, and the part of that which is a quote."""
-    frames = (f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(_OWN_FOLDER))
-    place = type(error).__name__ + next((f" at {frame.filename}:{frame.lineno}" for frame in frames), "")
+    place = type(error).__name__ + place_of(error)
     if not may_quote:
-        return f"{place} (its text is withheld, since it may quote values that the rules hide)", ""
+        return place + WITHHELD, ""
     return place + quote_of(error), quote_of(error)

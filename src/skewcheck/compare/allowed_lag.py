@@ -58,7 +58,7 @@ class _Search:
         if comparison.versions_within:
             offline = comparison.versions_within(serving, self._seconds)
             self._looks.append(self._look(comparison.pairs_with(serving, offline, [ROW, *self._names]), offline, "1"))
-        else:
+        elif comparison.recompute:
             self._bisect(self._step_back(serving))
         return {name: engine.store(self._excused(number), "excused") for number, name in enumerate(self._names)}
 
@@ -67,7 +67,7 @@ class _Search:
         lags = lags_to_try(self._seconds)
         while lags and self._engine.count(serving.select([ROW])):
             batch, lags = lags[:4], lags[4:]
-            self._looks += self._engine.each(partial(self._look_back, serving), batch)
+            self._looks += self._comparison.at_each_lag(partial(self._look_back, serving), batch)
             serving = self._requests_of(serving, self._unexplained())
         return serving
 

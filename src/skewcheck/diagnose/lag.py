@@ -123,7 +123,7 @@ def _in_full(comparison: Comparison, names: Sequence[str], swept: np.ndarray) ->
             for index, name in enumerate(names)
         }
 
-    return lambda lags: comparison.engine.each(look, lags)
+    return lambda lags: comparison.at_each_lag(look, lags)
 
 
 class _Sweep:

@@ -111,7 +111,7 @@ def _diagnose_skewed(
     count_subsets(context.comparison, scopes)
     together = find_together(found)
     diagnosed = [Diagnosed(*pair, scope) for pair, (_, scope) in zip(found, scopes, strict=True)]
-    tables = {name: frozenset(lineage.feed(name).tables) for name in skews} if lineage else {}
+    tables = {name: frozenset(lineage.feed(name).tables) for name in skews} if lineage else context.comparison.sources
     return find_faults(diagnosed, inheritance, edits, tables), together
 
 

@@ -3,8 +3,9 @@
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -71,6 +72,11 @@ class Engine(ABC):
 
     def interrupt(self) -> None:  # noqa: B027
         """Stop the queries that other threads are waiting for, where the engine can."""
+
+    @contextmanager
+    def keeping_order(self) -> Iterator[None]:
+        """Inside, rows that are only read, typed and filtered stay in their source's order. It takes more memory."""
+        yield
 
     def new_name(self, hint: str) -> str:
         return f"{hint}_{next(self._numbers)}"

@@ -26,7 +26,7 @@ _BUCKETS_PER_E_FOLD = 100
 
 def has_traffic(engine: Engine, undated: Rules) -> bool:
     """Returns whether the log is there and has a row for the run's period. The offline side is not read."""
-    rules = undated.dated()
+    rules = undated.dated().before_replay()
     try:
         table = load_serving(engine, rules)
     except NoDataError:

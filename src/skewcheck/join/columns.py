@@ -131,8 +131,9 @@ def sort_columns(
     roles = {*rules.roles(), *(impact.group if impact else [])} - (amounts - {*rules.key, rules.time})
     # The key is equal by construction, and under `match_within` the times are known to differ.
     roles -= inputs.keys() - {*rules.key, rules.variant, rules.time if rules.match_within is not None else None}
-    # What a recomputation copies from the log would only be compared with itself.
-    incidental = set(incidental) if rules.offline.recomputed else set(incidental).difference(inputs)
+    # What a recomputation or a replay copies would only be compared with itself.
+    is_copied = rules.offline.recomputed or rules.serving.requests
+    incidental = set(incidental) if is_copied else set(incidental).difference(inputs)
     serving, offline = (
         dict.fromkeys(name for name in rows.names if name not in roles and not rules.ignores(name))
         for rows in (aligned.serving, aligned.offline)
@@ -168,9 +169,11 @@ def sort_columns(
             uncompared[name] = Uncompared(kind="not_in_serving")
         elif name not in aligned.offline.types:
             uncompared[name] = Uncompared(kind="not_in_offline")
+    # A replayed request's own columns are on both sides, and describe it as those only in a log do.
+    taken = {*(offline.keys() - incidental if rules.serving.requests else offline), *uncompared, *amounts}
     return Columns(
         features=[name for name in shared if name not in uncompared],
-        context=[name for name in serving if name not in offline and name not in uncompared and name not in amounts],
+        context=[name for name in serving if name not in taken],
         uncompared=uncompared,
         model_inputs=frozenset(inputs),
     )

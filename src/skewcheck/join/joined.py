@@ -1,9 +1,10 @@
 """The two sides with their rows paired: what every later step works from."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import TypeVar
 
 import polars as pl
 
@@ -16,16 +17,18 @@ from skewcheck.join.columns import Columns
 from skewcheck.join.direct import DirectColumns
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
-from skewcheck.join.recomputed import OfflineQuery
+from skewcheck.join.parts import OfflineQuery
 from skewcheck.join.rows import REQUEST, ROW, Rows, unparsed_of
 from skewcheck.join.sampling import Sampler
 from skewcheck.result.base import SideName
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Fallback, Input, OutsidePeriod
+from skewcheck.result.replay import Replay
 from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
 UNSERVED = "(not served)"
+Seen = TypeVar("Seen")
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,11 @@ class Joined:
     recompute: Callable[[Rows, float], Rows] | None
     # Where it is recomputed by the user's SQL.
     query: OfflineQuery | None
+    # Whether `recompute` calls a function or Feast.
+    runs_code: bool
+    # Where offline is recomputed: the histories, feature views or parts that each feature comes from.
+    sources: Mapping[str, frozenset[str]]
+    replay: Replay | None
 
     @property
     def sides(self) -> BySide[Side]:
@@ -116,6 +124,10 @@ class Joined:
         assert self.recompute
         offline = self.recompute(serving, seconds)
         return self.pairs_with(serving, offline, names), offline
+
+    def at_each_lag(self, look: Callable[[float], Seen], lags: Sequence[float]) -> list[Seen]:
+        """Returns a look at each lag. The user's code is called from this thread alone, as it would be in a script."""
+        return [look(lag) for lag in lags] if self.runs_code else self.engine.each(look, lags)
 
     def pairs_with(self, serving: Rows, offline: Rows, names: Iterable[str]) -> str:
         """As `pairs`, for some serving rows and offline rows that were recomputed for them."""

@@ -1,6 +1,6 @@
 """From the rules to a `Joined`: load, align, cut, and account for every row."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -26,10 +26,12 @@ from skewcheck.join.joined import UNSERVED, Joined
 from skewcheck.join.nearest import PAIRED_AT, pair_by_time
 from skewcheck.join.period import RowsRead, Window
 from skewcheck.join.recomputed import Recomputed
+from skewcheck.join.replayed import Replayed, constant_features, replayed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
 from skewcheck.join.sampling import Sampler, keep_user_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback, OutsidePeriod
+from skewcheck.result.replay import Replay
 from skewcheck.rules.model import Rules
 from skewcheck.sources.load import load_sides
 from skewcheck.sources.table import Table
@@ -43,10 +45,15 @@ class _Loaded(NamedTuple):
     request: list[str]
     sampler: Sampler
     recomputed: Recomputed | None
+    replay: Replayed | None
 
 
 def join(
-    engine: Engine, undated: Rules, model_inputs: ModelInputs = lambda _: (), previous_features: Collection[str] = ()
+    engine: Engine,
+    undated: Rules,
+    model_inputs: ModelInputs = lambda _: (),
+    previous_features: Collection[str] = (),
+    progress: Callable[[str], None] = lambda _: None,
 ) -> Joined:
     """Returns the two sides with their rows paired. Raises if a side has no rows.
 
@@ -59,7 +66,7 @@ def join(
     window = (
         Window.of(rules.period, rules.date, rules.time, rules.match_within) if rules.period and rules.time else None
     )
-    tables, aligned, request, sampler, recomputed = _load(engine, rules, window)
+    tables, aligned, request, sampler, recomputed, replay = _load(engine, rules, window, progress)
     columns = sort_columns(
         rules, aligned, tables.serving.incidental | tables.offline.incidental, previous_features, model_inputs
     )
@@ -97,19 +104,28 @@ def join(
         fallback=fallback,
         outside_period=_outside_period(read, paired, fallback) if read else None,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
-        versions_within=recomputed.versions_within if recomputed and not rules.offline.sql else None,
+        versions_within=recomputed.versions_within if recomputed and recomputed.lists_versions else None,
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),
-        recompute=recomputed.earlier if recomputed else None,
+        recompute=recomputed.earlier if recomputed and recomputed.depends_on_time else None,
+        runs_code=bool(recomputed and recomputed.runs_code),
         query=recomputed.query if recomputed else None,
+        sources={name: recomputed.sources_of(name) for name in columns.features} if recomputed else {},
+        replay=_summary(engine, replay, paired, columns, rules) if replay else None,
     )
 
 
-def _load(engine: Engine, rules: Rules, window: Window | None) -> _Loaded:
+def _load(engine: Engine, rules: Rules, window: Window | None, progress: Callable[[str], None]) -> _Loaded:
     """Returns the sides in common types. A recomputed side needs the sample first, so that is chosen here."""
-    sides = load_sides(engine, rules)
+    replay = replayed(engine, rules, window, progress) if rules.serving.requests else None
+    sides = load_sides(engine, replay.rules if replay else rules)
     serving_table, offline_table = sides.serving, sides.offline
+    if replay:
+        # A recomputed side says itself which of the requests' columns it only copied.
+        copied = replay.sent.unchanged_in(engine, [offline_table]) if offline_table else ()
+        incidental = serving_table.incidental.union(replay.incidental, copied)
+        serving_table = replace(serving_table, inputs=[*serving_table.inputs, *replay.inputs], incidental=incidental)
     # Until it is recomputed, the offline side is taken to look like the log.
     aligned = align(engine.dialect, rules, serving_table, offline_table or serving_table)
     check_named_columns(rules, aligned, offline_is_known=offline_table is not None)
@@ -118,14 +134,31 @@ def _load(engine: Engine, rules: Rules, window: Window | None) -> _Loaded:
         _check_fallback(engine, aligned.serving)
     request = request_columns(engine, rules, aligned.serving, aligned.offline)
     in_period = window.inside(aligned.serving) if window else aligned.serving
-    sampler = user_sample(engine, rules, in_period, request)
+    # A replay sends only the sample.
+    sampler = (replay.sampler or Sampler(request)) if replay else user_sample(engine, rules, in_period, request)
     recomputed = None
     if offline_table is None:
-        recomputed = Recomputed(engine, rules, serving_table, aligned.stored_types["serving"])
-        offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler), request)
+        recomputed = Recomputed(
+            engine, rules, serving_table, aligned.stored_types["serving"], replay.sent if replay else None
+        )
+        progress("Working out the offline side")
+        offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler))
         aligned = align(engine.dialect, rules, serving_table, offline_table)
         check_named_columns(rules, aligned, offline_is_known=True)
-    return _Loaded(BySide(serving_table, offline_table), aligned, request, sampler, recomputed)
+    return _Loaded(BySide(serving_table, offline_table), aligned, request, sampler, recomputed, replay)
+
+
+def _summary(engine: Engine, replay: Replayed, sides: BySide[Side], columns: Columns, rules: Rules) -> Replay | None:
+    if replay.summary is None:
+        return None
+    features = [name for name in columns.features if name not in rules.entities]
+    found = {
+        "unexercised": constant_features(engine, [side.matched for side in sides], features),
+        "request_columns": [
+            name for name in replay.sent.passed if name not in (*columns.features, *rules.roles(), *rules.entities)
+        ],
+    }
+    return replay.summary.model_copy(update=found)
 
 
 def _keyed(

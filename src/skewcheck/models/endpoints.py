@@ -1,18 +1,17 @@
 """Adapters for model servers: the Open Inference Protocol, and MLflow's /invocations."""
 
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.common.http import basic_login, call, persist
+from skewcheck.common.http import Login, call, persist
 from skewcheck.common.text import plural
 from skewcheck.models.adapter import Adapter, as_text, choose_output, is_text, read_mlflow_predictions
 from skewcheck.models.tensors import Feed, Tensor, adapt_tensors
@@ -39,14 +38,8 @@ class _Client:
     def __init__(self, rules: ModelRules) -> None:
         self._rules, self._address = rules, urlsplit(rules.url or "")
         self.path = self._address.path.rstrip("/")
-        self._headers = {"Content-Type": "application/json"}
-        self._secrets = [basic_login(rules.url or ""), self._address.query, unquote(self._address.password or "")]
-        if rules.token_env:
-            token = os.environ.get(rules.token_env, "").strip()
-            if not token or not token.isprintable():
-                raise SkewcheckError(f"Set {rules.token_env} to the token of the model {rules.describe()}.")
-            self._headers["Authorization"] = f"Bearer {token}"
-            self._secrets.insert(0, token)
+        self._login = Login(rules.url or "", rules.token_env, {}, f"the model {rules.describe()}")
+        self._headers = {"Content-Type": "application/json", **self._login.headers}
 
     def call(self, path: str, body: Any = None, optional: bool = False) -> Any:
         """GET without a body, POST with one. An `optional` path that the server lacks gives None."""
@@ -63,17 +56,13 @@ class _Client:
         if optional and response.status in (400, 404, 405, 501):
             return None
         if data and response.status in _INPUT_STATUSES:
-            raise RefusedError(f"status {response.status}, {self._redact(response.body.decode(errors='replace'))}")
+            text = response.body.decode(errors="replace")
+            raise RefusedError(f"status {response.status}, {self._login.redact(text)}")
         why = response.silence or f"it answered with status {response.status}"
         raise SkewcheckError(
             f"Could not call the model {rules.describe()} in {plural(response.tries, 'attempt')}: {why}. "
             "Check its `url` and `token_env`, or give it a longer `timeout` or smaller `batch_rows`."
         )
-
-    def _redact(self, text: str) -> str:
-        for secret in filter(None, self._secrets):
-            text = text.replace(secret, "***")
-        return text
 
 
 def adapt_endpoint(rules: ModelRules) -> Adapter:

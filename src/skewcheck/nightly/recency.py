@@ -42,7 +42,8 @@ class Recency:
 
 def measure_recency(joined: "Joined", undated: Rules) -> Recency:
     rules, log = joined.rules, joined.serving.logged
-    has_history = rules.name != UNNAMED
+    # The same requests may well be replayed every day.
+    has_history = rules.name != UNNAMED and not rules.serving.requests
     by_date = "{date}" in f"{undated.serving.path} {undated.serving.where} {undated.serving.query}" and not rules.period
     digests, predates_run = [], False
     files = [(read.location, read.fingerprint) for read in joined.inputs if read.role == "serving"]

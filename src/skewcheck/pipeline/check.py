@@ -18,7 +18,7 @@ from skewcheck.pipeline.skew import Progress, Skew, measure_skew, quietly
 from skewcheck.pipeline.verdict.accepted import with_accepted
 from skewcheck.pipeline.verdict.check import judge_check
 from skewcheck.pipeline.verdict.faults import in_order_of_damage, judge_faults
-from skewcheck.pipeline.verdict.run import with_status
+from skewcheck.pipeline.verdict.run import judge_replay, with_status
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import AnyResult, Result, Run
 from skewcheck.rules.model import Rules, RunRules
@@ -70,7 +70,7 @@ def conclude(judged: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult
         "seconds": round((dt.datetime.now(dt.UTC) - started).total_seconds(), 2),
     }
     shown = shown.model_copy(update={"run": shown.run.model_copy(update=times)})
-    return with_status(shown, with_accepted(shown, judge_faults(shown, rules), rules))
+    return with_status(shown, [*judge_replay(shown.replay), *with_accepted(shown, judge_faults(shown, rules), rules)])
 
 
 def _declared_quiet(engine: Engine, rules: Rules) -> Finding | None:

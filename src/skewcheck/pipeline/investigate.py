@@ -20,10 +20,10 @@ from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.step import join
 from skewcheck.pipeline.privacy.redact import redact_edit
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_location
+from skewcheck.pipeline.stored_rules import rules_to_reopen
 from skewcheck.result.base import HIDDEN
 from skewcheck.result.edit import Edit, EditSearch
 from skewcheck.result.model import Result
-from skewcheck.rules.load import load_rules
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
 
@@ -90,7 +90,7 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
         raise SkewcheckError(
             f"The scores that {feature} was compared with are not kept, so only its examples can be shown."
         )
-    rules = (rules or _stored_rules(result)).model_copy(update={"date": result.run.date})
+    rules = rules_to_reopen(result, feature, rules)
     with redact_errors(rules), start_engine(rules) as engine:
         comparison = Comparison.of(join(engine, rules, lambda _: [feature]))
         if feature not in comparison.columns.features or not comparison.matched_rows:
@@ -108,17 +108,6 @@ def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -
 
             warnings.warn(f"Changed since that run: {', '.join(mismatches.changed)}", stacklevel=4)
         return pl.concat(mismatches.frames())
-
-
-def _stored_rules(result: Result) -> Rules:
-    if not all(result.run.rules.get(side) for side in ("serving", "offline")):
-        raise SkewcheckError("That run read frames, which are not stored. Use the result that `check` returned.")
-    if HIDDEN in str([result.run.rules.get(key) for key in ("serving", "offline", "fallback")]):
-        raise SkewcheckError(
-            "That run's rules hold private values, which are not stored. Give `skewcheck explain` the file with "
-            "--rules, or use the result that `check` returned."
-        )
-    return load_rules(None, result.run.rules)
 
 
 def _query(comparison: Comparison, feature: str) -> str:

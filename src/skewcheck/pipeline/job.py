@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from skewcheck.common.errors import HistoryError, OutputError, describe_error
-from skewcheck.common.files import OUTPUTS, PARTIAL, remove_outputs, write_text
+from skewcheck.common.files import OUTPUTS, PARTIAL, REPLAYED, remove_outputs, write_private, write_text
 from skewcheck.nightly.incidents import next_incidents
 from skewcheck.nightly.notifications import Notification, ReceiverState, is_muted, mute_on, notification_for
 from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.nightly.record import Record, is_narrower, record_of
 from skewcheck.pipeline.check import new_result, run_check
 from skewcheck.pipeline.skew import Progress, quietly
+from skewcheck.pipeline.stored_rules import trust
 from skewcheck.report.findings.run import error_finding
 from skewcheck.report.slack import render_slack
 from skewcheck.result.finding import Finding
@@ -129,9 +130,12 @@ def write_outputs(
 ) -> bool:
     """Returns whether there is a report. Unless `strict`, it writes what it can."""
 
-    def write(name: str, render: Callable[[], str]) -> bool:
+    def write(name: str, render: Callable[[], str | bytes]) -> bool:
         try:
-            write_text(folder / name, render())
+            if isinstance(content := render(), str):
+                write_text(folder / name, content)
+            else:
+                write_private(folder / name, content)
         except Exception as error:
             if strict:
                 raise OutputError(describe_error(error)) from error
@@ -140,6 +144,9 @@ def write_outputs(
 
     linked = write("report.html", page)
     write("slack.json", lambda: json.dumps(message(linked=linked), indent=2))
+    if result.replay and result.replay.is_saved and isinstance(rows := result.replay.rows, bytes):
+        write(REPLAYED, lambda: rows)
+    trust(result)
     # Last, so that a folder which has it is complete.
     write("result.json", result.model_dump_json)
     return linked

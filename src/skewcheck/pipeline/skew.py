@@ -85,7 +85,7 @@ def measure_skew(
     """Unless `reruns`, the diagnosis does not run the user's SQL again."""
     accepted = load_accepted(rules.accepted) if rules.accepted else None
     progress("Pairing rows")
-    joined = join(engine, rules, model_inputs, recalled.features)
+    joined = join(engine, rules, model_inputs, recalled.features, progress)
     comparison = compare(joined, progress)
     features, sample, population = _measure_features(comparison, progress)
     private = find_sensitive(comparison, features, sample)

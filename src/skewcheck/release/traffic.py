@@ -20,7 +20,7 @@ from skewcheck.join.columns import check_named_columns
 from skewcheck.join.period import Window
 from skewcheck.join.sampling import POSITIONS
 from skewcheck.rules.model import Period, Rules
-from skewcheck.sources.load import load_sides
+from skewcheck.sources.load import load_serving, load_sides
 
 
 def zone_of(rules: Rules) -> str:
@@ -35,8 +35,8 @@ def latest_days(engine: Engine, rules: Rules, days: int, now: dt.datetime) -> Pe
     limit = (now - (rules.impact.labels.delay if rules.impact.labels else dt.timedelta())).timestamp() * 1e6
     if rules.period or "date" in rules.model_fields_set:
         limit = min(limit, Window.of(period, rules.date, rules.time).end)
-    whole = rules.dated().model_copy(update={"period": None})
-    table = load_sides(engine, whole).serving
+    whole = rules.dated().before_replay().model_copy(update={"period": None})
+    table = load_serving(engine, whole) if rules.serving.requests else load_sides(engine, whole).serving
     aligned = align(engine.dialect, whole, table, table)
     check_named_columns(whole, aligned, offline_is_known=False)
     time = engine.dialect.quote(rules.time)

@@ -11,6 +11,7 @@ from skewcheck.result.finding import Finding, Kind, matured_id
 from skewcheck.result.history import History, Incident, Muted
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Join, Result, RowCounts, Sampling
+from skewcheck.result.replay import Replay
 
 _FATES = {
     "matched": "matched",
@@ -120,6 +121,20 @@ def _excused(features: list[FeatureResult]) -> str:
 def _fates(counts: RowCounts) -> str:
     others = [f"{n:,} {word}" for fate, word in _FATES.items() if fate != "matched" and (n := getattr(counts, fate))]
     return ", ".join([plural(counts.rows, "row"), *(others or ["all matched"])])
+
+
+def replay(replay: Replay) -> str:
+    said = f"Sent {plural(replay.requests, 'request')}."
+    if own := replay.request_columns:
+        said += f" The service does not return {listed(own)}, so {'they were' if own[1:] else 'it was'} not compared."
+    return f"{said} {unexercised(replay)}".strip()
+
+
+def unexercised(replay: Replay) -> str:
+    if not (names := replay.unexercised):
+        return ""
+    each = "each" if names[1:] else "it"
+    return f"The requests never exercised {listed(names, len(names))}: {each} had one value, or none, on all of them."
 
 
 def sampling(sample: Sampling) -> str:

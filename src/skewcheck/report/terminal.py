@@ -66,6 +66,8 @@ def _summarise(console: Console, result: Result, most: int | None) -> None:
         by_topic.setdefault(finding.kind.topic, []).append(finding)
 
     console.gap()
+    if result.replay:
+        console.say("Replay", sentences.replay(result.replay))
     if pairing := sentences.pairing(result):
         console.say("Join" if result.join else "Rows", pairing)
     if result.run.sample:

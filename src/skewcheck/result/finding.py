@@ -22,6 +22,7 @@ class Kind(StrEnum):
     ALL_MISSING = "run/all-missing"
     TOO_FEW_ROWS = "run/too-few-rows"
     STALE_LOG = "run/stale-log"
+    FAILED_REQUESTS = "run/failed-requests"
     NO_TRAFFIC = "run/no-traffic"
 
     ACCEPTED = "accepted"

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.common.files import REPLAYED
 from skewcheck.result.accepted import AcceptedFault
 from skewcheck.result.base import Part, Status
 from skewcheck.result.edit import EditSearch
@@ -16,6 +17,7 @@ from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.health import Health
 from skewcheck.result.history import History
 from skewcheck.result.impact import Impact
+from skewcheck.result.replay import Replay
 
 FORMAT_VERSION = 1
 
@@ -125,6 +127,7 @@ class Result(Part):
     run: Run
     findings: list[Finding] = []
     join: Join | None = None
+    replay: Replay | None = None
     features: list[FeatureResult] = []
     faults: list[Fault] = []
     accepted: list[AcceptedFault] = []
@@ -161,7 +164,10 @@ class Result(Part):
             stored = json.loads(file.read_bytes())
             if stored["format_version"] > FORMAT_VERSION:
                 raise SkewcheckError(f"{file} was written by a newer skewcheck. Upgrade to read it.")
-            return cls.model_validate(stored)
+            result = cls.model_validate(stored)
+            if result.replay:
+                result.replay.rows = file.absolute().with_name(REPLAYED) if result.replay.is_saved else None
+            return result
         except OSError as error:
             advice = " Give one run's folder, such as reports/<name>/<date>." if Path(path).is_dir() else ""
             raise SkewcheckError(f"Could not read {file}: {error.strerror}.{advice}") from error

@@ -15,6 +15,7 @@ from pydantic_core import ErrorDetails
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.rules.model import Rules, RunRules
+from skewcheck.rules.sides import ORIGIN_KEYS, REPLAY_KEYS
 
 Model = TypeVar("Model", bound=RunRules)
 Place = tuple[str | int, ...]
@@ -94,22 +95,27 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
 def _override(settings: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(settings)
     for key, value in given.items():
-        if (
-            key in ("serving", "offline", "out", "reports", "spill_folder", "accepted")
-            and isinstance(value, str | Path)
-            and value
-        ):
+        if key in ("serving", "offline", "requests", "out", "reports", "spill_folder", "accepted") and _is_path(value):
             value = value if "://" in str(value) else str(Path(os.path.expanduser(value)).absolute())
         written = settings.get(key)
-        if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict):
+        if key in ("serving", "offline") and isinstance(written, dict) and not isinstance(value, dict | list):
             # Another file for the same source keeps its renames, filter and layout.
-            origins = ("path", "path_env", "table", "query", "sql", "tables", "histories")
-            kept = {name: setting for name, setting in written.items() if name not in origins}
-            value = kept | {"path" if isinstance(value, str) else "frame": value}
+            # Another function in place of a function keeps its requests or tables too.
+            dropped = {"python"} if callable(value) and "python" in written else ORIGIN_KEYS | REPLAY_KEYS
+            kept = {name: setting for name, setting in written.items() if name not in dropped}
+            value = kept | {"path" if isinstance(value, str) else "python" if callable(value) else "frame": value}
         if key == "features" and isinstance(written, dict) and isinstance(value, dict):
             value = _keeping_sensitive(written, value)
         merged[key] = value
+    if "requests" in given:
+        serving = merged.get("serving")
+        named = {"url" if isinstance(serving, str) else "python": serving}
+        merged["serving"] = (serving if isinstance(serving, dict) else named) | {"requests": merged.pop("requests")}
     return merged
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | Path) and bool(value)
 
 
 def _keeping_sensitive(written: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from skewcheck.rules.features import FeatureRules, matches
 from skewcheck.rules.gate import GateRules
 from skewcheck.rules.health import HealthRules
 from skewcheck.rules.impact import ImpactRules
-from skewcheck.rules.source import OfflineSource, Source, Zone
+from skewcheck.rules.sides import OfflineSource, ServingSource
+from skewcheck.rules.source import Zone
 from skewcheck.rules.spark import SparkRules
 
 UNNAMED = "adhoc"
@@ -114,7 +115,7 @@ class RunRules(Section):
 
 
 class Rules(RunRules):
-    serving: Source
+    serving: ServingSource
     offline: OfflineSource
     key: Names = []
     match_within: Duration | None = None
@@ -140,6 +141,13 @@ class Rules(RunRules):
     experiment: ExperimentRules | None = None
     evidently: EvidentlyRules | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _times_online_reads(cls, given: Any) -> Any:
+        """Feast's online store holds the values of now, so its requests need no time of their own."""
+        serving = given.get("serving") if isinstance(given, dict) else None
+        return {"time": "replayed_at", **given} if isinstance(serving, dict) and serving.get("feast") else given
+
     @field_validator("serving", "offline", "key", mode="before")
     @classmethod
     def _is_not_blank(cls, value: Any) -> Any:
@@ -156,10 +164,14 @@ class Rules(RunRules):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
+        is_timed = any(part.needs_time for part in self.offline.all_parts)
+        allows_lag = any(entry.max_lag for entry in self.features.values())
         needs = {
             "match_within": (self.match_within is not None, ["key", "time"]),
             "period": (self.period, ["time"]),
-            "a recomputed offline side": (self.offline.recomputed, ["key", "time"]),
+            "a recomputed offline side": (self.offline.recomputed, ["key", "time"] if is_timed else ["key"]),
+            "a replay": (self.serving.requests, ["key"]),
+            "max_lag": (allows_lag and self.offline.recomputed, ["time"]),
         }
         for what, (asked, keys) in needs.items():
             if asked and (lacking := [key for key in keys if not getattr(self, key)]):
@@ -172,27 +184,21 @@ class Rules(RunRules):
             raise ValueError("sample needs `key` or `entities` to choose rows by")
         if self.sample and self.sample > 1 and not self.sample.is_integer():
             raise ValueError("sample is a share up to 1, or a whole number of requests")
-        if not self.offline.recomputed and any(entry.max_lag for entry in self.features.values()):
-            raise ValueError("max_lag needs an offline side with `sql`, `as_of` or `histories`")
-        given = {name for name in self.offline.model_fields_set if getattr(self.offline, name) is not None}
-        unread = given - {"sql", "tables", "histories"}
-        if (self.offline.sql or self.offline.histories) and unread:
-            raise ValueError(f"`offline.{min(unread)}` belongs on one of the `tables` or `histories`, or in the SQL")
-        if self.offline.tables and not self.offline.sql:
-            raise ValueError("`offline.tables` needs `offline.sql`")
+        if allows_lag and not self.offline.recomputed:
+            raise ValueError("max_lag needs an offline side with `sql`, `python`, `feast`, `as_of` or `histories`")
         if self.memory_limit is not None and self.memory_limit < SMALLEST_MEMORY_LIMIT:
             raise ValueError("memory_limit is at least 500MB; write it with its unit")
         return self
 
     @property
     def expected_sides(self) -> list[Literal["serving", "offline"]]:
-        expect = self.expect or ("serving" if self.offline.recomputed else "both")
+        expect = self.expect or ("serving" if self.offline.recomputed or self.serving.requests else "both")
         return ["serving", "offline"] if expect == "both" else [expect]
 
     @property
     def checks_health(self) -> bool:
-        """A quick look at two files says nothing of the service unless it is asked to."""
-        return self.name != UNNAMED or "health" in self.model_fields_set
+        """A look at two files says nothing of the service unless it is asked to. Nor does a replay."""
+        return (self.name != UNNAMED and not self.serving.requests) or "health" in self.model_fields_set
 
     @property
     def follows_date(self) -> bool:
@@ -211,6 +217,12 @@ class Rules(RunRules):
 
     def ignores(self, name: str) -> bool:
         return any(matches(name, pattern) for pattern in self.ignore)
+
+    def before_replay(self) -> Self:
+        """These rules with a replay's requests as the log, for steps that need only their times."""
+        if not self.serving.requests:
+            return self
+        return self.model_copy(update={"serving": self.serving.requests, "key": [], "variant": None, "fallback": None})
 
     def dated(self) -> Self:
         """These rules with the run's date in place of every `{date}`."""

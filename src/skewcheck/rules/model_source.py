@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     PlainSerializer,
     WithJsonSchema,
-    field_serializer,
     field_validator,
     model_validator,
 )
@@ -29,6 +29,22 @@ def describe_code(code: object) -> str:
     return f"<{getattr(code, '__name__', type(code).__name__).strip('<>')}>"
 
 
+def _is_http(url: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    # A slash or hash in a password would otherwise pass for part of the address, and be shown.
+    if not _ADDRESS.fullmatch(url):
+        raise ValueError("is not a usable address; percent-encode spaces and any signs in a password")
+    return url
+
+
+def public_url(url: str) -> str:
+    """Returns the address without its login and query, which may be secrets."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+Url = Annotated[str, AfterValidator(_is_http), PlainSerializer(public_url, when_used="json")]
 # "package.module:name", or from Python the function or object itself.
 Code = Annotated[Any, PlainSerializer(describe_code, when_used="json-unless-none"), WithJsonSchema({"type": "string"})]
 
@@ -43,7 +59,7 @@ class ModelRules(Section):
     folder: Location = Field(default=".", validate_default=True)
     frame: Literal["pandas", "polars", "numpy"] | None = None
 
-    url: str | None = None
+    url: Url | None = None
     protocol: Literal["open_inference", "mlflow"] | None = None
     token_env: Variable | None = None
     timeout: Duration = timedelta(seconds=30)
@@ -69,27 +85,12 @@ class ModelRules(Section):
             raise ValueError("give exactly one of path, mlflow, python and url")
         return self
 
-    @field_validator("url")
-    @classmethod
-    def _is_http(cls, url: str | None) -> str | None:
-        if url is not None and not url.startswith(("http://", "https://")):
-            raise ValueError("must start with http:// or https://")
-        # A slash or hash in a password would otherwise pass for part of the address, and be shown.
-        if url is not None and not _ADDRESS.fullmatch(url):
-            raise ValueError("is not a usable address; percent-encode spaces and any signs in a password")
-        return url
-
     @field_validator("path")
     @classmethod
     def _is_local(cls, path: str | None) -> str | None:
         if path is not None and "://" in path:
             raise ValueError("must be a local file; copy the model here, or serve it and give its `url`")
         return path
-
-    @field_serializer("url", when_used="json-unless-none")
-    def _without_credentials(self, url: str) -> str:
-        parts = urlsplit(url)
-        return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
     @property
     def kind(self) -> str:
@@ -101,7 +102,7 @@ class ModelRules(Section):
     def describe(self) -> str:
         """Where the model comes from, fit for any output."""
         if self.url is not None:
-            return self._without_credentials(self.url)
+            return public_url(self.url)
         return self.path or self.mlflow or describe_code(self.python)
 
 

@@ -5,11 +5,12 @@ import re
 import zoneinfo
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_serializer, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, field_serializer, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.rules.base import Duration, Location, Names, Section
+from skewcheck.rules.model_source import Code, describe_code
 
 Format = Literal["parquet", "csv", "json", "orc", "delta", "duckdb", "postgres"]
 LayoutName = Literal[
@@ -63,6 +64,13 @@ def without_credentials(address: str) -> str:
     return _SECRET_SETTING.sub(r"\1=...", f"{scheme}://{rest}") + (f"?{kept}" if kept else "")
 
 
+def _without_secrets(arguments: dict[str, Any]) -> dict[str, Any]:
+    def is_secret(name: str, value: str) -> bool:
+        return bool(re.search(r"(?i)password|pwd|secret|token|key$", name)) or without_credentials(value) != value
+
+    return {name: "..." if is_secret(name, str(value)) else value for name, value in arguments.items()}
+
+
 class Layout(Section):
     """How a log that is not one row per scored instance, and one column per feature, becomes that."""
 
@@ -101,6 +109,7 @@ Layouts = Annotated[
 class AsOf(Section):
     time: str
     by: Names
+    created: str | None = None
     max_age: Duration | None = None
 
 
@@ -110,6 +119,9 @@ class Source(Section):
     table: str | None = None
     query: str | None = None
     frame: SkipJsonSchema[Any] = Field(default=None, exclude=True, repr=False)
+    python: Code = None
+    folder: Location | None = None
+    arguments: Annotated[dict[str, str | bool | int | float], PlainSerializer(_without_secrets, when_used="json")] = {}
     rename: dict[str, str] = {}
     where: str | None = None
     timezone: Zone = "UTC"
@@ -129,14 +141,22 @@ class Source(Section):
     def _expand_short_form(cls, value: Any) -> Any:
         if isinstance(value, str | os.PathLike):
             return {"path": os.fspath(value)}
+        if isinstance(value, dict) and isinstance(value.get("python"), str):
+            return {"folder": ".", **value}
         if isinstance(value, dict | list | int | float | Source):
             return value
-        return {"frame": value}
+        return {"python" if callable(value) else "frame": value}
 
     @model_validator(mode="after")
     def _names_its_rows(self) -> Self:
-        if not self.has_rows():
+        if not (origins := [key for key, is_given in self.origins().items() if is_given]):
             raise ValueError("give a `path`")
+        if len(origins) > 1:
+            raise ValueError(f"give only one of `{origins[0]}` and `{origins[1]}`")
+        if self.python is not None and not (isinstance(self.python, str) or callable(self.python)):
+            raise ValueError('write `python` as "package.module:function"')
+        if self.arguments and self.python is None:
+            raise ValueError("`arguments` are for a `python` function")
         if self.table and self.query:
             raise ValueError("give only one of `table` and `query`")
         return self
@@ -145,8 +165,10 @@ class Source(Section):
     def _hide_credentials(self, path: str) -> str:
         return without_credentials(path)
 
-    def has_rows(self) -> bool:
-        return self.frame is not None or bool(self.path or self.path_env or self.table)
+    def origins(self) -> dict[str, bool]:
+        """Returns whether each of the keys that exclude each other is given."""
+        is_stored = self.frame is not None or bool(self.path or self.path_env or self.table)
+        return {"path": is_stored, "python": self.python is not None}
 
     @property
     def address(self) -> str | None:
@@ -159,27 +181,6 @@ class Source(Section):
 
     @property
     def location(self) -> str:
+        if self.python is not None:
+            return describe_code(self.python)
         return without_credentials(self.address) if self.address else self.table or "a frame"
-
-
-class History(Source):
-    as_of: AsOf
-
-
-class OfflineSource(Source):
-    """A source, or a way to work out the offline values at the logged moments."""
-
-    sql: Location | None = None
-    tables: dict[str, Source] = {}
-    as_of: AsOf | None = None
-    histories: list[History] = []
-
-    @property
-    def recomputed(self) -> bool:
-        return bool(self.sql or self.as_of or self.histories)
-
-    def has_rows(self) -> bool:
-        forms = [super().has_rows(), bool(self.sql), bool(self.histories)]
-        if sum(forms) > 1:
-            raise ValueError("give only one of `path`, `sql` and `histories`")
-        return any(forms)

@@ -77,6 +77,10 @@ def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with
 
 
 def _find(load: Load) -> Found:
+    if load.source.python is not None and load.source.frame is None:
+        from skewcheck.sources.computed.functions import read_function
+
+        load.source = load.source.model_copy(update={"frame": read_function(load)})
     if load.engine.name == "duckdb":
         return find(load)
     from skewcheck.sources.readers.spark import find_with_spark

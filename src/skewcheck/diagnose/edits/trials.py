@@ -21,7 +21,7 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.engine.types import INTEGER, NUMBER, DataType
 from skewcheck.join.common_type import Reader
-from skewcheck.join.recomputed import OfflineQuery
+from skewcheck.join.parts import OfflineQuery
 from skewcheck.join.rows import OWN, REQUEST, Rows
 from skewcheck.join.same import Tolerance, same_value
 

@@ -108,6 +108,14 @@ class DuckDBEngine(Engine):
                 raise DiskFullError(self.spill_folder) from error
             raise EngineError(self._describe_error(error)) from error
 
+    @contextmanager
+    def keeping_order(self) -> Iterator[None]:
+        self._database.execute("set global preserve_insertion_order = true")
+        try:
+            yield
+        finally:
+            self._database.execute("set global preserve_insertion_order = false")
+
     def fetch(self, query: str) -> pl.DataFrame:
         return self._run(lambda connection: pl.DataFrame(connection.sql(query)))
 

@@ -1,7 +1,11 @@
 """Taking out of a result the values that its readers may not see. Every output is made from what this returns."""
 
+import io
 from typing import Any, TypeVar
 
+import polars as pl
+
+from skewcheck.join.replayed import SENT
 from skewcheck.pipeline.privacy.settings import private_sql, redact_location
 from skewcheck.result.base import HIDDEN, Part, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Example, Unconfirmed
@@ -11,8 +15,10 @@ from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.gate import ConstraintResult, Gate, GateResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import AnyResult, Result
+from skewcheck.result.replay import Replay
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
+from skewcheck.sources.raw import folded
 
 AnyPart = TypeVar("AnyPart", bound=Part)
 
@@ -55,6 +61,7 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
         features=features,
         faults=[_fault(fault, rules, private) for fault in result.faults],
         population=population,
+        replay=result.replay and _replay(result.replay, result, rules, private),
         impact=result.impact and _impact(result.impact, rules, private),
     )
 
@@ -89,6 +96,33 @@ def _feature(feature: FeatureResult, rules: Rules, private: Sensitivity) -> Feat
     if hidden:
         feature = _without_magnitudes(feature)
     return _without_times(feature) if private.hides(rules.time) else feature
+
+
+def _replay(replay: Replay, result: Result, rules: Rules, private: Sensitivity) -> Replay:
+    """Empties the sensitive features in the rows. If offline is worked out from a hidden column, none are saved."""
+    failures = [
+        _with(
+            failure,
+            keys=[{n: HIDDEN if private.hides(n) else v for n, v in key.items()} for key in failure.keys]
+            * private.shows_examples,
+            text=failure.text if private.shows_everything else None,
+        )
+        for failure in replay.failures
+    ]
+    replay = _with(replay, failures=failures)
+    if private.shows_everything or not isinstance(replay.rows, bytes):
+        return replay
+    rows = pl.read_parquet(io.BytesIO(replay.rows))
+    features = {folded(feature.name): feature.name for feature in result.features if feature.name not in rules.entities}
+    hidden = [name for name in rows.columns if private.hides(name.removeprefix(SENT))]
+    # Under another name, or inside a nested column, a sensitive value is not found by its name.
+    is_plain = not (rules.serving.rename or rules.serving.layout or pl.Struct in map(type, rows.dtypes))
+    if not (private.shows_examples and is_plain and all(folded(name) in features for name in hidden)):
+        return _with(replay, is_saved=False)
+    rows.with_columns(pl.lit(None, rows.schema[name]).alias(name) for name in hidden).write_parquet(
+        kept := io.BytesIO()
+    )
+    return _with(replay, rows=kept.getvalue(), withheld=[features[folded(name)] for name in hidden])
 
 
 def _fault(fault: Fault, rules: Rules, private: Sensitivity) -> Fault:

@@ -56,7 +56,12 @@ def redact_errors(rules: Rules) -> Iterator[None]:
     try:
         yield
     except SkewcheckError as error:
-        message = redact_location(str(error), rules)
+        from skewcheck.common.user_code import WITHHELD, SourceCodeError
+
+        message = str(error)
+        if isinstance(error, SourceCodeError) and error.quote and not Sensitivity(rules).shows_everything:
+            message = message.replace(error.quote, WITHHELD)
+        message = redact_location(message, rules)
         if Sensitivity(rules).patterns:
             # An engine spells a struct's type with its fields, which may be the keys of a sensitive object.
             message = re.sub(r"(?is)\bstruct[(<].*[)>]", f"STRUCT{HIDDEN}", message)
@@ -83,7 +88,7 @@ def _settings(section: Any, keys: tuple[str, ...], kind: type) -> Iterator[Any]:
 def private_sql(rules: Rules) -> list[str]:
     """Returns the SQL in the rules, or in the file that they name, that must not be shown."""
     texts = list(_settings(_written(rules), _SQL_KEYS, str))
-    if file := rules.offline.sql:
+    for file in filter(None, (part.sql for part in rules.offline.all_parts)):
         with suppress(OSError, ValueError):
             texts.append(Path(file.replace("{date}", rules.date.isoformat())).read_text(encoding="utf-8"))
     return [text for text in texts if _is_private(text, rules)]

@@ -50,6 +50,7 @@ def judge_skew(
         findings,
         run=run.model_copy(update=details),
         join=join,
+        replay=comparison.replay,
         features=features,
         faults=skew.diagnosis.faults,
         accepted=skew.acceptance.faults if skew.acceptance else [],

@@ -10,6 +10,7 @@ from skewcheck.result.base import SEVERITY, worst
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import AnyResult
+from skewcheck.result.replay import Replay
 
 
 def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> Iterator[Finding]:
@@ -26,6 +27,11 @@ def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> I
         yield words.no_features("error", columns, features)
     elif measured and not any(feature.has_values for feature in measured):
         yield words.all_missing("error")
+
+
+def judge_replay(replay: Replay | None) -> list[Finding]:
+    """Returns a failure if any request had no answer: it may be the very one that would differ."""
+    return [words.failed_requests("fail", replay)] if replay and replay.failed else []
 
 
 def judge_recency(recency: Recency, date: dt.date, checked_logs: Mapping[str, dt.date]) -> Iterator[Finding]:

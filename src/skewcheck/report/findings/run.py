@@ -10,6 +10,7 @@ from skewcheck.result.base import Status
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.model import Input
+from skewcheck.result.replay import Replay
 
 MOST_CLASHES = 3
 _ERROR_KINDS: dict[type, Kind] = {HistoryError: Kind.HISTORY_ERROR, OutputError: Kind.OUTPUT_ERROR}
@@ -19,6 +20,25 @@ def bad_rows(status: Status, inputs: Sequence[Input]) -> Finding:
     counts = [f"{plural(found.bad_rows, 'row')} of {found.role}" for found in inputs if found.bad_rows]
     summary = f"{listed(counts)} could not be read and were left out, as `max_bad_rows` allows."
     return Finding(id=Kind.BAD_ROWS.id(), status=status, summary=summary)
+
+
+def failed_requests(status: Status, replay: Replay) -> Finding:
+    first = replay.failures[0]
+    counted = f"{replay.failed:,} of {plural(replay.requests, 'replayed request')} failed"
+    reasons = [f"{f.reason} ({f.count:,})" for f in replay.failures] if replay.failures[1:] else [first.reason]
+    summary = f"{counted}: {listed(reasons)}."
+    return Finding(
+        id=Kind.FAILED_REQUESTS.id(),
+        status=status,
+        summary=f"{counted}: {first.reason}: {first.text}." if first.text and not replay.failures[1:] else summary,
+        alert_summary=summary,
+        advice="They were not compared. Fix the service, or leave them out with a `where` under `requests`.",
+        examples=[
+            f"{', '.join(f'{name} = {value}' for name, value in key.items())}: {failure.reason}"
+            for failure in replay.failures
+            for key in failure.keys
+        ],
+    )
 
 
 def no_features(status: Status, columns: Columns, features: Sequence[FeatureResult]) -> Finding:

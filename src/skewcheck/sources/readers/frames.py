@@ -6,8 +6,9 @@ import ipaddress
 import json
 import numbers
 import os
+import sys
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -53,7 +54,9 @@ def _read_arrow(load: Load, frame: Any) -> RawTable:
     import pyarrow as pa
     import pyarrow.dataset as ds
 
-    if hasattr(frame, "reset_index") and hasattr(frame, "columns"):
+    if isinstance(frame, list):
+        frame = from_records(load, frame)
+    elif hasattr(frame, "reset_index") and hasattr(frame, "columns"):
         frame = _from_pandas(load, frame)
     elif not isinstance(frame, pa.Table | ds.Dataset):
         if not hasattr(frame, "__arrow_c_stream__"):
@@ -111,39 +114,55 @@ def _from_pandas(load: Load, frame: Any) -> Any:
     return pa.table([_pandas_column(load, name, column) for name, column in columns], names=names)
 
 
+def from_records(load: Load, records: Sequence[Any]) -> Any:
+    """Returns dicts as an Arrow table. A name that a dict lacks is missing there."""
+    import pyarrow as pa
+
+    if not all(isinstance(record, Mapping) for record in records):
+        raise load.error("a list of rows must hold dicts.")
+    columns = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        cells = [record.get(name) for record in records]
+        values = _in_one_type(cells, {type(cell) for cell in cells if cell is not None})
+        columns[str(name)] = _objects_column(load, name, cells) if values is None else values
+    return pa.table(columns)
+
+
 def _pandas_column(load: Load, name: str, column: Any) -> Any:
+    values = _in_one_type(column, set(map(type, column.dropna())) if column.dtype == object else set())
+    if values is not None:
+        return values
+    cells = [None if gap else value for value, gap in zip(column.astype(object), column.isna(), strict=True)]
+    return _objects_column(load, name, cells)
+
+
+def _objects_column(load: Load, name: str, cells: Sequence[Any]) -> Any:
     """Returns an Arrow array. One of no single type, such as numbers with a placeholder, is each value's full text."""
     import pyarrow as pa
 
-    if (values := _in_one_type(column)) is not None:
-        return values
     try:
-        plain = [
-            None if gap else _plain(value) for value, gap in zip(column.astype(object), column.isna(), strict=True)
-        ]
+        plain = [_plain(cell) for cell in cells]
     except TypeError as error:
         if not load.wants(name):
-            return pa.nulls(len(column))
+            return pa.nulls(len(cells))
         raise load.error(
             f"{name} holds {error} objects, which cannot be compared. Convert them to numbers, text, lists or dicts, "
             "or drop the column."
         ) from None
-    is_nested = any(isinstance(value, list | dict) for value in plain)
-    if is_nested and (values := _in_one_type(type(column)(plain, dtype=object))) is not None:
+    if (values := _in_one_type(plain, {type(cell) for cell in plain if cell is not None})) is not None:
         return values
     return pa.array([None if value is None else _as_text(value) for value in plain], pa.string())
 
 
-def _in_one_type(column: Any) -> Any:
-    """Returns an Arrow array, or None if no type holds the values as they are."""
+def _in_one_type(column: Any, classes: set[type]) -> Any:
+    """Returns an Arrow array, or None if no type holds the values as they are. `classes` are those of its objects."""
     import pyarrow as pa
 
-    classes = set(map(type, column.dropna())) if column.dtype == object else set()
     # Among times Arrow forces every value into the first one's type: it would cut a time of day off.
     if len(classes) > 1 and any(issubclass(class_, dt.date | dt.timedelta) for class_ in classes):
         return None
-    # It would also keep a set's order, which is chance.
-    if set in classes:
+    # It would also keep a set's order, which is chance, and take a NumPy float for the integer before it.
+    if set in classes or (len(classes) > 1 and any(issubclass(class_, np.generic) for class_ in classes)):
         return None
     with suppress(pa.ArrowException, OverflowError, TypeError):
         values = pa.array(column, from_pandas=True)
@@ -155,11 +174,10 @@ def _in_one_type(column: Any) -> Any:
 
 def _plain(value: Any) -> Any:
     """Returns the value as lists, dicts and scalars. Raises `TypeError` with the name of any other class."""
-    import pandas as pd
-
-    if value is None or value is pd.NA or value is pd.NaT:
+    pd = sys.modules.get("pandas")
+    if value is None or (pd and (value is pd.NA or value is pd.NaT)):
         return None
-    if isinstance(value, (*_SCALARS, pd.Interval, pd.Period)):
+    if isinstance(value, _SCALARS) or (pd and isinstance(value, pd.Interval | pd.Period)):
         return value.item() if isinstance(value, np.number | np.bool_) else value
     if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}

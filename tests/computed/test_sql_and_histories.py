@@ -182,12 +182,11 @@ def test_a_group_outside_the_key_reaches_the_offline_side():
     rules = {"impact": {"task": "ranking", "group": "page", "label": "bought", "score": "score"}, "sample": 4}
     assert as_of(log, **rules).join.serving.matched == 20
     Path("features.sql").write_text("select id, 1 as level from requests; /* done */")
-    with pytest.raises(SkewcheckError, match="must return page"):
-        skewcheck.check(log, {"sql": "features.sql"}, key="id", time="ts", **rules)
+    assert skewcheck.check(log, {"sql": "features.sql"}, key="id", time="ts", **rules).join.serving.matched == 20
 
 
 def test_a_setting_that_sql_would_leave_unread_is_an_error():
-    with pytest.raises(SkewcheckError, match=r"`offline\.where` belongs"):
+    with pytest.raises(SkewcheckError, match=r"`where` belongs"):
         skewcheck.check(LOG, {"sql": "features.sql", "where": "level > 0"}, key="id", time="ts")
 
 
