@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from skewcheck.pipeline import check as run
+from skewcheck.pipeline import skew
 from tests.support import cli, write
 
 PLAIN = "select i id, i x from range(1000) t(i)"
@@ -69,7 +69,7 @@ def test_a_crash_is_an_error_that_quotes_nothing(monkeypatch):
     def crash(*_):
         raise ValueError("a secret cell")
 
-    monkeypatch.setattr(run, "diagnose", crash)
+    monkeypatch.setattr(skew, "diagnose", crash)
     ran = check(PLAIN)
     assert (ran.status, stored()["status"]) == (2, "error")
     assert "secret cell" not in every_output(ran)

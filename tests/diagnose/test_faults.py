@@ -65,6 +65,15 @@ def test_a_feature_with_its_own_bug_does_not_inherit():
     assert faults(result) == [["a"], ["price"]]
 
 
+def test_features_that_are_only_missing_together_are_peers():
+    lost = {name: on(some(), None, pl.col(name)) for name in ("price", "views")}
+    result = check(lost, {"a": price * (views + 1)})
+    assert ([sorted(features) for features in faults(result)], kinds(result.feature("a"))) == (
+        [["a", "price", "views"]],
+        ["missing"],
+    )
+
+
 def test_unrelated_features_that_are_wrong_everywhere_are_two_faults():
     noise = pl.int_range(pl.len()).hash(3).mod(1000) / 100 + 1
     assert faults(check({"price": price + noise, "score_a": pl.col("score_a") * noise}, {})) == [["price"], ["score_a"]]

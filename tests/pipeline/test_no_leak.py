@@ -12,6 +12,8 @@ import skewcheck
 from tests.nightly.receivers import HOOK, Receiver
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 SECRET, ROWS = "hushhush", 600
 EMAILS = [f"{SECRET}{i % 200}@example.org" for i in range(ROWS)]
 ILLNESSES = [f"{SECRET}-{'abc'[i % 3]}" for i in range(ROWS)]
@@ -114,7 +116,6 @@ def test_no_output_holds_the_secret(way, keyed, receiver):
     assert outputs(way, receiver, keyed=keyed, sensitive=True) == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("way", ["in another feature", "as a copy on both sides"])
 @pytest.mark.parametrize("keyed", [True, False], ids=["keyed", "keyless"])
 def test_evidently_is_not_given_the_secret(way, keyed, receiver):

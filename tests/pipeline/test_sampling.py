@@ -56,8 +56,10 @@ def test_a_number_of_requests_is_exact_and_whole_whatever_the_keys_type():
 
 
 def test_every_output_says_that_it_is_a_sample(tmp_path):
-    side = write(SIDE.format("i // 5", "i"), "s.parquet")
-    ran = cli("check", "--serving", side, "--offline", side, "--key", "request,item", "--sample", "10%", "--out", "out")
+    serving, offline = (write(SIDE.format("i // 5", "i"), name) for name in ("s.parquet", "o.parquet"))
+    ran = cli(
+        "check", "--serving", serving, "--offline", offline, "--key", "request,item", "--sample", "10%", "--out", "out"
+    )
     outputs = [ran.said, (tmp_path / "out/report.html").read_text(), (tmp_path / "out/slack.json").read_text()]
     assert all(re.search(r"10% (of requests|sample)|sample of 10%", text) for text in outputs)
 

@@ -106,7 +106,13 @@ def _root_first(group: Sequence[_Part], inputs: Collection[str]) -> list[_Part]:
 
     def rank(part: _Part) -> tuple[object, ...]:
         kind = part.kinds[0]
-        return kind == "inherited", part.rate < most / 2, kind == "unexplained", part.name not in inputs, part.name
+        return (
+            kind == "inherited",
+            part.rate < most / 2,
+            kind in ("unexplained", "window"),
+            part.name not in inputs,
+            part.name,
+        )
 
     return sorted(group, key=rank)
 

@@ -12,7 +12,7 @@ from skewcheck.compare.distances import distances
 from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS
 from skewcheck.compare.tally import FEW_DISTINCT, MOST_VALUES, Tally, fetch_tally
 from skewcheck.drift.samples import UNREADABLE, Samples, draw_samples, summarised_sides, summary_of
-from skewcheck.drift.two_sample import Counts, TwoSampleTests
+from skewcheck.drift.two_sample import FeatureTallies, TwoSampleTests
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.rows import OWN, ROW, Rows
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
@@ -96,15 +96,15 @@ def _typed(samples: Samples, name: str) -> BySide[pl.Series]:
     return cells.map(lambda side: side.cast(pl.Datetime("us", "UTC"))) if samples.types[name].kind == "time" else cells
 
 
-def _sampled(samples: Samples, name: str) -> Counts:
+def _sampled(samples: Samples, name: str) -> FeatureTallies:
     tallies = (
         Tally.of(cells, rows / len(cells)) for cells, rows in zip(_typed(samples, name), samples.rows, strict=True)
     )
     flags = samples.unreadable(name)
-    return Counts(BySide(*tallies), flags.map(lambda side: float(side.mean())) if flags else BySide(0.0, 0.0))
+    return FeatureTallies(BySide(*tallies), flags.map(lambda side: float(side.mean())) if flags else BySide(0.0, 0.0))
 
 
-def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: str) -> Counts:
+def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: str) -> FeatureTallies:
     """Returns counts from the engine, for each side that is larger than its sample."""
     engine, sampled, flag = comparison.engine, _sampled(samples, name), summary_of(name, UNREADABLE)
     tallies, unreadable = list(sampled.tallies), list(sampled.unreadable)
@@ -115,10 +115,10 @@ def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: 
             tallies[side] = fetch_tally(engine, relation, engine.dialect.quote(name), rows.types[name], size, varied)
             if flag in rows.types:
                 unreadable[side] = engine.count(rows.where(engine.dialect.quote(flag), [flag]).select([flag])) / size
-    return Counts(BySide(*tallies), BySide(*unreadable))
+    return FeatureTallies(BySide(*tallies), BySide(*unreadable))
 
 
-def _measured(tests: TwoSampleTests, name: str, counts: Counts) -> tuple[Distribution, Drift]:
+def _measured(tests: TwoSampleTests, name: str, counts: FeatureTallies) -> tuple[Distribution, Drift]:
     tallies, type_ = counts.tallies, tests.samples.types[name]
     if snapping := tests.snappings.get(name):
         tallies = tallies.map(lambda tally: replace(tally, values=snapping.apply(tally.values)))

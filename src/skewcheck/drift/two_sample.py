@@ -70,7 +70,7 @@ class Snapping:
 
 
 @dataclass(frozen=True)
-class Counts:
+class FeatureTallies:
     """One feature on each side."""
 
     tallies: BySide[Tally]
@@ -104,7 +104,7 @@ class TwoSampleTests:
         is_summarised = self.samples.types[name].nested or self.samples.unreadable(name) is not None
         return is_summarised or may_be_large(self._columns[name])
 
-    def test(self, name: str, counts: Counts, distribution: Distribution | None = None) -> Drift:
+    def test(self, name: str, counts: FeatureTallies, distribution: Distribution | None = None) -> Drift:
         """Returns the feature's surest difference, with the figures of the whole sides' `counts` and `distribution`."""
         gaps, shifts, type_ = self._gaps(name), self._shifts(name), self.samples.types[name]
         is_tested = bool(shifts) and name not in self.set_aside
@@ -189,7 +189,7 @@ class TwoSampleTests:
         return Clusterings([_without_default(columns[name]) for name in names])
 
 
-def _with_whole_figures(difference: Difference, counts: Counts, distribution: Distribution) -> Difference:
+def _with_whole_figures(difference: Difference, counts: FeatureTallies, distribution: Distribution) -> Difference:
     """Returns it with the whole sides' figures in place of the sample's, so that a fact has one figure."""
 
     def share_of_value(tally: Tally) -> float:

@@ -31,7 +31,7 @@ class Arm(Part):
     outcomes: dict[str, Outcome]
 
 
-class FeatureSkew(Part):
+class SkewedFeature(Part):
     name: str
     rate: float
     failing: bool
@@ -41,7 +41,7 @@ class VariantSkew(Part):
     """On the variant's matched rows of this run."""
 
     rows: int
-    features: list[FeatureSkew] = []
+    features: list[SkewedFeature] = []
     """Those with a mismatch, worst first."""
     metric_gap: float | None = None
 
@@ -57,7 +57,7 @@ class Variant(Arm):
     summary: str = ""
 
     @property
-    def failing_features(self) -> list[FeatureSkew]:
+    def failing_features(self) -> list[SkewedFeature]:
         return [feature for feature in self.skew.features if feature.failing] if self.skew else []
 
 

@@ -37,7 +37,7 @@ class Formula(NamedTuple):
     per_request: bool = False
 
 
-class Columns:
+class SampleColumns:
     """The sample's columns that both sides have, as numbers."""
 
     def __init__(self, context: Context) -> None:
@@ -112,7 +112,7 @@ class Columns:
 class Search:
     """The formulas that give one feature. Each method yields those of one family that hold offline."""
 
-    def __init__(self, columns: Columns, skew: FeatureSkew) -> None:
+    def __init__(self, columns: SampleColumns, skew: FeatureSkew) -> None:
         self._columns, self._skew, self._context = columns, skew, skew.context
         self._is_number = skew.name in columns.ordered
         self._values = columns.numbers(skew.name) if self._is_number else None

@@ -9,7 +9,7 @@ import numpy as np
 from skewcheck.common.text import listed
 from skewcheck.diagnose.causes.base import Detector, Fit, decimal_step
 from skewcheck.diagnose.context import Context
-from skewcheck.diagnose.lineage.formulas import FITTED_ROWS, Columns, Formula, Search, from_sql
+from skewcheck.diagnose.lineage.formulas import FITTED_ROWS, Formula, SampleColumns, Search, from_sql
 from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.join.columns import words_of
 
@@ -99,7 +99,7 @@ def _sounds_derived(name: str) -> bool:
 
 class _Lineage:
     def __init__(self, context: Context, skews: Mapping[str, FeatureSkew]) -> None:
-        self._context, self._skews, self._columns = context, skews, Columns(context)
+        self._context, self._skews, self._columns = context, skews, SampleColumns(context)
         self._names, self._words = list(skews), [set(words_of(name)) for name in skews]
         self._requests = np.zeros((len(skews), int(context.requests.max()) + 1), bool)
         for marks, skew in zip(self._requests, skews.values(), strict=True):
@@ -126,7 +126,8 @@ class _Lineage:
         return (decimals := self._decimals(name)) <= 2 and any(self._decimals(other) > decimals + 2 for other in inputs)
 
     def formulas(self, name: str, declared: Sequence[str] | None, barred: set[str]) -> Iterator[Formula]:
-        own = self._context.requests[self._skews[name].evidence.wrong[:FITTED_ROWS]]
+        skew = self._skews[name]
+        own = self._context.requests[skew.evidence.wrong[:FITTED_ROWS]]
         closeness = self._requests[:, own].mean(axis=1)
         closeness[closeness < LEAST_COVER] = 0
         closeness[[other in barred for other in self._names]] = 0
@@ -135,8 +136,10 @@ class _Lineage:
             closeness *= np.where(moves_with >= LEAST_CORRELATION, moves_with, 0)
         likely = [self._names[place] for place in np.argsort(-closeness, kind="stable") if closeness[place]]
         parents = [parent for parent in declared or likely if parent in self._skews and parent not in barred]
-        for formula in Search(self._columns, self._skews[name]).formulas(parents[:MOST_PARENTS]) if parents else ():
-            if declared or not self._is_backwards(name, formula.inputs):
+        for formula in Search(self._columns, skew).formulas(parents[:MOST_PARENTS]) if parents else ():
+            # Any formula gives no value from no inputs, so features that are only missing together prove nothing.
+            is_tested = (formula.holds & skew.is_wrong & ~skew.serving.missing).any()
+            if declared or (is_tested and not self._is_backwards(name, formula.inputs)):
                 yield formula
 
     def inherited(self, name: str, formula: Formula) -> Inheritance | None:

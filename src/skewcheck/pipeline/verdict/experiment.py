@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from skewcheck.experiment.step import ExperimentMeasurements, VariantMismatches
 from skewcheck.report.findings import experiment as words
 from skewcheck.result.base import Status
-from skewcheck.result.experiment import Decision, Experiment, FeatureSkew, Variant, VariantSkew
+from skewcheck.result.experiment import Decision, Experiment, SkewedFeature, Variant, VariantSkew
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.impact import Impact
@@ -61,10 +61,10 @@ def _too_many_crossed(experiment: Experiment) -> bool:
 
 
 def _skew(mismatches: VariantMismatches, features: Mapping[str, FeatureResult], gap: float | None) -> VariantSkew:
-    def skew_of(feature: FeatureResult, rate: float) -> FeatureSkew:
+    def skew_of(feature: FeatureResult, rate: float) -> SkewedFeature:
         # A feature can fail within its budget, for a fault that is dense somewhere.
         failing = rate > feature.budget or (feature.status == "fail" and rate >= (feature.rate or 0))
-        return FeatureSkew(name=feature.name, rate=rate, failing=failing)
+        return SkewedFeature(name=feature.name, rate=rate, failing=failing)
 
     skews = [skew_of(features[name], rows / mismatches.rows) for name, rows in mismatches.features.items()]
     skews.sort(key=lambda skew: (not skew.failing, -skew.rate, skew.name))
