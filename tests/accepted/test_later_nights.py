@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 import skewcheck
-from tests.accepted.service import DAYS, DRAW, HOUR, check, learn, where, write_day, write_rules
+from tests.accepted.service import DAYS, DRAW, HOUR, ROWS, check, learn, where, write_day, write_rules
 from tests.support import cli, write
 
 VIEWS, SALES = pl.col("views"), pl.col("sales")
@@ -157,6 +157,19 @@ def test_the_cost_is_a_limit_and_the_gate_is_not_blocked(tmp_path):
     assert (decide().gate.decision, decide(accepted="accepted.yaml").gate.decision) == ("no", "yes")
     write_day(tmp_path, DAYS + 1, late=0.2)
     assert [found.accepted for found in failing(decide(accepted="accepted.yaml"))] == [False]
+
+
+@pytest.mark.slow
+def test_a_leak_is_found_beneath_late_events(tmp_path):
+    """Offline counts the event that is the label, so serving is one lower on the few positive rows."""
+    rare = pl.col("id").hash() % 100 == 0
+    labels = pl.DataFrame({"id": range((DAYS + 2) * ROWS)}).with_columns(bought=rare.cast(int))
+    labels.write_parquet("labels.parquet")
+    impact = {"label": "bought", "labels": {"path": "labels.parquet", "key": "id"}, "score": "y"}
+    learn(tmp_path, impact=impact)
+    assert check(tmp_path).feature("views").status == "pass"
+    [breach] = check(tmp_path, where(rare, "views", VIEWS - 1)).feature("views").breaches
+    assert (breach.limit, breach.subject) == ("within", "bought")
 
 
 def test_a_rare_fault_in_a_large_log_is_weighed_as_rare():

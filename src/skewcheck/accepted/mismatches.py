@@ -11,7 +11,7 @@ import numpy as np
 
 from skewcheck.compare.arrays import distinct, numbered
 from skewcheck.compare.comparison import Comparison
-from skewcheck.diagnose.context import DAY, HOUR, MINUTE, Context
+from skewcheck.diagnose.context import DAY, HOUR, MINUTE, Context, Labels
 from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.diagnose.segments import Segments
 from skewcheck.result.diagnosis import HOUR_OF_DAY
@@ -137,11 +137,13 @@ def _cluster_size(codes: np.ndarray) -> float:
     return float((sizes**2).sum() / len(codes)) if len(codes) else 1.0
 
 
-def measure_profiles(comparison: Comparison, private: Sensitivity, names: Collection[str]) -> dict[str, Profile]:
+def measure_profiles(
+    comparison: Comparison, private: Sensitivity, labels: Labels | None, names: Collection[str]
+) -> dict[str, Profile]:
     """Returns the profile of each of these features that was compared row by row."""
     if not comparison.sample.uniform:
         return {}
-    context, measured = Context(comparison, private), comparison.features
+    context, measured = Context(comparison, private, labels), comparison.features
     with np.errstate(all="ignore"):
         traffic = _traffic(context)
         entities = [codes for codes in context.entities.values() if distinct(codes) >= MANY_VALUES]
@@ -168,6 +170,9 @@ def _traffic(context: Context) -> Traffic:
         )
     }
     columns |= {name: codes + 1 for name, codes in context.entities.items()}
+    # A leak is gathered in the positive rows, and may be far rarer than the noise.
+    if rules.impact and context.labels is not None:
+        columns[str(rules.impact.label)] = np.nan_to_num(context.labels, nan=2).astype(int)
     if context.times is not None:
         columns[HALF_HOUR] = _periods(times, HOUR / 2)
     return Traffic(times % DAY / MINUTE, columns, list(context.entities), context.requests, context.sample.uniform)
@@ -186,8 +191,7 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
         sizes = np.abs(serving - offline)
         kinds[serving < offline], kinds[serving > offline] = "lower", "higher"
         # A count that is one short is merely lower, even where that leaves it at zero.
-        is_zero = (serving == 0) & ~(skew.type.exact & (sizes == 1))
-        kinds[is_zero], sizes[is_zero] = "zero", np.nan
+        kinds[(serving == 0) & ~(skew.type.exact & (sizes == 1))] = "zero"
         errors = np.nan_to_num(sizes / np.maximum(np.abs(serving), np.abs(offline)), nan=1)
         is_rescaled = _share_a_factor(serving, offline)
         values = skew.offline.numbers[: traffic.uniform]

@@ -12,6 +12,7 @@ from skewcheck.accepted.limits import Excess, cells_of, find_excesses
 from skewcheck.accepted.mismatches import Profile, measure_profiles
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import Evidence
+from skewcheck.diagnose.context import Labels
 from skewcheck.diagnose.step import Diagnosis
 from skewcheck.join.rows import ROW
 from skewcheck.result.accepted import AcceptedFault, Breach
@@ -42,6 +43,7 @@ def diagnose_beyond(
     comparison: Comparison,
     measured: Sequence[FeatureResult],
     private: Sensitivity,
+    labels: Labels | None,
     diagnose: Callable[..., Diagnosis],
 ) -> tuple[Diagnosis, Acceptance]:
     """Returns the diagnosis, with only the faults that are not accepted, and how each accepted fault stood.
@@ -50,7 +52,7 @@ def diagnose_beyond(
     that broke the limits, so that a new fault is not lost among the usual ones.
     """
     named = dict.fromkeys(name for entry in accepted.faults.values() for name in entry.features)
-    profiles = measure_profiles(comparison, private, named)
+    profiles = measure_profiles(comparison, private, labels, named)
     excesses = {
         name: find_excesses(profile, accepted.entries_of(name), comparison.rules.for_column(name).max_mismatch_rate)
         for name, profile in profiles.items()

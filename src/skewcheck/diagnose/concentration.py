@@ -90,7 +90,7 @@ def _counted_exactly(comparison: Comparison, parts: Sequence[_Part]) -> Iterator
         if (reported := part.reported) and rows:
             feature = part.feature
             reported.rate, reported.share_of_rows = mismatches / rows, rows / feature.compared
-            reported.share_of_mismatches = mismatches / feature.mismatches
+            reported.share_of_mismatches = min(mismatches / feature.mismatches, 1)
             if len(feature.slices) == 1:
-                reported.rate_elsewhere = (feature.mismatches - mismatches) / max(feature.compared - rows, 1)
+                reported.rate_elsewhere = max(feature.mismatches - mismatches, 0) / max(feature.compared - rows, 1)
         yield part._replace(subset=part.subset.model_copy(update={"mismatches": mismatches, "rows": rows}))

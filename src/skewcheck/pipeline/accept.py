@@ -16,7 +16,7 @@ from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.pipeline.check import new_result
 from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors
-from skewcheck.pipeline.skew import Progress, Skew, measure_skew, quietly
+from skewcheck.pipeline.skew import Progress, Skew, label_reader, measure_skew, quietly
 from skewcheck.pipeline.verdict.check import judge_skew
 from skewcheck.pipeline.verdict.impact import judge_impact
 from skewcheck.report.accepted import render_accepted, summarise_proposal
@@ -109,7 +109,9 @@ def _measure_day(rules: Rules, reruns: bool, progress: Progress) -> Day:
             raise SkewcheckError(error.summary)
         return Day(
             date=rules.date,
-            profiles=measure_profiles(skew.comparison, skew.private, skew.comparison.features),
+            profiles=measure_profiles(
+                skew.comparison, skew.private, label_reader(skew.comparison, rules, now), skew.comparison.features
+            ),
             features={feature.name: feature for feature in result.features},
             faults=result.faults,
             tainted=skew.private.tainted,

@@ -4,7 +4,7 @@ import datetime as dt
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
@@ -90,11 +90,12 @@ def measure_skew(
     features, sample, population = _measure_features(comparison, progress)
     private = find_sensitive(comparison, features, sample)
     progress("Looking for causes")
-    explain = partial(diagnose, private=private, labels=_labels(comparison, rules, now), progress=progress)
+    labels = label_reader(comparison, rules, now)
+    explain = partial(diagnose, private=private, labels=labels, progress=progress)
     if accepted:
         from skewcheck.accepted.step import diagnose_beyond
 
-        diagnosis, acceptance = diagnose_beyond(accepted, comparison, features, private, explain)
+        diagnosis, acceptance = diagnose_beyond(accepted, comparison, features, private, labels, explain)
     else:
         diagnosis, acceptance = explain(comparison, features, usual=() if reruns else comparison.features), None
     features = _with_drift_tests(comparison, diagnosis, progress)
@@ -128,12 +129,12 @@ def _has_values(comparison: Comparison, features: Sequence[FeatureResult]) -> bo
     return any(feature.has_values and feature.name not in comparison.rules.entities for feature in features)
 
 
-def _labels(comparison: Comparison, rules: Rules, now: dt.datetime) -> Labels | None:
+def label_reader(comparison: Comparison, rules: Rules, now: dt.datetime) -> Labels | None:
     if not (rules.impact and rules.impact.label):
         return None
     from skewcheck.impact.labels import sample_labels
 
-    return partial(sample_labels, comparison, rules, now)
+    return cache(partial(sample_labels, comparison, rules, now))
 
 
 def _with_drift_tests(comparison: Comparison, diagnosis: Diagnosis, progress: Progress) -> list[FeatureResult]:

@@ -24,13 +24,14 @@ _STATISTICS = {
     "value_share": "the gap in one value's share",
     "out_of_range": "the share of rows far outside offline's range",
 }
+ACCEPTED = "Its mismatches are within the limits of the accepted skew."
 WITHHELD = "This feature is sensitive: its values, and the charts that would reveal them, are withheld."
 
 
 def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
     """Labelled sentences, the most urgent first. Some quote values."""
     found = {
-        "Verdict": feature.reason and sentence(upper_first(feature.reason)),
+        "Verdict": sentence(upper_first(feature.reason)) if feature.reason else feature.is_accepted and ACCEPTED,
         "Differs": _differs(feature),
         "Shift": _shift(feature),
         "Where": " ".join(map(_slice, feature.slices)) or (feature.unconfirmed and _unconfirmed(feature.unconfirmed)),

@@ -103,7 +103,9 @@ def answers(result: Result) -> list[Answer]:
     if first:
         found = [_cost(result), _first(result, first), _why(first), _where(first), _since(result, first)]
     else:
-        found = [Answer("Features", f"{len(result.features):,}", "all pass"), *_rows(result), _cost(result)]
+        accepted = sum(feature.is_accepted for feature in result.features)
+        verdict = f"all pass, {accepted:,} with accepted skew" if accepted else "all pass"
+        found = [Answer("Features", f"{len(result.features):,}", verdict), *_rows(result), _cost(result)]
     if not result.impact:
         found.append(Answer("Cost", "Not measured", "it takes an impact section in the rules") if result.join else None)
     return [answer for answer in found if answer]

@@ -50,7 +50,7 @@ def _over_cost(feature: FeatureResult, impact: Impact, accepted: Accepted) -> It
 def with_accepted(result: Result, findings: Sequence[Finding], rules: Rules) -> list[Finding]:
     """Returns the faults' findings with those of the accepted faults, or with a pointer to `skewcheck accept`."""
     if rules.accepted is None:
-        if rules.follows_date and _looks_like_noise(result, findings):
+        if _looks_like_noise(result, findings) and rules.follows_date:
             return [words.with_pointer(findings[0], result.run.date), *findings[1:]]
         return list(findings)
     found, passing = list(findings), {feature.name for feature in result.features if feature.status == "pass"}

@@ -12,6 +12,7 @@ from skewcheck.release.comparison import ROUNDING
 from skewcheck.release.constraints import LimitFigures
 from skewcheck.release.step import GateMeasurements, Rival
 from skewcheck.report.findings import gate as words
+from skewcheck.report.findings.accepted import as_reason
 from skewcheck.result.base import Status, as_value
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.gate import ConstraintResult, Gate, GateResult, MetricDifference, ModelComparison, Outcome
@@ -191,5 +192,7 @@ def _blocks(shown: GateResult, gate: Gate) -> Iterator[Finding]:
 def _about_the_data(shown: GateResult) -> Iterator[Finding]:
     """A failing join is not the candidate's fault, but the rows that are left may not speak for production."""
     for finding in shown.findings:
-        if finding.kind.topic == Kind.JOIN or finding.status == "error" or finding.accepted:
+        if finding.accepted:
+            yield as_reason(finding)
+        elif finding.kind.topic == Kind.JOIN or finding.status == "error":
             yield finding.model_copy(update={"status": "error"}) if finding.status == "fail" else finding

@@ -36,6 +36,11 @@ def accepted(status: Status, id_: str, names: Sequence[str], fault: AcceptedFaul
     return Finding(id=id_, status=status, features=[*names, *fault.inherited], summary=summary, accepted=True)
 
 
+def as_reason(finding: Finding) -> Finding:
+    """Returns an accepted fault as the gate lists it."""
+    return finding.model_copy(update={"summary": f"{finding.summary}, which is accepted"})
+
+
 def unneeded(status: Status, faults: Sequence[AcceptedFault]) -> Finding:
     entries = [f"`{fault.name}` for {listed(fault.unneeded)}" for fault in faults if fault.unneeded]
     return Finding(
