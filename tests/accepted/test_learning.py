@@ -135,6 +135,17 @@ def test_the_file_holds_nothing_in_a_sensitive_unit(tmp_path):
     assert check(tmp_path, where(HOUR < 4, "sales", SALES * 2)).feature("sales").status == "fail"
 
 
+@pytest.mark.slow
+def test_a_batch_that_is_behind_all_day_must_land_on_time(tmp_path):
+    def batch(lands):
+        return where(True, "price", PRICE - pl.when(lands > HOUR).then(4).otherwise(3))
+
+    outcome = learn(tmp_path, lambda day: [batch(4)])
+    assert outcome.proposal.accepted.faults["lower"].features["price"].refreshed == "01:00-05:00"
+    limits = [[breach.limit for breach in check(tmp_path, batch(h)).feature("price").breaches] for h in (2, 4, 12, 24)]
+    assert limits == [[], [], ["refreshed"], ["refreshed"]]
+
+
 def test_any_name_stays_text_in_the_file(tmp_path):
     names = ["1e3", "null", "a: b # c", "two\nlines", "naïve 🙂", "x, y"]
     offline = pl.DataFrame({"id": range(400)} | {name: np.arange(400.0) + 2 for name in names})

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from skewcheck.accepted.mismatches import Profile
+from skewcheck.rules.accepted import span_of
 from skewcheck.stats.significance import g_statistic
 
 SLOT_MINUTES = 30
@@ -29,11 +30,9 @@ def find_hours(days: Sequence[Profile], marks: Sequence[Sequence[np.ndarray]]) -
         slots |= _dense_slots(hits / together, np.maximum(rows, hits) / together)
     # Room for a batch that lands a little later than it ever did.
     slots |= np.roll(slots, 1)
-    spans = []
-    for start in np.flatnonzero(slots & ~np.roll(slots, 1)).tolist():
-        end = (start + int(np.argmin(np.roll(slots, -start))) - 1) % SLOTS + 1
-        spans.append("-".join(f"{at * SLOT_MINUTES // 60:02}:{at * SLOT_MINUTES % 60:02}" for at in (start, end)))
-    return tuple(spans)
+    starts = np.flatnonzero(slots & ~np.roll(slots, 1)).tolist()
+    ends = (start + int(np.argmin(np.roll(slots, -start))) for start in starts)
+    return tuple(span_of(start * SLOT_MINUTES, end * SLOT_MINUTES) for start, end in zip(starts, ends, strict=True))
 
 
 def _by_slot(day: Profile, rows: np.ndarray) -> np.ndarray:

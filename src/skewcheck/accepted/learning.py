@@ -10,7 +10,8 @@ import numpy as np
 
 from skewcheck.accepted.hours import TIMES, find_hours
 from skewcheck.accepted.limits import GATHERED_TIMES, STRAYS, TAIL, find_excesses
-from skewcheck.accepted.mismatches import Cell, Extent, Profile, kinds_in
+from skewcheck.accepted.mismatches import OFTEN, Cell, Extent, Profile, kinds_in
+from skewcheck.accepted.refresh import usual_span
 from skewcheck.rules.accepted import Entry, Limits, MismatchKind
 from skewcheck.stats.intervals import binomial_lower_bound
 from skewcheck.stats.significance import beats
@@ -60,10 +61,17 @@ def learn_feature(days: Sequence[Profile], budget: float, *, relative: bool, tim
         for place, extent in enumerate(extents)
     }
     figures = {extent: found for extent, found in figures.items() if _recurs(found)}
+    span = usual_span([day.changes for day in days]) if timed else None
+
+    def limits(extent: Extent, found: Sequence[_Figures], worst: Callable[[Sequence[float]], float]) -> Limits:
+        is_behind = not extent[1] and extent[0] in kinds_in("different") and median(map(_rate, found)) > OFTEN
+        return _limits(found, worst, relative).model_copy(update={"refreshed": span if is_behind else None})
+
     loose = {
-        str(extent): Entry(kind=extent[0], hours=list(extent[1]), features={days[0].name: limits})
+        str(extent): Entry(
+            kind=extent[0], hours=list(extent[1]), features={days[0].name: limits(extent, found, _well_over_median)}
+        )
         for extent, found in figures.items()
-        if (limits := _limits(found, _well_over_median, relative))
     }
     unusual = {place for place, day in enumerate(days) if find_excesses(day, loose, budget)}
     for found in figures.values():
@@ -74,7 +82,7 @@ def learn_feature(days: Sequence[Profile], budget: float, *, relative: bool, tim
     figures = {extent: [found[place] for place in usual] for extent, found in figures.items()}
     figures = {extent: found for extent, found in figures.items() if _recurs(found)}
     return Learned(
-        {extent: _limits(found, max, relative) for extent, found in figures.items()},
+        {extent: limits(extent, found, max) for extent, found in figures.items()},
         {extent: median(day.rate for day in found) for extent, found in figures.items()},
         sorted(unusual),
         usual[-1] + 1 if usual[-1] + 1 < len(days) else None,
@@ -85,10 +93,7 @@ def _extents(days: Sequence[Profile], timed: bool) -> Iterator[Extent]:
     """Yields each kind that the days show, for the whole day and, where it gathers in them, for the feature's hours."""
     marks = {kind: [day.kinds == kind for day in days] for kind in get_args(MismatchKind)}
     marks = {kind: masks for kind, masks in marks.items() if any(mask.any() for mask in masks)}
-    hours, by_size = find_hours(days, list(marks.values())) if timed else (), False
-    if timed and not hours and len(sizes := np.concatenate([day.sizes[np.isfinite(day.sizes)] for day in days])):
-        # A daily batch set against values of the moment is always wrong, and most so just before it lands.
-        hours, by_size = find_hours(days, [[day.sizes > np.quantile(sizes, 0.75) for day in days]]), True
+    hours = find_hours(days, list(marks.values())) if timed else ()
     during = [day.traffic.in_hours(hours) for day in days]
 
     def rate(kind: MismatchKind, inside: bool) -> float:
@@ -97,11 +102,7 @@ def _extents(days: Sequence[Profile], timed: bool) -> Iterator[Extent]:
             for day, rows in zip(days, during, strict=True)
         )
 
-    timely = [
-        kind
-        for kind in marks
-        if hours and (kind in ("lower", "higher") if by_size else rate(kind, True) > TIMES / 2 * rate(kind, False))
-    ]
+    timely = [kind for kind in marks if hours and rate(kind, True) > TIMES / 2 * rate(kind, False)]
     for kinds, spans, inside in ((timely, hours, True), (list(marks), (), not hours)):
         ways = sorted(rate(kind, inside) if kind in kinds else 0 for kind in ("lower", "higher"))
         is_both_ways = "different" in kinds or ONE_WAY_TIMES * ways[0] > ways[1]

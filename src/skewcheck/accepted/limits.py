@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from skewcheck.accepted.mismatches import Cell, Profile, kinds_in
+from skewcheck.accepted.refresh import is_missed
 from skewcheck.result.accepted import Breach
 from skewcheck.rules.accepted import HALF_HOUR, Entry, Limits, MismatchKind
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
@@ -72,6 +73,8 @@ def _over_limits(
         yield "within", *gathered[1:]
     elif is_frequent:
         yield "rate", cell.hits, {"measured": profile.rate(cell), "allowed": limits.rate}
+    if limits.refreshed and is_missed(profile.changes, limits.refreshed):
+        yield "refreshed", cell.hits, {"measured": profile.rate(cell), "subject": limits.refreshed}
     for name, size, allowed in (("max_size", limits.max_size, 0.0), ("size", limits.size, TAIL * limits.rate)):
         if size is not None and is_over(large := cell.hits & (profile.sizes_in(limits.relative) > size), allowed):
             yield name, large, {"measured": large.sum() / trials, "allowed": allowed}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skewcheck.accepted.refresh import Changes, changes_of
 from skewcheck.compare.arrays import distinct, numbered
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE, Context, Labels
@@ -24,6 +25,8 @@ MANY_VALUES = 30
 MOMENT_SECONDS = 5 * MINUTE
 # A unit shows as one factor, at least this large either way, on this many different values.
 LEAST_FACTOR, FEWEST_RESCALED = 3, 8
+# Only a feature that is wrong on more of its rows than this may be a daily batch that is always behind.
+OFTEN = 0.1
 
 # A kind of mismatch, and the parts of the day in which it is meant; none is all day.
 Extent = tuple[MismatchKind, tuple[str, ...]]
@@ -84,6 +87,8 @@ class Profile:
     is_rescaled: bool
     # Where a rare feature's mismatches were added to the sample: how many rows each uniform row stands beside.
     scale: float
+    # Only for a feature that is often wrong.
+    changes: Sequence[Changes] = ()
 
     def cells(self, extents: Sequence[Extent]) -> list[Cell]:
         """Returns each extent's cell. A mismatch is in only one, and those with hours choose first."""
@@ -207,8 +212,19 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
         clusters.append(_periods(context.times[wrong], MOMENT_SECONDS))
     feature = context.comparison.features[skew.name]
     scale = len(wrong) / feature.mismatches * feature.compared / traffic.uniform if wrong[-1] >= traffic.uniform else 1
+    changes = changes_of(skew) if feature.mismatches > OFTEN * feature.compared else []
     return Profile(
-        skew.name, traffic, wrong, kinds, sizes, clusters, spread, float(np.median(errors)), is_rescaled, max(scale, 1)
+        skew.name,
+        traffic,
+        wrong,
+        kinds,
+        sizes,
+        clusters,
+        spread,
+        float(np.median(errors)),
+        is_rescaled,
+        max(scale, 1),
+        changes,
     )
 
 

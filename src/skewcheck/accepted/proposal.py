@@ -169,7 +169,7 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
         for column, highest in learned.limits[extent].within.items():
             if column in rules.segments and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):
                 yield LeftOut("segment", column)
-    is_late = has_hours or any(fault.edit for fault in faults)
+    is_late = has_hours or any(own.refreshed for own in learned.limits.values()) or any(fault.edit for fault in faults)
     rate = min(sum(all_day.values()), 1)
     if rate > MOST_NOISE and not is_late and median(day.profiles[name].relative_error for day in usual) > SMALL_ERROR:
         yield LeftOut("common", figure=rate)

@@ -20,7 +20,8 @@ WIDTH = 118
 _LEGEND = f"""\
 #   rate      the share of rows (in `hours`, UTC, if given) that may be wrong in this way
 #   size      nine errors in ten are within it, and none is over max_size; in the feature's unit unless `relative`
-#   within    the rate in any one value of a column, where that may be over {GATHERED_TIMES} times `rate`"""
+#   within    the rate in any one value of a column, where that may be over {GATHERED_TIMES} times `rate`
+#   refreshed when a daily batch that is behind all day must land"""
 
 
 def render_accepted(proposal: Proposal, name: str) -> str:
@@ -114,6 +115,8 @@ def _hides(entry: Entry) -> str:
     said += during(entry.hours)
     if any(own.size is not None for own in limits):
         said += ", by no more than each feature's usual size"
+    if any(own.refreshed for own in limits):
+        said += ", as long as the daily batch lands in its usual hours"
     column, highest = max((pair for own in limits for pair in own.within.items()), key=lambda p: p[1], default=("", 0))
     if column:
         said += f", and on up to {percent(highest)} in one {column if column == HALF_HOUR else f'value of {column}'}"
@@ -170,6 +173,7 @@ def _limits(limits: Limits) -> str:
             "size": _amount(limits.size),
             "max_size": _amount(limits.max_size),
             "relative": "true" if limits.relative else None,
+            "refreshed": limits.refreshed and _text(limits.refreshed),
             "within": within if limits.within else None,
         }
     )

@@ -9,7 +9,7 @@ from skewcheck.rules.accepted import MismatchKind
 class Breach(Part):
     """One limit that a feature broke."""
 
-    limit: Literal["kind", "hours", "rate", "size", "max_size", "within", "causes", "loss", "changed"]
+    limit: Literal["kind", "hours", "rate", "size", "max_size", "within", "refreshed", "causes", "loss", "changed"]
     kind: MismatchKind | None = None
     hours: list[str] = []
     """Those of the accepted fault."""
@@ -17,7 +17,7 @@ class Breach(Part):
     """A share of rows; for `changed` one of requests, and for `loss` a change in the metric."""
     allowed: float = 0.0
     subject: str | None = None
-    """The column for `within`, and the kind of cause for `causes`."""
+    """The column for `within`, the accepted hours for `refreshed`, and the kind of cause for `causes`."""
 
 
 class AcceptedFault(Part):

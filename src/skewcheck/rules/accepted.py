@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, model_validator
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.rules.base import Names, Section, Share
@@ -26,8 +26,17 @@ def minutes_of(span: str) -> tuple[int, int]:
     return start, end
 
 
-def _is_spans(spans: list[str]) -> list[str]:
-    return [span for span in spans if minutes_of(span)]
+def span_of(start: int, end: int) -> str:
+    """Returns the span between two numbers of minutes after a midnight."""
+    return "-".join(f"{minutes // 60:02}:{minutes % 60:02}" for minutes in (start % 1440, (end - 1) % 1440 + 1))
+
+
+def _checked_span(span: str) -> str:
+    minutes_of(span)
+    return span
+
+
+Span = Annotated[str, AfterValidator(_checked_span)]
 
 
 class Limits(Section):
@@ -38,13 +47,14 @@ class Limits(Section):
     max_size: Size | None = None
     relative: bool = False
     within: dict[str, Share] = {}
+    refreshed: Span | None = None
 
 
 class Entry(Section):
     """One accepted fault."""
 
     kind: MismatchKind
-    hours: Annotated[Names, AfterValidator(_is_spans)] = []
+    hours: Annotated[list[Span], BeforeValidator(lambda given: [given] if isinstance(given, str) else given)] = []
     features: dict[str, Limits]
 
     @model_validator(mode="before")

@@ -67,6 +67,7 @@ def _breach(breach: Breach) -> str:
         "size": f"larger, off by more than its `size` on {measured} of rows{when} {limit}",
         "max_size": f"larger, off by more than its `max_size` on {measured} of rows{when}",
         "within": f"gathered in {place}, {kind} on {measured} of its rows{when} {limit}",
+        "refreshed": f"at other hours, since its served values were not refreshed in {breach.subject} UTC",
         "causes": f"of another kind, with the cause `{breach.subject}` on {measured} of rows",
         "loss": f"costlier, losing {number(breach.measured, 2)} {breach.subject} (limit {number(breach.allowed, 2)})",
         "changed": f"costlier, changing the outcome of {measured} of requests {limit}",
