@@ -1,8 +1,9 @@
 """The last test of the edits: the user's whole text, over the whole tables, on requests that the search never saw."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -28,7 +29,8 @@ class Bug:
 
     edits: Combination
     scope: EditScope
-    rivals: tuple[Candidate, ...]
+    # The same places, each changed in another way that fits as well.
+    rivals: tuple[Combination, ...]
     found_on: str
 
 
@@ -62,7 +64,9 @@ class Confirmation:
     def confirmed(self, bugs: Sequence[Bug]) -> Iterator[FoundEdit]:
         if not bugs or not self._held_out.original:
             return
-        comparison, text = self._space.comparison, self._space.text
+        comparison, text, bugs = self._space.comparison, self._space.text, list(bugs)
+        for place in range(len(bugs)):
+            bugs[place] = self._among_rivals(bugs, place)
         skewed = (name for name in self._held_out.features if name in comparison.evidence)
         accounts = {name: account for name in skewed if (account := self._account(name, bugs))}
         if not accounts:
@@ -82,7 +86,9 @@ class Confirmation:
                 sql=text.patched(patches_of(edit for other in companions for edit in other.edits)),
                 file=Path(str(comparison.rules.offline.sql)).name,
                 difference=bug.edits[0].difference,
-                rivals=[Rival(changes=text.changes(each.patches), difference=each.difference) for each in bug.rivals],
+                rivals=[
+                    Rival(changes=text.changes(patches_of(each)), difference=each[0].difference) for each in bug.rivals
+                ],
                 where={name: list(values) for name, values in bug.scope.where},
                 since=moment(bug.scope.since) if bug.scope.since else None,
                 until=moment(bug.scope.until) if bug.scope.until else None,
@@ -100,6 +106,21 @@ class Confirmation:
         near = [name for name in others if tables & {*lineage.feed(name).tables}][:MOST_BYSTANDERS]
         rows = whole_requests(space, rows, max(len(rows), MOST_ROWS))
         return self._cleanup.enter_context(as_written(space, [*failing, *near], rows))
+
+    def _among_rivals(self, bugs: Sequence[Bug], place: int) -> Bug:
+        """One feature often cannot tell rivals apart where all of them together can."""
+        trials, bug = self._held_out, bugs[place]
+
+        def misses(edits: Combination) -> float:
+            tried = [*bugs[:place], replace(bug, edits=edits), *bugs[place + 1 :]]
+            outcomes = ((name, _predicted(trials, name, tried)) for name in trials.features)
+            return sum((trials.usable(name) & ~found.same).sum() if found else math.inf for name, found in outcomes)
+
+        if not bug.rivals:
+            return bug
+        missed = {edits: misses(edits) for edits in (bug.edits, *bug.rivals)}
+        best, *others = (edits for edits in missed if missed[edits] <= min(missed.values()) + 1)
+        return replace(bug, edits=best, rivals=tuple(others))
 
     def _touching(self, name: str, bugs: Sequence[Bug]) -> list[Bug]:
         feed = self._space.lineage.feed(name)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, combinations
+from itertools import chain, combinations, islice
 
 import numpy as np
 
@@ -77,7 +77,7 @@ class _Investigation:
         self._comparison, self._lineage = space.comparison, space.lineage
         self._notes = EditSearch(budget=int(space.budget.trials))
         self._notes.skipped |= {name: "not_parsed" for name in features if not self._lineage.has(name)}
-        self._failing = sorted(filter(self._lineage.has, features), key=self._precedence)
+        self._failing = self._in_order(filter(self._lineage.has, features))
         self._bugs: list[Bug] = []
         self._fruitless: list[str] = []
         # The share of a feature's wrong rows that known bugs must give for no other to be looked for. Passing
@@ -101,24 +101,29 @@ class _Investigation:
         self._notes.trials = round(self._space.budget.spent)
         return FoundEdits(edits, self._notes)
 
-    def _precedence(self, name: str) -> tuple[bool, bool, bool, int]:
-        """Roots come before what is derived from them, and a count that may show lost events before other roots."""
-        formula, comparison = self._lineage.formula(name), self._comparison
-        is_derived = formula is not None and any(other.lower() in formula[1] for other in comparison.evidence)
-        is_flag = comparison.offline.unique.types[name].kind == "boolean"
-        return (
-            is_derived,
-            is_flag,
-            not lost_events(comparison, self._lineage, name),
-            len(self._lineage.feed(name).nodes),
-        )
+    def _in_order(self, features: Iterable[str]) -> list[str]:
+        """Roots before what is derived from them. A count that may show lost events is second, to spare the rest."""
+        comparison, lineage = self._comparison, self._lineage
+
+        def precedence(name: str) -> tuple[bool, bool, int]:
+            formula = lineage.formula(name)
+            is_derived = formula is not None and any(other.lower() in formula[1] for other in comparison.evidence)
+            return is_derived, comparison.offline.unique.types[name].kind == "boolean", len(lineage.feed(name).nodes)
+
+        ordered = sorted(features, key=precedence)
+        counts = (name for name in ordered if lost_events(comparison, lineage, name))
+        return list(dict.fromkeys([*ordered[:1], *islice(counts, 1), *ordered]))
 
     def _investigate(self, name: str) -> None:
         traffic, wrong = self._traffic, self._comparison.evidence[name].wrong
         if not all(traffic.is_ample(wrong[traffic.held_out[wrong] == half]) for half in (False, True)):
             self._notes.skipped[name] = "too_few_rows"
             return
-        if self._confirmation.explains(name, self._bugs, self._enough) or self._joins_lost_events(name):
+        # Two bugs at once can look like a random loss in a count, and still be found in a sum.
+        is_settled = len(self._fruitless) >= MOST_FAILURES
+        if self._confirmation.explains(name, self._bugs, self._enough) or (
+            is_settled and self._joins_lost_events(name)
+        ):
             return
         self._space.budget.spend(SETTING_UP)
         tables = self._lineage.feed(name).tables
@@ -134,7 +139,7 @@ class _Investigation:
                 return
             if target.falls_back:
                 topics = [[each for each in topic if kind_of(each) not in GRADUAL] for topic in topics]
-            if lossy:
+            if lossy and is_settled:
                 search.try_simplest(topics)
             else:
                 search.explore(topics, self._breadth)
@@ -148,23 +153,24 @@ class _Investigation:
             if lossy and not target.falls_back:
                 lossy.features.append(name)
             elif (lost := lost_events(self._comparison, self._lineage, name)) and not is_of_one_kind(search):
+                earlier = (other for other in self._fruitless[:-1] if self._lineage.feed(other).tables == [lost.table])
+                lost.features += earlier
                 self._notes.lost_events.append(lost)
             return
         for edit in _merged(solution.edits):
             self._add(edit, solution.scope, solution.rivals.get(edit, ()), name)
 
     def _add(self, edit: Candidate, scope: EditScope, rivals: Sequence[Candidate], feature: str) -> None:
+        fits = {each.signature: each for each in (*rivals, edit)}
         for place, bug in enumerate(self._bugs):
-            if (bug.scope.rows == scope.rows).mean() < SAME_SCOPE:
-                continue
-            # What fitted an earlier feature as well as its edit did may be the only thing that fits this one.
-            own = [bug.edits, *((rival,) for rival in bug.rivals if len(bug.edits) == 1)]
-            if edits := next((each for each in own if edit in each or each[0].signature == edit.signature), None):
-                shared = {rival.signature for rival in rivals}
-                left = tuple(rival for rival in bug.rivals if rival.signature in shared)
-                self._bugs[place] = replace(bug, edits=tuple(dict.fromkeys([*edits, edit])), rivals=left)
+            # A rival for an earlier feature may be the only thing that fits this one.
+            own = sorted([bug.edits, *bug.rivals], key=lambda edits: edits[0].signature != edit.signature)
+            if own[0][0].signature == edit.signature and (bug.scope.rows == scope.rows).mean() >= SAME_SCOPE:
+                left = (edits for edits in own if edits[0].signature in fits)
+                best, *others = (tuple(dict.fromkeys([*edits, fits[edits[0].signature]])) for edits in left)
+                self._bugs[place] = replace(bug, edits=best, rivals=tuple(others))
                 return
-        self._bugs.append(Bug((edit,), scope, tuple(rivals), feature))
+        self._bugs.append(Bug((edit,), scope, tuple((rival,) for rival in rivals), feature))
 
     def _is_known_bug(self, search: FeatureSearch, target: Target, proposals: list[Proposal]) -> bool:
         """Tries the bugs found so far, where they were found and in this feature's own lines, before anything else."""
@@ -184,7 +190,7 @@ class _Investigation:
                 return False
             for edit in edits:
                 others = tuple(other for other in edits if other != edit)
-                rivals = [each for rival in bug_of[edit].rivals for each in _like(rival, proposals)]
+                rivals = [each for rival in bug_of[edit].rivals for each in _like(rival[0], proposals)]
                 search.run((*others, rival) for rival in rivals)
                 fits = (rival for rival in rivals if (*others, rival) in search.tried)
                 rivals = [rival for rival in fits if search.misses((*others, rival)) <= search.misses(edits) + 1]

@@ -209,7 +209,9 @@ def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
 
     def weekly(offset: float) -> Candidate:
         floor = f"{_floor(target, WEEK, f'{HOLE} - {interval(offset)}')} + {interval(offset)}"
-        return candidate(_wrapped(target, uses, floor), "batch", 1, seconds=WEEK, offset_seconds=offset, **facts)
+        return candidate(
+            _wrapped(target, uses, floor), "batch", 1, seconds=WEEK, offset_seconds=offset % WEEK or None, **facts
+        )
 
     yield Family(lagged, _LAGS, TIME_STEPS, 0)
     for period in _PERIODS:
@@ -250,7 +252,7 @@ def _days_from(target: Target, kind: DifferenceKind, patch: Callable[[str], list
     def make(offset: float) -> Candidate:
         shift = interval(offset)
         floor = f"{_floor(target, DAY, f'{HOLE} - {shift}')} + {shift}"
-        return candidate(patch(floor), kind, 0.5, seconds=DAY, offset_seconds=offset, **facts)
+        return candidate(patch(floor), kind, 0.5, seconds=DAY, offset_seconds=offset % DAY or None, **facts)
 
     def in_zones(offset: float) -> Iterator[Candidate]:
         for zone in _zones_at(target, -offset):

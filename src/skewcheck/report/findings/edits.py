@@ -128,7 +128,7 @@ def _about_time(found: EditFacts) -> str | None:
         case "reset":
             return f"Serving forgets its {events} at the start of each {_PERIODS[int(seconds)]}{_midnight(found)}"
         case "zone" if found.seconds:
-            return f"Serving counts days{_midnight(found).removeprefix(',')}"
+            return f"Serving counts days{_midnight(found).removeprefix(',') or ' in UTC'}"
         case "zone":
             offset = found.offset_seconds or 0
             clock = f"in {found.zone}" if found.zone else f"{_span(abs(offset))} {'ahead' if offset > 0 else 'behind'}"
