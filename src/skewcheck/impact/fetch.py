@@ -16,7 +16,8 @@ from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import SideRows
 from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.same import Tolerance, same_value
-from skewcheck.join.sampling import FEW_VALUES, POSITIONS
+from skewcheck.common.log_format import POSITIONS
+from skewcheck.join.sampling import FEW_VALUES
 from skewcheck.rules.impact import Cell, ImpactRules
 
 MOST_CELLS = 50_000_000

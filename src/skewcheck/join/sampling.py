@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.log_format import BETWEEN_PARTS, POSITIONS
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import HASH_RANGE, Dialect, in_share
 from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
@@ -13,12 +14,9 @@ from skewcheck.rules.model import Rules
 
 # A first key column with fewer values than this, such as a country, does not name a request.
 FEW_VALUES = 50
-POSITIONS = 2**32
 # Rows are counted in this many ranges of positions, to find the share that holds a given number of them.
 _STEPS = 2**18
 _HEAD_ROWS = 50_000
-# The unit separator, which ids do not hold.
-_BETWEEN_PARTS = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Sampler:
             return f"cast(floor({values[0]} / {HASH_RANGE // POSITIONS}) as bigint)"
         parts = [f"coalesce(cast({value} as string), '')" for value in values]
         salted = [dialect.string(self.salt), *parts] if self.salt else parts
-        return dialect.md5_prefix(f" || {dialect.string(_BETWEEN_PARTS)} || ".join(salted))
+        return dialect.md5_prefix(f" || {dialect.string(BETWEEN_PARTS)} || ".join(salted))
 
     def holds(self, dialect: Dialect) -> str:
         """Returns SQL for whether a row is in the sample."""

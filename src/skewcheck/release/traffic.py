@@ -18,7 +18,7 @@ from skewcheck.impact.sides import SideRows, shared_requests
 from skewcheck.join.align import align
 from skewcheck.join.columns import check_named_columns
 from skewcheck.join.period import Window
-from skewcheck.join.sampling import POSITIONS
+from skewcheck.common.log_format import POSITIONS
 from skewcheck.rules.model import Period, Rules
 from skewcheck.sources.load import load_serving, load_sides
 

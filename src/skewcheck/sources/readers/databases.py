@@ -85,7 +85,7 @@ def read_delta(load: Load, address: DeltaAddress) -> tuple[RawTable, str]:
     """Through its log, since its folder also holds rows that were deleted. Returns its version too."""
     import pyarrow as pa
 
-    from skewcheck.sources.readers.remote import why_failed
+    from skewcheck.common.object_stores import why_failed
 
     deltalake, path = import_extra("deltalake", "delta"), load.scratch(".parquet")
     try:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
 
+from skewcheck.common.object_stores import STORES, TIMEOUT_SECONDS, open_store, why_failed
 from skewcheck.rules.source import Format, split_options
 from skewcheck.sources.raw import Load
 from skewcheck.sources.readers.listing import File, is_data, split_glob
@@ -19,24 +20,6 @@ from skewcheck.sources.readers.parquet import write_batches
 from skewcheck.sources.readers.partitions import scratch_copy
 
 _AT_ONCE = 8
-_TIMEOUT_SECONDS = 60
-_AZURE = "core.windows.net"
-_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
-# A store's own message can hold a signed address or a key's id, so only its kind is passed on.
-_FAILURES = {
-    r"NO_SUCH_BUCKET|NoSuchBucket|ContainerNotFound|NOT_FOUND|\b404\b|does not exist": "it does not exist",
-    r"(?i)denied|forbidden|\b40[13]\b|signature|access_?key|credential|unauth|authenticat": (
-        "the credentials are missing or were refused"
-    ),
-    r"PermanentRedirect|\b301\b|(?i:region)": "it is in another region. Set AWS_REGION",
-    r"(?i)network|connect|resolve|timed? ?out|unavailable": "the service did not answer",
-}
-
-
-def why_failed(error: Exception) -> str:
-    return next(
-        (why for sign, why in _FAILURES.items() if re.search(sign, str(error))), f"it gave a {type(error).__name__}"
-    )
 
 
 class Remote(ABC):
@@ -79,8 +62,8 @@ def remote_at(load: Load, address: str) -> Remote:
     scheme = address.partition("://")[0].lower()
     if scheme in ("http", "https"):
         return _Web(load, address)
-    if scheme in _STORES:
-        return _Store(load, address, _STORES[scheme])
+    if scheme in STORES:
+        return _Store(load, address, STORES[scheme])
     raise load.error(f"{load.source.location} is not at a file, s3, gs, az, abfss, https or postgresql address.")
 
 
@@ -101,7 +84,7 @@ class _Web(Remote):
             raise self.load.error(f"{name}: a password in a web address is not sent. Use a signed address.")
         with self._failures():
             # A signed address allows GET only, so the answer is kept until it is copied.
-            self._answer = urlopen(self._address, timeout=_TIMEOUT_SECONDS)
+            self._answer = urlopen(self._address, timeout=TIMEOUT_SECONDS)
             size, modified = self._answer.length or 0, self._answer.headers["Last-Modified"]
             seconds = int(parsedate_to_datetime(modified).timestamp()) if modified else 0
         return [File(name, f"/web{unquote(urlsplit(self._address).path)}", size, seconds)]
@@ -123,7 +106,7 @@ class _Store(Remote):
         if self._shown_root.rpartition("@")[2].rpartition("/")[2] != authority.rpartition("@")[2]:
             raise load.error(f"{shown}: give its credentials in the environment, not in the address.")
         with self._failures():
-            self._system, bucket = {"s3": _s3, "gs": _gcs, "az": _azure}[store](authority, options)
+            self._system, bucket = open_store(store, authority, options)
         self._path, self._authority, self._options = f"{bucket}/{key}".rstrip("/"), authority, options
 
     def _info(self, wanted: Any) -> Any:
@@ -133,7 +116,7 @@ class _Store(Remote):
             # AWS_REGION is where the job runs, and its bucket may be elsewhere.
             if not (elsewhere := re.search(r"bucket is located in '([\w-]+)'", str(error))):
                 raise
-            self._system = _s3(self._authority, f"{self._options}&region={elsewhere[1]}")[0]
+            self._system = open_store("s3", self._authority, f"{self._options}&region={elsewhere[1]}")[0]
             return self._system.get_file_info(wanted)
 
     def holds(self, folder: str, pattern: str) -> bool:
@@ -197,65 +180,3 @@ def _matches(parts: Sequence[str], pattern: Sequence[str]) -> bool:
     if pattern[0] == "**":
         return any(_matches(parts[n:], pattern[1:]) for n in range(len(parts)))
     return bool(parts) and fnmatchcase(parts[0], pattern[0]) and _matches(parts[1:], pattern[1:])
-
-
-def _s3(authority: str, options: str) -> tuple[Any, str]:
-    from pyarrow.fs import FileSystem, S3FileSystem
-
-    given = dict(parse_qsl(options))
-    endpoint = (
-        given.get("endpoint_override") or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-    )
-    keys, _, bucket = authority.rpartition("@")
-    region = given.get("region") or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-    if not endpoint:
-        # With no region, this asks AWS for the bucket's.
-        query = urlencode(given | ({"region": region} if region else {}))
-        return FileSystem.from_uri(f"s3://{authority}?{query}")[0], bucket
-    access_key, _, secret_key = (unquote(part) or None for part in keys.partition(":"))
-    system = S3FileSystem(
-        access_key=access_key,
-        secret_key=secret_key,
-        region=region or "us-east-1",
-        endpoint_override=endpoint,
-        scheme=given.get("scheme"),
-    )
-    return system, bucket
-
-
-def _gcs(authority: str, options: str) -> tuple[Any, str]:
-    from pyarrow.fs import FileSystem
-
-    # Without a limit it retries for a quarter of an hour.
-    return FileSystem.from_uri(f"gs://{authority}?retry_limit_seconds={_TIMEOUT_SECONDS}&{options}".rstrip("&"))[
-        0
-    ], authority.rpartition("@")[2]
-
-
-def _azure(authority: str, options: str) -> tuple[Any, str]:
-    from pyarrow.fs import AzureFileSystem
-
-    container, _, host = authority.partition("@")
-    parts = os.environ.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
-    given = {name: value for name, _, value in (part.partition("=") for part in parts)}
-    account = host.partition(".")[0] or given.get("AccountName") or os.environ.get("AZURE_STORAGE_ACCOUNT")
-    if not account:
-        raise ValueError("no credentials")
-    # Another account's secrets are not sent to this one.
-    if account != given.get("AccountName", account):
-        given = {}
-    ambient = os.environ if account == os.environ.get("AZURE_STORAGE_ACCOUNT", account) else {}
-    settings = {"account_key": given.get("AccountKey") or ambient.get("AZURE_STORAGE_KEY")}
-    if token := options or given.get("SharedAccessSignature") or ambient.get("AZURE_STORAGE_SAS_TOKEN"):
-        settings = {"sas_token": f"?{token.lstrip('?')}"}
-    endpoint = urlsplit(given.get("BlobEndpoint", ""))
-    named = host if "." in host else endpoint.netloc or f"{account}.blob.{given.get('EndpointSuffix', _AZURE)}"
-    for service in ("blob", "dfs"):
-        if endpoint.port:
-            # An emulator, which stands in for whatever host the address names.
-            settings |= {f"{service}_storage_authority": endpoint.netloc, f"{service}_storage_scheme": endpoint.scheme}
-        else:
-            # Arrow puts the account before an authority that starts with a dot.
-            domain = "." + named.partition(".")[2]
-            settings[f"{service}_storage_authority"] = re.sub(r"\.(blob|dfs)\.", f".{service}.", domain, count=1)
-    return AzureFileSystem(account, **settings), container
