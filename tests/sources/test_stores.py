@@ -13,6 +13,7 @@ import deltalake
 import pyarrow as pa
 import pytest
 
+from skewcheck.logging import FeatureLogger
 from skewcheck.rules.source import Source, without_credentials
 from skewcheck.sources.raw import Load
 from skewcheck.sources.readers.remote import remote_at
@@ -211,3 +212,13 @@ def test_a_bucket_in_another_region_than_the_jobs_is_read(s3, s3_endpoint, monke
     with serving(InIreland, {}) as host:
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://{host}")
         assert mismatches("s3://bucket/log", OFFLINE) == {"x": 1}
+
+
+@pytest.mark.server
+def test_the_logger_writes_to_s3_and_counts_what_it_cannot(s3, caplog):
+    for bucket, counts in (("bucket", (2, 0, 0)), ("made-up:s3cret@absent", (0, 0, 2))):
+        with FeatureLogger(f"s3://{bucket}/served/", "id") as log:
+            log.write([{"id": 1, "x": 1}, {"id": 2, "x": 2}])
+        assert log.counts == counts
+    assert mismatches("s3://bucket/served", OFFLINE) == {"x": 1}
+    assert "it does not exist" in caplog.text and "s3cret" not in caplog.text

@@ -169,7 +169,7 @@ class _Queue:
         self._unrecorded = Counter[str]()
         self._lock = threading.RLock()
         self.writer: _Writer | None = None
-        self._at_exit: multiprocessing.util.Finalize[[], None] | None = None
+        self._at_exit: multiprocessing.util.Finalize[None] | None = None
 
     def put(self, call: _Call) -> None:
         with self._lock:
@@ -310,9 +310,12 @@ class _Writer(threading.Thread):
         row[ADDED] = ",".join([each for each in (name, HOST) if each not in row])
         row.setdefault(HOST, self._host)
         moment = row.setdefault(name, now)
-        if not isinstance(moment, dt.datetime) or moment.year in (dt.MINYEAR, dt.MAXYEAR):
+        try:
+            day: dt.date = (moment.astimezone(dt.UTC) if moment.tzinfo else moment).date()
+        except Exception:
+            # Text or a number, whose zone and unit only the check's rules can settle.
             return now.date()
-        return (moment.astimezone(dt.UTC) if moment.tzinfo else moment).date()
+        return day
 
     def _flush(self, is_last: bool) -> None:
         """Writes all files. One that fails is tried again at each flush, until `file_bytes` of them are waiting."""

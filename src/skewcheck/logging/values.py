@@ -126,7 +126,8 @@ def _type_of(values: Collection[Any]) -> pa.DataType | None:
         return None if item is None else pa.list_(item)
     if kinds == {dict} and 0 < len(set(chain.from_iterable(present))) <= _MOST_FIELDS:
         fields = {name: _type_of(items) for name, items in _columns(present).items()}
-        return None if any(type_ is None for type_ in fields.values()) else pa.struct(fields)
+        if all(type_ is not None and name.isprintable() for name, type_ in fields.items()):
+            return pa.struct(fields)
     return None
 
 
