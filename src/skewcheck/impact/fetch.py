@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.common.log_format import POSITIONS
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.impact.arrays import Flags, Floats, choose
@@ -16,7 +17,6 @@ from skewcheck.impact.requests import Requests
 from skewcheck.impact.sides import SideRows
 from skewcheck.join.rows import ROW, unparsed_of
 from skewcheck.join.same import Tolerance, same_value
-from skewcheck.common.log_format import POSITIONS
 from skewcheck.join.sampling import FEW_VALUES
 from skewcheck.rules.impact import Cell, ImpactRules
 

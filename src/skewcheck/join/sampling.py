@@ -11,6 +11,7 @@ from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import HASH_RANGE, Dialect, in_share
 from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
 from skewcheck.rules.model import Rules
+from skewcheck.sources.table import LoggedSample
 
 # A first key column with fewer values than this, such as a country, does not name a request.
 FEW_VALUES = 50
@@ -109,14 +110,33 @@ def request_columns(engine: Engine, rules: Rules, serving: Rows, offline: Rows) 
     return key
 
 
-def user_sample(engine: Engine, rules: Rules, serving: Rows, request: Sequence[str]) -> Sampler:
-    """Returns the sampler that the rules' `sample` asks for, which is a share or a number of requests."""
-    wanted, by = rules.sample, _exact(rules, request)
+def user_sample(
+    engine: Engine, rules: Rules, serving: Rows, request: Sequence[str], logged: LoggedSample | None = None
+) -> Sampler:
+    """Returns the sampler that the rules' `sample` asks for, a share or a number of requests, within the log's own."""
+    wanted = rules.sample
+    by, most = (list(logged.by), logged.share) if logged else (_exact(rules, request), 1.0)
     if wanted is None or wanted == 1 or wanted >= POSITIONS / 2:
-        return Sampler(by)
+        return Sampler(by, most)
     if not by:
         raise SkewcheckError("`sample` needs a key, or an entity that both sides have, to choose rows by.")
-    return Sampler(by, wanted) if wanted < 1 else sample(engine, [serving], by, requests=int(wanted))
+    return (
+        Sampler(by, min(wanted, most))
+        if wanted < 1
+        else sample(engine, [serving], by, share=most, requests=int(wanted))
+    )
+
+
+def logged_sample(rules: Rules, logged: LoggedSample | None, offline: Rows) -> LoggedSample | None:
+    """Returns the log's sample if offline can be cut to it. Rows that are not paired need not be."""
+    if logged is None or not (lacking := [name for name in logged.by if name not in offline.types]):
+        return logged
+    if rules.key and "offline" in rules.expected_sides:
+        raise SkewcheckError(
+            f"The log is a sample by {lacking[0]}, which the offline side lacks. Add that column, or set "
+            "`expect: serving`."
+        )
+    return None
 
 
 def keep_user_sample(engine: Engine, rules: Rules, rows: Rows, sampler: Sampler) -> Rows:

@@ -29,7 +29,7 @@ from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.replayed import Replayed, constant_features, replayed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
-from skewcheck.join.sampling import Sampler, keep_user_sample, request_columns, user_sample
+from skewcheck.join.sampling import Sampler, keep_user_sample, logged_sample, request_columns, user_sample
 from skewcheck.result.model import Fallback, OutsidePeriod
 from skewcheck.result.replay import Replay
 from skewcheck.rules.model import Rules
@@ -134,8 +134,12 @@ def _load(engine: Engine, rules: Rules, window: Window | None, progress: Callabl
         _check_fallback(engine, aligned.serving)
     request = request_columns(engine, rules, aligned.serving, aligned.offline)
     in_period = window.inside(aligned.serving) if window else aligned.serving
-    # A replay sends only the sample.
-    sampler = (replay.sampler or Sampler(request)) if replay else user_sample(engine, rules, in_period, request)
+    if replay:
+        # A replay sends only the sample.
+        sampler = replay.sampler or Sampler(request)
+    else:
+        logged = logged_sample(rules, serving_table.sample, aligned.offline)
+        sampler = user_sample(engine, rules, in_period, request, logged)
     recomputed = None
     if offline_table is None:
         recomputed = Recomputed(

@@ -25,6 +25,7 @@ _TITLES = {
     Kind.ALL_MISSING: "no value to compare",
     Kind.TOO_FEW_ROWS: "too few rows to compare",
     Kind.BAD_ROWS: "unreadable rows",
+    Kind.LOST_ROWS: "rows that the logger lost",
     Kind.MOSTLY_FALLBACK: "fallback rows",
     Kind.NO_MATCH: "no matching rows",
     Kind.AMBIGUOUS: "ambiguous keys",
@@ -120,7 +121,7 @@ class Record(Part):
     @cached_property
     def lost_rows(self) -> bool:
         failing = (id_ for id_, reading in self.readings.items() if reading.status == "fail")
-        return any(is_under(id_, Kind.JOIN) or is_under(id_, Kind.VOLUME) for id_ in failing)
+        return any(is_under(id_, kind) for id_ in failing for kind in (Kind.JOIN, Kind.VOLUME, Kind.LOST_ROWS))
 
     @cached_property
     def _faults_by_feature(self) -> Counter[str]:

@@ -8,6 +8,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.log_format import POSITIONS
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.base import Engine
 from skewcheck.impact.classes import Classes
@@ -18,7 +19,6 @@ from skewcheck.impact.sides import SideRows, shared_requests
 from skewcheck.join.align import align
 from skewcheck.join.columns import check_named_columns
 from skewcheck.join.period import Window
-from skewcheck.common.log_format import POSITIONS
 from skewcheck.rules.model import Period, Rules
 from skewcheck.sources.load import load_serving, load_sides
 

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     HISTORY_ERROR = "run/history"
     OUTPUT_ERROR = "run/outputs"
     BAD_ROWS = "run/bad-rows"
+    LOST_ROWS = "run/lost-rows"
     NO_FEATURES = "run/no-features"
     ALL_MISSING = "run/all-missing"
     TOO_FEW_ROWS = "run/too-few-rows"

@@ -22,6 +22,20 @@ from skewcheck.result.replay import Replay
 FORMAT_VERSION = 1
 
 
+class LostRows(Part):
+    """The rows that a logger counted as lost, beside those that it wrote."""
+
+    written: int
+    dropped: int
+    """Its queue was full."""
+    unwritten: int
+    """They were not rows, or could not be stored."""
+
+    @property
+    def share(self) -> float:
+        return 1 - self.written / (self.written + self.dropped + self.unwritten)
+
+
 class Input(Part):
     role: str
     location: str
@@ -32,6 +46,7 @@ class Input(Part):
     bad_rows: int = 0
     total_rows: int = 0
     """Rows of totals, such as a spreadsheet leaves under a table, which were left out."""
+    lost_rows: LostRows | None = None
 
 
 class Sampling(Part):

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 
 from skewcheck.common.errors import suggestion
 from skewcheck.engine.base import Engine, EngineError
@@ -12,6 +13,7 @@ from skewcheck.engine.types import INTEGER, TEXT, TIME, DataType
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
+from skewcheck.sources.log_columns import read_log_columns
 from skewcheck.sources.raw import COMPANIONS, FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
 from skewcheck.sources.reconcile import Side, reconciled, refuse_shared_rows, without_totals
@@ -33,18 +35,19 @@ def load_sides(engine: Engine, rules: Rules) -> Sides:
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
         sides = _read_sides(engine, rules, None, with_offline=True)
     refuse_shared_rows(sides["serving"], sides["offline"])
-    return Sides(*map(_table, reconciled(sides["serving"], sides["offline"])))
+    return Sides(*(_table(side, rules) for side in reconciled(sides["serving"], sides["offline"])))
 
 
 def load_serving(engine: Engine, rules: Rules) -> Table:
-    return _table(*without_totals(_read_sides(engine, rules, _first_day(rules), with_offline=False)["serving"]))
+    (side,) = without_totals(_read_sides(engine, rules, _first_day(rules), with_offline=False)["serving"])
+    return _table(side, rules)
 
 
 def load_source(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
     """`role` names the source in messages. Its columns are spelt as in `like`, and untyped ones typed so."""
     types = like.types if like else {}
     load = Load(engine, source, role, _by_folded(types), like={folded(name): type_ for name, type_ in types.items()})
-    return _table(*without_totals(_read(_find(load), load.known)))
+    return _table(without_totals(_read(_find(load), load.known))[0])
 
 
 def _by_folded(names: Iterable[str]) -> dict[str, str]:
@@ -174,14 +177,18 @@ def _filtered(load: Load, raw: RawTable) -> str:
     return query
 
 
-def _table(side: Side) -> Table:
-    load, raw = side.load, side.raw
+def _table(side: Side, rules: Rules | None = None) -> Table:
+    load = side.load
+    raw, log = read_log_columns(load, side.raw, rules, partial(_filtered, load))
     relation = load.engine.view(_filtered(load, raw), "source")
     strings = frozenset(name for name, kind in raw.parsed.items() if kind == "string")
     # A column of JSON numbers is only text where a few are not numbers.
     numbers = {name for name, kind in raw.parsed.items() if kind == "number" and raw.types[name] != TEXT}
     typeless = raw.partitions.union(raw.parsed.keys() - strings - numbers)
-    table = Table(relation, raw.types, load.source.timezone, [side.found.input()], raw.incidental, typeless, strings)
+    inputs = [side.found.input().model_copy(update={"lost_rows": log.lost})]
+    table = Table(
+        relation, raw.types, load.source.timezone, inputs, raw.incidental, typeless, strings, sample=log.sample
+    )
     if (direct := load.scans.of(raw.rows)) is None:
         return table
     # DuckDB numbers the rows on one thread, as they are stored.

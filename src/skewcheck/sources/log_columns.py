@@ -1,6 +1,7 @@
 """What a log says of itself in the logger's own columns: its sample, the columns added to it, and the rows it lost."""
 
 import datetime as dt
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from skewcheck.common.log_format import ADDED, COUNTS_ONLY, DROPPED, LOG_COLUMNS, SAMPLE, SAMPLE_BY, UNWRITTEN
@@ -17,10 +18,12 @@ class LogNotes:
     lost: LostRows | None = None
 
 
-def read_log_columns(load: Load, raw: RawTable, filtered: str, rules: Rules | None) -> tuple[RawTable, LogNotes]:
+def read_log_columns(
+    load: Load, raw: RawTable, rules: Rules | None, filtered: Callable[[RawTable], str]
+) -> tuple[RawTable, LogNotes]:
     """Returns the table without the logger's own columns and rows, and what they say of the rules' period.
 
-    `filtered` is a query for the rows that pass `where`. Losses are counted before it, as any row may carry them.
+    `filtered` gives a query for the rows that pass `where`. Losses are counted before it, as any row may carry them.
     """
     if not raw.types.keys() & LOG_COLUMNS:
         return raw, LogNotes()
@@ -37,7 +40,7 @@ def read_log_columns(load: Load, raw: RawTable, filtered: str, rules: Rules | No
     lost = LostRows(**{name: int(counts[name]) for name in sums})
     described = f"{column(SAMPLE, 'double')} as share, {column(SAMPLE_BY, 'string')} as request"
     kinds = engine.fetch(
-        f"select distinct {described}, {column(ADDED, 'string')} as added from ({filtered}) t "
+        f"select distinct {described}, {column(ADDED, 'string')} as added from ({filtered(raw)}) t "
         f"where {in_period} and not {is_note}"
     ).rows()
 
@@ -45,7 +48,8 @@ def read_log_columns(load: Load, raw: RawTable, filtered: str, rules: Rules | No
     added = [set(_columns(load, raw, names)) for _, _, names in kinds]
     rows = f"(select * from {raw.rows} t where not {is_note})" if counts["notes"] else raw.rows
     types = {name: type_ for name, type_ in raw.types.items() if name not in LOG_COLUMNS}
-    plain = replace(raw, rows=load.select(rows, raw.types, load.as_they_are(types)), types=types)
+    parsed = {name: kind for name, kind in raw.parsed.items() if name in types}
+    plain = replace(raw, rows=load.select(rows, raw.types, load.as_they_are(types)), types=types, parsed=parsed)
     samples = {(share, by) for share, by, _ in kinds if share is not None and share != 1}
     notes = LogNotes(_sample(load, raw, samples), lost if lost.dropped or lost.unwritten else None)
     return plain.with_incidental(set.intersection(*added) if added else ()), notes

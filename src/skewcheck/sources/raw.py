@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Literal, Self, cast
 import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.log_format import LOG_COLUMNS
 from skewcheck.common.text import listed, plural
 from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine
 from skewcheck.engine.types import TEXT, DataType
@@ -175,7 +176,8 @@ class Load:
 
     def wants(self, name: str) -> bool:
         """Whether the check may use a stored column."""
-        return bool(self.source.layout) or not (self.is_unused and self.is_unused(self.final_name(name)))
+        is_unused = self.is_unused and name not in LOG_COLUMNS and self.is_unused(self.final_name(name))
+        return bool(self.source.layout) or not is_unused
 
     def error(self, problem: str, kind: type[SkewcheckError] = SkewcheckError) -> SkewcheckError:
         what = f"the {self.role} side" if self.role in ("serving", "offline") else self.role

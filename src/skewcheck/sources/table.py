@@ -8,6 +8,14 @@ from skewcheck.sources.direct import Direct
 
 
 @dataclass(frozen=True)
+class LoggedSample:
+    """The share of requests that a service logged, and the columns by which it chose them."""
+
+    share: float
+    by: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Table:
     # The name of a view or table in the engine, renamed and filtered as the rules say.
     relation: str
@@ -23,6 +31,7 @@ class Table:
     direct: Direct | None = None
     # With `direct`: the same rows as `relation`, with `POSITION`.
     numbered: str = ""
+    sample: LoggedSample | None = None
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,12 @@ from skewcheck.result.replay import Replay
 
 
 def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> Iterator[Finding]:
-    """Yields a warning for rows that were left out, and an error if the rows that matched had nothing to compare."""
+    """Yields findings for rows left out or lost, and an error if the rows that matched had nothing to compare."""
     if any(found.bad_rows for found in comparison.inputs):
         yield words.bad_rows("warn", comparison.inputs)
+    if lost := next((found.lost_rows for found in comparison.inputs if found.lost_rows), None):
+        # A lost row is one that could not match, which the join cannot see if offline is recomputed from the log.
+        yield words.lost_rows("fail" if 1 - lost.share < comparison.rules.min_coverage else "warn", lost)
     if comparison.key and not comparison.matched_rows:
         return
     columns = comparison.columns

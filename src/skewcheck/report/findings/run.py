@@ -4,12 +4,12 @@ import datetime as dt
 from collections.abc import Sequence
 
 from skewcheck.common.errors import HistoryError, OutputError, describe_error
-from skewcheck.common.text import listed, plural
+from skewcheck.common.text import listed, percent, plural
 from skewcheck.join.columns import Columns
 from skewcheck.result.base import Status
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
-from skewcheck.result.model import Input
+from skewcheck.result.model import Input, LostRows
 from skewcheck.result.replay import Replay
 
 MOST_CLASHES = 3
@@ -38,6 +38,20 @@ def failed_requests(status: Status, replay: Replay) -> Finding:
             for failure in replay.failures
             for key in failure.keys
         ],
+    )
+
+
+def lost_rows(status: Status, lost: LostRows) -> Finding:
+    ways = [
+        (lost.dropped, "dropped because its queue was full", "Lower the logger's `sample`, or raise `queue_rows`."),
+        (lost.unwritten, "that it could not write", "The service's own log says why, under skewcheck.logging."),
+    ]
+    return Finding(
+        id=Kind.LOST_ROWS.id(),
+        status=status,
+        summary=f"The logger lost {percent(lost.share)} of its rows: "
+        f"{listed([f'{rows:,} {how}' for rows, how, _ in ways if rows])}. Skew in those rows would not be seen.",
+        advice=" ".join(advice for rows, _, advice in ways if rows),
     )
 
 

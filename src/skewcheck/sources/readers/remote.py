@@ -1,6 +1,5 @@
 """Object stores and web addresses. Their files are copied to the scratch folder, so that each is fetched once."""
 
-import os
 import re
 import shutil
 from abc import ABC, abstractmethod
@@ -10,7 +9,7 @@ from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
+from urllib.parse import unquote, urlsplit
 
 from skewcheck.common.object_stores import STORES, TIMEOUT_SECONDS, open_store, why_failed
 from skewcheck.rules.source import Format, split_options

@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.log_format import SAMPLE
 from skewcheck.common.text import listed
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO, DataType, list_of
 from skewcheck.sources.raw import Load, RawTable, folded
@@ -16,6 +17,10 @@ _TEXTS = {"text", "binary", "other"}
 
 # From SQL for a value to SQL for it in the type that all shards share.
 Conversion = Callable[[str], str]
+
+
+class TypeClashError(SkewcheckError):
+    """No type holds a column's values from all shards."""
 
 
 class _Values(NamedTuple):
@@ -45,11 +50,22 @@ def united(load: Load, shards: dict[str, RawTable]) -> str:
         ]
         # No query reads an unused column, so it is no reason to stop.
         is_unused = len({part.type for part in parts}) > 1 and not load.wants(first)
-        conversions = [_nothing] * len(parts) if is_unused else _conversions(load, first, parts)
+        conversions: Sequence[Conversion]
+        try:
+            conversions = [_nothing] * len(parts) if is_unused else _conversions(load, first, parts)
+        except TypeClashError:
+            # The logger wrote whatever the service gave it, and a value of the wrong type may be the skew.
+            if SAMPLE not in columns:
+                raise
+            conversions = [partial(_as_any_text, load, part.type) for part in parts]
         for (example, name), convert in zip(names.items(), conversions, strict=True):
             selected[example].append(f"{convert(quote(name))} as {quote(first)}")
     scans = (f"select {', '.join(selected[example])} from {shard.rows}" for example, shard in shards.items())
     return f"({' union all by name '.join(scans)})"
+
+
+def _as_any_text(load: Load, type_: DataType, sql: str) -> str:
+    return f"cast(to_json({sql}) as string)" if type_.nested else as_text(load.engine.dialect, sql, type_)
 
 
 def _nothing(_: str) -> str:
@@ -141,4 +157,5 @@ def _as_map(convert_entries: Conversion, sql: str) -> str:
 def _clash(load: Load, name: str, parts: Sequence[_Values], reason: str = "") -> SkewcheckError:
     examples = {part.type.kind: part.example for part in parts}
     places = listed([f"{kind.replace('_', ' ')} in {example}" for kind, example in examples.items()])
-    return load.error(f"the type of {name} is {places}{reason}. Write it in one type, or choose the files with a glob.")
+    advice = "Write it in one type, or choose the files with a glob."
+    return load.error(f"the type of {name} is {places}{reason}. {advice}", TypeClashError)
