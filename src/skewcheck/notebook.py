@@ -13,9 +13,10 @@ from pydantic import PrivateAttr
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
 from skewcheck.report import sentences
-from skewcheck.report.console import one_line
+from skewcheck.report.console import Console, one_line
 from skewcheck.report.formats import where
 from skewcheck.report.terminal import print_feature, summary_text
+from skewcheck.result.diff import RunDiff
 from skewcheck.result.feature import Distribution, FeatureResult
 from skewcheck.result.gate import GateResult
 from skewcheck.result.model import Result
@@ -74,6 +75,22 @@ class GateDecision(GateResult):
 
         print_gate(self, None, text := io.StringIO())
         return text.getvalue().rstrip()
+
+    __repr__ = __str__
+
+
+class DiffResult(RunDiff):
+    def to_markdown(self) -> str:
+        """A summary for a pull request."""
+        from skewcheck.report.diff import diff_markdown
+
+        return diff_markdown(self)
+
+    def __str__(self) -> str:
+        from skewcheck.report.diff import write_diff
+
+        write_diff(console := Console(), self)
+        return console.text()
 
     __repr__ = __str__
 

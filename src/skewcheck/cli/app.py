@@ -8,6 +8,7 @@ import typer
 from skewcheck import __version__
 from skewcheck.cli.accept import accept
 from skewcheck.cli.demo import demo
+from skewcheck.cli.diff import diff
 from skewcheck.cli.jobs import check, gate
 from skewcheck.cli.runs import explain, history, report
 from skewcheck.cli.setup import init, schema, test_alert
@@ -31,6 +32,18 @@ def skewcheck(
     """Find training/serving skew: what differs, why, where, since when, and what it costs."""
 
 
-COMMANDS: list[Callable[..., None]] = [demo, init, check, explain, report, accept, gate, history, test_alert, schema]
+COMMANDS: list[Callable[..., None]] = [
+    demo,
+    init,
+    check,
+    explain,
+    report,
+    diff,
+    accept,
+    gate,
+    history,
+    test_alert,
+    schema,
+]
 for command in COMMANDS:
     app.command()(without_traceback(command))

@@ -107,13 +107,9 @@ def report(
     from skewcheck.report.html import render_html
     from skewcheck.report.markdown import render_markdown
     from skewcheck.report.terminal import print_summary
-    from skewcheck.result.gate import Gate, GateResult
-    from skewcheck.result.model import Result
+    from skewcheck.result.gate import CheckOrGateResult, GateResult
 
-    class AnyResult(Result):
-        gate: Gate | None = None
-
-    result = AnyResult.load(run)
+    result = CheckOrGateResult.load(run)
     if text:
         if markdown or out or feature or result.gate:
             raise SkewcheckError("--text prints the summary of a check, and takes no other flag.")

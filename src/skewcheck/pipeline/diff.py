@@ -100,7 +100,10 @@ def _changes(before: _Run, after: _Run, level: Level) -> Iterator[tuple[str, Fau
     for transition in transitions(next_incidents([], before.at(level)), after.at(level), hysteresis=False):
         old, new = transition
         group = _group_of(transition, before, after)
-        states = {"before": old and before.state_of(old), "after": None if group == "unchecked" else after.state_of(new)}
+        states = {
+            "before": old and before.state_of(old),
+            "after": None if group == "unchecked" else after.state_of(new),
+        }
         yield group, FaultChange(id=new.finding or new.id, title=new.title, features=new.members, **states)
 
 

@@ -24,7 +24,9 @@ _GROUPS = {
 
 
 def headline(diff: RunDiff) -> str:
-    counts = [f"{len(changes):,} {words}" for group, (_, words, _) in _GROUPS.items() if (changes := getattr(diff, group))]
+    counts = [
+        f"{len(changes):,} {words}" for group, (_, words, _) in _GROUPS.items() if (changes := getattr(diff, group))
+    ]
     nothing_bad = ["nothing new or worse"] if diff.status == "pass" and not diff.new_warnings else []
     return upper_first(", ".join([*counts, *nothing_bad])) if counts else "No fault in either run"
 
@@ -81,8 +83,9 @@ def _describe(change: FaultChange, group: str) -> str:
         news = f"{_size(before)} before, gone after" if before else _size(after) if after else ""
     if after and after.summary:
         # A new fault's own sentence has its name and size.
-        return f"{change.title}: {news}. {after.summary}" if before else after.summary
-    was = f" It was: {before.summary}" if before and before.summary and group == "fixed" else ""
+        said = sentences.sentence(after.summary)
+        return f"{change.title}: {news}. {said}" if before else said
+    was = f" It was: {sentences.sentence(before.summary)}" if before and before.summary and group == "fixed" else ""
     return f"{change.title}: {news}.{was}"
 
 

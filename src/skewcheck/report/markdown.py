@@ -29,11 +29,11 @@ def render_markdown(result: Result) -> str:
     findings = [_finding(result, finding) for finding in shown] + [f"- {sentences.left_out(omitted)}."] * bool(omitted)
     blocks = [
         f"### {verdict}",
-        _text(" ".join(part for part in context if part)),
+        escaped(" ".join(part for part in context if part)),
         "\n".join(findings),
         _features(result),
         *(_cost(result, result.impact) if result.impact else []),
-        *map(_text, sentences.history_notes(result.history) if result.history else []),
+        *map(escaped, sentences.history_notes(result.history) if result.history else []),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"
 
@@ -41,12 +41,12 @@ def render_markdown(result: Result) -> str:
 def _finding(result: Result, finding: Finding) -> str:
     parts = [sentences.sentence(finding.summary), sentences.standing(result.history, finding)]
     said = " ".join(" ".join(parts).strip().splitlines())
-    return f"- **{sentences.label(finding)}** {_text(said)} {_advice(finding.advice or '')}".rstrip()
+    return f"- **{sentences.label(finding)}** {escaped(said)} {_advice(finding.advice or '')}".rstrip()
 
 
 def _advice(text: str) -> str:
     """Advice names keys of the rules between backticks."""
-    return re.sub(r"(?<!`)\\`([\w.: ]+)\\`(?!`)", r"`\1`", _text(text))
+    return re.sub(r"(?<!`)\\`([\w.: ]+)\\`(?!`)", r"`\1`", escaped(text))
 
 
 def _features(result: Result) -> str:
@@ -62,7 +62,7 @@ def _features(result: Result) -> str:
         for feature in skewed[:MOST_FEATURES]
     ]
     more = f"\n\nThe report lists {len(skewed) - len(rows):,} more." if len(skewed) > len(rows) else ""
-    return _table([{title: str(text or "") for title, text in row.items()} for row in rows]) + more
+    return table([{title: str(text or "") for title, text in row.items()} for row in rows]) + more
 
 
 def _cost(result: Result, impact: Impact) -> list[str]:
@@ -79,19 +79,19 @@ def _cost(result: Result, impact: Impact) -> list[str]:
     said = [] if sentences.is_finding(result, impact) else [impact.summary]
     if impact.matured and not sentences.is_finding(result, impact.matured):
         said.append(sentences.matured(impact.matured))
-    table = f"<details><summary>All metrics</summary>\n\n{_table(rows)}\n\n</details>" if rows else ""
-    return [f"**Cost** {_text(' '.join(said))}" if said else "", table, _advice(" ".join(impact.notes))]
+    folded = f"<details><summary>All metrics</summary>\n\n{table(rows)}\n\n</details>" if rows else ""
+    return [f"**Cost** {escaped(' '.join(said))}" if said else "", folded, _advice(" ".join(impact.notes))]
 
 
-def _table(rows: list[dict[str, str]]) -> str:
+def table(rows: list[dict[str, str]]) -> str:
     """Without the columns that no row fills."""
     if not rows:
         return ""
     titles = [title for title in rows[0] if any(row[title] for row in rows)]
-    lines = [titles, ["---"] * len(titles), *([_text(row[title]) for title in titles] for row in rows)]
+    lines = [titles, ["---"] * len(titles), *([escaped(row[title]) for title in titles] for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     parts = _LINKING.split(one_line(text))
     return "".join(f"`{part}`" if index % 2 else _SYNTAX.sub(r"\\\g<0>", part) for index, part in enumerate(parts))

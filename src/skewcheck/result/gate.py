@@ -105,3 +105,9 @@ class GateResult(Result):
     """`status` is pass for a yes, fail for a no and error otherwise. `findings` are the reasons."""
 
     gate: Gate
+
+
+class CheckOrGateResult(Result):
+    """A stored result of either kind."""
+
+    gate: Gate | None = None

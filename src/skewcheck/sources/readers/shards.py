@@ -50,9 +50,10 @@ def united(load: Load, shards: dict[str, RawTable]) -> str:
         ]
         # No query reads an unused column, so it is no reason to stop.
         is_unused = len({part.type for part in parts}) > 1 and not load.wants(first)
-        conversions: Sequence[Conversion]
         try:
-            conversions = [_nothing] * len(parts) if is_unused else _conversions(load, first, parts)
+            conversions: Sequence[Conversion] = (
+                [_nothing] * len(parts) if is_unused else _conversions(load, first, parts)
+            )
         except TypeClashError:
             # The logger wrote whatever the service gave it, and a value of the wrong type may be the skew.
             if SAMPLE not in columns:
