@@ -69,6 +69,7 @@ def gate(
     active: Any = None,
     promote: bool = False,
     first_release: bool = False,
+    offline_only: bool = False,
     training_cutoff: str | dt.date | None = None,
     last_days: int | None = None,
     save: bool = False,
@@ -84,6 +85,7 @@ def gate(
     from skewcheck.pipeline.gate import run_gate
 
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
+    flags["offline_only"] = offline_only or None
     write = save or alert or bool(keys.get("out"))
     result, outcome = run_gate(
         rules, keys, flags, promote=promote, first_release=first_release, write=write, alert=alert

@@ -70,7 +70,7 @@ def test_the_candidate_wins_offline_loses_on_replay_and_is_refused(demo_folder, 
     gate = json.loads((demo_folder / "reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
     assert (gate["decision"], gate["offline"]["won"], gate["blocking_features"][0]) == ("no", True, "offer_views_1h")
     assert gate["serving"]["metrics"]["mrr"]["interval"][1] < 0
-    assert "wins offline but loses on replay, and is blocked by skew in offer_views_1h" in printed
+    assert "wins offline but loses on the serving features, and is blocked by" in printed
 
 
 def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo_folder, printed, monkeypatch):

@@ -53,7 +53,7 @@ def test_the_serving_side_decides_either_way():
     lenient = {"features": {"*": {"max_mismatch_rate": 1}}}
     broken = LOG.with_columns(strong="noise")
     result = gate(broken, offline=LOG, rules=lenient)
-    assert result.gate.summary == "The candidate wins offline but loses on replay"
+    assert result.gate.summary == "The candidate wins offline but loses on the serving features"
     assert result.gate.offline.evaluated == result.gate.serving.evaluated == 300
     reverse = gate(LOG, offline=broken, rules=lenient)
     assert (reverse.gate.decision, reverse.gate.offline.won) == ("yes", False)
@@ -63,7 +63,7 @@ def test_a_large_win_does_not_make_up_for_a_small_loss_unless_a_margin_allows_it
     rows = ranked_at(new=[1] * 198 + [3] * 2, old=[2] * 200)
     result = gate(rows, "new", "old")
     assert result.gate.serving.metrics["mrr"].beyond_noise
-    assert "precision@2 is 0.495 against 0.5" in reasons(result)["gate/active"]
+    assert "precision@2 is 0.495 against the active model's 0.5" in reasons(result)["gate/active"]
     assert gate(rows, "new", "old", margin=0.01).gate.serving.metrics["recall_at_k"].outcome == "within_margin"
     assert gate(rows, "new", "old", margin=0.01).status == "pass"
     assert gate(rows, "new", "old", margin=0.009).status == "fail"

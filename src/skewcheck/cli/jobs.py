@@ -109,6 +109,7 @@ Candidate = Annotated[str | None, typer.Option(metavar="M", help="A model file, 
 Active = Annotated[str | None, typer.Option(metavar="M", help="The model in production. Default: `impact.model`.")]
 Promote = Annotated[bool, typer.Option("--promote", help="After a yes, replace the active file and keep the old one.")]
 FirstRelease = Annotated[bool, typer.Option("--first-release", help="The active model's file need not exist yet.")]
+OfflineOnly = Annotated[bool, typer.Option("--offline-only", help="There is no log yet: decide on offline data.")]
 Cutoff = Annotated[str | None, typer.Option(metavar="TIME", help="Leave out the rows from before this date or time.")]
 LastDays = Annotated[int | None, typer.Option(metavar="N", help="Test on the latest days of the log only.")]
 Out = Annotated[str | None, typer.Option(metavar="DIR", help="Default: reports/<name>/gate/<date>/.")]
@@ -120,6 +121,7 @@ def gate(
     active: Active = None,
     promote: Promote = False,
     first_release: FirstRelease = False,
+    offline_only: OfflineOnly = False,
     training_cutoff: Cutoff = None,
     last_days: LastDays = None,
     serving: shared.Serving = None,
@@ -148,7 +150,7 @@ def gate(
         result, outcome = run_gate(
             rules,
             keys,
-            flags,
+            {**flags, "offline_only": offline_only or None},
             promote=promote,
             first_release=first_release,
             write=True,

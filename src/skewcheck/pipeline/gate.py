@@ -29,10 +29,12 @@ from skewcheck.report.findings.run import error_finding
 from skewcheck.report.gate import render_gate_page, render_gate_slack
 from skewcheck.result.gate import Gate, GateResult
 from skewcheck.result.model import Result
-from skewcheck.rules.gate import GateRules
+from skewcheck.rules.gate import GateRules, OfflineAsServing
+from skewcheck.rules.health import HealthRules
 from skewcheck.rules.load import RulesError, load_rules
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.model_source import ModelRules
+from skewcheck.rules.source import Source
 
 File = str | os.PathLike[str] | None
 
@@ -51,7 +53,7 @@ def run_gate(
     """`keys` override the rules, and `flags` their `gate` section."""
     place: RunRules | None = None
     try:
-        place = rules = _in_own_folder(load_rules(file, keys), keys)
+        place = rules = _in_own_folder(_load(file, keys, flags), keys)
         if write:
             keep_earlier_outputs(place)
         result = _test_and_promote(_with_flags(rules, flags), promote, first_release, write, progress)
@@ -80,24 +82,64 @@ def run_gate(
 def try_candidate(rules: Rules, first_release: bool = False, progress: Progress = quietly) -> GateResult:
     """Returns the gate's decision. It is a check with the two models in place of the cost and health steps."""
     assert rules.gate
-    now = dt.datetime.now(dt.UTC)
+    section, now = rules.gate, dt.datetime.now(dt.UTC)
     with redact_errors(rules):
+        rules = _without_a_log(rules) if section.offline_only else rules
         models = load_gate_models(rules, first_release)
-        if days := rules.gate.last_days:
+        if days := section.last_days:
             with start_engine(rules) as engine:
                 period = latest_days(engine, rules, days, now)
             rules = rules.model_copy(update={"period": period})
         blank = new_result(rules, now)
         with start_engine(rules) as engine:
             skew = measure_skew(engine, rules, models.inputs, NO_HISTORY, now, progress)
-            measured, gate = None, Gate()
-            if skew.has_values and rules.gate:
+            measured = None
+            if skew.has_values:
                 progress("Scoring the models")
-                measured = measure_gate(skew.comparison, rules, models, now, skew.private, skew.players)
-                gate = judge_gate(measured, rules.gate)
+                measured = measure_gate(skew.comparison, rules, models, now, skew.private)
             subsets, inputs = (measured.subsets, measured.inputs) if measured else ({}, [])
-            judged = _with_gate(judge_skew(blank, skew, NO_HISTORY, subsets, inputs), gate)
-    return decide(conclude(judged, rules, skew.private), measured, rules)
+            checked = judge_skew(blank, skew, NO_HISTORY, subsets, inputs)
+            checked = _without_comparison(checked, blank) if section.offline_only else checked
+            gate = judge_gate(measured, checked, rules) if measured else Gate(offline_only=section.offline_only)
+    return decide(conclude(_with_gate(checked, gate), rules, skew.private), measured, rules)
+
+
+def _load(file: File, keys: Mapping[str, Any], flags: Mapping[str, Any]) -> Rules:
+    """`serving` may be left out only where the rules or a flag say that there is no log."""
+    try:
+        return load_rules(file, keys)
+    except RulesError as error:
+        rules = load_rules(file, {**keys, "serving": {"table": "none"}})
+        if flags.get("offline_only") or (rules.gate and rules.gate.offline_only):
+            return rules
+        raise RulesError(f"{error} If there is no log yet, pass --offline-only.", error.usable) from None
+
+
+def _without_a_log(rules: Rules) -> Rules:
+    """Returns rules that read the offline rows in the log's place, and ask for no column that only a log has."""
+    assert rules.impact
+    if rules.offline.recomputed:
+        raise SkewcheckError(
+            "`offline_only` needs a table of labelled rows, and this offline side is worked out for a log's requests. "
+            "Pass the table with --offline."
+        )
+    logged = [*filter(None, [rules.variant, rules.impact.score]), *rules.health.roles()]
+    logged += rules.experiment.roles() if rules.experiment else []
+    changes = {
+        "serving": OfflineAsServing(**{name: getattr(rules.offline, name) for name in Source.model_fields}),
+        "impact": rules.impact.model_copy(update={"score": None}),
+        "health": HealthRules(),
+        "segments": [],
+        "ignore": [*rules.ignore, *logged],
+    }
+    return rules.model_copy(update=changes | dict.fromkeys(["variant", "fallback", "match_within", "experiment"]))
+
+
+def _without_comparison(checked: Result, blank: Result) -> Result:
+    """The offline rows were compared with themselves, which must not be shown as a pass."""
+    inputs = [found for found in checked.run.inputs if found.role != "serving"]
+    run = checked.run.model_copy(update={"inputs": inputs, "sql": None})
+    return blank.model_copy(update={"findings": checked.findings, "run": run})
 
 
 def _test_and_promote(rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress) -> GateResult:

@@ -3,6 +3,7 @@
 import datetime as dt
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -11,29 +12,21 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.user_code import UserCodeError
 from skewcheck.compare.comparison import Comparison
-from skewcheck.impact.attribution import (
-    EvalRows,
-    Player,
-    affordable_draw,
-    all_players,
-    cells_of,
-    check_groups,
-    split_gap,
-)
+from skewcheck.impact.attribution import check_groups
 from skewcheck.impact.classes import Classes
-from skewcheck.impact.metrics import Metric, Problem
+from skewcheck.impact.metrics import Problem
 from skewcheck.impact.requests import Requests, has_labels, select
-from skewcheck.impact.scoring import Replay, Scores, load_named
+from skewcheck.impact.scoring import load_named
 from skewcheck.impact.step import holds_only_positives, positive_subsets
-from skewcheck.models import LoadedModel, ScoringError
+from skewcheck.models import LoadedModel
 from skewcheck.release.comparison import ModelComparer, gate_metrics
 from skewcheck.release.constraints import Constraints, LimitFigures, constrained_columns
+from skewcheck.release.costs import SkewCosts
 from skewcheck.release.promotion import is_absent
 from skewcheck.release.scoring import ScoredModel, check_baseline, score_baseline, score_model, scoring_seconds
 from skewcheck.release.traffic import GateTraffic
 from skewcheck.result.feature import Subset
 from skewcheck.result.gate import Gate, ModelComparison
-from skewcheck.result.impact import Step
 from skewcheck.result.model import Input
 from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
@@ -92,17 +85,13 @@ class GateMeasurements:
     unscored: Sequence[Unscored] = ()
     limits: Sequence[LimitFigures] = ()
     scoring_seconds: float | None = None
+    costs: SkewCosts | None = None
 
 
 def measure_gate(
-    comparison: Comparison,
-    undated: Rules,
-    models: GateModels,
-    now: dt.datetime,
-    private: Sensitivity,
-    players: Sequence[Player] = (),
+    comparison: Comparison, undated: Rules, models: GateModels, now: dt.datetime, private: Sensitivity
 ) -> GateMeasurements:
-    """`undated` are the rules that still hold `{date}`. `players` are as for `measure_impact`."""
+    """`undated` are the rules that still hold `{date}`."""
     impact, rules = comparison.rules.impact, comparison.rules.gate
     assert impact and rules and rules.candidate and rules.active
     check_groups(impact.feature_groups, comparison.names)
@@ -120,18 +109,24 @@ def measure_gate(
         raise UserCodeError(
             f"{active.refusal} That may be an outage, so it does not count as a win.", active.refusal.quote
         )
-    classes, active = _shared_classes(impact, candidate, active)
+    classes, own_classes = _shared_classes(impact, candidate, active)
+    arrange = partial(classes.arrange, own=own_classes)
+    serving, offline = (replace(side, scores=arrange(side.scores)) for side in (active.serving, active.offline))
+    active = replace(active, serving=serving, offline=offline)
     problem: Problem = "multiclass" if classes.names else impact.task
     if rules.baseline and classes.names:
         raise SkewcheckError("`gate.baseline` is one score a row, which cannot stand for more than two classes.")
     traffic = traffic.with_classes(classes)
     rows, labels = traffic.sample, traffic.reader.labels
+    if problem == "ranking" and (rules.offline_only or rules.require == "no_worse"):
+        _check_lists_have_an_order(rows)
     baseline = score_baseline(comparison, rules.baseline, rows) if rules.baseline else None
     metrics = gate_metrics(impact, rules, problem, private.shows_everything)
     constraints = Constraints(comparison, problem, metrics[0])
     entrants = {"candidate": candidate.entrant, "active": active.entrant, "baseline": baseline and baseline.entrant}
+    asked = {"metric": metrics[0].name, "require": rules.require, "offline_only": rules.offline_only}
     measured = GateMeasurements(
-        gate=_describe(traffic, impact).model_copy(update=entrants | {"metric": metrics[0].name}),
+        gate=_describe(traffic, impact).model_copy(update=entrants | asked),
         candidate=candidate,
         active=active,
         inputs=[*(file for model in usable for file in model.files), *(labels.inputs if labels else [])],
@@ -141,18 +136,21 @@ def measure_gate(
     if not (candidate.model and candidate.entrant.scored):
         return measured
 
-    comparer, ours = ModelComparer(rows, impact, problem), candidate.serving
+    comparer, ours = ModelComparer(rows, impact, problem, rules.require == "no_worse"), candidate.serving
     rival = active if active.entrant.scored else None
     kept = comparer.cases_for(ours, rival.serving if rival else None)
-    figures: dict[str, object] = {"serving": comparer.compare(metrics, kept, ours, rival.serving if rival else None)}
+    figures = {"serving": comparer.compare(metrics, kept, ours, rival.serving if rival else None)}
     kept = kept & comparer.cases_for(candidate.offline, rival.offline if rival else None)
-    if kept.any() and not holds_only_positives(comparison, rows, problem):
+    if rules.offline_only:
+        figures = {"offline": figures["serving"]}
+    elif kept.any() and not holds_only_positives(comparison, rows, problem):
         figures["offline"] = comparer.compare(metrics, kept, candidate.offline, rival.offline if rival else None)
     if baseline:
         kept = comparer.cases_for(ours, baseline.serving)
-        figures["against_baseline"] = comparer.compare(metrics[:1], kept, ours, baseline.serving)
+        figures["against_baseline"] = replace(comparer, bounds_loss=False).compare(
+            metrics[:1], kept, ours, baseline.serving
+        )
     alone = comparer.compare([], comparer.cases_for(ours), ours, None)
-    figures["costs"] = _costs(rows, impact, metrics[0], candidate, players)
     return replace(
         measured,
         gate=measured.gate.model_copy(update=figures),
@@ -160,21 +158,29 @@ def measure_gate(
         unscored=_count_unscored(rows, impact, candidate, {"active": active, "baseline": baseline}),
         limits=constraints.measure(traffic, candidate.model, ours) if alone.evaluated else (),
         scoring_seconds=None if rules.max_scoring_time is None else scoring_seconds(candidate.model, rows, ours.able),
+        costs=SkewCosts(comparer, metrics, candidate, rival, arrange),
     )
 
 
-def _shared_classes(impact: ImpactRules, candidate: ScoredModel, active: ScoredModel) -> tuple[Classes, ScoredModel]:
-    """Returns the classes of both models, the candidate's first, and the active model's scores in their order."""
+def _shared_classes(impact: ImpactRules, candidate: ScoredModel, active: ScoredModel) -> tuple[Classes, Classes]:
+    """Returns the classes of both models, the candidate's first, and the active model's own."""
     ours, theirs = (Classes.of(impact, scored.model, scored.serving.scores) for scored in (candidate, active))
     if candidate.entrant.scored and active.entrant.scored and bool(ours.names) != bool(theirs.names):
         raise SkewcheckError(
             "One model gives one score a row and the other scores several classes: they cannot be compared."
         )
-    both = ours.including(theirs) if ours.names else theirs
-    serving, offline = (
-        replace(side, scores=both.arrange(side.scores, theirs)) for side in (active.serving, active.offline)
-    )
-    return both, replace(active, serving=serving, offline=offline)
+    return ours.including(theirs) if ours.names else theirs, theirs
+
+
+def _check_lists_have_an_order(rows: Requests) -> None:
+    """Any two models tie on lists whose items are all as good as each other, and a tie could pass."""
+    listed = rows.where(rows.in_serving & has_labels(rows, "ranking"))
+    is_one_list = np.diff(listed.request) == 0
+    if len(listed) and not np.diff(np.nan_to_num(listed.label))[is_one_list].any():
+        raise SkewcheckError(
+            "No list holds items with different labels, so no ranking is better than another. "
+            "The gate needs whole lists, and not only their positives."
+        )
 
 
 def _describe(traffic: GateTraffic, impact: ImpactRules) -> Gate:
@@ -203,26 +209,3 @@ def _count_unscored(
         # Failures on the few requests that have a positive would vanish among all the others.
         for only_labelled, base in ((False, theirs), (True, theirs & labelled))
     ]
-
-
-def _costs(
-    rows: Requests, rules: ImpactRules, main: Metric, candidate: ScoredModel, given: Sequence[Player]
-) -> list[Step]:
-    """Returns each player's share of what the served features do to the candidate's main metric."""
-    assert candidate.model
-    replay, players = Replay([candidate.model]), all_players(given, rows, rules.feature_groups)
-    kept = has_labels(rows, rules.task) & candidate.serving.able & candidate.offline.able
-    own = rows.where(kept)
-    if limit := affordable_draw(own, list(cells_of(players, replay.differences(own), own).values()), rules):
-        kept &= rows.draw < limit
-    rows, ends = rows.where(kept), (candidate.offline.scores[kept], candidate.serving.scores[kept])
-    if not (cells := cells_of(players, replay.differences(rows), rows)):
-        return []
-    scores, swapped, scope = Scores(*ends, *ends), list(cells.values()), EvalRows(kept[kept], rows.cases(rules))
-    try:
-        mix = replay.mixes(rows, scores, swapped)
-        (split,) = split_gap(rows, scores, [scope], [main], mix, swapped, rules.max_subsets)
-    except ScoringError:
-        # A model may refuse a mix that neither side holds. The decision does not rest on the costs.
-        return []
-    return split.player_steps(cells, main)

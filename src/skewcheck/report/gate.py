@@ -17,6 +17,12 @@ from skewcheck.rules.model import RunRules
 
 _WORDS = {"yes": "Yes", "no": "No", "undecided": "Error"}
 _OUTCOMES = {"win": "better", "loss": "worse", "tie": "equal", "within_margin": "within the margin", None: ""}
+_FEATURES = {
+    "Serving": "on serving features",
+    "Offline": "on offline features",
+    "Once fixed": "once the blocking faults are fixed",
+    "Baseline": "on serving features",
+}
 _MOST_REASONS = 10
 
 
@@ -33,9 +39,13 @@ def print_gate(result: GateResult, report: Path | None, stream: TextIO) -> None:
         console.say("", f"And {plural(len(rest), 'more reason')} in the report.")
     for index, note in enumerate(_notes(result)):
         console.say("" if index else "note", note, label_style="pass")
+    if gate.to_pass:
+        console.gap()
+    for index, step in enumerate(gate.to_pass):
+        console.say("" if index else "To pass", step)
     for side, rival, compared in _comparisons(gate):
         console.gap()
-        console.table(side if side != "Baseline" else "Versus", _table(compared, rival))
+        console.table({"Baseline": "Versus", "Once fixed": "Fixed"}.get(side, side), _table(compared, rival))
     console.gap()
     for index, line in enumerate(_tested_on(result)):
         console.say("" if index else "Tested", line)
@@ -65,6 +75,7 @@ def render_gate_page(result: GateResult) -> str:
         word=_WORDS[gate.decision],
         comparisons=list(_comparisons(gate)),
         outcome=_outcome,
+        features_of=_FEATURES | ({"Baseline": _FEATURES["Offline"]} if gate.offline_only else {}),
         notes=list(_notes(result)),
         tested_on=list(_tested_on(result)),
         release=_release(gate),
@@ -81,9 +92,11 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
         parts.append(blocks.paragraph(f"{finding.status.capitalize()}: {said}", 900))
     if rest := result.findings[_MOST_REASONS:]:
         parts.append(blocks.paragraph(f"And {plural(len(rest), 'more reason')} in the report."))
+    if gate.to_pass:
+        parts.append(blocks.paragraph(f"To pass: {' '.join(gate.to_pass)}", 1500))
     for side, rival, compared in _comparisons(gate):
         lines = (
-            f"{title} {ours}" + (f" against {others[0]} ({others[1]}; {others[2]})" if others else "")
+            f"{title} {ours}" + (f" against the {rival}'s {others[0]} ({others[1]}; {others[2]})" if others else "")
             for title, ours, *others in _table(compared, rival)[1:]
         )
         parts.append(blocks.small_print(f"{side}: {'  ·  '.join(lines)}", 1500))
@@ -91,13 +104,19 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
         parts.append(blocks.small_print(tested_on, 1500))
     if linked:
         parts.append(report_block(rules))
-    return blocks.message(f"skewcheck {title}" + " (promoted)" * gate.promoted, parts)
+    return blocks.message(
+        f"skewcheck {title}" + " (offline data alone)" * gate.offline_only + " (promoted)" * gate.promoted, parts
+    )
 
 
 def _comparisons(gate: Gate) -> Iterator[tuple[str, str | None, ModelComparison]]:
     """Each one's name, and the rival's if there is one."""
-    active = "active" if gate.active and gate.active.scored else None
-    held = [("Serving", active, gate.serving), ("Offline", active, gate.offline)]
+    active = "active model" if gate.active and gate.active.scored else None
+    held = [
+        ("Serving", active, gate.serving),
+        ("Once fixed", active, gate.once_fixed),
+        ("Offline", active, gate.offline),
+    ]
     for side, rival, compared in [*held, ("Baseline", "baseline", gate.against_baseline)]:
         if compared and compared.evaluated:
             yield side, rival, compared
@@ -133,10 +152,10 @@ def _tested_on(result: GateResult) -> Iterator[str]:
     entrants = {"the candidate": gate.candidate, "the active model": gate.active, "the baseline": gate.baseline}
     scored = [f"{name} {entrant.scored:,}" for name, entrant in entrants.items() if entrant]
     yield f"{plural(gate.requests, gate.unit)}{span}. Scored by {listed(scored)}."
-    if gate.serving:
+    if gate.deciding:
         omitted = f" Left out: {words}." if gate.left_out and (words := left_out_in_words(gate.left_out)) else ""
-        yield f"Metrics are on {plural(gate.serving.evaluated, gate.unit)}.{omitted}"
-        if gate.offline and gate.offline.evaluated != gate.serving.evaluated:
+        yield f"Metrics are on {plural(gate.deciding.evaluated, gate.unit)}.{omitted}"
+        if gate.offline and gate.offline.evaluated != gate.deciding.evaluated:
             yield f"Offline, only {gate.offline.evaluated:,} of them could be scored."
     if gate.rows_before_cutoff:
         yield f"Left out as from before the training cut-off: {plural(gate.rows_before_cutoff, 'row')}."

@@ -78,6 +78,8 @@ class Kind(StrEnum):
     NO_VALUE = "gate/no-value"
     TOO_FEW_CASES = "gate/too-few"
     MODEL_SETTINGS = "gate/settings"
+    EXCUSED_SKEW = "gate/excused"
+    OFFLINE_ONLY = "gate/offline-only"
 
     EVIDENTLY = "evidently"
     EVIDENTLY_EXPORT = "evidently/export"

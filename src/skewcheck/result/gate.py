@@ -35,6 +35,16 @@ class MetricDifference(Part):
     """Null where the rival has no figure."""
     beyond_noise: bool = False
 
+    @property
+    def loss(self) -> float:
+        """How much worse the candidate is; negative when it is better."""
+        return (self.difference or 0) * (-1 if self.higher_is_better else 1)
+
+    @property
+    def worst_loss(self) -> float:
+        """The largest loss that the interval allows."""
+        return self.loss if self.interval is None else -self.interval[0] if self.higher_is_better else self.interval[1]
+
 
 class ModelComparison(Part):
     """The candidate and one rival, on the labelled requests that both can score."""
@@ -44,7 +54,11 @@ class ModelComparison(Part):
     """With two classes, the evaluated rows that are positive."""
     metrics: dict[str, MetricDifference]
     won: bool | None = None
-    """Null where there is no rival, or too little to tell."""
+    """Whether the candidate shows what `gate.require` asks. Null where there is no rival, or too little to tell."""
+
+    @property
+    def main(self) -> MetricDifference:
+        return next(iter(self.metrics.values()))
 
 
 class ConstraintResult(Part):
@@ -71,6 +85,11 @@ class ConstraintResult(Part):
 class Gate(Part):
     decision: Literal["yes", "no", "undecided"] = "undecided"
     summary: str = ""
+    to_pass: list[str] = []
+    """After a no, what would make it a yes."""
+    require: Literal["better", "no_worse"] = "better"
+    offline_only: bool = False
+    """No serving log was read, so `offline` decides and nothing was checked for skew."""
     promoted: bool = False
     previous: str | None = None
     """Where the model that was replaced is kept."""
@@ -93,12 +112,21 @@ class Gate(Part):
     serving: ModelComparison | None = None
     offline: ModelComparison | None = None
     against_baseline: ModelComparison | None = None
+    once_fixed: ModelComparison | None = None
+    """`serving` as it would be without the blocking faults."""
     constraints: list[ConstraintResult] = []
+    blocking_faults: list[str] = []
+    """Their ids, the costliest first."""
     blocking_features: list[str] = []
+    """The candidate's inputs through which they reach it."""
     other_skewed_features: list[str] = []
-    """Those that fail and that the candidate does not read."""
+    """Those that fail, and are in no blocking fault."""
     costs: list[Step] = []
-    """What each skewed feature does to the candidate's main metric, the worst first."""
+    """What each fault, or other skewed input, does to the candidate's main metric, the worst first."""
+
+    @property
+    def deciding(self) -> ModelComparison | None:
+        return self.offline if self.offline_only else self.serving
 
 
 class GateResult(Result):

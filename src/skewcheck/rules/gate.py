@@ -2,12 +2,13 @@
 
 import datetime as dt
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from skewcheck.rules.base import Duration, Names, Section, Share
 from skewcheck.rules.model_source import ModelSource
+from skewcheck.rules.sides import ServingSource
 
 Margin = Annotated[float, Field(ge=0)]
 
@@ -35,9 +36,15 @@ class Constraint(Section):
         return max(sign * (value - limit) for sign, limit in ((-1, self.min), (1, self.max)) if limit is not None)
 
 
+class OfflineAsServing(ServingSource):
+    """The offline rows in the log's place, under `offline_only`. No rules file can spell it."""
+
+
 class GateRules(Section):
     candidate: ModelSource | None = None
     active: ModelSource | None = None
+    offline_only: bool = False
+    require: Literal["better", "no_worse"] = "better"
     metrics: Names | None = None
     beyond_noise: bool = True
     margin: Margin | dict[str, Margin] = 0.0
@@ -57,7 +64,9 @@ class GateRules(Section):
             raise ValueError("write a date or a time, such as 2026-03-01 or 2026-03-01T06:00:00Z")
         return value
 
-    def margin_for(self, metric: str) -> float:
+    def margin_for(self, metric: str, is_main: bool = False) -> float:
+        if is_main and self.require == "better":
+            return 0.0
         return self.margin.get(metric, 0.0) if isinstance(self.margin, dict) else self.margin
 
     def roles(self) -> list[str]:

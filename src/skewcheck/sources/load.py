@@ -10,6 +10,7 @@ from functools import partial
 from skewcheck.common.errors import suggestion
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import INTEGER, TEXT, TIME, DataType
+from skewcheck.rules.gate import OfflineAsServing
 from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
@@ -34,7 +35,8 @@ def load_sides(engine: Engine, rules: Rules) -> Sides:
     if rules.time not in sides["offline"].raw.types and any(side.load.skipped_days for side in sides.values()):
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
         sides = _read_sides(engine, rules, None, with_offline=True)
-    refuse_shared_rows(sides["serving"], sides["offline"])
+    if not isinstance(rules.serving, OfflineAsServing):
+        refuse_shared_rows(sides["serving"], sides["offline"])
     return Sides(*(_table(side, rules) for side in reconciled(sides["serving"], sides["offline"])))
 
 

@@ -1,6 +1,5 @@
 """The reasons for the gate's decision, in words."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -11,14 +10,28 @@ from skewcheck.release.step import Rival, Unscored
 from skewcheck.report.findings.impact import left_out_in_words, told_apart, with_interval
 from skewcheck.report.sentences import sentence
 from skewcheck.result.base import Status
+from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.result.gate import ConstraintResult, Entrant, Gate, MetricDifference, ModelComparison
+from skewcheck.result.impact import Step
+from skewcheck.rules.gate import GateRules
+from skewcheck.rules.model import Rules
 from skewcheck.stats.intervals import excludes_zero
 
 SCORING_TIME = "milliseconds to score a request"
 
 # How the candidate stands against a rival.
-Standing = Literal["wins", "loses", "no_better", "no_better_on_main", "within_noise", "no_value", "no_interval"]
+Standing = Literal[
+    "wins",
+    "no_worse",
+    "loses",
+    "may_be_worse",
+    "no_better",
+    "no_better_on_main",
+    "within_noise",
+    "no_value",
+    "no_interval",
+]
 
 _RIVALS = {"active": "the active model", "baseline": "the baseline"}
 _CHARGES = {
@@ -37,22 +50,55 @@ class Shortage:
     """Given where `needed` is of each class."""
 
 
-def decision(status: Status, gate: Gate, failing: Sequence[Kind]) -> str:
+def decision(status: Status, gate: Gate, failing: Sequence[Finding]) -> str:
     """Returns the decision's one sentence."""
-    if status == "error":
-        return "The gate could not decide"
-    if status == "pass":
-        if gate.serving and gate.serving.won:
-            return "The candidate beats the active model on the serving features"
-        return "The candidate meets the gate's rules, and has no active model to beat"
-    charges = [_CHARGES[kind].format(unit=gate.unit) for kind in dict.fromkeys(failing) if kind in _CHARGES]
-    if Kind.AGAINST_ACTIVE in failing and gate.serving:
-        lost = any(difference.outcome == "loss" for difference in gate.serving.metrics.values())
-        charge = "loses on replay" if lost else "shows no clear win on replay"
-        charges.insert(0, f"wins offline but {charge}" if gate.offline and gate.offline.won else charge)
-    if gate.blocking_features:
-        charges.append(f"is blocked by skew in {listed(gate.blocking_features, 4)}")
-    return f"The candidate {', and '.join(filter(None, [', '.join(charges[:-1]), charges[-1]]))}"
+    said = "The gate could not decide"
+    if status != "error":
+        said = f"The candidate {_merit(gate) if status == 'pass' else _charges(gate, failing)}"
+    return f"On offline data alone, {said[0].lower()}{said[1:]}" if gate.offline_only else said
+
+
+def _merit(gate: Gate) -> str:
+    if not (gate.deciding and gate.deciding.won):
+        return "meets the gate's rules, and has no active model to beat"
+    main = gate.deciding.main
+    is_better = gate.require == "better" or (main.outcome == "win" and main.beyond_noise)
+    return f"{'beats' if is_better else 'is no worse than'} the active model{_on_serving(gate)}"
+
+
+def _charges(gate: Gate, failing: Sequence[Finding]) -> str:
+    kinds = dict.fromkeys(finding.kind for finding in failing)
+    charges = [_CHARGES[kind].format(unit=gate.unit) for kind in kinds if kind in _CHARGES]
+    if Kind.AGAINST_ACTIVE in kinds and gate.deciding:
+        lost = any(difference.outcome == "loss" for difference in gate.deciding.metrics.values())
+        charge = "loses" if lost else "shows no clear win" if gate.require == "better" else "may be worse"
+        charge += _on_serving(gate)
+        merit = "wins" if gate.require == "better" else "is no worse"
+        charges.insert(0, f"{merit} offline but {charge}" if gate.offline and gate.offline.won else charge)
+    if faults := [finding for finding in failing if finding.kind is Kind.FEATURE]:
+        charges.append(f"is blocked by {faults_in_words(faults)}")
+    return ", and ".join(filter(None, [", ".join(charges[:-1]), charges[-1]]))
+
+
+def _on_serving(gate: Gate) -> str:
+    return "" if gate.offline_only else " on the serving features"
+
+
+def faults_in_words(faults: Sequence[Finding], article: str = "") -> str:
+    """Returns the faults by their roots."""
+    roots = listed(list(dict.fromkeys(fault.features[0] for fault in faults)), 4)
+    if len(faults) == 1:
+        return f"{article or 'a'} fault in {roots}"
+    return f"{article} {len(faults):,} faults, in {roots}".strip()
+
+
+def offline_only(status: Status) -> Finding:
+    return Finding(
+        id=Kind.OFFLINE_ONLY.id(),
+        status=status,
+        summary="No serving log was read, so nothing was checked for skew, and production may see other figures.",
+        advice="Once there is a log, name it in `serving` and drop `offline_only`.",
+    )
 
 
 def with_problem(scored: ScoredModel) -> Entrant:
@@ -125,16 +171,25 @@ def too_few(status: Status, gate: Gate, shortage: Shortage, rival: Rival | None 
     )
 
 
-def against(status: Status, standing: Standing, gate: Gate, rival: Rival, compared: ModelComparison) -> Finding:
-    name, differences = _rival_name(gate, rival), list(compared.metrics.values())
-    main, lead = differences[0], f"On the serving features the candidate does not beat {name}:"
+def against(
+    status: Status, standing: Standing, gate: Gate, rival: Rival, compared: ModelComparison, rules: GateRules
+) -> Finding:
+    name, differences, main = _rival_name(gate, rival), list(compared.metrics.values()), compared.main
+    subject = f"On the {'offline' if gate.offline_only else 'serving'} features the candidate"
+    lead = f"{subject} {'does not beat' if rules.require == 'better' else 'is worse than'} {name}:"
+    margin = f"the margin of {rules.margin_for(str(gate.metric), is_main=True):g}"
     match standing:
         case "wins":
             best = next(found for found in differences if found.outcome == "win")
-            summary = f"On the serving features the candidate beats {name}: {_figures(best)}."
+            summary = f"{subject} beats {name}: {figures(best, rival)}."
+        case "no_worse":
+            how = "That rules out a loss beyond" if rules.beyond_noise else "That is within"
+            summary = f"{subject} is no worse than {name}: {figures(main, rival)}. {how} {margin}."
+        case "may_be_worse":
+            summary = f"{subject} may be worse than {name}, by more than {margin}: {figures(main, rival)}."
         case "loses":
             first, *others = (found for found in differences if found.outcome == "loss")
-            how = f"its scores give {first.title} no value" if first.candidate is None else _figures(first)
+            how = f"its scores give {first.title} no value" if first.candidate is None else figures(first, rival)
             also = f" It also loses on {listed([found.title for found in others])}." if others else ""
             summary = f"{lead} {how}.{also}"
         case "no_better":
@@ -142,12 +197,7 @@ def against(status: Status, standing: Standing, gate: Gate, rival: Rival, compar
         case "no_better_on_main":
             summary = f"{lead} it is no better on {main.title}, the main metric."
         case "within_noise":
-            assert main.difference and main.interval
-            needed = compared.evaluated * ((main.interval[1] - main.difference) / main.difference) ** 2
-            rounded = plural(math.ceil(float(f"{needed * 1.05:.2g}")), gate.unit)
-            summary = (
-                f"{lead} its lead may be chance: {_figures(main)}. A lead of that size takes about {rounded} to show."
-            )
+            summary = f"{lead} its lead may be chance: {figures(main, rival)}."
         case "no_value":
             lacking = next(found for found in differences if found.outcome is None)
             whose = "either" if lacking.candidate is None else "its rival"
@@ -180,17 +230,52 @@ def skipped_segments(status: Status, place: int, found: ConstraintResult) -> Fin
     return Finding(id=Kind.CONSTRAINT.id(str(place), "skipped"), status=status, summary=summary)
 
 
-def blocked(status: Status, fault: Finding, gate: Gate) -> Finding:
-    """Returns a fault's finding, with what it means for the candidate."""
+def blocked(status: Status, fault: Finding, gate: Gate, cost: Step | None, is_shared: bool) -> Finding:
+    """Returns a fault's finding, with its cost to the candidate. `is_shared` with others in the same features."""
     read = [name for name in gate.blocking_features if name in fault.features]
-    said = f"The candidate reads {'it' if fault.features == read[:1] else listed(read)}"
-    costs = [step for step in gate.costs if set(step.features) <= set(fault.features) and excludes_zero(step.interval)]
-    if costs and gate.serving and gate.metric:
-        effect, title = sum(step.effect for step in costs), gate.serving.metrics[gate.metric].title
-        said += f", which {'lowers' if effect < 0 else 'raises'} its {title} by {number(abs(effect), 2)}"
+    said = f"The candidate reads {'it' if fault.features == read[:1] else listed(read, 3)}"
+    if cost and gate.serving:
+        title = gate.serving.main.title
+        if excludes_zero(cost.interval):
+            subject = f"the faults in {fault.features[0]} together" if is_shared else "the fault"
+            verb = ("lower" if cost.effect < 0 else "raise") + "s" * (not is_shared)
+            said += f", and {subject} {verb} its {title} by {number(abs(cost.effect), 2)}"
+        else:
+            said += f", with no {'clear ' * bool(cost.effect)}effect on its {title}"
     summary, alert_summary = (text and f"{sentence(text)} {said}." for text in (fault.summary, fault.alert_summary))
-    changes = {"status": status, "features": read, "summary": summary, "alert_summary": alert_summary}
-    return fault.model_copy(update=changes)
+    changes = {"status": status, "summary": summary, "alert_summary": alert_summary}
+    return fault.model_copy(update=changes | {"effect": cost and cost.effect, "fix_gain": cost and cost.fix_gain})
+
+
+def excused(
+    status: Status, cost: Step, main: MetricDifference, features: Sequence[FeatureResult | None], rules: Rules
+) -> Finding:
+    """`features` are those of `cost`; None stands for one that was not compared."""
+    excuses = [_excuse(name, feature, rules) for name, feature in zip(cost.features, features, strict=True)]
+    return Finding(
+        id=Kind.EXCUSED_SKEW.id(cost.name),
+        status=status,
+        features=cost.features,
+        summary=f"Skew in {listed(cost.features, 3)} {listed(list(dict.fromkeys(excuses)))}, so it does not block. "
+        f"Yet it moves the candidate's {main.title} by {with_interval(cost.effect, cost.interval)}.",
+        effect=cost.effect,
+        fix_gain=cost.fix_gain,
+    )
+
+
+def _excuse(name: str, feature: FeatureResult | None, rules: Rules) -> str:
+    if feature is None:
+        return "is not checked"
+    if feature.is_accepted:
+        return "is accepted"
+    own = rules.for_column(name)
+    limits = {
+        "its budget": feature.mismatches,
+        "`max_lag`": feature.within_lag,
+        "`abs_tol`": own.abs_tol,
+        "`rel_tol`": own.rel_tol,
+    }
+    return f"is within {listed([limit for limit, applies in limits.items() if applies]) or 'its tolerance'}"
 
 
 def other_settings(status: Status) -> Finding:
@@ -203,11 +288,11 @@ def _rival_name(gate: Gate, rival: Rival) -> str:
     return f"{_RIVALS[rival]} {gate.baseline.name}" if rival == "baseline" and gate.baseline else _RIVALS[rival]
 
 
-def _figures(difference: MetricDifference) -> str:
+def figures(difference: MetricDifference, rival: Rival, verb: str = "is") -> str:
     assert difference.candidate is not None and difference.rival is not None and difference.difference is not None
     ours, theirs = told_apart(difference.candidate, difference.rival)
     return (
-        f"{difference.title} is {ours} against {theirs}, "
+        f"{difference.title} {verb} {ours} against {_RIVALS[rival]}'s {theirs}, "
         f"a difference of {with_interval(difference.difference, difference.interval)}"
     )
 
