@@ -11,7 +11,7 @@ from skewcheck.rules.accepted import load_accepted
 from skewcheck.stats.intervals import binomial_lower_bound
 from skewcheck.stats.significance import binomial_llr
 from tests.accepted.service import DAYS, DRAW, HOUR, RANGE, check, learn, where, write_day, write_rules
-from tests.support import cli
+from tests.support import cli, write
 
 VIEWS, SALES, PRICE = pl.col("views"), pl.col("sales"), pl.col("price")
 
@@ -144,6 +144,36 @@ def test_a_batch_that_is_behind_all_day_must_land_on_time(tmp_path):
     assert outcome.proposal.accepted.faults["lower"].features["price"].refreshed == "01:00-05:00"
     limits = [[breach.limit for breach in check(tmp_path, batch(h)).feature("price").breaches] for h in (2, 4, 12, 24)]
     assert limits == [[], [], ["refreshed"], ["refreshed"]]
+
+
+SQL = """
+select r.id, count(s.ts) as sold_3d, count(s.ts) filter (where s.paid) as paid_3d
+from requests r left join sales s on s.item = r.item
+    and s.ts < date_trunc('day', r.ts) and s.ts >= date_trunc('day', r.ts) - interval 3 day
+group by r.id
+"""
+
+
+@pytest.mark.slow
+def test_an_edit_is_a_bug_unless_it_is_the_wait_for_a_batch(tmp_path):
+    (tmp_path / "features.sql").write_text(SQL)
+    moment = "timestamp '2026-03-01' + to_seconds(hash(i) % 604800)"
+    write(f"select hash(i, 1) % 40 item, {moment} ts, i % 3 > 0 paid from range(4000) t(i)", "sales.parquet")
+    requests = "(select i id, i % 40 item, timestamp '2026-03-05' + to_seconds(i * 96) ts from range(2700) t(i))"
+    served = SQL.replace("requests", requests).replace("sales", "'sales.parquet'")
+    served = served.replace("'day', r.ts", "'day', r.ts - interval 4 hour")
+    keys = {"serving": "log.parquet", "key": "id", "time": "ts", "entities": "item", "period": "day"}
+    keys["offline"] = {"sql": "features.sql", "tables": {"sales": "sales.parquet"}}
+
+    def accept(sql):
+        write(f"select * from ({sql}) join {requests} using (id)", "log.parquet")
+        return skewcheck.accept(date="2026-03-05..2026-03-06", out="accepted.yaml", force=True, **keys).proposal
+
+    left_out = accept(served.replace("filter (where s.paid)", "")).left_out
+    assert {name: why.sign for name, why in left_out.items()} == {"paid_3d": "edit"}
+    assert accept(served).left_out == {}
+    result = skewcheck.check(date="2026-03-07", accepted="accepted.yaml", **keys)
+    assert (result.status, result.edit_search) == ("pass", None)
 
 
 def test_any_name_stays_text_in_the_file(tmp_path):

@@ -13,6 +13,7 @@ _BUG_CAUSES: set[CauseKind] = {
     "scale", "timezone", "clipped", "transform", "text_format", "recoded", "swapped", "misaligned", "leak",
     "list_order", "list_truncated",
 }  # fmt: skip
+_LATE = ("lag", "batch", "frozen")
 # A cause with less of a feature's mismatches than this may have been fitted to noise.
 NOTABLE_SHARE = 0.1
 # A stream that is further behind than this all day is not merely a little late.
@@ -33,13 +34,19 @@ def bug_causes(feature: FeatureResult) -> Iterator[Cause]:
             yield cause
 
 
-def is_lateness(edit: Edit, has_hours: bool) -> bool:
-    """Returns whether an edit only says that data is late: a batch, a short lag, or a lag that shows at set hours."""
-    difference = edit.difference
-    if difference is None or edit.where or not 0 < (difference.seconds or 0) <= DAY:
+def is_lateness(edit: Edit, *, at_set_hours: bool) -> bool:
+    """Returns whether an edit only says that data is late: a daily batch, a short lag, or any wait that ends each day.
+
+    `at_set_hours` is whether the feature is read from a table, and is wrong only during a part of the day. One day
+    then cannot tell a batch that lands at 04:00 from a lag of four hours, or from a clock that is four hours behind.
+    """
+    if edit.difference is None or edit.where:
         return False
-    is_short = (difference.seconds or 0) <= LONGEST_LAG
-    return difference.kind == "batch" or (difference.kind == "lag" and (has_hours or is_short))
+    kind, seconds = edit.difference.kind, edit.difference.seconds or 0
+    if at_set_hours:
+        readings = [edit.difference, *(rival.difference for rival in edit.rivals)]
+        return kind == "zone" or any(found.kind in _LATE and (found.seconds or 0) >= 0 for found in readings)
+    return (kind == "batch" and 0 < seconds <= DAY) or (kind == "lag" and 0 < seconds <= LONGEST_LAG)
 
 
 def could_be_noise(fault: Fault, root: FeatureResult) -> bool:
@@ -48,5 +55,5 @@ def could_be_noise(fault: Fault, root: FeatureResult) -> bool:
     if not root.mismatches or any(bug_causes(root)) or (fault.onset and not fault.ended):
         return False
     if fault.edit:
-        return is_lateness(fault.edit, has_hours)
+        return is_lateness(fault.edit, at_set_hours=fault.rate <= MOST_NOISE)
     return has_hours or (fault.rate <= MOST_NOISE and all(found.rate < 1 for found in fault.slices))

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple, get_args
 
 import numpy as np
 
 from skewcheck.accepted.hours import TIMES, find_hours
-from skewcheck.accepted.limits import GATHERED_TIMES, STRAYS, TAIL, find_excesses
+from skewcheck.accepted.limits import GATHERED_TIMES, TAIL, find_excesses
 from skewcheck.accepted.mismatches import OFTEN, Cell, Extent, Profile, kinds_in
 from skewcheck.accepted.refresh import usual_span
 from skewcheck.rules.accepted import Entry, Limits, MismatchKind
@@ -45,7 +45,7 @@ class _Figures(NamedTuple):
 @dataclass(frozen=True)
 class Learned:
     limits: dict[Extent, Limits]
-    # The rate on the median day.
+    # The mean rate on the usual days.
     usual: dict[Extent, float]
     # The places of the days that were left out as unusual, and of the first day of a rise that lasts to the end.
     unusual: list[int]
@@ -83,7 +83,7 @@ def learn_feature(days: Sequence[Profile], budget: float, *, relative: bool, tim
     figures = {extent: found for extent, found in figures.items() if _recurs(found)}
     return Learned(
         {extent: limits(extent, found, max) for extent, found in figures.items()},
-        {extent: median(day.rate for day in found) for extent, found in figures.items()},
+        {extent: mean(day.rate for day in found) for extent, found in figures.items()},
         sorted(unusual),
         usual[-1] + 1 if usual[-1] + 1 < len(days) else None,
     )
@@ -127,7 +127,8 @@ def _figures(day: Profile, cell: Cell, relative: bool) -> _Figures:
 
 
 def _recurs(days: Sequence[_Figures]) -> bool:
-    return median(day.requests for day in days) >= STRAYS
+    """A named fault may have begun on the last day, which is then the only one."""
+    return sum(bool(day.hits) for day in days) >= min(len(days), max(2, len(days) / 4))
 
 
 def _well_over_median(figures: Sequence[float]) -> float:

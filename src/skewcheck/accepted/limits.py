@@ -108,7 +108,7 @@ def _unaccepted(profile: Profile, entries: Mapping[str, Entry], left: np.ndarray
     """Yields the mismatches that no entry is for, unless they are a few strays within the feature's budget."""
     everywhere = Cell(profile.traffic.in_hours(()), left)
     trials = profile.trials(everywhere)
-    is_many = profile.rate(everywhere) > budget or _is_over(left.sum(), trials, 0, profile.request_size(left))
+    is_many = profile.rate(everywhere) > budget or _is_over(left.sum(), trials, 0, profile.cluster_size(left))
     if not (is_many or _has_broken_entity(profile, everywhere)):
         return
     kinds, counts = np.unique(profile.kinds[left], return_counts=True)

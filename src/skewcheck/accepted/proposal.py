@@ -9,7 +9,7 @@ from typing import Literal
 
 from skewcheck.accepted.bugs import MOST_NOISE, bug_causes, is_lateness
 from skewcheck.accepted.learning import Learned, learn_feature, round_up
-from skewcheck.accepted.mismatches import Extent, Profile
+from skewcheck.accepted.mismatches import OFTEN, Extent, Profile
 from skewcheck.result.edit import Edit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
@@ -48,6 +48,8 @@ class Day:
     profiles: Mapping[str, Profile]
     features: Mapping[str, FeatureResult]
     faults: Sequence[Fault]
+    # Of the features that an edit explains, those that are computed from more than the request.
+    read_from_tables: Collection[str]
     tainted: frozenset[str]
     cost: Cost | None
 
@@ -70,7 +72,7 @@ class LeftOut:
 class Proposal:
     dates: list[dt.date]
     accepted: Accepted
-    # For each entry, each feature's rate on the median day.
+    # For each entry, each feature's usual rate.
     usual: dict[str, dict[str, float]]
     left_out: dict[str, LeftOut]
     # The features that look like bugs, and that the user named.
@@ -149,10 +151,12 @@ def _learn(name: str, days: Sequence[Day], rules: Rules, private: Sensitivity) -
 def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rules) -> Iterator[LeftOut]:
     """Yields the surest sign first."""
     usual = [day for place, day in enumerate(days) if place not in learned.unusual]
-    has_hours = any(hours for _, hours in learned.limits)
+    all_day = {extent: rate for extent, rate in learned.usual.items() if not extent[1]}
+    has_hours = len(all_day) < len(learned.usual)
+    at_set_hours = has_hours and sum(all_day.values()) <= OFTEN and name in days[-1].read_from_tables
     faults = [fault for fault in days[-1].faults if name in fault.features and name not in fault.inherited]
     for fault in faults:
-        if fault.edit and not is_lateness(fault.edit, has_hours):
+        if fault.edit and not is_lateness(fault.edit, at_set_hours=at_set_hours):
             yield LeftOut("edit", edit=fault.edit)
         if (lost := fault.lost_events) and name in lost.features and lost.share >= FEWEST_LOST:
             yield LeftOut("lost_events", lost.table, figure=lost.share)
@@ -164,7 +168,6 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
         yield LeftOut("irregular")
     elif _began_on_first_day(name, days):
         yield LeftOut("onset", date=days[0].date)
-    all_day = {extent: rate for extent, rate in learned.usual.items() if not extent[1]}
     for extent, rate in all_day.items():
         for column, highest in learned.limits[extent].within.items():
             if column in rules.segments and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):

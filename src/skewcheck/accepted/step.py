@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
-from skewcheck.accepted.bugs import bug_causes
+from skewcheck.accepted.bugs import bug_causes, is_lateness
 from skewcheck.accepted.limits import Excess, cells_of, find_excesses
 from skewcheck.accepted.mismatches import Profile, measure_profiles
 from skewcheck.compare.comparison import Comparison
@@ -73,7 +73,7 @@ def diagnose_beyond(
         features[found.name] = _without_false_period(found, found, accepted) if found.name in beyond else found
     followers = _followers(features, comparison)
     features |= {name: features[name].model_copy(update={"breaches": []}) for name in followers}
-    faults = _beyond(diagnosis.faults, features, comparison)
+    faults = _beyond(_without_usual_wait(diagnosis.faults, accepted), features, comparison)
     faults = [_without_false_period(f, features[f.root], accepted) if f.root in beyond else f for f in faults]
     # What inherits a fault that is not accepted is judged as if the file did not name it.
     for name in (name for fault in faults for name in fault.inherited if features[name].is_accepted):
@@ -136,6 +136,17 @@ def _followers(features: Mapping[str, FeatureResult], comparison: Comparison) ->
         return [root for parent in inputs[name] for root in roots(parent)] if name in inputs else [name]
 
     return {name: roots(name) for name in inputs if all(features[root].is_accepted for root in roots(name))}
+
+
+def _without_usual_wait(faults: Sequence[Fault], accepted: Accepted) -> list[Fault]:
+    """To reproduce a new bug in a batch, the search needs a second edit for the batch's accepted lateness."""
+
+    def is_wait(fault: Fault) -> bool:
+        has_hours = any(entry.hours for entry in accepted.entries_of(fault.root).values())
+        return bool(fault.edit and has_hours and is_lateness(fault.edit, at_set_hours=True))
+
+    edited = {name for fault in faults if fault.edit and not is_wait(fault) for name in fault.features}
+    return [fault for fault in faults if not (is_wait(fault) and edited.issuperset(fault.features))]
 
 
 def _beyond(faults: Sequence[Fault], features: Mapping[str, FeatureResult], comparison: Comparison) -> list[Fault]:

@@ -114,9 +114,19 @@ def _measure_day(rules: Rules, reruns: bool, progress: Progress) -> Day:
             ),
             features={feature.name: feature for feature in result.features},
             faults=result.faults,
+            read_from_tables=_read_from_tables(skew),
             tainted=skew.private.tainted,
             cost=_measure_cost(skew, rules, models, now) if models else None,
         )
+
+
+def _read_from_tables(skew: Skew) -> list[str]:
+    if not (edited := [name for fault in skew.diagnosis.faults if fault.edit for name in fault.features]):
+        return []
+    from skewcheck.diagnose.sql_lineage import lineage_of
+
+    lineage = lineage_of(skew.comparison)
+    return [name for name in edited if lineage and lineage.has(name) and lineage.feed(name).tables]
 
 
 def _measure_cost(skew: Skew, rules: Rules, models: Models, now: dt.datetime) -> Cost | None:
