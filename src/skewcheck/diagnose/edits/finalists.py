@@ -123,8 +123,12 @@ class SampledTraffic:
     def _narrower(self, scope: EditScope, rows: np.ndarray, votes: np.ndarray) -> Iterator[EditScope]:
         yield scope
         for name, (values, levels) in self.segments.items():
-            chosen = np.flatnonzero(np.bincount(levels[rows], votes) > 0)
-            if 0 < len(chosen) <= MOST_SLICE_VALUES:
+            sums = np.bincount(levels[rows], votes)
+            chosen, spared = np.flatnonzero(sums > 0), np.flatnonzero(sums < 0)
+            # Such as every country but one.
+            is_rest = len(chosen) > len(spared) + 2 and 0 < len(spared) <= MOST_SLICE_VALUES
+            if is_rest or 0 < len(chosen) <= MOST_SLICE_VALUES:
+                chosen = np.setdiff1d(levels, spared) if is_rest else chosen
                 shown = tuple(as_value(values[int((levels == level).argmax())]) for level in chosen)
                 inside = scope.rows & np.isin(levels, chosen)
                 yield EditScope(inside, (*scope.where, (name, shown)), scope.since, scope.until)

@@ -11,7 +11,7 @@ from skewcheck.common.text import clipped, listed, percent, plural
 from skewcheck.result.base import HIDDEN, Value
 from skewcheck.result.edit import Edit, EditFacts, EditSearch, LostEvents
 
-DAY, LONGEST_QUOTE = 86400, 60
+DAY, LONGEST_QUOTE, MOST_VALUES = 86400, 60, 4
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
 _PERIODS = {60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week", 30 * DAY: "month"}
 # For the kinds whose sentence needs a piece of SQL, where that is withheld.
@@ -202,7 +202,9 @@ def _condition(found: EditFacts) -> str:
 
 
 def _literals(values: Sequence[Value], word: str = "and") -> str:
-    return f" {word} ".join(map(_literal, values)) or HIDDEN
+    shown = [_literal(value) for value in values]
+    shown = shown if len(shown) <= MOST_VALUES else [*shown[:2], f"{len(shown) - 2:,} others"]
+    return f" {word} ".join(shown) or HIDDEN
 
 
 def _literal(value: Value) -> str:
