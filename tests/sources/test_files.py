@@ -1,10 +1,12 @@
 """Folders, partitions, frames, names and filters, and input that is not there or not sound."""
 
+import errno
 import gzip
 import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pandas as pd
 import polars as pl
@@ -16,7 +18,6 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
-from skewcheck.sources.raw import Load
 from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save
 
 ONE = "select 1 id, 1 x"
@@ -303,11 +304,11 @@ def test_a_file_whose_name_is_not_utf8():
     assert mismatches("log", ONE) == {"x": 1}
 
 
-@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="it needs a device that is always full")
 @pytest.mark.parametrize("source", [{"frame": FRAME.lazy()}, {"path": "log.csv", "encoding": "latin-1"}])
 def test_a_full_disk_is_not_blamed_on_the_input(source, monkeypatch):
     save("log.csv", "id,x\n1,1\n")
-    monkeypatch.setattr(Load, "scratch", lambda *_: Path("/dev/full"))
-    monkeypatch.setattr("skewcheck.sources.readers.text_files.scratch_copy", lambda *_: Path("/dev/full"))
+    full = Mock(side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
+    monkeypatch.setattr(pl.LazyFrame, "sink_parquet", full)
+    monkeypatch.setattr("skewcheck.sources.readers.text_files.open", full, raising=False)
     with pytest.raises(SkewcheckError, match=r"^The disk that holds .* is full"):
         rows_of(source)
