@@ -18,6 +18,7 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
+from skewcheck.sources.readers import text_files
 from tests.sources.helpers import mismatches, parquet, refusal, result, rows_of, run, save
 
 ONE = "select 1 id, 1 x"
@@ -309,6 +310,6 @@ def test_a_full_disk_is_not_blamed_on_the_input(source, monkeypatch):
     save("log.csv", "id,x\n1,1\n")
     full = Mock(side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
     monkeypatch.setattr(pl.LazyFrame, "sink_parquet", full)
-    monkeypatch.setattr("skewcheck.sources.readers.text_files.open", full, raising=False)
+    monkeypatch.setattr(text_files, "lines_of", full)
     with pytest.raises(SkewcheckError, match=r"^The disk that holds .* is full"):
         rows_of(source)
