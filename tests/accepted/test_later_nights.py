@@ -67,6 +67,15 @@ def test_it_fails_again_and_says_which_limit_broke(shop, changes, noise, feature
     assert result.feature(other).status == "pass"
 
 
+def test_one_late_event_in_a_busy_entity_is_no_alarm(shop):
+    date = write_day(shop, DAYS + 1)
+    for side, views in (("log", 39), ("offline", 40)):
+        rows = pl.read_parquet(file := shop / f"{side}-{date}.parquet")
+        burst = pl.concat([rows[1500]] * 25).with_columns(id=-1 - pl.int_range(25), views=pl.lit(views, pl.Int64))
+        pl.concat([rows, burst.with_columns(share=VIEWS / pl.col("price"))]).write_parquet(file)
+    assert skewcheck.check("rules.yaml", date=date, accepted="accepted.yaml").status == "pass"
+
+
 def test_a_new_fault_is_named_beneath_the_accepted_ones(shop):
     result = check(shop, where(DRAW < 0.01, "sales", SALES * 100))
     [finding] = failing(result)

@@ -72,8 +72,10 @@ def test_what_cannot_be_learned_from_is_refused(shop, keys, said):
         (lambda day: [where((DRAW < 0.2) & (day >= 1), "views", VIEWS - 1)], "views", "onset"),
         (lambda day: [where(pl.col("country") == "jp", "views", None)], "views", "segment"),
         (lambda day: [where(True, "views", VIEWS - (DRAW * 12).cast(int))], "views", "common"),
+        (lambda day: [where(pl.col("item") == "item-7707", "views", 0)], "views", "segment"),
+        (lambda day: [where(True, "sales", SALES - 12)], "sales", "common"),
     ],
-    ids=["unit", "last day", "second day", "segment", "common"],
+    ids=["unit", "last day", "second day", "segment", "common", "entity", "wrong batch"],
 )
 def test_a_bug_is_left_out_and_named(tmp_path, changes, feature, sign):
     outcome = learn(tmp_path, changes)
@@ -137,13 +139,24 @@ def test_the_file_holds_nothing_in_a_sensitive_unit(tmp_path):
 
 @pytest.mark.slow
 def test_a_batch_that_is_behind_all_day_must_land_on_time(tmp_path):
-    def batch(lands):
-        return where(True, "price", PRICE - pl.when(lands > HOUR).then(4).otherwise(3))
+    def write_batch(day, lands):
+        """Offline counts the hours so far, and serving has the count of the last midnight that has landed."""
+        date = write_day(
+            tmp_path, day, where(True, "sales", PRICE**2 + 7 + pl.when(lands > HOUR).then(0).otherwise(24))
+        )
+        offline = tmp_path / f"offline-{date}.parquet"
+        pl.read_parquet(offline).with_columns(sales=PRICE**2 + 32 + HOUR).write_parquet(offline)
+        return date
 
-    outcome = learn(tmp_path, lambda day: [batch(4)])
-    assert outcome.proposal.accepted.faults["lower"].features["price"].refreshed == "01:00-05:00"
-    limits = [[breach.limit for breach in check(tmp_path, batch(h)).feature("price").breaches] for h in (2, 4, 12, 24)]
-    assert limits == [[], [], ["refreshed"], ["refreshed"]]
+    def broken_limits(lands):
+        result = skewcheck.check(rules, date=write_batch(5, lands), accepted="accepted.yaml")
+        return [breach.limit for breach in result.feature("sales").breaches]
+
+    rules, dates = write_rules(tmp_path), [write_batch(day, 4) for day in range(2)]
+    outcome = skewcheck.accept(rules, date="{}..{}".format(*dates), out="accepted.yaml")
+    assert outcome.proposal.left_out == {}
+    assert outcome.proposal.accepted.faults["lower"].features["sales"].refreshed == "01:00-05:00"
+    assert [broken_limits(lands)[:1] for lands in (2, 4, 8, 24)] == [[], [], ["refreshed"], ["refreshed"]]
 
 
 SQL = """

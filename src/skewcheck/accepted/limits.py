@@ -9,7 +9,7 @@ import numpy as np
 from skewcheck.accepted.mismatches import Cell, Profile, kinds_in
 from skewcheck.accepted.refresh import is_missed
 from skewcheck.result.accepted import Breach
-from skewcheck.rules.accepted import HALF_HOUR, Entry, Limits, MismatchKind
+from skewcheck.rules.accepted import Entry, Limits, MismatchKind
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
 # The share of a fault's mismatches that may be over its `size`.
@@ -88,16 +88,13 @@ def _gathered(profile: Profile, cell: Cell, limits: Limits) -> Iterator[tuple[fl
         if allowed >= 1 or column == profile.name:
             continue
         hits, trials = profile.by_level(cell, column)
-        # An entity's or a half hour's mismatches have one origin by the nature of the question.
-        is_cluster = column == HALF_HOUR or column in profile.traffic.entities
-        cluster_size = profile.request_size if is_cluster else profile.cluster_size
         strengths = {
             level: binomial_llr(hits[level], trials[level], allowed)
             for level in np.flatnonzero((hits > 1) & (hits > allowed * trials))
         }
         ranked = sorted((level for level in strengths if strengths[level] >= UNLIKELY), key=lambda at: -strengths[at])
         for level in ranked[:MOST_LEVELS]:
-            together = cluster_size(cell.hits & (codes[profile.wrong] == level))
+            together = profile.cluster_size(cell.hits & (codes[profile.wrong] == level), column)
             if _is_over(hits[level], trials[level], allowed, together, int(np.count_nonzero(trials))):
                 facts = {"measured": hits[level] / trials[level], "allowed": allowed, "subject": column}
                 yield strengths[level], cell.hits & np.isin(codes[profile.wrong], ranked), facts

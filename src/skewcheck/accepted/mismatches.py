@@ -69,7 +69,7 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """One feature's mismatches in one run. `wrong`, `kinds`, `sizes` and `clusters` have an item for each."""
+    """One feature's mismatches in one run. `wrong`, `kinds`, `sizes` and clusterings have an item for each."""
 
     name: str
     traffic: Traffic
@@ -77,8 +77,9 @@ class Profile:
     kinds: np.ndarray
     # The distance between the two values; NaN where there is none.
     sizes: np.ndarray
-    # Ways in which several mismatches can have one origin, such as one late event.
-    clusters: Sequence[np.ndarray]
+    # Clusterings: ways in which several mismatches can have one origin, such as one late event.
+    by_entity: Sequence[np.ndarray]
+    by_time: Sequence[np.ndarray]
     # The mean distance of offline's values from their median, which is the unit of a `relative` size.
     spread: float
     # The median size as a share of the larger value. Where there is no size, that share is 1.
@@ -120,9 +121,14 @@ class Profile:
         rows, traffic = self.wrong[hits], self.traffic
         return _cluster_size((_both(traffic.requests, traffic.columns[column]) if column else traffic.requests)[rows])
 
-    def cluster_size(self, hits: np.ndarray) -> float:
-        """Returns how many of these mismatches come together, which is how many count as one piece of evidence."""
-        return max([self.request_size(hits), *(_cluster_size(cluster[hits]) for cluster in self.clusters)])
+    def cluster_size(self, hits: np.ndarray, column: str | None = None) -> float:
+        """Returns how many of these mismatches come together, which is how many count as one piece of evidence.
+
+        In one value of a `column`, sharing that entity or that time is the very thing that is tested.
+        """
+        clusters = [*([] if column in self.traffic.entities else self.by_entity)]
+        clusters += [] if column == HALF_HOUR else self.by_time
+        return max([self.request_size(hits), *(_cluster_size(cluster[hits]) for cluster in clusters)])
 
     def by_level(self, cell: Cell, column: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the cell's hits and its trials for each value of a column."""
@@ -156,7 +162,9 @@ def measure_profiles(
         for name in (name for name in names if name in measured and measured[name].has_values):
             if not measured[name].mismatches:
                 none = np.zeros(0, int)
-                profiles[name] = Profile(name, traffic, none, none.astype(str), none.astype(float), [], 1, 0, False, 1)
+                profiles[name] = Profile(
+                    name, traffic, none, none.astype(str), none.astype(float), [], [], 1, 0, False, 1
+                )
             elif len(comparison.evidence[name].wrong):
                 profiles[name] = _profile(FeatureSkew(context, name), traffic, entities)
     return profiles
@@ -205,11 +213,11 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
     kinds[skew.offline.missing[wrong]], kinds[skew.serving.missing[wrong]] = "extra", "missing"
 
     pairs = numbered(skew.serving.codes[wrong] * 31 + skew.offline.codes[wrong])
-    clusters = [_both(codes[wrong], pairs) for codes in entities]
+    by_entity, by_time = [_both(codes[wrong], pairs) for codes in entities], []
     if context.times is not None:
         hours = _periods(context.times[wrong], HOUR)
-        clusters += [_both(codes, hours) for codes in [codes[wrong] for codes in entities] or [pairs]]
-        clusters.append(_periods(context.times[wrong], MOMENT_SECONDS))
+        by_entity += [_both(codes, hours) for codes in [codes[wrong] for codes in entities] or [pairs]]
+        by_time.append(_periods(context.times[wrong], MOMENT_SECONDS))
     feature = context.comparison.features[skew.name]
     scale = len(wrong) / feature.mismatches * feature.compared / traffic.uniform if wrong[-1] >= traffic.uniform else 1
     changes = changes_of(skew) if feature.mismatches > OFTEN * feature.compared else []
@@ -219,7 +227,8 @@ def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]
         wrong,
         kinds,
         sizes,
-        clusters,
+        by_entity,
+        by_time,
         spread,
         float(np.median(errors)),
         is_rescaled,

@@ -115,13 +115,25 @@ def propose(days: Sequence[Day], rules: Rules, named: Collection[str]) -> Propos
         name: LeftOut("input", parent) for name, parent in _heirs(left_out, inputs).items() if name not in named
     }
     learned = {name: found for name, found in learned.items() if name not in left_out and found.limits}
+    unusual = {name: dates for name, dates in unusual.items() if dates and name not in left_out}
+    return _proposal(days, learned, unusual, left_out, included)
+
+
+def _proposal(
+    days: Sequence[Day],
+    learned: Mapping[str, Learned],
+    unusual: dict[str, list[dt.date]],
+    left_out: dict[str, LeftOut],
+    included: dict[str, LeftOut],
+) -> Proposal:
+    """Features that go wrong in the same way at the same hours are one entry."""
     by_extent = dict[Extent, dict[str, Limits]]()
     for name, found in learned.items():
         for extent, limits in found.limits.items():
             by_extent.setdefault(extent, {})[name] = limits
     titles = {extent: " ".join([extent[0], *extent[1]]) for extent in sorted(by_extent, key=lambda e: (e[1], e[0]))}
     costs = [day.cost for day in days if day.cost]
-    limits_of = {name: _feature_limits(name, days, unusual[name]) for name in learned}
+    limits_of = {name: _feature_limits(name, days, unusual.get(name, ())) for name in learned}
     accepted = Accepted(
         faults={title: Entry(kind=e[0], hours=list(e[1]), features=by_extent[e]) for e, title in titles.items()},
         metric=next((cost.metric for cost in reversed(costs) if cost.losses), None),
@@ -134,7 +146,7 @@ def propose(days: Sequence[Day], rules: Rules, named: Collection[str]) -> Propos
         usual={title: {name: learned[name].usual[e] for name in by_extent[e]} for e, title in titles.items()},
         left_out=left_out,
         included=included,
-        unusual={name: dates for name, dates in unusual.items() if dates and name not in left_out},
+        unusual=unusual,
         loss=sum(losses) / len(losses) if losses else None,
     )
 
@@ -168,11 +180,14 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
         yield LeftOut("irregular")
     elif _began_on_first_day(name, days):
         yield LeftOut("onset", date=days[0].date)
+    is_batch = any(own.refreshed for own in learned.limits.values())
     for extent, rate in all_day.items():
+        # Late events too can make the busiest entity wrong on most rows, but they do not empty it.
+        places = [*rules.segments, *(rules.entities if extent[0] in ("missing", "zero") and not is_batch else ())]
         for column, highest in learned.limits[extent].within.items():
-            if column in rules.segments and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):
+            if column in places and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):
                 yield LeftOut("segment", column)
-    is_late = has_hours or any(own.refreshed for own in learned.limits.values()) or any(fault.edit for fault in faults)
+    is_late = has_hours or is_batch or any(fault.edit for fault in faults)
     rate = min(sum(all_day.values()), 1)
     if rate > MOST_NOISE and not is_late and median(day.profiles[name].relative_error for day in usual) > SMALL_ERROR:
         yield LeftOut("common", figure=rate)

@@ -25,6 +25,7 @@ class Changes(NamedTuple):
     starts: np.ndarray
     ends: np.ndarray
     changed: np.ndarray
+    offline_changes: int
 
     def landing(self) -> tuple[float, float] | None:
         """Returns the times between which most of the changes happened, if there are such times."""
@@ -46,7 +47,8 @@ def changes_of(skew: FeatureSkew) -> list[Changes]:
         rows = rows[is_served[rows]]
         is_same = codes[rows[1:]] == codes[rows[:-1]]
         before, after = rows[:-1][is_same], rows[1:][is_same]
-        found.append(Changes(times[before], times[after], served.codes[before] != served.codes[after]))
+        changed, offline = (side.codes[before] != side.codes[after] for side in (served, skew.offline))
+        found.append(Changes(times[before], times[after], changed, int(offline.sum())))
     return found
 
 
@@ -56,7 +58,9 @@ def landing_of(changes: Sequence[Changes]) -> tuple[float, float] | None:
 
 def usual_span(days: Sequence[Sequence[Changes]]) -> str | None:
     """Returns the part of the day in which the batch may land, if most of the days show it landing."""
-    landings = np.array([landing[1] % DAY for day in days if (landing := landing_of(day))])
+    # Where offline too stands still all day, a batch that is still wrong after it lands is not merely behind.
+    moving = ([found for found in day if found.offline_changes >= FEWEST_CHANGES] for day in days)
+    landings = np.array([landing[1] % DAY for day in moving if (landing := landing_of(day))])
     if 2 * len(landings) <= len(days):
         return None
     usual = np.sort(landings)[(len(landings) - 1) // 2]
