@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from contextlib import nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -60,8 +61,11 @@ def output(n, name):
     return json.loads(Path(f"reports/ranker/{day(n)}/{name}").read_text("utf-8"))
 
 
-def play(n, rates, *, rows=10_000, alert=True, finish=None, **keys):
-    """Run the job on a result with these mismatch rates, so that a long story needs no data. None is a failed run."""
+def play(n, rates, *, rows=10_000, alert=True, finish=None, pages=False, **keys):
+    """Run the job on a result with these mismatch rates, so that a long story needs no data. None is a failed run.
+
+    Only with `pages` are the report and the index pages rendered.
+    """
 
     def run_check(rules, *_):
         result = new_result(rules)
@@ -83,7 +87,8 @@ def play(n, rates, *, rows=10_000, alert=True, finish=None, **keys):
 
     with (
         patch("skewcheck.pipeline.job.run_check", run_check),
-        patch("skewcheck.report.html.render_html", lambda _: "report"),
+        nullcontext() if pages else patch("skewcheck.report.html.render_html", lambda _: "report"),
+        nullcontext() if pages else patch("skewcheck.pipeline.pages.refresh_pages", lambda _: []),
     ):
         return run_job(load_rules(None, RULES | keys | {"date": day(n)}), alert=alert)
 

@@ -122,7 +122,7 @@ def test_two_rules_files_with_no_name_keep_their_own_histories():
         Path(team, "rules.yaml").write_text(yaml.safe_dump(sides | {"key": "id", "ignore": ignore}))
         cli("check", f"{team}/rules.yaml", "--date", day(1))
     assert (statuses("ads/rules.yaml"), statuses("search/rules.yaml")) == (["fail"], ["pass"])
-    assert sorted(folder.name for folder in Path("reports").iterdir()) == ["rules", "search-rules"]
+    assert sorted(folder.name for folder in Path("reports").glob("*/")) == ["rules", "search-rules"]
     Path("ads").rename("adverts")
     assert (statuses("adverts/rules.yaml"), statuses("search/rules.yaml")) == (["fail"], ["pass"])
 

@@ -9,8 +9,9 @@ from skewcheck import __version__
 from skewcheck.cli.accept import accept
 from skewcheck.cli.demo import demo
 from skewcheck.cli.diff import diff
+from skewcheck.cli.history import history
 from skewcheck.cli.jobs import check, gate
-from skewcheck.cli.runs import explain, history, report
+from skewcheck.cli.runs import explain, report
 from skewcheck.cli.setup import init, schema, test_alert
 from skewcheck.cli.shared import without_traceback
 

@@ -91,11 +91,8 @@ def _check(rules: "Rules") -> "JobOutcome":
 
 def _play_week(rules: "Rules") -> "JobOutcome":
     """Returns the last night's outcome."""
-    from skewcheck.common.files import write_text
     from skewcheck.demo.shop import WEEK
-    from skewcheck.nightly.history import overview_of
-    from skewcheck.nightly.store import reading, writing
-    from skewcheck.report.history import render_index
+    from skewcheck.nightly.store import writing
 
     # These dates are about to be replaced. Left in, they would make each night a run of an earlier date.
     with writing(rules.home) as store:
@@ -110,7 +107,4 @@ def _play_week(rules: "Rules") -> "JobOutcome":
         news = "; ".join(f"{state}: {listed(titles)}" for state, titles in changes.items() if titles)
         print(f"{day:%a} {day}  {result.status:4}  {printable(news) or 'no news'}", flush=True)
     print()
-    with reading(rules.home) as store:
-        assert store
-        write_text(rules.home / "index.html", render_index(overview_of(store, rules, len(WEEK)), rules.home))
     return outcome

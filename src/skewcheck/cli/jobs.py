@@ -84,7 +84,7 @@ def print_delivery(outcome: "JobOutcome") -> None:
 
 def _backfill(file: str | None, flags: dict[str, Any], span: str, *, json: bool) -> int:
     """Oldest first, a line each. A date that cannot be checked does not stop the rest."""
-    from skewcheck.pipeline.job import run_job
+    from skewcheck.pipeline.job import JobOutcome, run_job, with_own_history, with_pages
     from skewcheck.report.history import print_run
     from skewcheck.rules.load import dates_in, load_rules
 
@@ -102,6 +102,7 @@ def _backfill(file: str | None, flags: dict[str, Any], span: str, *, json: bool)
         print_run(outcome.result, sys.stderr if json else sys.stdout)
         print_delivery(outcome)
         worst = max(worst, outcome.exit_status)
+    print_delivery(with_pages(with_own_history(dated), JobOutcome(outcome.result)))
     return worst
 
 

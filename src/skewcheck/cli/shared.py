@@ -70,6 +70,10 @@ def without_traceback(command: Callable[Arguments, None]) -> Callable[Arguments,
     return guarded
 
 
+def warn(text: str) -> None:
+    print(f"warning: {printable(text)}", file=sys.stderr)
+
+
 def debug(error: BaseException | None) -> None:
     if error and os.environ.get("SKEWCHECK_DEBUG"):
         traceback.print_exception(error)

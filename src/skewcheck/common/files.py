@@ -11,6 +11,8 @@ from skewcheck.common.errors import SkewcheckError
 
 REPLAYED = "replayed.parquet"
 OUTPUTS = ("result.json", "report.html", "slack.json", "evidently.html", REPLAYED)
+# The page of a model, and of all models. Beside each is the list by which reports find other pages.
+INDEX, LINKS = "index.html", "skewcheck-links.css"
 # The folder, beside those, of a run that checked less than they report.
 PARTIAL = "partial"
 # No overlapping run is still writing a scratch file this old.

@@ -1,4 +1,4 @@
-"""What a run reads from the history and adds to it, and the overview of many runs."""
+"""What a run reads from the history and adds to it."""
 
 import datetime as dt
 import os
@@ -8,12 +8,10 @@ from pathlib import Path
 from skewcheck.common.errors import HistoryError
 from skewcheck.common.files import PARTIAL, remove_outputs
 from skewcheck.common.text import digest
-from skewcheck.nightly.notifications import is_muted, mute_on
 from skewcheck.nightly.recency import Recalled
 from skewcheck.nightly.record import Record, record_of
 from skewcheck.nightly.store import Store, reading
-from skewcheck.result.base import SEVERITY, Part
-from skewcheck.result.history import Day, History, Incident, Muted, Trend
+from skewcheck.result.history import History, Trend
 from skewcheck.result.model import Result
 from skewcheck.rules.alerts import AlertRules
 from skewcheck.rules.load import name_for
@@ -21,6 +19,7 @@ from skewcheck.rules.model import RunRules
 
 # The note that holds the rules file which a history belongs to, where the rules have no `name`.
 _OWNER = "rules_file"
+DATE_FOLDER = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
 def own_name(rules: RunRules, file: Path) -> str:
@@ -94,7 +93,7 @@ def remove_old_reports(rules: RunRules) -> None:
     """Only the files that a run writes; a folder that holds anything else stays."""
     if keep := rules.history.keep_reports:
         oldest = _oldest_kept(rules, keep).isoformat()
-        for folder in rules.home.glob("[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"):
+        for folder in rules.home.glob(DATE_FOLDER):
             if folder.name < oldest:
                 for emptied in (folder / PARTIAL, folder):
                     with suppress(OSError):
@@ -110,78 +109,3 @@ def _oldest_kept(rules: RunRules, keep: dt.timedelta) -> dt.date:
     """Counted from today at the latest, so that a mistyped year removes nothing recent."""
     newest = min(rules.date, dt.datetime.now(dt.UTC).date())
     return dt.date.fromordinal(max(newest.toordinal() - keep.days + 1, 1))
-
-
-class PastRun(Day):
-    started: dt.datetime
-    features: int
-    failing: int
-    opened: list[str]
-    """The titles of the incidents that opened on this date."""
-    resolved: list[str]
-    report: Path | None
-    """Null once the file is gone."""
-
-
-class PastIncident(Incident):
-    """An incident as it last stood."""
-
-    closed: dt.date | None = None
-    largest_size: float | None = None
-    mute: Muted | None = None
-
-
-class Overview(Part):
-    name: str
-    runs: list[PastRun]
-    """Oldest first."""
-    incidents: list[PastIncident]
-    """Open ones first, then the newest."""
-    trends: dict[str, Trend]
-    """Worst feature first, with one entry for each of `runs`."""
-
-
-def overview_of(store: Store, rules: RunRules, most: int) -> Overview:
-    records = store.records(most=most)
-    by_date = dict(store.incidents(since=records[0].day.date)) if records else {}
-    closed, still_open = list[PastIncident](), dict[str, PastIncident]()
-    for date, incidents in by_date.items():
-        # One that a date leaves out has merged into another.
-        before, still_open = still_open, {}
-        for incident in incidents:
-            earlier = before[incident.id].largest_size if incident.id in before else None
-            past = PastIncident(**dict(incident), largest_size=max(incident.size or 0, earlier or 0) or None)
-            if incident.is_open:
-                still_open[incident.id] = past
-            else:
-                closed.append(past.model_copy(update={"closed": date}))
-    for past in still_open.values():
-        newest = rules.model_copy(update={"date": records[-1].day.date})
-        if is_muted(newest, records[-1], past.members):
-            past.muted, past.mute = True, mute_on(newest, records[-1].alerting(past.members)[0])
-    spans = [*still_open.values(), *closed]
-    trends = trends_of(records, sorted({name for record in records for name in record.features}))
-    return Overview(
-        name=rules.name,
-        runs=[_past_run(record, by_date[record.day.date], rules.home) for record in records],
-        incidents=sorted(spans, key=lambda span: (not span.is_open, -span.opened.toordinal(), span.title)),
-        trends=dict(sorted(trends.items(), key=lambda named: _order(named[1]))),
-    )
-
-
-def _past_run(record: Record, incidents: list[Incident], home: Path) -> PastRun:
-    report, features = home / record.folder / "report.html", record.features.values()
-    return PastRun(
-        **dict(record.day),
-        started=record.started,
-        features=len(features),
-        failing=sum(reading.status == "fail" for reading in features),
-        opened=[incident.title for incident in incidents if incident.state == "new"],
-        resolved=[incident.title for incident in incidents if incident.state == "resolved"],
-        report=report if report.is_file() else None,
-    )
-
-
-def _order(trend: Trend) -> tuple[int, int, int]:
-    levels = [SEVERITY[status] for status in trend.statuses if status]
-    return -levels[-1], -max(levels), -sum(levels)

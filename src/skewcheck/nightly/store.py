@@ -119,8 +119,11 @@ class Store:
         query = "select value, min(date) from runs, json_each(record, '$.log_digests') where date < ? group by value"
         return {digest: dt.date.fromisoformat(date) for digest, date in self._all(query, before)}
 
-    def incidents(self, since: dt.date = dt.date.min) -> Iterator[tuple[dt.date, list[Incident]]]:
-        for date, incidents in self._all("select date, incidents from runs where date >= ? order by date", since):
+    def incidents(
+        self, since: dt.date = dt.date.min, until: dt.date = dt.date.max
+    ) -> Iterator[tuple[dt.date, list[Incident]]]:
+        query = "select date, incidents from runs where date between ? and ? order by date"
+        for date, incidents in self._all(query, since, until):
             yield dt.date.fromisoformat(date), _INCIDENTS.validate_json(incidents)
 
     def traffic(self, before: dt.date) -> list[EarlierTraffic]:

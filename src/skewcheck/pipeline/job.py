@@ -64,7 +64,8 @@ def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Prog
             withdraw_outputs(rules)
     except OutputError as error:
         return report_failure(rules, error, alert=alert)
-    return _publish(rules, *_check(rules, progress), alert=alert, backfill=backfill)
+    outcome = _publish(rules, *_check(rules, progress), alert=alert, backfill=backfill)
+    return outcome if backfill else with_pages(rules, outcome)
 
 
 def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> JobOutcome:
@@ -74,7 +75,16 @@ def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Job
 
         with suppress(HistoryError):
             rules = rules.model_copy(update={"alerts": recall_receivers(rules)})
-    return _publish(rules, _with_error(new_result(rules), error), error, alert=alert)
+    return with_pages(rules, _publish(rules, _with_error(new_result(rules), error), error, alert=alert))
+
+
+def with_pages(rules: RunRules, outcome: JobOutcome) -> JobOutcome:
+    """Brings the model's index and the overview up to date."""
+    if rules.name == UNNAMED or not rules.home.is_dir():
+        return outcome
+    from skewcheck.pipeline.pages import refresh_pages
+
+    return replace(outcome, warnings=(*outcome.warnings, *refresh_pages(rules)))
 
 
 def with_own_history(rules: AnyRules) -> AnyRules:
@@ -122,7 +132,8 @@ def announce(
 
         with noting(problems, "slack"):
             send_to_slack(message(linked=linked), rules.alerts.slack, rules.alerts)
-    return JobOutcome(result, rules.folder if linked else None, undelivered=tuple(problems))
+    outcome = JobOutcome(result, rules.folder if linked else None, undelivered=tuple(problems))
+    return with_pages(rules, outcome) if write else outcome
 
 
 def write_outputs(

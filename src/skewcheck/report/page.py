@@ -23,12 +23,14 @@ _FOLDER = Path(__file__).parent
 
 def render_page(name: str, /, **context: object) -> str:
     """Render a template of templates/ that extends base.html."""
-    style, script = (
-        "\n".join(map(str.strip, (_FOLDER / "templates" / file).read_text(encoding="utf-8").splitlines()))
-        for file in ("style.css", "page.js")
-    )
+    style, script = _inlined("style.css", "links.css"), _inlined("page.js", "links.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return template(name).render(context, style=Markup(style), script=Markup(script), script_digest=digest)
+
+
+def _inlined(*files: str) -> str:
+    text = "".join((_FOLDER / "templates" / file).read_text(encoding="utf-8") for file in files)
+    return "\n".join(map(str.strip, text.splitlines()))
 
 
 def template(name: str) -> jinja2.Template:
