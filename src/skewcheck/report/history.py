@@ -200,7 +200,7 @@ def _gap_chart(history: ModelHistory, width: int) -> str | None:
     spans = {day: run.interval for day, run in zip(days, history.runs, strict=True) if run.metric == metric}
     ends = [end for span in spans.values() for end in span or ()]
     time = time_axis([days[0] - 43200, days[-1] + 43200, days[-1] - 3 * 86400], "Date")
-    plot = Plot(time, number_axis([0, *gaps, *ends], f"Gap in {metric}"), width=width, height=240).mark_y(0, "no gap")
+    plot = Plot(time, number_axis([0, *gaps, *ends], f"Gap in {metric}"), width=width, height=240).mark_y(0, "")
     for day, span in spans.items():
         if span:
             plot.line([day, day], span, "offline")

@@ -46,11 +46,13 @@
     if (!pages.length) return;
     const rows = [["All models", (await listed(`${home}../`, "overview")).includes("index.html") && "../index.html"]];
     if (date) rows.push(["History", pages.includes("index.html") && "index.html"], ...neighbours(here, pages));
+    const steps = document.createElement("span");
     for (const [textContent, page, rel = ""] of rows.filter(([, page]) => page)) {
       const anchor = Object.assign(document.createElement("a"), { textContent, href: home + page, rel });
       // From night to night, the reader stays with the same feature.
       if (rel) anchor.onclick = () => void (anchor.hash = location.hash.startsWith("#feature-") ? location.hash : "");
-      bar.append(anchor);
+      (rel ? steps : bar).append(anchor);
+      bar.append(steps);
       bar.hidden = false;
     }
   };
