@@ -51,7 +51,7 @@ def test_a_run_with_a_bug_does_not_point_to_accept(shop):
         ((where(HOUR < 4, "sales", SALES + 2),), {}, "sales", "size", "larger"),
         ((where(pl.col("item") == "item-7707", "views", VIEWS - 1),), {}, "views", "within", "one value of item"),
         ((where((pl.col("country") == "jp") & (DRAW < 0.4), "views", VIEWS - 1),), {}, "views", "within", "country"),
-        ((where((HOUR == 9) & (DRAW < 0.3), "views", VIEWS - 1),), {}, "views", "within", "one half hour"),
+        ((where((HOUR == 9) & (DRAW < 0.5), "views", VIEWS - 1),), {}, "views", "within", "one half hour"),
         ((where(DRAW < 0.005, "views", VIEWS + 1),), {"late": 0.02}, "views", "kind", "higher in serving"),
         ((where((pl.col("item") == "item-7707"), "sales", 0),), {}, "sales", "kind", "zero in serving"),
     ],
