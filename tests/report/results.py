@@ -1,9 +1,12 @@
 """Results to render."""
 
 import datetime as dt
+import html
 import random
+import re
 
 from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import Distribution, Errors, FeatureResult, Histogram, Scatter, ValueCount
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Join, Result, RowCounts, Run
@@ -33,7 +36,10 @@ def result_of(features=(), status="fail", findings=None, **parts):
 
 
 def clean(name):
-    return FeatureResult(name=name, status="pass", type="text", compared=1000, rate=0.0)
+    rng = random.Random(name)
+    low, shares = rng.uniform(1, 100), [round(rng.random() / 6, 4) for _ in range(12)]
+    histogram = Histogram(edges=[low * (1 + i / 3) for i in range(13)], offline=shares, serving=shares)
+    return FeatureResult(name=name, status="pass", type="number", compared=1000, rate=0.0, histogram=histogram)
 
 
 def skewed(name, longest_value=12):
@@ -71,3 +77,17 @@ def skewed(name, longest_value=12):
 def wide(features, failing, **options):
     names = [f"member_feature_{index}_last_30_days" for index in range(features)]
     return result_of([*(skewed(name, **options) for name in names[:failing]), *map(clean, names[failing:])])
+
+
+def grouped(result, *sizes):
+    """The result with its failing features shared out among faults of these sizes."""
+    names, faults = iter(feature.name for feature in result.features), []
+    for size in sizes:
+        members = [next(names) for _ in range(size)]
+        faults.append(Fault(id=f"feature/{members[0]}", features=members, kinds=["scale"], rate=0.5))
+    findings = [Finding(id=f.id, status="fail", features=f.features, summary=f"{f.root} differs") for f in faults]
+    return result.model_copy(update={"faults": faults, "findings": findings})
+
+
+def words(page):
+    return " ".join(html.unescape(re.sub(r"<(style|script|template)\b.*?</\1>|<[^>]*>", " ", page, flags=re.S)).split())

@@ -6,13 +6,14 @@ import pytest
 from skewcheck.common.text import printable
 from skewcheck.report.html import render_html
 from skewcheck.report.page import anchor
+from skewcheck.result.feature import Histogram
 from skewcheck.result.finding import Finding
-from tests.report.results import MARKUP, result_of, wide
+from tests.report.results import MARKUP, grouped, result_of, wide
 from tests.support import check_sql
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
-NAMES = "#features tbody tr:visible th"
+NAMES = "#features tr[data-status]:visible > th"
 OURS = "img, u, svg[onload], [onerror], script:not(:last-child)"
 
 
@@ -22,12 +23,12 @@ def names(page):
 
 def test_the_first_screen_answers_the_reader_on_call(show, demo):
     page = show(demo.to_html())
-    expect(page.locator("h1")).to_have_text("Fail 6 of 14 features are skewed")
+    expect(page.locator("h1")).to_have_text("Fail 6 of 15 features are skewed")
     tiles = page.locator(".tile")
     answers = dict(zip(tiles.locator("dt").all_text_contents(), tiles.locator("b").all_text_contents(), strict=True))
-    assert list(answers) == ["Cost", "Fix first", "Why", "Where", "Since"]
+    assert list(answers) == ["Cost", "Fix first, of 4 faults", "Why", "Where", "Since"]
     assert answers["Cost"] == f"−{-demo.impact.metrics['mrr'].gap:.3f} MRR"
-    assert (answers["Fix first"], answers["Where"]) == ("price", "platform is ios")
+    assert (answers["Fix first, of 4 faults"], answers["Where"]) == ("price", "platform is ios")
     assert "100 times" in answers["Why"]
     assert answers["Since"].startswith("14:0")
     expect(page.locator("#findings li").first).to_contain_text("price is 100 times")
@@ -46,6 +47,7 @@ def test_the_waterfall_runs_from_offline_to_replay(show, demo):
 
 
 def test_sorting_by_mouse_and_keyboard(show, demo):
+    demo.features.remove(demo.feature("score"))
     demo.feature("rating").impact = None
     page = show(demo.to_html())
     everything = [feature.name for feature in demo.features]
@@ -72,19 +74,79 @@ def test_search_and_filters_combine(show, demo):
     assert sorted(names(page)) == sorted(f.name for f in demo.features if "member_" in f.name)
     page.get_by_label("Status", exact=True).select_option("Fail")
     assert sorted(names(page)) == sorted(f.name for f in demo.features if "member_" in f.name and f.status == "fail")
-    expect(page.locator("output")).to_have_text("4 of 14")
+    expect(page.locator("output")).to_have_text("4 of 15")
     page.get_by_label("Type", exact=True).select_option("text")
     expect(page.locator("output")).to_have_text("Nothing matches")
 
 
-def test_a_long_table_is_cut_short_but_searched_whole(show):
+def test_a_long_table_is_searched_whole_and_keeps_its_headings_and_the_focus(show):
     page = show(render_html(wide(200, 1)))
     assert len(names(page)) == 20
     page.get_by_role("searchbox").fill("feature_199_")
     assert names(page) == ["member_feature_199_last_30_days"]
     page.get_by_role("searchbox").fill("")
-    page.get_by_role("button", name="Show all 200").click()
+    page.locator("button.more").press("Enter")
     assert len(names(page)) == 200
+    page.keyboard.press("Tab")
+    expect(page.locator(":focus")).to_have_text("member_feature_21_last_30_days")
+    page.locator(NAMES).nth(150).scroll_into_view_if_needed()
+    bar, heading = (page.locator(part).first.bounding_box() for part in (".bar", "#features thead th"))
+    assert heading["y"] == pytest.approx(bar["height"], abs=1)
+
+
+@pytest.mark.slow
+def test_on_a_phone_one_of_a_thousand_passing_features_opens_its_own_chart(show):
+    result = wide(1000, 3)
+    feature = result.features[876]
+    feature.histogram = Histogram(edges=[0, 1500, 3000], offline=[0.6, 0.4], serving=[0.3, 0.7])
+    page = show(render_html(result), width=390)
+    page.get_by_role("searchbox").fill("feature_876")
+    page.get_by_role("link", name=feature.name).click()
+    chart = page.locator(".opened figure")
+    expect(chart).to_be_in_viewport(ratio=1)
+    expect(chart.locator("figcaption")).to_have_text(f"Distributions of {feature.name}OfflineServing")
+    rows = [text.split() for text in chart.locator("tbody tr").all_inner_texts()]
+    assert rows == [["0", "to", "1,500", "60%", "30%"], ["1,500", "to", "3,000", "40%", "70%"]]
+    widths = [bar.bounding_box()["width"] for bar in chart.locator("td i").all()]
+    assert widths[0] == pytest.approx(2 * widths[1], abs=1)
+    assert page.url.endswith(anchor(feature.name))
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
+def test_groups_stand_by_the_verdict_with_every_member(show):
+    result = grouped(wide(100, 100), 60, 25, 15)
+    page = show(render_html(result))
+    expect(page.locator("#groups")).to_be_in_viewport()
+    members = [group.locator(".small a").all_text_contents() for group in page.locator("#groups li").all()]
+    assert members == [fault.features for fault in result.faults]
+    page.get_by_role("link", name="15 features").click()
+    expect(page.locator(".fault.current h3")).to_have_text(f"{result.faults[2].root} and 14 more")
+
+
+def test_links_are_copied_the_address_follows_and_back_returns(show, demo):
+    page = show(demo.to_html(), permissions=["clipboard-read"])
+    address = page.url
+    page.locator("#join").get_by_role("button", name="Copy link").click()
+    assert page.evaluate("navigator.clipboard.readText()") == f"{address}#join"
+
+    heading = page.locator("#feature-offer_views_1h h3")
+    heading.click()
+    assert page.url == f"{address}#feature-offer_views_1h"
+    heading.click()
+    assert page.url == address
+
+    # This link opens a section above itself, which moves it down the page.
+    heading.click()
+    link = page.locator("#feature-offer_views_1h a[href^='#fault']")
+    link.scroll_into_view_if_needed()
+    before = link.bounding_box()["y"]
+    link.click()
+    expect(page.locator("#fault-offer_views_1h .diff")).to_be_in_viewport()
+    page.go_back()
+    expect(link).to_be_focused()
+    assert link.bounding_box()["y"] == pytest.approx(before, abs=1)
+    page.go_forward()
+    expect(page.locator("#fault-offer_views_1h .diff")).to_be_in_viewport()
 
 
 def test_every_link_has_one_target(show, demo, marked_up):
@@ -117,8 +179,8 @@ def test_markup_in_names_and_values_is_text(show, marked_up):
     assert f'"{MARKUP[0]}"' in page.locator(".values td").all_text_contents()
     assert "\u202e" not in page.locator("main").inner_text()
     page.locator("#features").get_by_role("link", name=MARKUP[3]).click()
-    expect(page.locator(".feature:target h3")).to_have_text(MARKUP[3])
-    expect(page.locator(".feature:target .facts")).to_be_in_viewport()
+    expect(page.locator(".feature.current h3")).to_have_text(MARKUP[3])
+    expect(page.locator(".feature.current .facts")).to_be_in_viewport()
 
 
 def test_copied_sql_counts_the_mismatches(show):
@@ -127,9 +189,12 @@ def test_copied_sql_counts_the_mismatches(show):
     )
     page = show(result.to_html(), permissions=["clipboard-read"])
     page.get_by_text("SQL that counts the mismatches").click()
-    page.get_by_role("button", name="Copy").click()
-    expect(page.get_by_text("Copied.")).to_be_visible()
-    assert duckdb.connect().execute(page.evaluate("navigator.clipboard.readText()")).fetchall() == [(2,)]
+    page.get_by_role("button", name="Copy with").click()
+    expect(page.get_by_role("button", name="Copied")).to_be_visible()
+    sql = page.evaluate("navigator.clipboard.readText()")
+    assert sql.startswith("-- For DuckDB.\n")
+    assert "\n    from source_1" in sql
+    assert duckdb.connect().execute(sql).fetchall() == [(2,)]
 
 
 def test_nothing_spills_over_a_phone_screen(show, demo, marked_up):
@@ -162,12 +227,19 @@ def test_text_is_legible_in_both_schemes(show, demo, scheme):
     assert (luminance(page.evaluate("getComputedStyle(document.body).backgroundColor")) < 0.1) == (scheme == "dark")
 
 
-def test_printing_shows_every_row_and_section(show):
-    page = show(render_html(wide(40, 5)), color_scheme="dark")
+def test_printing_after_a_search_shows_every_row_and_section_legibly(show):
+    # The width of A4 within its margins.
+    page = show(render_html(wide(40, 5)), width=718, color_scheme="dark")
+    page.get_by_role("searchbox").fill("feature_39_")
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert len(names(page)) == 40
-    assert page.locator(".feature[open]").count() == 5
+    assert page.locator("details:not([open]):visible").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth") == 718
+    pixels = page.locator("main :is(text, p, th, td, dt, .badge):visible").evaluate_all(
+        "all => all.map(e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM?.().a ?? e.currentCSSZoom))"
+    )
+    assert min(pixels) * 72 / 96 >= 7
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     page.evaluate("dispatchEvent(new Event('afterprint'))")
     assert page.locator(".feature[open]").count() == 3

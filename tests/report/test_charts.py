@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from skewcheck.report import formats
-from skewcheck.report.charts import feature_charts
+from skewcheck.report.charts import feature_charts, health_charts, histogram_bars
 from skewcheck.report.plot import Plot, binned_axis, lag_axis, number_axis, share_axis, spread_axis, time_axis
-from skewcheck.result.feature import FeatureResult, Scatter
+from skewcheck.result.feature import FeatureResult, Histogram, Scatter
+from skewcheck.result.health import HealthCheck, Series
 from tests.report.results import START
 
 FINITE = st.floats(allow_nan=False, allow_infinity=False)
@@ -64,6 +65,49 @@ def test_errors_too_small_for_a_diagonal_are_drawn_as_errors():
     scatter = Scatter(offline=offline, serving=[moment + 3600 for moment in offline], mismatching=30)
     (chart,) = feature_charts(FeatureResult(name="seen_at", status="fail", type="time", scatter=scatter))
     assert "Serving less offline, in seconds" in chart.svg
+
+
+def places(svg, kind):
+    path = re.search(f'class="{kind}" d="(.*?)"', svg)[1]
+    return [tuple(map(int, place)) for place in re.findall(r"M(\d+) (\d+)", path)]
+
+
+@pytest.mark.parametrize(("factor", "offset"), [(100, 0), (0.01, 0), (1e6, 0), (1, 300)])
+def test_neither_side_is_squeezed_into_a_stripe(factor, offset):
+    offline = [5 + 7 * i % 195 for i in range(135)]
+    serving = [value * factor + offset for value in offline[:90]] + offline[90:]
+    scatter = Scatter(offline=offline, serving=serving, mismatching=90)
+    (chart,) = feature_charts(FeatureResult(name="price", status="fail", type="number", scatter=scatter))
+    for kind in ("line serving", "dots offline"):
+        across, up = zip(*places(chart.svg, kind), strict=True)
+        assert max(across) - min(across) > 200
+        assert max(up) - min(up) > 20
+
+
+def test_a_health_chart_is_titled_by_what_it_draws():
+    series, measure = Series(start=START, step_seconds=60, values=[1, 0.9]), "share of requests that took under 80 ms"
+    check = HealthCheck(
+        id="x", kind="latency", title="p95 latency", measure=measure, threshold=0.95, for_seconds=0, series=series
+    )
+    assert health_charts([check])[0].title == "Share of requests that took under 80 ms"
+
+
+@pytest.mark.parametrize(
+    ("type_", "edges", "names"),
+    [
+        ("integer", [-0.5, 0.5, 1.5], ["0", "1"]),
+        ("number", [-0.01234, 0.01111, 0.03456], ["−0.012 to 0.011", "0.011 to 0.035"]),
+        (
+            "number",
+            [1000000.123, 1000000.623, 1000001.123],
+            ["1,000,000.12 to 1,000,000.62", "1,000,000.62 to 1,000,001.12"],
+        ),
+        ("time", [0, 3600, 7200], ["from 1970-01-01 00:00:00 UTC", "from 1970-01-01 01:00:00 UTC"]),
+    ],
+)
+def test_bins_are_named_by_their_values(type_, edges, names):
+    histogram = Histogram(edges=edges, offline=[0.5, 0.5], serving=[0.5, 0.5])
+    assert [bar[0] for bar in histogram_bars(FeatureResult(name="x", type=type_, histogram=histogram))] == names
 
 
 @pytest.mark.parametrize(

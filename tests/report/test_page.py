@@ -3,7 +3,6 @@
 import base64
 import datetime as dt
 import gzip
-import html
 import re
 import shutil
 
@@ -18,12 +17,8 @@ from skewcheck.result.finding import Finding
 from skewcheck.result.history import Day, History, Incident, Muted, Trend
 from skewcheck.result.impact import Impact, MetricGap, Step
 from skewcheck.result.model import FailingTogether
-from tests.report.results import clean, result_of, skewed, wide
+from tests.report.results import clean, grouped, result_of, skewed, wide, words
 from tests.support import ROOT, check_sql, cli, write
-
-
-def words(page):
-    return " ".join(html.unescape(re.sub(r"<(style|script)>.*?</\1>|<[^>]*>", " ", page, flags=re.S)).split())
 
 
 def sections(page):
@@ -49,6 +44,12 @@ def test_the_size_holds_with_long_values_and_says_what_is_left_out(features):
     left_out = re.search(r"the last ([\d,]+) flagged", page)
     assert sections(page) + (int(left_out[1].replace(",", "")) if left_out else 0) == features
     assert page.count('<tr class="fail"') == features
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("failing", "groups"), [(100, [34, 33, 33]), (1000, [1000]), (1000, [2] * 500)])
+def test_a_thousand_features_fit_with_their_groups_and_charts(failing, groups):
+    assert len(render_html(grouped(wide(1000, failing), *groups)).encode()) < 1_000_000
 
 
 def test_a_feature_section_has_every_part():
@@ -153,7 +154,10 @@ def test_history_mutes_and_shared_rows_are_shown():
         assert "No longer checked: old_score." in output
     assert "Slack answered 500." in page
     assert "Mismatches in 1 of the last 2 runs" in page
-    assert "a , b 93%" in words(page)
+    assert "2 features 93% of their wrong rows are in common. a , b" in words(page)
+    assert "Differs, last 2 runs Feb 26 Mar 01" in words(page)
+    assert "up to 20%" in page
+    assert "Mismatches in the last 2 runs" in page
 
 
 def test_many_features_never_crowd_out_the_join():

@@ -1,7 +1,10 @@
 """The report's charts, each from one part of the result."""
 
 import datetime as dt
+import math
 from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import median
 from typing import NamedTuple
 
 from markupsafe import Markup
@@ -10,9 +13,16 @@ from skewcheck.common.text import clipped, percent, plural, upper_first
 from skewcheck.report.facts import direction, lag
 from skewcheck.report.formats import label, where
 from skewcheck.report.plot import (
+    EPOCH,
+    FIRST_TIME,
+    LAST_TIME,
+    Axis,
     Plot,
     binned_axis,
+    date_axis,
+    edge_labels,
     lag_axis,
+    log_axis,
     number_axis,
     share_axis,
     sparkline,
@@ -26,6 +36,9 @@ from skewcheck.result.impact import Impact, RankShare, SegmentGap, Step
 
 # As shares of an axis: the least that the eye can tell from the diagonal, and that a scatter's rounding keeps.
 _VISIBLE_GAP, _FINEST_GAP = 0.02, 0.0005
+# From this factor between the sides, a linear axis flattens one of them.
+_LARGE_FACTOR = 8
+_GUIDE_STEPS = 16
 
 
 class Chart(NamedTuple):
@@ -36,12 +49,13 @@ class Chart(NamedTuple):
     note: str | None = None
 
 
-def feature_charts(feature: FeatureResult) -> list[Chart]:
+def feature_charts(feature: FeatureResult, history: History | None = None) -> list[Chart]:
     charts = [
         _distributions(feature, feature.histogram) if feature.histogram and feature.histogram.edges else None,
         _pairs(feature, feature.scatter) if feature.scatter else None,
         _over_time(feature),
         _lag_curve(feature),
+        _by_run(history, feature.name) if history else None,
     ]
     return [chart for chart in charts if chart]
 
@@ -52,6 +66,20 @@ def category_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
     return list(
         zip((clipped(label(v), 40) for v in histogram.labels), histogram.offline, histogram.serving, strict=False)
     )
+
+
+def histogram_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
+    """Returns a label and both sides' shares for each bin or category."""
+    if not (histogram := feature.histogram) or not (edges := histogram.edges):
+        return category_bars(feature)
+    if feature.type == "time" and edges[0] > FIRST_TIME and edges[-1] < LAST_TIME:
+        ends = [f"{EPOCH + dt.timedelta(seconds=edge):%Y-%m-%d %H:%M:%S}" for edge in edges]
+        names = [f"from {end} UTC" for end in ends[:-1]]
+    elif _is_whole(feature) and edges[-1] - edges[0] == len(edges) - 1:
+        names = [f"{math.ceil(edge):,}" for edge in edges[:-1]]
+    else:
+        names = [f"{low} to {high}" for low, high in pairwise(edge_labels(edges))]
+    return list(zip(names, histogram.offline, histogram.serving, strict=True))
 
 
 def slice_bars(feature: FeatureResult) -> list[tuple[str, float, float]]:
@@ -66,7 +94,7 @@ def small_distribution(feature: FeatureResult) -> Markup:
     if not (histogram := feature.histogram):
         return Markup()
     if histogram.offline == histogram.serving:
-        return sparkline("The same on both sides", offline=histogram.offline)
+        return sparkline("The same on both sides", **{"offline serving": histogram.offline})
     return sparkline("Offline and serving", offline=histogram.offline, serving=histogram.serving)
 
 
@@ -80,7 +108,18 @@ def small_trend(history: History, name: str) -> Markup:
     if not trend or not any(trend.rates):
         return Markup()
     broken = sum(map(bool, trend.rates))
-    return sparkline(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
+    drawn = sparkline(f"Mismatches in {broken} of the last {len(trend.rates)} runs", **{"serving filled": trend.rates})
+    return drawn + Markup("<small>up to {}</small>").format(percent(max(filter(None, trend.rates))))
+
+
+def _by_run(history: History, name: str) -> Chart | None:
+    trend = history.trends.get(name)
+    if not trend or len(history.days) < 2 or not any(trend.rates):
+        return None
+    plot = Plot(date_axis([day.date for day in history.days], "Date"), share_axis(trend.rates, "Rows that differ"))
+    plot.steps(range(len(trend.rates) + 1), trend.rates, "serving filled")
+    note = "Runs that did not check it show as 0%." if None in trend.rates else None
+    return Chart(f"Mismatches in the last {len(trend.rates)} runs", plot.svg("The mismatch rate by run"), note=note)
 
 
 def health_charts(checks: list[HealthCheck]) -> list[Chart]:
@@ -98,8 +137,8 @@ def _health(check: HealthCheck, series: Series) -> Chart:
             plot.band(breach.start.timestamp(), breach.end.timestamp())
     plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
     plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
-    note = f"{measure}." + " Shaded stretches are beyond the limit." * bool(check.breaches)
-    return Chart(check.title, plot.svg(f"{measure} over time"), note=note)
+    note = f"{check.title}." + " Shaded stretches are beyond the limit." * bool(check.breaches)
+    return Chart(measure, plot.svg(f"{measure} over time"), note=note)
 
 
 def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
@@ -113,23 +152,27 @@ def _distributions(feature: FeatureResult, histogram: Histogram) -> Chart:
 
 def _pairs(feature: FeatureResult, scatter: Scatter) -> Chart:
     offline, serving, wrong = scatter.offline, scatter.serving, scatter.mismatching
-    values = [*offline, *serving]
-    ends = [min(values), max(values)]
-    x = (
-        time_axis(values, "Offline")
-        if feature.type == "time"
-        else spread_axis(values, "Offline", whole=_is_whole(feature))
-    )
-    apart = max(abs(x.place(one) - x.place(other)) for one, other in zip(offline, serving, strict=True))
+    ratios = [abs(b / a) for a, b in zip(offline[:wrong], serving, strict=False) if a and b]
+    by_factor = bool(ratios) and not 1 / _LARGE_FACTOR < median(ratios) < _LARGE_FACTOR
+
+    def axis(values: list[float], title: str) -> Axis:
+        if feature.type == "time":
+            return time_axis(values, title)
+        return (log_axis if by_factor else spread_axis)(values, title, whole=_is_whole(feature))
+
+    # Offline gets an axis of its own, so that far larger served values do not squeeze it into a stripe.
+    x, y, low, high = axis(offline, "Offline"), axis([*offline, *serving], "Serving"), min(offline), max(offline)
+    apart = max(abs(y.place(one) - y.place(other)) for one, other in zip(offline, serving, strict=True))
     note = "Some rows of each kind. Equal values lie on the dashed line."
     if _FINEST_GAP < apart < _VISIBLE_GAP:
         # Every point would lie on the diagonal, so the height shows the error itself.
         heights = [served - expected for expected, served in zip(offline, serving, strict=True)]
         title = "Serving less offline" + ", in seconds" * (feature.type == "time")
-        plot = Plot(x, number_axis([0, *heights], title)).line(ends, [0, 0], "guide")
+        plot = Plot(x, number_axis([0, *heights], title)).line([low, high], [0, 0], "guide")
     else:
-        heights = serving
-        plot = Plot(x, x._replace(title=x.title.replace("Offline", "Serving"))).line(ends, ends, "guide")
+        # The line bends where the two scales differ.
+        heights, along = serving, [*sorted(offline)[:: math.ceil(len(offline) / _GUIDE_STEPS)], high]
+        plot = Plot(x, y).line(along, along, "guide")
         note = "The errors are too small to see at this scale." if apart <= _FINEST_GAP else note
     plot.dots(offline[wrong:], heights[wrong:], "offline").crosses(offline[:wrong], heights[:wrong], "serving")
     legend = [("dot", "Same"), ("cross", "Differs")]

@@ -1,11 +1,14 @@
-"""What is known about one feature, in words, for the report and for `explain`."""
+"""What is known about one feature or fault, in words, for the report and for `explain`."""
+
+import datetime as dt
 
 from skewcheck.common.text import duration, listed, number, percent, plural, upper_first
 from skewcheck.report.formats import between, cell, figure, share, signed, where
 from skewcheck.report.sentences import feature_standing, moment, sentence
 from skewcheck.result.diagnosis import Cause, Slice, Unconfirmed
+from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult, ValueCount
-from skewcheck.result.impact import Impact, MetricGap
+from skewcheck.result.impact import FeatureImpact, Impact, MetricGap
 from skewcheck.result.model import Result
 
 DISTANCES = {
@@ -34,9 +37,9 @@ def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
         "Verdict": sentence(upper_first(feature.reason)) if feature.reason else feature.is_accepted and ACCEPTED,
         "Differs": _differs(feature),
         "Shift": _shift(feature),
-        "Where": " ".join(map(_slice, feature.slices)) or (feature.unconfirmed and _unconfirmed(feature.unconfirmed)),
-        "Since": _since(result, feature),
-        "Cost": result.impact and _cost(result.impact, feature),
+        "Where": slices(feature),
+        "Since": since(result, feature, feature.name),
+        "Cost": result.impact and feature.impact and cost(result.impact, feature.impact),
         "Missing": _missing(feature),
         "Errors": _errors(feature),
         "Related": feature.shares_cause_with and f"It shares its cause with {listed(feature.shares_cause_with)}.",
@@ -92,6 +95,10 @@ def _shift(feature: FeatureResult) -> str | None:
     return f"{said}." + ("" if drift.value is None else f" The value is {cell(drift.value)}.")
 
 
+def slices(skew: FeatureResult | Fault) -> str:
+    return " ".join(map(_slice, skew.slices)) or (_unconfirmed(skew.unconfirmed) if skew.unconfirmed else "")
+
+
 def _slice(found: Slice) -> str:
     said = (
         f"{percent(found.rate)} of rows where {where(found.where)}, against {percent(found.rate_elsewhere)} elsewhere"
@@ -112,40 +119,52 @@ def fitted_value(cause: Cause) -> str:
     return "" if cause.value is None else f" The value is {cell(cause.value)}."
 
 
-def _since(result: Result, feature: FeatureResult) -> str:
+def since(result: Result, skew: FeatureResult | Fault, name: str) -> str:
+    """`name` is that of the feature, or of the fault's root."""
     parts = []
-    if feature.onset:
-        parts.append(moment(feature.onset) + (f", until {moment(feature.ended)}." if feature.ended else "."))
-    elif feature.ended:
-        parts.append(f"From before this period, until {moment(feature.ended)}.")
-    if feature.daily_pattern:
-        parts.append(f"It recurs {feature.daily_pattern}.")
-    if result.health and (checks := result.health.coinciding(feature.name)):
+    if skew.onset:
+        parts.append(moment(skew.onset) + (f", until {moment(skew.ended)}." if skew.ended else "."))
+    else:
+        if passed := last_passed(result, name):
+            parts.append(f"After {passed}, the last run that it passed.")
+        if skew.ended:
+            parts.append(f"From before this period, until {moment(skew.ended)}.")
+    if skew.daily_pattern:
+        parts.append(f"It recurs {skew.daily_pattern}.")
+    if result.health and (checks := result.health.coinciding(name)):
         parts.append(f"At the same time, serving health broke: {listed([check.title for check in checks])}.")
     return " ".join(parts)
 
 
-def _cost(impact: Impact, feature: FeatureResult) -> str | None:
-    if not (cost := feature.impact):
+def last_passed(result: Result, name: str) -> dt.date | None:
+    """Returns the date of the newest run that a feature passed, if it does not pass this one."""
+    if not (result.history and (trend := result.history.trends.get(name))) or trend.statuses[-1] == "pass":
         return None
+    days = zip(result.history.days, trend.statuses, strict=True)
+    return max((day.date for day, status in days if status == "pass"), default=None)
 
+
+def cost(impact: Impact, own: FeatureImpact) -> str | None:
     def change(value: float, interval: tuple[float, float] | None) -> str:
         return signed(value) + (f" (95% interval {between(interval)})" if interval else "")
 
-    if cost.contrast is not None:
+    if own.contrast is not None:
         return (
-            f"The gap in {impact.metric_title} differs by {change(cost.contrast, cost.contrast_interval)} where it "
+            f"The gap in {impact.metric_title} differs by {change(own.contrast, own.contrast_interval)} where it "
             "mismatches. That is an association, not its cost."
         )
-    if cost.effect is None:
+    if own.effect is None:
         return None
-    if not (cost.effect or cost.fix_gain):
-        return f"It does not move {impact.metric_title}."
-    said = f"It moves {impact.metric_title} by {change(cost.effect, cost.interval)}"
-    said += f", {percent(cost.share)} of the gap." if cost.share is not None and cost.share > 0 else "."
-    if cost.fix_gain is not None:
-        said += f" Fixing it alone would give {change(cost.fix_gain, cost.fix_interval)}."
-    return said + (f" It is measured with its group, {cost.group}." if cost.group else "")
+    if not (own.effect or own.fix_gain):
+        subject = "The model does not read it, so it" if own.read_by_model is False else "It"
+        return f"{subject} does not move {impact.metric_title}."
+    said = f"It moves {impact.metric_title} by {change(own.effect, own.interval)}"
+    said += f", {percent(own.share)} of the gap." if own.share is not None and own.share > 0 else "."
+    if own.fix_gain is not None:
+        said += f" Fixing it alone would give {change(own.fix_gain, own.fix_interval)}."
+    if own.changed:
+        said += f" A fix would change the outcome of {percent(own.changed)} of requests."
+    return said + (f" It is measured with its group, {own.group}." if own.group else "")
 
 
 def _missing(feature: FeatureResult) -> str | None:

@@ -1,6 +1,7 @@
-"""The report as one page of bounded size: the first screen's answers, the table of features, and their sections."""
+"""The report as one page of bounded size: the faults, the table of features, and their sections."""
 
 import base64
+import gzip
 import json
 import zlib
 from collections.abc import Callable, Collection, Sequence
@@ -8,22 +9,22 @@ from typing import NamedTuple
 
 from markupsafe import Markup
 
-from skewcheck.common.text import clipped, percent, plural, upper_first
+from skewcheck.common.text import printable
 from skewcheck.report import charts, facts, sentences
 from skewcheck.report.charts import gap_places, waterfall
-from skewcheck.report.facts import direction
-from skewcheck.report.formats import figure, share, signed, where
+from skewcheck.report.faults import answers, fault_cards, groups
+from skewcheck.report.formats import figure, share, signed
 from skewcheck.report.page import anchor, escaped, render_page, sort_key, template
+from skewcheck.report.sql_layout import ENGINES, lay_out
 from skewcheck.result.base import SEVERITY
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import Result
 
 # A page stays under 1 MB for 1,000 features. With many more, the table's text alone is larger.
-MOST_BYTES, LEAST_ROOM = 980_000, 250_000
-PLAIN_BYTES = 350_000
+MOST_BYTES, LEAST_ROOM = 980_000, 150_000
+FAULT_BYTES, PLAIN_BYTES = 100_000, 300_000
 OPEN_SECTIONS = 3
-_LONGEST = 60
 
 
 class _Sections(NamedTuple):
@@ -37,32 +38,46 @@ class _Sections(NamedTuple):
 
 def render_html(result: Result, first: Collection[str] = ()) -> str:
     """The features named in `first` get a section ahead of the others, even if they pass."""
-    features = {feature.name: feature for feature in result.features}
+    features, cards = {feature.name: feature for feature in result.features}, fault_cards(result)
     flagged = [feature.name for feature in result.features if feature.status != "pass"]
-    wanted = list(dict.fromkeys([*(result.feature(name).name for name in first), *flagged]))
-    shared, table = {"result": result, "charts": charts, "facts": facts}, FeatureTable(result)
+    accepted = [feature.name for feature in result.features if feature.mismatches]
+    wanted = dict.fromkeys([*(result.feature(name).name for name in first), *flagged, *accepted])
+    opened, table = list(wanted)[:OPEN_SECTIONS], FeatureTable(result)
+    shared = {"result": result, "charts": charts, "facts": facts, "engine": ENGINES[result.run.engine]}
+    shared["lay_out"] = lambda sql: lay_out(sql, result.run.engine)
+
+    faults, fault_bytes = dict[str, Markup](), 0
+    for card in cards:
+        if fault_bytes < FAULT_BYTES:
+            html = template("fault.html").render(shared, card=card, open=len(faults) < OPEN_SECTIONS)
+            faults[card.finding.id], fault_bytes = Markup(html), fault_bytes + _size(html)
+    shown = cards[: len(faults)]
 
     def section(name: str) -> str:
-        return template("feature.html").render(shared, feature=features[name], open=name in wanted[:OPEN_SECTIONS])
+        own = [card for card in shown if name in card.fault.features]
+        return template("feature.html").render(shared, feature=features[name], cards=own, open=name in opened)
+
+    whole = {
+        "answers": answers(result, cards),
+        "faults": list(faults.values()),
+        "cards": {card.finding.id: card for card in shown},
+        "fault_count": len(cards),
+        "groups": groups(result, cards),
+        "histograms": _packed_histograms([feature for feature in result.features if feature.name not in wanted]),
+        "by_name": features,
+        "rules": json.dumps(result.run.rules, indent=2, ensure_ascii=False),
+        "sentences": sentences,
+        "table": table,
+        "waterfall": waterfall,
+        "gap_places": gap_places,
+    }
 
     def page(sections: _Sections, rows: Markup) -> str:
-        return render_page(
-            "report.html",
-            **shared,
-            answers=answers(result),
-            sections=sections,
-            left_out=len(wanted) - len(sections.names),
-            by_name=features,
-            rules=json.dumps(result.run.rules, indent=2, ensure_ascii=False),
-            sentences=sentences,
-            table=table,
-            rows=rows,
-            waterfall=waterfall,
-            gap_places=gap_places,
-        )
+        left_out = len(wanted) - len(sections.names)
+        return render_page("report.html", **shared, **whole, sections=sections, left_out=left_out, rows=rows)
 
     room = max(MOST_BYTES - _size(page(_Sections(), Markup())) - table.text_bytes, LEAST_ROOM)
-    sections = _fitted(wanted, section, room - min(table.chart_bytes, room // 3))
+    sections = _fitted(list(wanted), section, room - min(table.chart_bytes, room // 3))
     return page(sections, table.rows(sections.names, room - sections.size))
 
 
@@ -82,104 +97,16 @@ def _fitted(names: list[str], section: Callable[[str], str], room: int) -> _Sect
     return _Sections(plain, encoded, shown, size + len(encoded))
 
 
+def _packed_histograms(features: list[FeatureResult]) -> str:
+    """Returns the bars that the script draws when a row is opened. A thousand finished charts would not fit."""
+    bars = {
+        anchor(f.name): [(printable(name), *shares) for name, *shares in charts.histogram_bars(f)] for f in features
+    }
+    return base64.b64encode(gzip.compress(json.dumps(bars, separators=(",", ":")).encode(), 6, mtime=0)).decode()
+
+
 def _size(html: str) -> int:
     return len(html.encode())
-
-
-class Answer(NamedTuple):
-    question: str
-    value: str
-    note: str | None = None
-    # `worse` or `better`.
-    tone: str = ""
-    # The feature that `value` links to.
-    feature: str | None = None
-
-
-def answers(result: Result) -> list[Answer]:
-    if result.status == "error" or result.had_no_traffic:
-        return []
-    first = next((feature for feature in result.features if feature.status != "pass"), None)
-    if first:
-        found = [_cost(result), _first(result, first), _why(first), _where(first), _since(result, first)]
-    else:
-        accepted = sum(feature.is_accepted for feature in result.features)
-        verdict = f"all pass, {accepted:,} with accepted skew" if accepted else "all pass"
-        found = [Answer("Features", f"{len(result.features):,}", verdict), *_rows(result), _cost(result)]
-    if not result.impact:
-        found.append(Answer("Cost", "Not measured", "it takes an impact section in the rules") if result.join else None)
-    return [answer for answer in found if answer]
-
-
-def _cost(result: Result) -> Answer | None:
-    if not result.impact:
-        return None
-    impact = result.impact.newest_labelled
-    question, main = "Cost" if impact is result.impact else f"Cost on {impact.date}", impact.main
-    if not main or main.gap is None:
-        return Answer(question, "Not measured", impact.reason)
-    note = f"{figure(main.offline)} offline, {figure(main.replay)} in replay"
-    if main.gap and main.interval and not main.is_sure:
-        return Answer(question, f"{signed(main.gap)} {main.title}", f"{note}; may be chance")
-    value = f"{signed(main.gap)} {main.title}" if main.gap else f"No change in {main.title}"
-    return Answer(question, value, note, direction(impact, main.gap))
-
-
-def _first(result: Result, feature: FeatureResult) -> Answer:
-    notes = [f"differs on {percent(feature.rate)} of rows"] if feature.rate else []
-    if result.impact and feature.impact and direction(result.impact, feature.impact.fix_gain) == "better":
-        notes.append(f"a fix gives {signed(feature.impact.fix_gain)}")
-    question = "Fix first" if feature.status == "fail" else "Look at first"
-    return Answer(question, clipped(feature.name, _LONGEST), "; ".join(notes), feature=feature.name)
-
-
-def _why(feature: FeatureResult) -> Answer | None:
-    if not feature.causes:
-        return Answer("Why", upper_first(feature.reason)) if feature.reason else None
-    cause = feature.causes[0]
-    part = f"{percent(cause.share)} of its mismatches" if feature.mismatches else None
-    if cause.kind == "unexplained" and not cause.headline:
-        return Answer("Why", "No known pattern", part)
-    return Answer("Why", upper_first(cause.headline.removeprefix("is ") or cause.summary), part)
-
-
-def _where(feature: FeatureResult) -> Answer | None:
-    if unconfirmed := feature.unconfirmed:
-        guess = f"Perhaps {clipped(where(unconfirmed.where), _LONGEST)}" if unconfirmed.where else "Not known"
-        return Answer("Where", guess, "too few requests to confirm a slice")
-    if not feature.slices:
-        return Answer("Where", "No slice stands out") if feature.mismatches else None
-    found = feature.slices[0]
-    note = f"{percent(found.rate)} of rows there, {percent(found.rate_elsewhere)} elsewhere"
-    return Answer("Where", clipped(where(found.where), _LONGEST), note)
-
-
-def _since(result: Result, feature: FeatureResult) -> Answer | None:
-    if feature.onset:
-        until = f", until {feature.ended:%H:%M on %Y-%m-%d}" if feature.ended else ""
-        return Answer("Since", f"{feature.onset:%H:%M} UTC", f"on {feature.onset:%Y-%m-%d}{until}")
-    if feature.daily_pattern:
-        return Answer("When", "Daily", feature.daily_pattern)
-    incident = result.history.incident_of(feature.name) if result.history else None
-    if incident and incident.opened < result.run.date:
-        return Answer("Since", str(incident.opened), "the first run that found it")
-    if unconfirmed := feature.unconfirmed:
-        guess = f"Perhaps {unconfirmed.onset:%H:%M} UTC" if unconfirmed.onset else "Not known"
-        return Answer("Since", guess, "too few requests to confirm an onset")
-    if feature.ended:
-        return Answer("Until", f"{feature.ended:%H:%M} UTC", f"on {feature.ended:%Y-%m-%d}")
-    return Answer("Since", "No onset found", "within the period checked") if feature.timeline else None
-
-
-def _rows(result: Result) -> list[Answer]:
-    if join := result.join:
-        note = f"{percent(join.serving.coverage)} of serving, {percent(join.offline.coverage)} of offline"
-        return [Answer("Rows compared", f"{join.serving.matched:,}", note)]
-    if sides := result.population:
-        return [
-            Answer("Serving rows", f"{sides.serving_rows:,}", f"against {plural(sides.offline_rows, 'offline row')}")
-        ]
-    return []
 
 
 class FeatureTable:
@@ -210,7 +137,7 @@ class FeatureTable:
 
     def _chart_cells(self, feature: FeatureResult) -> str:
         shape = '<span class="soft">sensitive</span>' if feature.sensitive else charts.small_distribution(feature)
-        trend = f'<td class="wide">{charts.small_trend(self.history, feature.name)}' if self.history else ""
+        trend = f'<td class="wide trend">{charts.small_trend(self.history, feature.name)}' if self.history else ""
         return f'<td class="wide">{shape}{trend}'
 
     def _text_cells(self, feature: FeatureResult) -> str:

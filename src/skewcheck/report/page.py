@@ -99,9 +99,9 @@ def escaped(text: str) -> str:
     return str(escape(printable(text)))
 
 
-def anchor(feature: str) -> str:
-    """The fragment that links to a feature in report.html; the same in every run."""
-    return f"feature-{quote(feature, safe='')}"
+def anchor(name: str, kind: str = "feature") -> str:
+    """The fragment that links to a feature or a fault in report.html; the same in every run."""
+    return f"{kind}-{quote(name, safe='')}"
 
 
 def sort_key(value: float | None) -> str:

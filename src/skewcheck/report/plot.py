@@ -22,9 +22,9 @@ _TIME_STEPS = [
 ]
 _TIME_PATTERNS = [(_MINUTE, "%H:%M:%S"), (_DAY, "%H:%M"), (91 * _DAY, "%b %d"), (math.inf, "%Y-%m")]
 _LAGS = [(_HOUR, "1h"), (_DAY, "1d"), (_MINUTE, "1m"), (7 * _DAY, "7d"), (6 * _HOUR, "6h"), (600, "10m"), (10, "10s")]
-_EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+EPOCH = dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
 # Years 1 to 9999, less a margin. Sentinel times can lie beyond.
-_EARLIEST, _LATEST = -6e10, 2.5e11
+FIRST_TIME, LAST_TIME = -6e10, 2.5e11
 _LARGEST, _SMALLEST = 1e300, 1e-300
 
 
@@ -55,10 +55,10 @@ def share_axis(shares: Iterable[float | None], title: str) -> Axis:
 def time_axis(seconds: Iterable[float], title: str = "Time") -> Axis:
     """Takes epoch seconds."""
     low, high = _ends(seconds)
-    if low < _EARLIEST or high > _LATEST or high - low < 2:
+    if low < FIRST_TIME or high > LAST_TIME or high - low < 2:
         return number_axis([low, high], f"{title}, in epoch seconds")
     step = next((s for s in _TIME_STEPS if (high - low) / s <= 5), _round_step((high - low) / 4))
-    first, last = (_EPOCH + dt.timedelta(seconds=end) for end in (low + (high - low) / 30, high - (high - low) / 30))
+    first, last = (EPOCH + dt.timedelta(seconds=end) for end in (low + (high - low) / 30, high - (high - low) / 30))
     one_day = step < _DAY and first.date() == last.date()
 
     def label(mark: float) -> str:
@@ -66,11 +66,17 @@ def time_axis(seconds: Iterable[float], title: str = "Time") -> Axis:
         new_day = step < _DAY and not mark % _DAY
         if new_day and one_day:
             return "24:00" if mark > first.timestamp() else "00:00"
-        return format(_EPOCH + dt.timedelta(seconds=mark), "%b %d" if new_day else pattern)
+        return format(EPOCH + dt.timedelta(seconds=mark), "%b %d" if new_day else pattern)
 
     marks = [index * step for index in range(math.ceil(low / step), math.floor(high / step) + 1)]
     day = f"{first:%Y-%m-%d}, " if one_day else ""
     return Axis(f"{title} ({day}UTC)", _linear(low, high), [(mark, label(mark)) for mark in marks])
+
+
+def date_axis(dates: Sequence[dt.date], title: str) -> Axis:
+    """One slot for each date, from 0 to their number, labelled back from the newest."""
+    shown = range(len(dates) - 1, -1, -math.ceil(len(dates) / 5))
+    return Axis(title, _linear(0, len(dates)), [(slot + 0.5, f"{dates[slot]:%b %d}") for slot in shown])
 
 
 def spread_axis(values: Sequence[float], title: str, *, whole: bool = False) -> Axis:
@@ -79,8 +85,16 @@ def spread_axis(values: Sequence[float], title: str, *, whole: bool = False) -> 
     low, high = _ends(ordered)
     sizes = sorted(map(abs, filter(None, values)))
     crowded = ordered[len(ordered) * 3 // 5] / 2 - ordered[len(ordered) // 10] / 2 < (high / 2 - low / 2) / 25
-    if not (crowded and sizes and sizes[-1] > 50 * sizes[len(sizes) // 5]):
-        return number_axis(ordered, title, whole=whole)
+    is_wide = crowded and sizes and sizes[-1] > 50 * sizes[len(sizes) // 5]
+    return (log_axis if is_wide else number_axis)(ordered, title, whole=whole)
+
+
+def log_axis(values: Sequence[float], title: str, *, whole: bool = False) -> Axis:
+    """Logarithmic either side of 0, or linear for values within a factor of ten."""
+    low, high = _ends(values)
+    sizes = sorted(map(abs, filter(None, values)))
+    if not sizes or sizes[-1] < 10 * sizes[0]:
+        return number_axis(values, title, whole=whole)
     unit = max(sizes[len(sizes) // 20], sizes[-1] * 1e-30, _SMALLEST)
     warped = _linear(math.asinh(low / unit), math.asinh(high / unit))
     return _by_decades(title, lambda value: warped(math.asinh(_bounded(value) / unit)), low, high, unit)
@@ -168,6 +182,16 @@ def _labels(marks: Sequence[float], step: float) -> list[str]:
     size, suffix = next(((s, x) for s, x in _SUFFIXES if s <= largest < 1e15 and step >= s / 2), (1, ""))
     rounded = [float(f"{mark / size:.{digits}g}") for mark in marks]
     return [f"{mark:,.15g}{suffix}".replace("-", "−", mark < 0) if mark else "0" for mark in rounded]
+
+
+def edge_labels(edges: Sequence[float]) -> list[str]:
+    """Returns each edge with just enough digits to tell it from its neighbours."""
+    widths = [high / 2 - low / 2 for low, high in pairwise(edges)]
+    labels = []
+    for edge, width in zip(edges, [widths[0], *widths], strict=True):
+        decimals = 1 - math.floor(math.log10(width)) if width > 0 else 15
+        labels.append(f"{round(edge, decimals) + 0.0:,.15g}".replace("-", "−", edge < 0))
+    return labels
 
 
 _TOP, _BOTTOM, _RIGHT = 16, 38, 16

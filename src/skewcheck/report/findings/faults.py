@@ -78,7 +78,7 @@ def _skewed(
     fault: Fault, root: FeatureResult, causes: Sequence[Cause], result: Result, named: Collection[str] | None
 ) -> str:
     """`named` are the columns whose values may be quoted; None is all."""
-    if fault.edit and _edit_leads(fault):
+    if fault.edit and edit_leads(fault):
         said = describe_edit(fault.edit if named is None else _without_data(fault.edit, named))
         # A rival may quote values too.
         rivals = describe_rivals(fault.edit) if named is None else None
@@ -119,7 +119,7 @@ def _best_candidate(found: Unconfirmed | None, named: Collection[str] | None) ->
     return f". It may be only {' '.join(filter(None, guesses))}, but {found.requests} requests are too few to be sure"
 
 
-def _edit_leads(fault: Fault) -> bool:
+def edit_leads(fault: Fault) -> bool:
     """A unit or a leak is better known by that name than by the change to the SQL."""
     return fault.kinds[0] in ("logic", "stale", "unexplained", "window")
 
@@ -144,7 +144,7 @@ def _reach(fault: Fault, root: FeatureResult) -> str:
 
 
 def _advice(fault: Fault, of_cause: str | None, result: Result) -> str | None:
-    if fault.edit and _edit_leads(fault):
+    if fault.edit and edit_leads(fault):
         return edit_advice(fault.edit)
     if fault.lost_events:
         return f"Compare the events that reach serving with the rows of {fault.lost_events.table}."
@@ -213,7 +213,7 @@ def _with_cost(text: str, fault: Fault, result: Result) -> str:
         fix = f"Fixing all of {fault.root}'s faults" if is_shared else "A fix"
         return f"{text}. {fix} gives {'+' if cost.fix_gain > 0 else '−'}{number(abs(cost.fix_gain), 2)} {metric}"
     if not cost.effect:
-        return f"{text}; no effect on {metric}"
+        return f"{text}; no effect on {metric}" + ", as the model does not read it" * (cost.read_by_model is False)
     if cost.interval and not excludes_zero(cost.interval):
         return f"{text}; no clear effect on {metric}"
     return f"{text}; {metric} {'falls' if cost.effect < 0 else 'rises'} by {number(abs(cost.effect), 2)}"
