@@ -181,6 +181,13 @@ def test_a_leak_is_found_beneath_late_events(tmp_path):
     assert (breach.limit, breach.subject) == ("within", "bought")
 
 
+def test_a_few_requests_that_are_all_wrong_do_not_pass_for_chance():
+    Path("accepted.yaml").write_text("faults: {late: {kind: lower, features: {x: {rate: 2%}}}}")
+    offline = pl.DataFrame({"id": [1, 2, 3], "x": [5, 6, 7]})
+    serving = offline.with_columns(pl.col("x") - 1)
+    assert skewcheck.check(serving, offline, key="id", accepted="accepted.yaml").status == "fail"
+
+
 def test_a_rare_fault_in_a_large_log_is_weighed_as_rare():
     """Its rows are added to the sample, where they are far more common than in the log."""
     Path("accepted.yaml").write_text("faults: {gaps: {kind: missing, features: {x: {rate: 0.12%}}}}")

@@ -20,6 +20,8 @@ GATHERED_TIMES = 2
 STRAYS = 0.5
 # A rate this many times its limit is over it, however few entities it rests on.
 PLAINLY_TIMES = 3
+# So is one that is this far above it, however few requests there are.
+GROSS_EXCESS = 0.5
 # An entity that is wrong on all of its rows, in this many hours of the day, has more than one late event.
 FEWEST_HOURS = 3
 # Only the values of a column that stand out most are tested in full.
@@ -61,7 +63,8 @@ def _over_limits(
     trials = profile.trials(cell)
 
     def is_over(hits: np.ndarray, allowed: float) -> bool:
-        return _is_over(hits.sum(), trials, allowed, profile.cluster_size(hits))
+        is_gross = hits.sum() > (allowed + GROSS_EXCESS) * trials
+        return bool(is_gross) or _is_over(hits.sum(), trials, allowed, profile.cluster_size(hits))
 
     gathered = max(_gathered(profile, cell, limits), key=lambda found: found[0], default=None)
     plainly = PLAINLY_TIMES * limits.rate + budget
