@@ -17,6 +17,7 @@ pytestmark = pytest.mark.slow
 SECRET, ROWS = "hushhush", 600
 EMAILS = [f"{SECRET}{i % 200}@example.org" for i in range(ROWS)]
 ILLNESSES = [f"{SECRET}-{'abc'[i % 3]}" for i in range(ROWS)]
+LISTS = [["seen", illness] for illness in ILLNESSES]
 COUNTRIES = [["de", "fr", "us", "it"][i // 7 % 4] for i in range(ROWS)]
 SOME_EMAILS = [EMAILS[i] if i % 5 == 0 else COUNTRIES[i] for i in range(ROWS)]
 
@@ -31,6 +32,7 @@ WAYS = {
     "in another offline feature": ({"private": EMAILS}, {"private": EMAILS, "country": SOME_EMAILS}),
     "in another row's feature": ({"private": EMAILS, "country": SOME_EMAILS[::-1]}, {"private": EMAILS}),
     "inside other text": ({"private": EMAILS, "country": [f"<{value}>" for value in SOME_EMAILS]}, {"private": EMAILS}),
+    "as a copy of a list": ({"private": LISTS, "dx": LISTS[1:31] + LISTS[30:]}, {"private": LISTS, "dx": LISTS}),
     "as the keys of an object": (
         {"private": [{illness: 2} for illness in ILLNESSES]},
         {"private": [{illness: 1} for illness in ILLNESSES]},
@@ -136,6 +138,43 @@ def test_a_number_in_another_feature_is_hidden_but_a_related_count_is_not():
     for key in (["id"], []):
         result = skewcheck.check(serving, offline, key=key, features=marks, ignore=[] if key else "id")
         assert result.run.tainted == ["age"]
+
+
+@pytest.mark.parametrize(("marked", "tainted"), [("salary", "vector"), ("vector", "salary")])
+def test_a_number_in_a_vectors_slot_is_hidden(marked, tainted):
+    i = pl.int_range(ROWS)
+    offline = pl.select(id=i, salary=31_000.5 + i * 7, flag=i % 7 % 2, one_hot=pl.concat_list(i % 2, 1 - i % 2))
+    offline = offline.with_columns(vector=pl.concat_list(i / 3, "salary"))
+    marks = {marked: {"sensitive": True}, "flag": {"sensitive": True}}
+    assert skewcheck.check(offline, offline, key="id", features=marks).run.tainted == [tainted]
+
+
+def test_text_taken_from_a_sensitive_list_is_hidden():
+    rows = pl.DataFrame({"id": range(ROWS), "history": LISTS, "latest": ILLNESSES, "country": COUNTRIES})
+    assert skewcheck.check(rows, rows, key="id", features={"history": {"sensitive": True}}).run.tainted == ["latest"]
+
+
+def test_a_feature_that_inherits_from_a_sensitive_one_is_hidden():
+    offline = pl.select(id=pl.int_range(ROWS), salary=77_700.0 + pl.int_range(ROWS) * 7)
+    serving = offline.with_columns(pl.col("salary") * 100)
+    sides = (side.with_columns(salary_k=pl.col("salary") / 1000) for side in (serving, offline))
+    result = skewcheck.check(*sides, key="id", features={"salary": {"sensitive": True}})
+    assert (result.run.tainted, result.feature("salary_k").examples) == (["salary_k"], [])
+
+
+@pytest.mark.parametrize("key", [["id"], []], ids=["keyed", "keyless"])
+def test_sharing_a_placeholder_or_a_word_taints_no_column(key):
+    i = pl.int_range(ROWS)
+
+    def words(number, *choices):
+        return (number % len(choices)).replace_strict(dict(enumerate(choices)))
+
+    email = pl.when(i % 10 == 0).then(pl.lit("unknown")).otherwise(pl.format("{}@" + SECRET, i))
+    offline = pl.select(id=i, email=email, smokes=words(i, "yes", "no"), opted_in=words(i // 7, "yes", "no"))
+    offline = offline.with_columns(device=words(i // 3, "ios", "android"), country=words(i, "de", "fr", "unknown"))
+    serving = offline.with_columns(device=words(i // 3, "ios", "unknown"), opted_in=pl.lit("no"))
+    marks = {"email": {"sensitive": True}, "smokes": {"sensitive": True}}
+    assert skewcheck.check(serving, offline, key=key, features=marks, ignore=[] if key else "id").run.tainted == []
 
 
 def test_a_rare_secret_outside_the_sample_is_hidden():

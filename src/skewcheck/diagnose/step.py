@@ -13,7 +13,7 @@ from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.edits.found import FoundEdit, FoundEdits
 from skewcheck.diagnose.explanation import SAME_ROWS, Explanation
 from skewcheck.diagnose.faults import Diagnosed, find_faults
-from skewcheck.diagnose.lineage.inheritance import Inheritance, find_inheritance
+from skewcheck.diagnose.lineage.inheritance import Inheritance, descendants, find_inheritance
 from skewcheck.diagnose.pairs import FeatureSkew
 from skewcheck.diagnose.scope import Scope
 from skewcheck.diagnose.segments import Segments
@@ -94,6 +94,9 @@ def _diagnose_skewed(
     skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
     lineage = _read_lineage(context.comparison) if len(skews) > 1 else None
     inheritance = find_inheritance(context, skews, lineage)
+    # A logarithm or a scaled copy gives its input away.
+    derived = (child for name in skews if context.private.hides(name) for child in descendants(name, inheritance))
+    context.private = context.private.including([name for name in derived if not context.private.hides(name)])
     found, scopes = list(zip(features, _explain(context, skews, inheritance, edits, usual), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)

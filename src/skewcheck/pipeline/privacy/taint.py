@@ -7,6 +7,7 @@ import polars as pl
 
 from skewcheck.common.sides import BySide
 from skewcheck.compare.comparison import Comparison
+from skewcheck.diagnose.causes.constant import PLACEHOLDERS
 from skewcheck.result.feature import FeatureResult
 from skewcheck.rules.sensitivity import Sensitivity
 
@@ -19,6 +20,9 @@ COPY_AGREEMENT = 0.8
 # Numbers coincide by chance, so it takes this many different ones, and this many times as many as chance gives.
 FEWEST_NUMBERS, TIMES_CHANCE = 5, 3
 SHARE_OF_MISMATCHES = 0.2
+# The slot of a list that may hold another column is chosen on this many rows.
+SLOT_ROWS = 2000
+_PLACEHOLDERS = [value for value in PLACEHOLDERS if isinstance(value, str)]
 
 
 def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample: BySide[pl.DataFrame]) -> Sensitivity:
@@ -31,44 +35,60 @@ def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample
     tainted = set[str]()
     for columns in [[*sides[0], *sides[1]]] if joined.key else sides:
         secrets = [column for column in columns if private.hides(column.name)]
-        for column in columns:
+        for column in (column for column in columns if not private.hides(column.name)):
             wrong = joined.evidence[column.name].wrong if column.name in joined.evidence else None
-            if not private.hides(column.name) and any(_holds_in_same_row(column, secret, wrong) for secret in secrets):
+            other = next((twin for twin in columns if twin.name == column.name and twin is not column), column)
+            if any(_holds_in_same_row(*_as_slots(column, secret), wrong, other) for secret in secrets):
                 tainted.add(column.name)
     tainted.update(_sharing_values(joined, private, features, sides))
     return private.including(name for name in tainted if not private.hides(name))
 
 
 def _comparable(column: pl.Series) -> pl.Series:
-    """Returns text without case or padding, nested values as text, and numbers and flags as floats."""
-    if column.dtype.is_nested():
-        is_numbers = isinstance(column.dtype, pl.List) and column.dtype.inner.is_numeric()
-        return (
-            column if is_numbers else column.to_frame().to_struct(column.name).struct.json_encode().str.to_lowercase()
-        )
+    """Returns text without case or padding, flags as numbers, and nested values other than plain lists as text."""
+    if column.dtype == pl.List(pl.String):
+        return column.list.eval(pl.element().str.strip_chars().str.to_lowercase())
+    if column.dtype.is_nested() and not (isinstance(column.dtype, pl.List) and column.dtype.inner.is_numeric()):
+        text = column.alias("").to_frame().to_struct(column.name).struct.json_encode().str.to_lowercase()
+        return text.replace(['{"":null}', '{"":[]}'], None)
     if column.dtype == pl.String:
         return column.str.strip_chars().str.to_lowercase().replace("", None)
     return column.cast(pl.Int64) if column.dtype == pl.Boolean else column
 
 
-def _holds_in_same_row(values: pl.Series, secret: pl.Series, wrong: np.ndarray | None) -> bool:
-    if pl.String in (values.dtype, secret.dtype) and not (values.dtype.is_nested() or secret.dtype.is_nested()):
-        values, secret = values.cast(pl.String), secret.cast(pl.String)
-    elif values.dtype != secret.dtype and not (values.dtype.is_numeric() and secret.dtype.is_numeric()):
-        return False
+def _as_slots(values: pl.Series, secret: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Where just one of the two is a list, returns in its place the slot that is most like the other."""
+    if values.dtype.is_nested() == secret.dtype.is_nested():
+        return values, secret
+    lists, plain = (values, secret) if values.dtype.is_nested() else (secret, values)
+    cells = (
+        pl.DataFrame({"item": lists, "own": plain, "another": plain.reverse()})
+        .head(SLOT_ROWS)
+        .filter(pl.col("item").list.len() > 0)
+        .with_columns(slot=pl.int_ranges(pl.col("item").list.len()))
+        .explode("item", "slot")
+    )
+    own, by_chance = (_equal(cells["item"], cells[name]).to_numpy() for name in ("own", "another"))
+    likeness = np.bincount(cells["slot"].to_numpy(), own.astype(int) - by_chance, minlength=1)
+    slot = lists.list.get(int(likeness.argmax()), null_on_oob=True)
+    return (slot, secret) if lists is values else (values, slot)
+
+
+def _holds_in_same_row(values: pl.Series, secret: pl.Series, wrong: np.ndarray | None, other: pl.Series) -> bool:
+    """`wrong` are the column's mismatching rows, and `other` is the same column on the other side."""
     equal = _equal(values, secret)
     if not equal.any():
         return False
-    is_text, found = values.dtype == pl.String, secret.filter(equal)
+    is_text, found = pl.String in (values.dtype, secret.dtype), secret.filter(equal)
     by_chance = _equal(values, secret.reverse()).sum()
     if secret.n_unique() >= IDENTIFYING_VALUES:
-        if is_text and (found.str.len_chars() >= IDENTIFYING_LENGTH).any():
+        if is_text and (_telling(found).str.len_chars() >= IDENTIFYING_LENGTH).any():
             return True
         if found.n_unique() >= FEWEST_NUMBERS and len(found) > TIMES_CHANCE * (by_chance + 1):
             return True
     if wrong is not None and len(held := secret.gather(wrong).filter(equal.gather(wrong))):
         is_many = len(held) >= SHARE_OF_MISMATCHES * len(wrong) and held.n_unique() >= FEWEST_NUMBERS
-        if is_text or is_many:
+        if is_many or (is_text and len(_telling(held)) and not _is_made_of(_texts_in(other), secret)):
             return True
     # Any two sparse columns agree on their zeros, so a copy must agree on the other rows too.
     present = values.is_not_null() & secret.is_not_null()
@@ -80,13 +100,36 @@ def _holds_in_same_row(values: pl.Series, secret: pl.Series, wrong: np.ndarray |
 
 def _equal(values: pl.Series, secret: pl.Series) -> pl.Series:
     """Returns whether each value is its row's secret, or is text that contains it."""
-    if values.dtype.is_float() or secret.dtype.is_float():
+    if pl.String in (values.dtype, secret.dtype):
+        values, secret = values.cast(pl.String), secret.cast(pl.String)
+    elif values.dtype != secret.dtype and not (values.dtype.is_numeric() and secret.dtype.is_numeric()):
+        return pl.repeat(False, len(values), eager=True)
+    elif values.dtype.is_float() or secret.dtype.is_float():
         values, secret = values.cast(pl.Float32), secret.cast(pl.Float32)
     equal = values == secret
     if values.dtype == pl.String:
         contains = pl.select(pl.lit(values).str.contains(pl.lit(secret), literal=True)).to_series()
         equal |= contains & (secret.str.len_chars() >= IDENTIFYING_LENGTH)
     return equal.fill_null(False)
+
+
+def _texts_in(column: pl.Series) -> pl.Series:
+    """Returns the column's text, or that in its lists. A column of numbers has none."""
+    if column.dtype == pl.List(pl.String):
+        return column.explode().drop_nulls()
+    return column.drop_nulls() if column.dtype == pl.String else pl.Series(column.name, dtype=pl.String)
+
+
+def _telling(values: pl.Series) -> pl.Series:
+    """Returns the values as text, less those such as `unknown` that any column may hold."""
+    values = values.cast(pl.String)
+    return values.filter(~values.is_in(_PLACEHOLDERS))
+
+
+def _is_made_of(texts: pl.Series, secret: pl.Series) -> bool:
+    """Returns whether the text is mostly the secret's words. Unrelated columns can be, as with yes and no."""
+    texts = _telling(texts)
+    return bool(len(texts)) and texts.is_in(_telling(secret).implode()).sum() >= COPY_AGREEMENT * len(texts)
 
 
 def _sharing_values(
@@ -96,31 +139,33 @@ def _sharing_values(
     sides: list[list[pl.Series]],
 ) -> Iterator[str]:
     """Yields the text columns that hold a secret of another row, or of a row that is not in the samples."""
-    serving, offline = ({c.name: c.drop_nulls() for c in side if c.dtype == pl.String} for side in sides)
+    serving, offline = ({column.name: _texts_in(column) for column in side} for side in sides)
     secrets = [column for side in (serving, offline) for name, column in side.items() if private.hides(name)]
     identifying = [column for column in secrets if column.n_unique() >= IDENTIFYING_VALUES]
     quoted = {feature.name: set(_quoted_text(feature)) for feature in features if not private.hides(feature.name)}
     confirmed = _held_by(joined, {column.name for column in identifying}, set().union(*quoted.values()))
     yield from (name for name, values in quoted.items() if values & confirmed)
 
-    every_secret = _pooled(secrets).implode()
+    every_secret = _pooled(secrets)
     long_secrets = (pooled := _pooled(identifying)).filter(pooled.str.len_chars() >= IDENTIFYING_LENGTH).implode()
     for side, other in ((serving, offline), (offline, serving)):
         for name, values in side.items():
+            if not len(values):
+                continue
             if values.is_in(long_secrets).any():
                 yield name
-            elif not joined.key and len(values):
-                is_secret = values.is_in(every_secret)
+            elif not joined.key:
                 # A feature holds secrets that its other side never has, or a one-sided column is made of secrets.
                 if name in other:
-                    if (is_secret & ~values.is_in(other[name].implode())).any():
+                    is_new = values.is_in(every_secret.implode()) & ~values.is_in(other[name].implode())
+                    if is_new.any() and not _is_made_of(other[name], every_secret):
                         yield name
-                elif is_secret.sum() >= COPY_AGREEMENT * len(values):
+                elif _is_made_of(values, every_secret):
                     yield name
 
 
 def _pooled(columns: Sequence[pl.Series]) -> pl.Series:
-    return pl.concat([pl.Series(dtype=pl.String), *columns]).unique()
+    return _telling(pl.concat([pl.Series(dtype=pl.String), *columns]).unique())
 
 
 def _quoted_text(feature: FeatureResult) -> Iterator[str]:
@@ -128,7 +173,8 @@ def _quoted_text(feature: FeatureResult) -> Iterator[str]:
     values = [found.value for found in feature.wrong_values]
     values += [value for pair in feature.wrong_pairs for value in (pair.offline, pair.serving)]
     values += [*feature.distribution.unseen_values, feature.distribution.linf_value] if feature.distribution else []
-    return (value for value in values if isinstance(value, str) and len(value) >= IDENTIFYING_LENGTH)
+    texts = (value for value in values if isinstance(value, str) and len(value) >= IDENTIFYING_LENGTH)
+    return (text for text in texts if text.lower() not in PLACEHOLDERS)
 
 
 def _held_by(joined: Comparison, secrets: Iterable[str], values: set[str]) -> set[str]:
