@@ -35,6 +35,12 @@ def test_another_try_that_agrees_does_not_excuse_the_nearest():
     assert check_sql(retried(), offline, time="ts").feature("clicks").mismatches == 10
 
 
+@pytest.mark.parametrize("wrong_try", ["clicks = id", "clicks > id"], ids=["first", "second"])
+def test_where_offline_has_every_try_a_mismatch_in_any_counts(wrong_try):
+    serving = f"select * replace (if(id < 10 and {wrong_try}, -1, clicks) as clicks) from ({retried()})"
+    assert check_sql(serving, retried(), time="ts").feature("clicks").mismatches == 10
+
+
 def test_a_recomputation_is_compared_with_the_first_try():
     Path("features.sql").write_text("select id, id as clicks from requests")
     result = skewcheck.check(write(retried(), "log.parquet"), {"sql": "features.sql"}, key="id", time="ts")

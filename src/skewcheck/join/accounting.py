@@ -74,7 +74,7 @@ def account(
         one_to_one = _is_one_to_one(*totals)
     if not one_to_one:
         may_be_retried = retries and not (keys and keys.serving.are_unique)
-        if retries and may_be_retried and (tries := retries.superseded(engine, scored, key)).serving:
+        if retries and may_be_retried and (tries := retries.superseded(engine, scored, key, content)).serving:
             timed = [*key, retries.time]
             kept = (rows.lacking_key_in(out, timed) if out else rows for rows, out in zip(scored, tries, strict=True))
             rest = account(engine, logged, BySide(*kept), key, request, content)
