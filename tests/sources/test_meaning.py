@@ -15,6 +15,7 @@ import pytest
 import skewcheck
 from skewcheck import SkewcheckError
 from tests.sources.helpers import mismatches, parquet, refusal, result, save
+from tests.support import check_sql
 
 TYPED = pl.DataFrame(
     {
@@ -198,3 +199,13 @@ def test_a_model_input_that_is_text_on_one_side_warns_where_the_storage_keeps_ty
     size = checked.feature("size")
     assert (size.mismatches, size.status, checked.feature("unread").status) == (0, "warn" if warns else "pass", "pass")
     assert any("text in serving and a number offline" in finding.summary for finding in checked.findings) == warns
+
+
+@pytest.mark.parametrize("type_", ["date", "timestamp", "timestamptz"])
+def test_an_infinite_time_is_not_a_missing_one(type_):
+    def side(*times):
+        return " union all ".join(f"select {n} id, {time}::{type_} ends" for n, time in enumerate(times))
+
+    serving = side("'infinity'", "'infinity'", "'infinity'", "'2026-03-01'")
+    offline = side("null", "'-infinity'", "'infinity'", "'2026-03-01'")
+    assert check_sql(serving, offline).feature("ends").mismatches == 2

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from skewcheck.engine.dialect import NAMES_A_ZONE, Dialect
 from skewcheck.engine.types import DataType
 
+FIRST_MICROS, LAST_MICROS = -62_135_596_800 * 10**6, 253_402_300_800 * 10**6 - 1
+
 
 class DuckDBDialect(Dialect):
     wide_integer = "hugeint"
@@ -63,8 +65,10 @@ class DuckDBDialect(Dialect):
             # DuckDB would round, but whatever writes a copy in microseconds cuts the last digits off.
             nanos = f"epoch_ns({value})"
             value = f"make_timestamp(({nanos} - ({nanos} % 1000 + 1000) % 1000) // 1000)"
+        # An infinite time has no epoch. It is not missing, so it is read as the nearer end of Python's range.
+        ends = f"case when {value} = 'infinity' then {LAST_MICROS} when {value} = '-infinity' then {FIRST_MICROS} end"
         if type_.kind == "instant":
-            return f"epoch_us({value})"
+            return f"coalesce(epoch_us({value}), {ends})"
         zoned = f"epoch_us(try(cast({value} as timestamptz)))"
         if type_.kind == "text" and zone == "UTC":
             return zoned
@@ -72,7 +76,7 @@ class DuckDBDialect(Dialect):
         local = f"epoch_us({local if zone == 'UTC' else f'timezone({self.string(zone)}, {local})'})"
         if type_.kind == "text":
             return f"case when {self.matches(value, NAMES_A_ZONE)} then {zoned} else {local} end"
-        return local
+        return f"coalesce({local}, {ends})"
 
     def timestamp(self, micros: str) -> str:
         return f"make_timestamp(cast({micros} as bigint))"
