@@ -165,3 +165,26 @@ def test_a_fault_is_priced_as_fixing_its_root_would_be():
     gain = roc_auc_score(label, score(true)) - roc_auc_score(label, score(served))
     assert finding.fix_gain == pytest.approx(gain) and finding.effect == pytest.approx(-gain)
     assert f"A fix gives +{gain:.2g} AUC" in finding.summary
+
+
+def rows_of_two_inputs():
+    random = np.random.default_rng(1)
+    columns = {"price": random.uniform(1, 90, 1500).round(2), "qty": random.integers(1, 9, 1500)}
+    columns |= {"host": random.choice(list("abcd"), 1500), "noise": random.uniform(0, 500, 1500)}
+    return pl.DataFrame(columns).with_row_index("id")
+
+
+def test_a_fault_is_not_placed_where_another_leaves_no_row_right():
+    offline = rows_of_two_inputs()
+    on_host = pl.when(pl.col("host") == "a").then(price * 100).otherwise(price)
+    serving = offline.with_columns(price=pl.when(pl.col("id") % 10 == 0).then(0).otherwise(on_host))
+    result = skewcheck.check(serving, offline, key="id")
+    places = {fault.kinds[0]: [slice_.where for slice_ in fault.slices] for fault in result.faults}
+    assert places == {"scale": [{"host": "a"}], "default": []}
+
+
+def test_a_features_own_fault_is_not_lost_under_a_larger_inherited_one():
+    offline = rows_of_two_inputs().with_columns(total=price * qty)
+    serving = offline.with_columns(price=pl.when(pl.col("host") != "a").then(price * 100).otherwise(price))
+    serving = serving.with_columns(total=pl.when(pl.col("id") % 12 == 0).then("noise").otherwise(price * qty))
+    assert faults(skewcheck.check(serving, offline, key="id")) == [["price", "total"], ["total"]]

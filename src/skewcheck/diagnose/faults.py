@@ -76,7 +76,10 @@ def find_faults(
 ) -> list[Fault]:
     """Returns the faults that cover every skewed feature. `tables` are each feature's source tables, where known."""
     by_name = {found.feature.name: found for found in diagnosed}
-    parts = [part for found in diagnosed for part in _own_parts(found, edits.of(found.feature.name))]
+    parts = []
+    for name, found in by_name.items():
+        inputs_of = [by_name[parent] for parent in inheritance[name].rows] if name in inheritance else []
+        parts += _own_parts(found, edits.of(name), inputs_of)
     for part in parts:
         part.group.append(part)
     rest, lost = [part for part in parts if not part.edit], edits.search.lost_events
@@ -117,8 +120,11 @@ def _root_first(group: Sequence[_Part], inputs: Collection[str]) -> list[_Part]:
     return sorted(group, key=rank)
 
 
-def _own_parts(found: Diagnosed, edits: Sequence[FoundEdit]) -> list[_Part]:
-    """Returns one part for each fault of the feature's own. What is too slight to be one goes with the largest."""
+def _own_parts(found: Diagnosed, edits: Sequence[FoundEdit], inputs: Sequence[Diagnosed]) -> list[_Part]:
+    """Returns one part for each fault of the feature's own. What is too slight to be one goes with the largest.
+
+    `inputs` are the features that it inherits from.
+    """
     explanation, name = found.explanation, found.feature.name
     by_key = dict[str | int, dict[CauseKind, np.ndarray]]()
     for kind, rows in explanation.rows_by_kind().items():
@@ -138,13 +144,21 @@ def _own_parts(found: Diagnosed, edits: Sequence[FoundEdit]) -> list[_Part]:
     kept = [largest]
     for part in others:
         is_over_budget = part.rate > explanation.skew.budget
-        is_distinct = part.share >= NOTABLE_SHARE or not part.is_vague
+        outlasts_inputs = largest.kinds[0] == "inherited" and _rate_beyond(part, inputs) > explanation.skew.budget
+        is_distinct = part.share >= NOTABLE_SHARE or not part.is_vague or outlasts_inputs
         if part.edit or part.kinds == ["inherited"] or (is_over_budget and is_distinct):
             kept.append(part)
         else:
             largest.share += part.share
             largest.kinds += part.kinds
     return [part for part in kept if part.kinds[0] != "inherited"]
+
+
+def _rate_beyond(part: _Part, inputs: Sequence[Diagnosed]) -> float:
+    """Returns the part's mismatch rate from requests whose inputs are right, which fixing the inputs would leave."""
+    requests = part.of.explanation.skew.context.requests
+    spoilt = np.concatenate([requests[found.explanation.skew.differs] for found in inputs])
+    return part.rate * float(np.isin(requests[part.rows], spoilt, invert=True).mean())
 
 
 def _same_edit(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:

@@ -10,7 +10,7 @@ import numpy as np
 from skewcheck.common.text import listed
 from skewcheck.compare.arrays import distinct
 from skewcheck.diagnose.causes.stale import frozen
-from skewcheck.diagnose.contrast import Contrast
+from skewcheck.diagnose.contrast import TIMES, Contrast
 from skewcheck.diagnose.explanation import Explanation
 from skewcheck.diagnose.segments import Segments
 from skewcheck.diagnose.slices import MOST_SLICES, Region, find_regions, likeliest_region
@@ -36,13 +36,19 @@ class Scope(NamedTuple):
         cls, explanation: Explanation, feature: FeatureResult, segments: Segments, only: np.ndarray | None = None
     ) -> "Scope":
         """`only` are the rows of one of the feature's faults, among those that its causes were fitted to."""
-        whole = Contrast.of(explanation.skew, feature.mismatches)
+        whole = of_feature = Contrast.of(explanation.skew, feature.mismatches)
         if only is not None:
             weight = feature.mismatches / explanation.rest.total
             whole = whole._replace(wrong=explanation.skew.marking(only), wrong_weight=weight)
         # Rows on which the fault could not show say nothing of where it is.
         exposed = whole.within(explanation.exposed)._replace(strata=explanation.strata)
         regions, period = _locate(exposed, segments)
+        if only is not None:
+            # Where another fault leaves no row right, any share of this one looks like all of them.
+            times = segments.context.times
+            regions = [region for region in regions if _is_denser(whole, of_feature, region.rows)]
+            if period and times is not None and not _is_denser(whole, of_feature, period.rows(times)):
+                period = None
         period = period or _since_frozen(explanation)
         is_capped = any(cause.detector.kind == "clipped" for cause in explanation.fitted)
         if not (regions or exposed.right.any() or (is_capped and explanation.skew.is_over_budget)):
@@ -121,6 +127,12 @@ class Scope(NamedTuple):
             return self.segments.value(levels[0])
         first = self.segments.hour(levels[0]) or 0
         return f"{first:02}:00-{(first + len(levels) - 1) % 24 + 1:02}:00"
+
+
+def _is_denser(fault: Contrast, feature: Contrast, rows: np.ndarray) -> bool:
+    """Returns whether the fault is denser in these rows, when those that the feature's other faults spoil count too."""
+    inside, outside = (fault.counts(part)[0] / max(feature.counts(part)[1], 1) for part in (rows, ~rows))
+    return inside >= TIMES * outside
 
 
 def _since_frozen(explanation: Explanation) -> TimeSpan | None:
