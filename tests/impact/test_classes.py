@@ -120,10 +120,10 @@ def test_a_metric_of_two_classes_is_refused_with_those_that_work():
 
 
 def test_the_gate_matches_the_models_classes_by_name():
-    def gate(candidate, active):
+    def gate(candidate, active, serving=OFFLINE):
         rules = {"key": "id", "impact": {"label": "y"}, "gate": {"metrics": ["macro_f1", "log_loss"]}}
         return skewcheck.gate(
-            serving=OFFLINE.drop("y"), offline=OFFLINE, candidate=candidate, active=active, **rules
+            serving=serving.drop("y", strict=False), offline=OFFLINE, candidate=candidate, active=active, **rules
         ).gate
 
     backwards = {
@@ -134,6 +134,8 @@ def test_the_gate_matches_the_models_classes_by_name():
     won, tied = gate(fitted(), fitted("a")), gate(fitted(), backwards)
     assert (won.decision, tied.decision) == ("yes", "no")
     assert {name: found.rival for name, found in tied.serving.metrics.items()} == pytest.approx(oracle(OFFLINE))
+    fixed = gate(fitted(), backwards, SERVING).once_fixed
+    assert {name: found.rival for name, found in fixed.metrics.items()} == pytest.approx(oracle(OFFLINE))
 
 
 def test_macro_f1s_interval_is_as_wide_as_its_spread_over_fresh_samples():

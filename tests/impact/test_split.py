@@ -179,7 +179,9 @@ def test_each_variant_has_its_own_model_and_figures():
     assert {s.name: s.effect for s in b.steps if s.effect} == pytest.approx(
         {s.name: s.effect for s in alone.steps if s.effect}
     )
-    assert result.impact.feature_effect == pytest.approx((2 * a.feature_effect + b.feature_effect) / 3)
+    first = check(SERVING.filter(pl.col("req") < 100), OFFLINE).impact.feature_effect
+    assert result.impact.evaluated == 200
+    assert result.impact.feature_effect == pytest.approx(a.feature_effect + (b.feature_effect - first) / 4)
     assert statuses(result) == {"impact/gap/a": "fail", "impact/gap/b": "fail"}
     unlisted = check(serving, OFFLINE, {"model": None, "models": {"a": ranker}}, variant="arm")
     assert (unlisted.impact.evaluated, statuses(unlisted)["impact/no-model"]) == (200, "warn")

@@ -269,6 +269,12 @@ def test_a_request_that_two_variants_logged_is_one_case(impact):
     assert found.gate.serving == gate(LOG, impact=impact).gate.serving
 
 
+def test_a_request_is_one_case_even_where_the_variant_is_in_the_group():
+    twice = pl.concat(LOG.with_columns(arm=pl.lit(arm)) for arm in "ab")
+    found = gate(twice, impact=RANKING | {"group": ["request", "arm"]}, rules={"variant": "arm"})
+    assert found.gate.serving.evaluated == 300
+
+
 def test_offline_figures_are_left_out_where_offline_has_only_the_positives():
     result = gate(LOG.drop("y"), offline=LOG.filter(y=1), rules={"expect": "offline"})
     assert (result.status, result.gate.offline) == ("pass", None)

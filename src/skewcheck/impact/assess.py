@@ -28,7 +28,7 @@ from skewcheck.impact.requests import Requests, has_labels, select, unscored
 from skewcheck.impact.scoring import Replay, Scores
 from skewcheck.impact.shapley import Cells
 from skewcheck.result.base import Interval, as_value
-from skewcheck.result.impact import FeatureImpact, Impact, LeftOut, MetricGap, RankShare, SegmentGap
+from skewcheck.result.impact import FeatureImpact, Impact, LeftOut, MetricGap, PairedLead, RankShare, SegmentGap, Step
 from skewcheck.rules.impact import ImpactRules
 
 MOST_SEGMENT_VALUES = 20
@@ -52,6 +52,8 @@ class Assessment:
     """Of the evaluated requests, those whose serving list lacks some offline item."""
     score_spread: float = 0.0
     """The mean distance of the offline scores from their median."""
+    lead: PairedLead | None = None
+    """A variant's, if it shares requests with the control."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Assessor:
     replay: Replay
     players: Sequence[Player]
     variants: int
+    control: int | None
     population: Callable[[int], BootstrapEstimate | None]
     """The main metric on all offline requests, under a variant's model."""
     all_features_compared: bool
@@ -117,12 +120,17 @@ class Assessor:
         cases = rows.cases(self.rules, reference=scores.offline)
         scopes = [EvalRows(part, cases if part.all() else cases.where(part)) for part in self._parts(rows)]
         found = [self._with_tables(one, rows, scores, cases, scope) for one, scope in zip(begun, scopes, strict=True)]
+        metrics, every = self.metrics[:1] if self.labelled else self.metrics, list(scopes)
+        pairs, splits = self._pair_with_control(rows, cases, every), []
+        if scores.offline is not None and scores.serving is not None:
+            splits = split_gap(rows, scores, every, metrics, mix, list(cells.values()), self.rules.max_subsets)
+        for at, (own, control) in pairs.items():
+            steps = self._waterfall(splits[own].less(splits[control]), cells).get("steps", []) if splits else []
+            found[at] = replace(found[at], lead=_lead(metrics[0], scores, every[own], every[control], steps))
         if scores.offline is None or scores.serving is None:
             return found, {}
-        metrics = self.metrics[:1] if self.labelled else self.metrics
-        splits = split_gap(rows, scores, scopes, metrics, mix, list(cells.values()), self.rules.max_subsets)
         populations = self._population_effects(scopes, scores.offline) if self.labelled else [undefined()] * len(scopes)
-        for at, (scope, split, population) in enumerate(zip(scopes, splits, populations, strict=True)):
+        for at, (scope, split, population) in enumerate(zip(scopes, splits[: len(scopes)], populations, strict=True)):
             if not scope.cases.requests:
                 continue
             is_clean = not any(flags[scope.rows].any() for flags in rows.mismatches.values())
@@ -144,10 +152,30 @@ class Assessor:
             name: contrast(rows, scores, cases, metrics[0], cells[name]) for name in commonest[:MOST_CONTRASTS]
         }
 
+    def _pair_with_control(self, rows: Requests, cases: EvalSet, scopes: list[EvalRows]) -> dict[int, tuple[int, int]]:
+        """Returns, by a variant's place in `scopes`, where its own and the control's rows for the same requests are.
+
+        It appends those that `scopes` lacks.
+        """
+
+        def place(wanted: Flags) -> int:
+            if not any(np.array_equal(wanted, scope.rows) for scope in scopes):
+                scopes.append(EvalRows(wanted, cases.where(wanted)))
+            return next(at for at, scope in enumerate(scopes) if np.array_equal(wanted, scope.rows))
+
+        if self.control is None or not self.labelled:
+            return {}
+        control, pairs = rows.variant == self.control, {}
+        for variant in (variant for variant in range(self.variants) if variant != self.control):
+            own = rows.variant == variant
+            if (shared := np.isin(rows.origin, rows.origin[own]) & np.isin(rows.origin, rows.origin[control])).any():
+                pairs[1 + variant] = place(own & shared), place(control & shared)
+        return pairs
+
     def _with_tables(
         self, begun: Assessment, rows: Requests, scores: Scores, cases: EvalSet, scope: EvalRows
     ) -> Assessment:
-        if not (count := scope.cases.requests):
+        if not (count := scope.cases.distinct_requests):
             return begun
         tables = self._tables(scores, scope) | {"segments": self._segments(rows, scores, cases, scope.rows)}
         impact = begun.impact.model_copy(update=tables | {"evaluated" if self.labelled else "compared": count})
@@ -161,7 +189,8 @@ class Assessor:
         tables: dict[str, Any] = {"metrics": {m.name: _gap(m, cases, offline, replay) for m in self.metrics}}
         if self.labelled and self.problem == "ranking":
             tables["ranks"] = _rank_shares(offline, replay)
-        if self.labelled and self.problem == "classification":
+        # A row that several variants scored has no one decision.
+        if self.labelled and self.problem == "classification" and not cases.strata:
             with_gain = any(metric.unit == "gain" for metric in self.metrics)
             sides = {"offline": offline, "replay": replay}
             tables["confusion"] = {name: confusion(scored, with_gain) for name, scored in sides.items() if scored}
@@ -173,10 +202,10 @@ class Assessor:
         for name, column in rows.segments.items():
             values = column.gather(chosen).alias("value")
             counts = values.filter(among[chosen]).value_counts().sort("count", "value", descending=[True, False])
-            for value, count in counts.head(MOST_SEGMENT_VALUES).iter_rows():
+            for value in counts["value"].head(MOST_SEGMENT_VALUES).to_list():
                 inside = among & values.eq_missing(pl.Series([value], dtype=values.dtype)).to_numpy()[rows.request]
                 tables = self._tables(scores, EvalRows(inside, cases.where(inside)))
-                gaps.append(SegmentGap(where={name: as_value(value)}, evaluated=count, **tables))
+                gaps.append(SegmentGap(where={name: as_value(value)}, evaluated=rows.count_requests(inside), **tables))
         return gaps
 
     def _waterfall(self, split: Split, cells: Mapping[str, Cells]) -> dict[str, Any]:
@@ -233,6 +262,21 @@ class Assessor:
         }
 
 
+def _lead(main: Metric, scores: Scores, own: EvalRows, control: EvalRows, steps: Sequence[Step]) -> PairedLead:
+    offline, replay = (
+        undefined() if side is None else (own.measure([main], side) - control.measure([main], side))[0]
+        for side in (scores.offline, scores.serving)
+    )
+    return PairedLead(
+        paired=own.cases.requests,
+        offline_lead=point(offline),
+        offline_interval=own.cases.interval(offline),
+        replay_lead=point(replay),
+        replay_interval=own.cases.interval(replay),
+        steps=[step for step in steps if step.effect],
+    )
+
+
 def _within(cells: Mapping[str, Cells], kept: Flags) -> dict[str, Cells]:
     return {player: {name: flags[kept] for name, flags in own.items()} for player, own in cells.items()}
 
@@ -244,7 +288,7 @@ def _shares(impact: Impact, split: Split, metrics: Sequence[Metric], players: li
         if step.kind == "feature" and split.shares:
             others = zip(metrics[1:], split.shares.values[players.index(step.name), 1:], strict=True)
             found[step.name] = FeatureImpact(
-                **step.model_dump(exclude={"kind", "name", "features"}),
+                **step.model_dump(exclude={"kind", "name", "root", "features"}),
                 other_effects={m.name: effect for m, part in others if (effect := point(part)) is not None},
             )
     return found

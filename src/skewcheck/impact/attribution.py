@@ -34,6 +34,7 @@ class Player:
 
     name: str
     features: Sequence[str]
+    """A fault's root comes first."""
 
 
 def check_groups(groups: Mapping[str, Sequence[str]], names: Sequence[str]) -> None:
@@ -119,6 +120,14 @@ class Split:
     """What swapping all features does to the model's metric. The rest of `matched` is due to the model."""
     shares: Shares | None = None
     """By player, then by metric."""
+
+    def less(self, other: "Split") -> "Split":
+        """Returns the split of the change in this one's lead over another on the same requests."""
+        features = None if self.features is None or other.features is None else self.features - other.features
+        shares = self.shares and other.shares and self.shares.less(other.shares)
+        return replace(
+            self, gap=self.gap - other.gap, matched=self.matched - other.matched, features=features, shares=shares
+        )
 
     def estimate(self, part: BootstrapEstimate) -> tuple[float | None, Interval | None]:
         """Returns a part's value and interval, with rounding errors as zero."""

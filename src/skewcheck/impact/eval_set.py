@@ -32,6 +32,9 @@ class EvalSet:
     threshold: float = 0.5
     is_part: bool = False
     """A segment or the like, on which a metric may fairly have no value."""
+    origin: Ints | None = None
+    """Requests with the same number are one request, as several variants logged it."""
+    variant: Ints | None = None
 
     def where(self, rows: Flags) -> "EvalSet":
         return replace(
@@ -43,6 +46,8 @@ class EvalSet:
             value=None if self.value is None else self.value[rows],
             gain={cell: amounts[rows] for cell, amounts in self.gain.items()},
             reference=None if self.reference is None else self.reference[rows],
+            origin=None if self.origin is None else self.origin[rows],
+            variant=None if self.variant is None else self.variant[rows],
         )
 
     def scored(self, scores: Floats) -> "Scored":
@@ -63,6 +68,22 @@ class EvalSet:
     @property
     def requests(self) -> int:
         return int(self.request[-1]) + 1 if len(self.request) else 0
+
+    @cached_property
+    def distinct_requests(self) -> int:
+        return self.requests if self.origin is None else int(np.count_nonzero(np.bincount(self.origin)))
+
+    @cached_property
+    def strata(self) -> list[tuple[float, Flags, "EvalSet"]]:
+        """Where requests repeat: one variant's rows at a time, with weights in which each request counts once."""
+        if self.origin is None or self.variant is None or self.distinct_requests == self.requests:
+            return []
+        copies, found = np.bincount(self.origin[run_starts(self.request)])[self.origin], []
+        stratum = self.variant * (copies.max() + 1) + copies
+        for rows in (stratum == number for number in np.unique(stratum)):
+            part = replace(self.where(rows), origin=None)
+            found.append((part.requests / float(copies[rows][0]), rows, part))
+        return found
 
     @cached_property
     def blocks(self) -> Ints:
@@ -102,6 +123,10 @@ class Scored:
     cases: EvalSet
     scores: Floats
     """One for each row; with over two classes, a row of probabilities for each."""
+
+    @cached_property
+    def strata(self) -> list[tuple[float, "Scored"]]:
+        return [(weight, part.scored(self.scores[rows])) for weight, rows, part in self.cases.strata]
 
     @cached_property
     def ranking(self) -> "SortedLists":

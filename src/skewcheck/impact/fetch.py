@@ -100,6 +100,7 @@ class _Fetch:
         serving = {name: typed(inputs[name][1], name).cast(offline[name].dtype) for name in inputs}
         return Requests(
             request=frame["request"].to_numpy(),
+            origin=frame["origin"].to_numpy(),
             cluster=frame["cluster"].to_numpy(),
             row_hash=frame[row_hash].fill_null(0).to_numpy(),
             any_differs=flags(any_differs),
@@ -216,7 +217,7 @@ class _Fetch:
         return aliases
 
     def _in_request_order(self) -> pl.DataFrame:
-        """Runs the query, and adds the columns `draw`, `variant`, `request` and `cluster`."""
+        """Runs the query, and adds the columns `draw`, `variant`, `request`, `origin` and `cluster`."""
         query, sides, rules = self.query, self.sides, self.comparison.rules
 
         def draw(names: Sequence[str]) -> str:
@@ -254,7 +255,12 @@ class _Fetch:
             if frame[entity].n_unique() >= FEW_VALUES and frame.select(of_request, entity).n_unique() == requests
         )
         cluster = pl.coalesce(next(nesting, of_request), of_request)
-        return frame.with_columns(request=ids.cast(pl.Int64), cluster=cluster.cast(pl.Int64))
+        whole = sides.request if self.rules.task == "ranking" else self.comparison.key
+        alike = list(query.add_all([name for name in whole if name != rules.variant], "so").values())
+        origin = pl.col("request").first().over(alike) if rules.variant and alike else pl.col("request")
+        return frame.with_columns(request=ids.cast(pl.Int64), cluster=cluster.cast(pl.Int64)).with_columns(
+            origin=origin
+        )
 
     def _labels(self, found: Floats | None, rows: int) -> Floats:
         if found is None:

@@ -19,6 +19,8 @@ class Requests:
 
     request: Ints
     """0, 1, 2, ... in ascending runs. A request logged by two variants is two; outside ranking each row is one."""
+    origin: Ints
+    """The request whichever variant logged it, by which requests are counted."""
     cluster: Ints
     row_hash: Ints
     """The comparison's `ROW`."""
@@ -68,7 +70,7 @@ class Requests:
         return spread
 
     def count_requests(self, flags: Flags) -> int:
-        return int(np.count_nonzero(sums(self.request, flags, 0)))
+        return int(np.count_nonzero(sums(self.origin, flags, 0)))
 
     def representatives(self) -> Ints:
         """Returns each request's best-labelled row, which decides its segment where a column varies within a list."""
@@ -78,7 +80,16 @@ class Requests:
 
     def cases(self, rules: ImpactRules, reference: Floats | None = None) -> EvalSet:
         return EvalSet(
-            self.request, self.cluster, self.label, self.value, self.gain, reference, rules.k, rules.threshold
+            self.request,
+            self.cluster,
+            self.label,
+            self.value,
+            self.gain,
+            reference,
+            rules.k,
+            rules.threshold,
+            origin=self.origin,
+            variant=self.variant,
         )
 
 

@@ -39,6 +39,11 @@ class Shares:
             self.values[:, index], self.removal[:, index], None if self.error is None else self.error[:, index]
         )
 
+    def less(self, other: "Shares") -> "Shares":
+        """The shares of the difference between two games of the same players."""
+        error = None if self.error is None or other.error is None else np.hypot(self.error, other.error)
+        return Shares(self.values - other.values, self.removal - other.removal, error)
+
 
 def orders_for(players: int, max_subsets: int) -> int:
     return max(_FEWEST_ORDERS, max_subsets // (2 * players) * 2)

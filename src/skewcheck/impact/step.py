@@ -49,6 +49,12 @@ class ImpactMeasurements:
     main: Metric
     pooled: Assessment
     variants: Mapping[str, Assessment]
+    control: int | None
+    """Its place among the `variants`."""
+    lacks_control: bool
+    """Whether `impact.control` names a variant that was not measured."""
+    roots: Mapping[str, str]
+    """By player, for those that are faults."""
     players: Mapping[str, FeatureImpact]
     features: Mapping[str, FeatureImpact]
     """Each feature has its player's whole cost."""
@@ -124,6 +130,7 @@ class _Day:
         self.comparison, self.rules, self.private = comparison, comparison.rules.impact, private
         check_groups(self.rules.feature_groups, comparison.names)
         self.variants, self.unmodelled_variants = _find_variants(comparison, models, private)
+        self.control = _find_control(comparison.rules, self.variants)
         loaded = [models.of_variant(name) for name in self.variants] or [models.default]
         self.models = [bind(model, comparison) for model in loaded if model]
         inputs = list(dict.fromkeys(name for model in self.models for name in model.inputs))
@@ -158,6 +165,9 @@ class _Day:
             main=metrics[0],
             pooled=assessments[0],
             variants=dict(zip(self.variants, assessments[1:], strict=True)),
+            control=self.control,
+            lacks_control=self.rules.control is not None and self.control is None,
+            roots={player.name: player.features[0] for player in given},
             players={player.name: by_player[player.name] for player in players if player.name in by_player},
             features=self._by_feature(by_player, players),
             subsets=positive_subsets(rows, problem) if labels else {},
@@ -233,6 +243,7 @@ class _Day:
             self.replay,
             players,
             len(self.variants),
+            self.control,
             lambda variant: self._on_population(rows, scores, variant, metrics[0]),
             all_features_compared=not (columns.absent or columns.uncompared or self.models),
         )
@@ -341,6 +352,14 @@ def _find_variants(comparison: Comparison, models: Models, private: Sensitivity)
         names = "" if private.hides(column) else f": {listed(lacking)}"
         raise SkewcheckError(f"`impact.models` has no model for any of the logged variants{names}.")
     return sorted(name for name in found if name not in lacking), lacking
+
+
+def _find_control(rules: Rules, variants: Sequence[str]) -> int | None:
+    """Returns the place of the variant that the others are set against."""
+    assert rules.impact
+    named = rules.impact.control or (rules.experiment and rules.experiment.control)
+    choices = [named] if named else ["control", *rules.impact.models, *variants]
+    return next((variants.index(name) for name in choices if name in variants), None)
 
 
 def _segment_columns(comparison: Comparison, private: Sensitivity) -> list[str]:

@@ -38,6 +38,7 @@ _TITLES = {
     Kind.CLASS_LABELS: "classes in place of scores",
     Kind.NO_POSITIVES: "labels that are all 0",
     Kind.NO_MODEL: "a variant with no model",
+    Kind.NO_CONTROL: "no control among the variants",
     Kind.UNREAD_LABELS: "a missing day of labels",
     Kind.POPULATION_SHIFT: "the population shift",
 }
@@ -179,6 +180,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
     day = Day(date=result.run.date, status=result.status, sample=result.run.sample and result.run.sample.share)
     if result.impact:
         _read_impact(result, result.impact, readings, unchecked)
+        day.leads = result.impact.newest_labelled.leads
         if (metric := result.impact.newest_labelled.main) and metric.gap is not None:
             day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
     sections = {Kind.JOIN: result.join, Kind.IMPACT: result.impact, Kind.EXPERIMENT: result.experiment}

@@ -71,8 +71,8 @@ class GateTraffic:
         columns = list(dict.fromkeys([*others, *filter(None, [comparison.rules.time])]))
         reader = RequestReader(comparison, rules, now, LabelTable.load(comparison, undated, now), inputs, columns)
         sides = shared_requests(comparison, rules)
-        key = [name for name in comparison.key if name != comparison.rules.variant]
-        request = sides.request if rules.task == "ranking" else key
+        whole = sides.request if rules.task == "ranking" else comparison.key
+        request = [name for name in whole if name != comparison.rules.variant] or whole
         sides, early = _after_cutoff(comparison, _each_request_once(comparison, sides, request), request)
         sampled = sides.sampled(comparison, reader.room())
         return cls(comparison, reader, sides, early, _fetch(reader, sampled), sampled.sampler.share)

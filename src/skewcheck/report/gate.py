@@ -112,11 +112,9 @@ def render_gate_slack(result: GateResult, rules: RunRules, *, linked: bool = Tru
 def _comparisons(gate: Gate) -> Iterator[tuple[str, str | None, ModelComparison]]:
     """Each one's name, and the rival's if there is one."""
     active = "active model" if gate.active and gate.active.scored else None
-    held = [
-        ("Serving", active, gate.serving),
-        ("Once fixed", active, gate.once_fixed),
-        ("Offline", active, gate.offline),
-    ]
+    # Where the blocking faults are all the skew, the offline table says the same.
+    fixed = None if gate.once_fixed == gate.offline else gate.once_fixed
+    held = [("Serving", active, gate.serving), ("Once fixed", active, fixed), ("Offline", active, gate.offline)]
     for side, rival, compared in [*held, ("Baseline", "baseline", gate.against_baseline)]:
         if compared and compared.evaluated:
             yield side, rival, compared

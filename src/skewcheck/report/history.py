@@ -20,7 +20,7 @@ from skewcheck.nightly.overview import (
     is_overdue,
     overdue_from,
 )
-from skewcheck.report import formats, sentences
+from skewcheck.report import formats, leads, sentences
 from skewcheck.report.console import Console
 from skewcheck.result.finding import Kind, parse_id
 from skewcheck.result.model import Result
@@ -60,6 +60,9 @@ def print_history(history: ModelHistory, page: Path, stream: TextIO) -> None:
         failing = f"{run.failing:,} of {run.features:,}" if run.features else ""
         runs.append([str(run.date), status, failing, *([gap] if metric else []), "; ".join(changes)])
     console.table("Runs", runs)
+    if by_date := leads.rows_by_date(history.runs):
+        console.gap()
+        console.table("Models", by_date)
     if history.incidents:
         console.gap()
         rows = [[i.title, str(i.opened), _extent(i), _standing(i)] for i in history.incidents[:MOST_INCIDENTS]]
@@ -113,6 +116,7 @@ def render_index(history: ModelHistory, decisions: Sequence[Decision], folder: P
         clean=[name for name, _ in trends[shown:]],
         metric=_metric(history),
         gap_chart=partial(_gap_chart, history),
+        leads_by_date=leads.rows_by_date(history.runs[::-1]),
         marks=_MARKS,
         overdue_note=_OVERDUE,
         extent=_extent,

@@ -2,8 +2,8 @@
 
 import re
 
-from skewcheck.common.text import clipped
-from skewcheck.report import sentences
+from skewcheck.common.text import clipped, upper_first
+from skewcheck.report import leads, sentences
 from skewcheck.report.console import one_line
 from skewcheck.report.formats import between, figure, share, signed
 from skewcheck.result.finding import Finding
@@ -80,7 +80,12 @@ def _cost(result: Result, impact: Impact) -> list[str]:
     if impact.matured and not sentences.is_finding(result, impact.matured):
         said.append(sentences.matured(impact.matured))
     folded = f"<details><summary>All metrics</summary>\n\n{table(rows)}\n\n</details>" if rows else ""
-    return [f"**Cost** {escaped(' '.join(said))}" if said else "", folded, _advice(" ".join(impact.notes))]
+    blocks = [f"**Cost** {escaped(' '.join(said))}" if said else "", folded, _advice(" ".join(impact.notes))]
+    if found := impact.newest_labelled.leads:
+        titles, *lines = leads.rows(found)
+        by_title = [dict(zip(map(upper_first, titles), line, strict=True)) for line in lines]
+        blocks += [f"**Models** {escaped(leads.caption(found))}", table(by_title)]
+    return blocks
 
 
 def table(rows: list[dict[str, str]]) -> str:

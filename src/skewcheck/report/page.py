@@ -16,7 +16,7 @@ from markupsafe import Markup, escape
 from skewcheck import __version__
 from skewcheck.common import text as wording
 from skewcheck.common.text import printable
-from skewcheck.report import formats, sentences
+from skewcheck.report import formats, leads, sentences
 
 _FOLDER = Path(__file__).parent
 
@@ -69,7 +69,7 @@ def _environment() -> jinja2.Environment:
         auto_reload=False,
         optimized=False,
     )
-    environment.globals["version"] = __version__
+    environment.globals |= {"version": __version__, "leads": leads}
     environment.filters |= {
         "anchor": anchor,
         "between": formats.between,

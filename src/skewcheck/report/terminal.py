@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from skewcheck.common.text import duration, listed, percent
-from skewcheck.report import facts, sentences
+from skewcheck.report import facts, leads, sentences
 from skewcheck.report.console import Console, one_line
 from skewcheck.report.findings.edits import describe_edit, describe_rivals, diff_lines
 from skewcheck.report.formats import cell, figure, label, share
@@ -97,6 +97,10 @@ def _cost(console: Console, result: Result, impact: Impact, findings: list[Findi
         console.say("", note, style="dim")
     if impact.matured and not sentences.is_finding(result, impact.matured):
         console.say("Cost", sentences.matured(impact.matured))
+    if table := impact.newest_labelled.leads:
+        console.gap()
+        console.say("Models", leads.caption(table))
+        console.table("", [[text.replace("−", "-") for text in row] for row in leads.rows(table)])
 
 
 def _errors(console: Console, result: Result) -> None:

@@ -50,6 +50,7 @@ class Kind(StrEnum):
     CLASS_LABELS = "impact/class-labels"
     NO_POSITIVES = "impact/no-positives"
     NO_MODEL = "impact/no-model"
+    NO_CONTROL = "impact/no-control"
     UNREAD_LABELS = "impact/unread-labels"
     MATURED = "impact/matured"
 

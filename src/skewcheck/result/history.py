@@ -5,6 +5,7 @@ from typing import Literal
 
 from skewcheck.result.base import Interval, Part, Status
 from skewcheck.result.finding import Finding, Kind
+from skewcheck.result.impact import Leads
 
 IncidentState = Literal["new", "ongoing", "worsened", "resolved", "retired", "accepted"]
 
@@ -68,6 +69,7 @@ class Day(Part):
     """The title of the main metric."""
     gap: float | None = None
     interval: Interval | None = None
+    leads: Leads | None = None
 
 
 class Trend(Part):

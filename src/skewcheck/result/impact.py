@@ -45,6 +45,8 @@ class Step(Part):
     """`unsplit` is features and model together, which only a model can tell apart."""
     name: str = ""
     """A feature, a group of features, or a few words for the other kinds."""
+    root: str | None = None
+    """For a fault, the feature that it is known by."""
     features: list[str] = []
     effect: float
     interval: Interval | None = None
@@ -52,6 +54,45 @@ class Step(Part):
     fix_gain: float | None = None
     fix_interval: Interval | None = None
     sampling_error: float | None = None
+
+    @property
+    def sure_gain(self) -> float | None:
+        """`fix_gain`, where it is beyond chance."""
+        return self.fix_gain if excludes_zero(self.fix_interval) else None
+
+
+class PairedLead(Part):
+    """A variant's main metric less the control's, on the requests that both served."""
+
+    paired: int = 0
+    """Those requests. It is 0 for the control itself."""
+    offline_lead: float | None = None
+    offline_interval: Interval | None = None
+    replay_lead: float | None = None
+    replay_interval: Interval | None = None
+    steps: list[Step] = []
+    """They sum to `replay_lead` less `offline_lead`."""
+
+
+class Lead(PairedLead):
+    """One variant, with its main metric on all of its own requests."""
+
+    variant: str
+    evaluated: int
+    offline: float | None = None
+    replay: float | None = None
+
+
+class Leads(Part):
+    """Model against model."""
+
+    metric_title: str
+    higher_is_better: bool
+    control: str
+    date: str | None = None
+    """The earlier date that they are of, where labels come late."""
+    variants: list[Lead]
+    """The control first."""
 
 
 class MetricGap(Part):
@@ -145,7 +186,9 @@ class Impact(Part):
 
     variant: str | None = None
     variants: list["Impact"] = []
-    """Each variant's own figures; those above pool them."""
+    """Each variant's own figures; those above pool them, and count each request once."""
+    leads: Leads | None = None
+    """Where several variants served the same requests."""
     date: str | None = None
     matured: "Impact | None" = None
     """The earlier `date` whose labels have just become complete."""

@@ -43,6 +43,7 @@ class ImpactRules(Section):
     score: str | None = None
     model: ModelSource | None = None
     models: dict[str, ModelSource] = Field(default_factory=dict)
+    control: str | None = None
     metric: str | MetricRules | None = None
     k: int = Field(default=10, ge=1)
     threshold: float = 0.5

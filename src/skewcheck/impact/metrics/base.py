@@ -35,6 +35,10 @@ class Metric:
         """NaN where the metric has no value, as AUC has none with a single class."""
         if not len(scored.scores):
             return undefined()
+        if scored.strata:
+            weights = np.array([[weight] for weight, _ in scored.strata])
+            parts = np.array([self.measure(part) for _, part in scored.strata])
+            return ratio(np.nansum(weights * parts, axis=0), (weights * ~np.isnan(parts)).sum(axis=0))
         with np.errstate(invalid="ignore", over="ignore"):
             figure = self.formula(scored)
         return np.where(np.isfinite(figure), figure, np.nan)

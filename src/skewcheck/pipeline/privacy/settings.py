@@ -38,7 +38,8 @@ def redact_rules(rules: RunRules) -> dict[str, Any]:
     written: dict[str, Any] = shown("", _written(rules))
     if "variant" in written and Sensitivity(rules).hides(written["variant"]):
         written.pop("experiment", None)
-        written.get("impact", {}).pop("models", None)
+        for key in ("models", "control"):
+            written.get("impact", {}).pop(key, None)
     return written
 
 

@@ -86,4 +86,4 @@ def _damage(cost: FeatureImpact | None, impact: Impact | None) -> tuple[float, f
         return 0.0, 0.0
     loss = (cost.effect or 0) * (-1 if impact.higher_is_better else 1)
     is_chance = cost.interval and cost.interval[0] <= 0 <= cost.interval[1]
-    return 0.0 if is_chance else loss, getattr(cost, "changed", None) or 0.0
+    return 0.0 if is_chance else loss, cost.changed or 0.0

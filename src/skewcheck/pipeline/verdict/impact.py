@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from skewcheck.impact.assess import Assessment
+from skewcheck.impact.metrics import Metric
 from skewcheck.impact.step import ImpactMeasurements, Unmeasured
 from skewcheck.pipeline.verdict.features import judge_feature
 from skewcheck.report.findings import impact as words
@@ -10,7 +11,7 @@ from skewcheck.result.base import Interval, Status
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind
-from skewcheck.result.impact import FeatureImpact, Impact
+from skewcheck.result.impact import FeatureImpact, Impact, Lead, Leads, Step
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.stats.intervals import excludes_zero
@@ -34,6 +35,8 @@ def judge_impact(measured: ImpactMeasurements, rules: Rules, private: Sensitivit
     else:
         impact.matured, late = _judge_date(matured, rules, private)
         impact.matured.date = matured.date.isoformat()
+        if impact.matured.leads:
+            impact.matured.leads.date = impact.matured.date
     return impact, [*findings, *(words.of_matured(finding, matured.date) for finding in late)]
 
 
@@ -79,6 +82,11 @@ def _judge_date(measured: ImpactMeasurements, rules: Rules, private: Sensitivity
         own = words.describe(assessment, measured, section).model_copy(update={"variant": name})
         impact.variants.append(own)
         found += [words.of_variant(finding, name) for finding in _on_figures(own, assessment, measured, rules)]
+    impact.leads = _leads(measured, impact)
+    if impact.leads:
+        impact.notes.append(words.POOLED)
+    if measured.lacks_control:
+        found.append(words.no_control("warn"))
     # The pool can show a loss that no variant is sure of. Otherwise it would only repeat them.
     said = {(finding.kind, finding.status) for finding in found}
     pooled = _on_figures(impact, measured.pooled, measured, rules)
@@ -94,6 +102,29 @@ def _judge_date(measured: ImpactMeasurements, rules: Rules, private: Sensitivity
     if measured.unmodelled_variants:
         found.append(words.no_model("warn", shown(measured.unmodelled_variants)))
     return impact, found
+
+
+def _leads(measured: ImpactMeasurements, impact: Impact) -> Leads | None:
+    """Returns the table of the variants, if any shares requests with the control."""
+    pairs = [(own, found.lead) for own, found in zip(impact.variants, measured.variants.values(), strict=True)]
+    if measured.control is None or not any(lead for _, lead in pairs):
+        return None
+    pairs.insert(0, pairs.pop(measured.control))
+    rows = [
+        Lead(
+            variant=str(own.variant),
+            evaluated=own.evaluated,
+            **(own.main.model_dump(include={"offline", "replay"}) if own.main else {}),
+            **(dict(lead) | {"steps": words.named_steps(lead.steps, measured)} if lead else {}),
+        )
+        for own, lead in pairs
+    ]
+    return Leads(
+        metric_title=impact.metric_title,
+        higher_is_better=impact.higher_is_better,
+        control=rows[0].variant,
+        variants=rows,
+    )
 
 
 def _on_figures(
@@ -140,10 +171,20 @@ def _on_loss(impact: Impact, assessment: Assessment, measured: ImpactMeasurement
         status,
         impact,
         rules.impact.max_loss,
-        worst=max(impact.steps, key=lambda step: measured.main.loss(step.effect), default=None),
+        worst=_first_to_fix(impact.steps, measured.main),
         on_matched=matched if on_matched > whole and impact.candidate_effect else None,
         may_be_sampling=status == "warn" and whole > budget,
     )
+
+
+def _first_to_fix(steps: Sequence[Step], main: Metric) -> Step | None:
+    """Returns the step whose removal surely gains most. Faults can mask each other: then it is the costliest."""
+
+    def gain(step: Step) -> float:
+        change = (step.sure_gain or 0) if step.kind == "feature" else -step.effect * excludes_zero(step.interval)
+        return max(-main.loss(change), 0)
+
+    return max(steps, key=lambda step: (gain(step), main.loss(step.effect)), default=None)
 
 
 def _on_other_scores(impact: Impact, least: float) -> Iterator[Finding]:

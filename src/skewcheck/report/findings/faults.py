@@ -12,6 +12,7 @@ from skewcheck.report.findings.edits import (
     describe_rivals,
     edit_advice,
 )
+from skewcheck.report.findings.impact import as_gain
 from skewcheck.result.base import Status, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice, Unconfirmed
 from skewcheck.result.edit import Edit
@@ -19,6 +20,7 @@ from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import Result
+from skewcheck.rules.impact import ImpactRules
 from skewcheck.rules.model import Rules
 from skewcheck.stats.intervals import excludes_zero
 
@@ -35,9 +37,13 @@ def fault_finding(
     advice, alert_summary = causes[0].advice if causes else None, None
     if fault.kinds == ["absent"]:
         summary = _absent(fault.features, causes[0].column)
+        # Several absent features are priced one by one, so none has the fault's cost.
+        summary = _with_cost(summary, fault, result, rules) if len(fault.features) == 1 else summary
         advice = _ignoring(fault.features) if len(fault.features) > 1 else advice
     elif root.mismatches:
-        summary, alert_summary = (_skewed(fault, root, causes, result, named) for named in (None, rules.segments))
+        summary, alert_summary = (
+            _skewed(fault, root, causes, result, rules, named) for named in (None, rules.segments)
+        )
         advice = _advice(fault, advice, result)
     elif (drift := root.drift) and drift.stands_out and root.reason == describe_drift(drift, root.type):
         summary = _with_subject(root.name, describe_drift(drift, root.type, named=True))
@@ -75,18 +81,23 @@ def _ignoring(names: Sequence[str]) -> str:
 
 
 def _skewed(
-    fault: Fault, root: FeatureResult, causes: Sequence[Cause], result: Result, named: Collection[str] | None
+    fault: Fault,
+    root: FeatureResult,
+    causes: Sequence[Cause],
+    result: Result,
+    rules: Rules,
+    named: Collection[str] | None,
 ) -> str:
     """`named` are the columns whose values may be quoted; None is all."""
     if fault.edit and edit_leads(fault):
         said = describe_edit(fault.edit if named is None else _without_data(fault.edit, named))
         # A rival may quote values too.
         rivals = describe_rivals(fault.edit) if named is None else None
-        return _with_cost(f"{said}. {_reach(fault, root)}", fault, result) + (
+        return _with_cost(f"{said}. {_reach(fault, root)}", fault, result, rules) + (
             f". {rivals.removesuffix('.')}" if rivals else ""
         )
     if fault.lost_events:
-        return _with_cost(f"{describe_lost_events(fault.lost_events)}. {_reach(fault, root)}", fault, result)
+        return _with_cost(f"{describe_lost_events(fault.lost_events)}. {_reach(fault, root)}", fault, result, rules)
     whole = sum(cause.share for cause in causes)
     notable = [
         cause
@@ -108,7 +119,7 @@ def _skewed(
     clauses += filter(None, [root.reason])
     if result.health and (checks := result.health.coinciding(root.name)):
         clauses.append(f"it began with a breach of {listed(sorted({check.kind for check in checks}))}, a likely cause")
-    said = _with_cost("; ".join([*clauses, *_others(fault)]), fault, result)
+    said = _with_cost("; ".join([*clauses, *_others(fault)]), fault, result, rules)
     return said + _best_candidate(fault.unconfirmed, named)
 
 
@@ -201,19 +212,40 @@ def _when(fault: Fault, date: dt.date) -> str:
     return ", ".join(filter(None, [fault.daily_pattern, period]))
 
 
-def _with_cost(text: str, fault: Fault, result: Result) -> str:
-    """Returns the text with what fixing the fault gives, or where that is unsure, with its share of the gap."""
+def _with_cost(text: str, fault: Fault, result: Result, rules: Rules) -> str:
+    """Returns the text with the fault's cost in the metric, and with the outcomes that it changes, which is certain."""
     cost, impact = fault.impact, result.impact
-    if not (cost and impact and cost.effect is not None):
+    if not (cost and impact and rules.impact):
         return text
     metric = impact.metric_title
+    if cost.read_by_model is False and not (cost.effect or cost.changed):
+        unread = "it" if len(fault.features) == 1 else "them"
+        return f"{text}; no effect on {metric}, as the model does not read {unread}"
+    changes = None if cost.changed is None else _changes(cost.changed, rules.impact)
+    if cost.effect is None:
+        if changes is None:
+            return text
+        # Without a model, another fault on the same rows may be what changes them.
+        return f"{text}; {'a fix' if cost.read_by_model else 'where it differs, skew'} {changes}"
     if cost.fix_gain and excludes_zero(cost.fix_interval or cost.interval):
         # Faults in the very same features are priced as one, since their cells cannot be told apart.
         is_shared = any(other is not fault and other.features == fault.features for other in result.faults)
         fix = f"Fixing all of {fault.root}'s faults" if is_shared else "A fix"
-        return f"{text}. {fix} gives {'+' if cost.fix_gain > 0 else '−'}{number(abs(cost.fix_gain), 2)} {metric}"
-    if not cost.effect:
-        return f"{text}; no effect on {metric}" + ", as the model does not read it" * (cost.read_by_model is False)
-    if cost.interval and not excludes_zero(cost.interval):
-        return f"{text}; no clear effect on {metric}"
-    return f"{text}; {metric} {'falls' if cost.effect < 0 else 'rises'} by {number(abs(cost.effect), 2)}"
+        # A cell that two faults make wrong has no known value with only one of them fixed.
+        overlaps = any(o.features != fault.features and set(o.features) & set(fault.features) for o in result.faults)
+        return f"{text}. {fix} gives {'about ' * overlaps}{as_gain(cost.fix_gain, metric)}" + (
+            f" and {changes}" if changes else ""
+        )
+    if cost.effect and (cost.interval is None or excludes_zero(cost.interval)):
+        effect = f"{metric} {'falls' if cost.effect < 0 else 'rises'} by {number(abs(cost.effect), 2)}"
+        return f"{text}; {effect}" + (f", and a fix {changes}" if changes else "")
+    said = f"{text}; no {'clear ' * bool(cost.effect)}effect on {metric}"
+    return f"{said}, {'but' if cost.changed else 'and'} a fix {changes}" if changes else said
+
+
+def _changes(share: float, rules: ImpactRules) -> str:
+    if rules.task == "ranking":
+        top = f"top {rules.k}"
+        return f"changes the {top} of {percent(share)} of requests" if share else f"keeps the same items in every {top}"
+    verb, outcome = ("changes", "prediction") if rules.task == "regression" else ("flips", "decision")
+    return f"{verb} {percent(share)} of {outcome}s" if share else f"{verb} no {outcome}"

@@ -11,6 +11,7 @@ from skewcheck.result.base import Interval, Status
 from skewcheck.result.finding import Finding, Kind, matured_id
 from skewcheck.result.impact import Impact, LeftOut, MetricGap, Step
 from skewcheck.rules.impact import ImpactRules
+from skewcheck.stats.intervals import excludes_zero
 
 if TYPE_CHECKING:
     from skewcheck.impact.assess import Assessment
@@ -31,11 +32,12 @@ _STEP_NAMES = {
 }
 _STEP_CAUSES = _STEP_NAMES | {"model": "other scores for the same features", "unsplit": "the items on both sides"}
 _STEP_ADVICE = {
-    "feature": "Fix {name} first: it costs the most.",
     "candidates": "Serving ranks other candidates than offline does. Compare retrieval and filters.",
     "model": "Check that both sides run the same model version, and declare fallback rows with `fallback`.",
     "unsplit": "Give `impact.model` to learn which feature costs what.",
 }
+
+POOLED = "The overall figures average the variants that served each request."
 
 SCORE_ADVICE = (
     "Check which model version served those rows, and that serving feeds it the values that it logs. "
@@ -62,6 +64,10 @@ def with_interval(value: float, interval: Interval | None) -> str:
     return _signed(value) + (f" (95% interval {_signed(interval[0])} to {_signed(interval[1])})" if interval else "")
 
 
+def as_gain(fix_gain: float, metric: str) -> str:
+    return f"{_signed(fix_gain)} {metric}"
+
+
 def left_out_in_words(left_out: LeftOut) -> str:
     counts = left_out.model_dump()
     return listed([f"{counts[reason]:,} {words}" for reason, words in _LEFT_OUT.items() if counts[reason]], most=6)
@@ -69,9 +75,7 @@ def left_out_in_words(left_out: LeftOut) -> str:
 
 def describe(assessment: "Assessment", measured: "ImpactMeasurements", rules: ImpactRules) -> Impact:
     """Returns the assessment's figures with their summary, notes and reason."""
-    steps = [
-        step.model_copy(update={"name": _STEP_NAMES.get(step.kind, step.name)}) for step in assessment.impact.steps
-    ]
+    steps = named_steps(assessment.impact.steps, measured)
     impact = assessment.impact.model_copy(update={"steps": steps, "sample": measured.sample})
     no_gap = _why_no_gap(measured)
     if measured.main.labelled:
@@ -88,6 +92,13 @@ def describe(assessment: "Assessment", measured: "ImpactMeasurements", rules: Im
         impact.reason = "; ".join(filter(None, [why, unmeasured]))
     impact.summary, impact.notes = _summary(impact, rules.unit), _notes(impact, rules.unit)
     return impact
+
+
+def named_steps(steps: Sequence[Step], measured: "ImpactMeasurements") -> list[Step]:
+    return [
+        step.model_copy(update={"name": _STEP_NAMES.get(step.kind, step.name), "root": measured.roots.get(step.name)})
+        for step in steps
+    ]
 
 
 def with_summary(kind: Kind, status: Status, impact: Impact) -> Finding:
@@ -112,8 +123,14 @@ def loss(
     else:
         side = "beyond" if status == "fail" else "within"
         summary += f" The loss is {side} the budget of {percent(max_loss)} of the metric."
-    advice = _STEP_ADVICE[worst.kind].format(name=worst.name) if worst else None
-    return Finding(id=Kind.GAP.id(), status=status, summary=summary, advice=advice)
+    return Finding(id=Kind.GAP.id(), status=status, summary=summary, advice=worst and _first_fix(worst, impact))
+
+
+def _first_fix(step: Step, impact: Impact) -> str:
+    if step.kind != "feature":
+        return _STEP_ADVICE[step.kind]
+    why = f"that gives {as_gain(step.sure_gain, impact.metric_title)}" if step.sure_gain else "it costs the most"
+    return f"Fix {step.root or step.name} first: {why}."
 
 
 def other_scores(status: Status, impact: Impact) -> Finding:
@@ -170,6 +187,12 @@ def no_model(status: Status, variants: Sequence[str]) -> Finding:
     summary = f"The cost of skew was not measured for variant {listed(variants)}, which has no model."
     advice = "Add it to `impact.models`, or give `impact.model` for all that are not listed."
     return Finding(id=Kind.NO_MODEL.id(), status=status, summary=summary, advice=advice)
+
+
+def no_control(status: Status) -> Finding:
+    summary = "The control is not among the measured variants, so no variant's lead is given."
+    advice = "Check `impact.control` against the values of the `variant` column."
+    return Finding(id=Kind.NO_CONTROL.id(), status=status, summary=summary, advice=advice)
 
 
 def not_measured(status: Status, error: SkewcheckError) -> Finding:
@@ -243,11 +266,17 @@ def _summary(impact: Impact, unit: str) -> str:
 
 
 def _largest_parts(impact: Impact, main: MetricGap) -> str:
-    steps = sorted((step for step in impact.steps if step.effect), key=lambda step: -abs(step.effect))[:3]
+    """A fault has the figure that its own finding gives: what a fix gains, or where that is unsure, its share."""
+    steps = sorted((step for step in impact.steps if step.effect), key=lambda s: -abs(s.sure_gain or s.effect))[:3]
     if not main.is_sure or all(step.kind == "unsplit" for step in steps):
         return ""
-    parts = [f"{_signed(step.effect)} from {_STEP_CAUSES.get(step.kind, step.name)}" for step in steps]
-    return f" Of the change, {listed(parts)}."
+    fixes = [f"{_signed(step.sure_gain)} for {step.root or step.name}" for step in steps if step.sure_gain]
+    parts = [
+        f"{_signed(step.effect)} from {_STEP_CAUSES.get(step.kind, step.root or step.name)}"
+        for step in steps
+        if not step.sure_gain and (excludes_zero(step.interval) or not fixes)
+    ]
+    return f" Of the change, {listed(parts)}." * bool(parts) + f" Fixing one fault gives {listed(fixes)}." * bool(fixes)
 
 
 def _notes(impact: Impact, unit: str) -> list[str]:
