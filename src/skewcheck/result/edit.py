@@ -82,6 +82,8 @@ class LostEvents(Part):
     table: str
     share: float
     doubled: bool = False
+    untried_filters: bool = False
+    """The table has text that may not be shown, so a filter on it is not ruled out."""
     features: list[str]
 
 

@@ -158,6 +158,13 @@ def test_a_private_value_is_never_proposed_as_a_filter(tmp_path, private, is_nam
     assert ("shop" in json.dumps([each.edit.model_dump(mode="json") for each in found.edits])) == is_named
 
 
+def test_a_source_column_that_holds_a_sensitive_columns_text_is_not_quoted(tmp_path):
+    log = served("no_shop").with_columns(clinic=pl.lit("Shop"))
+    found = search(tmp_path, QUERIES["join"], log, features={"clinic": {"sensitive": True}})
+    assert "shop" not in json.dumps([each.edit.model_dump(mode="json") for each in found.edits])
+    assert [lost.untried_filters for lost in found.search.lost_events] == [True]
+
+
 def test_the_budget_is_kept_and_spent_alike_each_time(tmp_path):
     spent = search(tmp_path, QUERIES["join"], served("five_days"), Effort(20, 1)).search
     assert spent.trials <= 20

@@ -7,9 +7,11 @@ from functools import cached_property, partial
 from itertools import chain, combinations, islice
 
 import numpy as np
+import polars as pl
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.diagnose.edits.candidates import Candidate, Family, Proposal, Target, kind_of
+from skewcheck.diagnose.causes.constant import PLACEHOLDERS
+from skewcheck.diagnose.edits.candidates import Candidate, Events, Family, Proposal, Target, kind_of
 from skewcheck.diagnose.edits.confirmation import Bug, Confirmation, touched_by
 from skewcheck.diagnose.edits.finalists import (
     LEAST_COVERAGE,
@@ -155,6 +157,7 @@ class _Investigation:
             elif (lost := lost_events(self._comparison, self._lineage, name)) and not is_of_one_kind(search):
                 earlier = (other for other in self._fruitless[:-1] if self._lineage.feed(other).tables == [lost.table])
                 lost.features += earlier
+                lost.untried_filters = not all(map(target.may_quote, _text_columns(target.events[lost.table])))
                 self._notes.lost_events.append(lost)
             return
         for edit in _merged(solution.edits):
@@ -234,7 +237,7 @@ class _Investigation:
         return sorted(touched, key=lambda other: len(self._lineage.feed(other).nodes))[:MOST_SIBLINGS]
 
     def _target(self, name: str, trials: Trials, search: FeatureSearch) -> Target:
-        comparison, rows = self._comparison, trials.rows[search.wrong]
+        comparison, rows, events = self._comparison, trials.rows[search.wrong], trials.events(name)
         return Target(
             name=name,
             text=self._space.text,
@@ -246,18 +249,26 @@ class _Investigation:
             offline=comparison.sample.offline[name].gather(rows),
             times=self._traffic.times[comparison.evidence[name].wrong],
             shows_time=not self._traffic.private.hides(comparison.rules.time),
-            events=trials.events(name),
-            may_quote=partial(self._may_quote, name),
+            events=events,
+            may_quote=partial(self._may_quote, name, self._hidden_columns | self._holding_secrets(events.values())),
         )
 
-    def _may_quote(self, feature: str, column: str) -> bool:
+    def _may_quote(self, feature: str, hidden: set[str], column: str) -> bool:
         """Whether an edit for a feature may hold values of a source column, or of the feature itself."""
         private = self._traffic.private
         if not private.shows_examples or private.hides(feature):
             return False
         if column == feature:
-            return not any(origin.column in self._hidden_columns for origin in self._lineage.feed(feature).columns)
-        return column not in self._hidden_columns
+            return not any(origin.column in hidden for origin in self._lineage.feed(feature).columns)
+        return column not in hidden
+
+    def _holding_secrets(self, tables: Iterable[Events]) -> set[str]:
+        """Returns the source columns that share any text with a hidden column, whatever they are named."""
+        sample, private = self._comparison.sample, self._traffic.private
+        columns = (column for side in (sample.serving, sample.offline) for column in side if private.hides(column.name))
+        if not (secrets := set[str]().union(*map(_words, columns)) - PLACEHOLDERS):
+            return set()
+        return {name for events in tables for name in _text_columns(events) if secrets & _words(events.rows[name])}
 
     @cached_property
     def _hidden_columns(self) -> set[str]:
@@ -268,6 +279,16 @@ class _Investigation:
             name.lower() for table in self._space.query.tables.values() for name in table.types if private.hides(name)
         }
         return marked | {origin.column for name in hidden for origin in lineage.feed(name).columns}
+
+
+def _text_columns(events: Events) -> list[str]:
+    return [column.name for column in events.rows if column.dtype == pl.String]
+
+
+def _words(column: pl.Series) -> set[str]:
+    """Returns the text in a column or its lists, without case or padding."""
+    column = column.explode() if column.dtype == pl.List(pl.String) else column
+    return {text.strip().lower() for text in column.drop_nulls().unique()} if column.dtype == pl.String else set()
 
 
 def _merged(edits: Combination) -> Iterator[Candidate]:

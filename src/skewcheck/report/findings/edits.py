@@ -72,7 +72,8 @@ def edit_advice(edit: Edit) -> str:
 def describe_lost_events(lost: LostEvents) -> str:
     """Returns one sentence with no full stop."""
     fate = "counts about {} of {} twice" if lost.doubled else "lacks about {} of {}"
-    return f"Serving {fate.format(percent(lost.share), lost.table)}, seemingly at random"
+    how = "at random or by a filter on hidden values" if lost.untried_filters else "seemingly at random"
+    return f"Serving {fate.format(percent(lost.share), lost.table)}, {how}"
 
 
 def describe_not_searched(search: EditSearch, feature: str) -> str | None:
