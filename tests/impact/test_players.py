@@ -79,3 +79,13 @@ def test_a_fault_that_the_model_does_not_read_says_so():
     players = measure(spoilt(offline, stock=0.5, price=0.5), offline).players
     assert {name: cost.read_by_model for name, cost in players.items()} == {"price": True, "stock": False}
     assert (players["stock"].effect, players["stock"].changed) == (0, 0)
+
+
+def test_faults_whose_roots_are_in_one_group_are_swapped_together():
+    served = scored(spoilt(TRUTH, quality=0.3, price=0.3))
+    sides = (side.with_columns(price_cubed=pl.col("price") ** 3) for side in (served, TRUTH))
+    result = check(*sides, {"model": MODEL, "feature_groups": {"offer": ["price", "quality"]}})
+    steps = {step.name: sorted(step.features) for step in result.impact.steps if step.kind == "feature"}
+    assert steps == {"offer": ["price", "price_cubed", "quality"]}
+    summaries = [finding.summary for finding in result.findings if finding.id.startswith("feature/")]
+    assert ["Fixing all of offer gives" in summary for summary in summaries] == [True, True]

@@ -32,11 +32,6 @@ class Comparison(Joined):
         """Returns a comparison with nothing measured yet."""
         return cls(**{name: getattr(joined, name) for name in Joined.__dataclass_fields__})
 
-    @property
-    def sampled_by(self) -> list[str]:
-        """The request's columns, or the key where requests are too large to sample whole."""
-        return self.key if self.sample.unit == ROW else self.request
-
     @cached_property
     def direct(self) -> BySide[DirectSide | None]:
         """Readers of the columns that need no engine."""

@@ -55,13 +55,13 @@ def check_groups(groups: Mapping[str, Sequence[str]], names: Sequence[str]) -> N
 
 
 def all_players(given: Sequence[Player], rows: Requests, groups: Mapping[str, Sequence[str]]) -> list[Player]:
-    """Returns the given players, with one for each other skewed feature or its entry in `feature_groups`."""
-    members = {player.name: list(player.features) for player in given}
-    taken = {name for player in given for name in player.features}
-    for feature in (name for name in rows.differs | rows.mismatches if name not in taken):
-        named = (group for group, patterns in groups.items() if any(matches(feature, p) for p in patterns))
-        members.setdefault(next(named, feature), []).append(feature)
-    return [Player(name, members[name]) for name in sorted(members)]
+    """Returns the given players, and one for each other skewed feature. Those of one of `feature_groups` are merged."""
+    taken, members = {name for player in given for name in player.features}, dict[str, dict[str, None]]()
+    alone = (Player(name, [name]) for name in rows.differs | rows.mismatches if name not in taken)
+    for player in (*given, *alone):
+        named = (group for group, patterns in groups.items() if any(matches(player.features[0], p) for p in patterns))
+        members.setdefault(next(named, player.name), {}).update(dict.fromkeys(player.features))
+    return [Player(name, list(members[name])) for name in sorted(members)]
 
 
 def cells_of(players: Sequence[Player], wrong: Mapping[str, Flags], rows: Requests) -> dict[str, Cells]:

@@ -138,7 +138,9 @@ def edit_leads(fault: Fault) -> bool:
 def _without_data(edit: Edit, named: Collection[str]) -> Edit:
     """Returns the edit as an alert may tell it: with no value from the data but those of the declared segments."""
     difference = edit.difference
-    if difference and difference.kind in ("filter_added", "filter_changed") and difference.column not in named:
+    # A factor or a threshold is a figure, but a filter's value, a cap and a default are cells.
+    holds_cells = difference and difference.kind in ("filter_added", "filter_changed", "clip", "nulls")
+    if difference and holds_cells and difference.column not in named:
         difference = difference.model_copy(update={"values": []})
     where = {name: values if name in named else [] for name, values in edit.where.items()}
     return edit.model_copy(update={"difference": difference, "where": where})
@@ -231,6 +233,8 @@ def _with_cost(text: str, fault: Fault, result: Result, rules: Rules) -> str:
         # Faults in the very same features are priced as one, since their cells cannot be told apart.
         is_shared = any(other is not fault and other.features == fault.features for other in result.faults)
         fix = f"Fixing all of {fault.root}'s faults" if is_shared else "A fix"
+        if cost.group in rules.impact.feature_groups:
+            fix = f"Fixing all of {cost.group}"
         # A cell that two faults make wrong has no known value with only one of them fixed.
         overlaps = any(o.features != fault.features and set(o.features) & set(fault.features) for o in result.faults)
         return f"{text}. {fix} gives {'about ' * overlaps}{as_gain(cost.fix_gain, metric)}" + (
