@@ -242,3 +242,22 @@ def test_a_table_reaches_the_function_in_the_order_of_its_file(file):
 
     offline = {"python": in_order, "frame": "polars", "tables": {"rows": file}}
     assert skewcheck.check(REQUESTS.with_columns(is_sorted=True), offline, **RULES).status == "pass"
+
+
+@pytest.mark.slow
+def test_a_history_that_stalled_is_one_fault_though_one_feature_looks_like_a_default():
+    stalled_at = START + 1200 * MINUTE
+    history = HISTORY.with_columns(surge=pl.when(pl.col("ts") > stalled_at).then("orders").otherwise(0))
+    served = REQUESTS.join_asof(history.filter(pl.col("ts") <= stalled_at), on="ts", by="user", check_sortedness=False)
+    result = skewcheck.check(served, {"frame": history, "as_of": {"time": "ts", "by": "user"}}, **RULES)
+    assert faults(result) == [["orders", "spend", "surge"]]
+    assert {feature.causes[0].kind for feature in result.features} <= {"stale", "frozen"}
+
+
+@pytest.mark.slow
+def test_a_bug_of_its_own_is_not_put_down_to_a_stale_source():
+    history = HISTORY.with_columns(mean=pl.col("spend") / pl.col("orders") + pl.col("user") ** 2)
+    served = log(60 * MINUTE).with_columns(mean=0.0)
+    result = skewcheck.check(served, {"frame": history, "as_of": {"time": "ts", "by": "user"}}, **RULES)
+    assert faults(result) == [["mean"], ["orders", "spend"]]
+    assert result.feature("mean").causes[0].kind == "default"

@@ -49,7 +49,7 @@ def counts(result):
 def test_only_what_the_service_computes_is_compared():
     result = replay(serve, time="ts")
     assert (result.status, counts(result)) == ("pass", {"fee": (120, 0), "tag": (120, 0)})
-    assert result.replay.request_columns == ["country", "amount"]
+    assert sorted(result.join.log_only) == ["amount", "country"]
 
 
 def test_a_bug_is_placed_by_a_column_of_the_requests():

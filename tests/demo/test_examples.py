@@ -1,4 +1,4 @@
-"""The example rules and the flights example do what their comments say."""
+"""The example rules and the examples on flights do what their comments say."""
 
 import json
 import re
@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import skewcheck
 from tests.demo.test_demo import BUGS
 from tests.support import ROOT, cli
 
@@ -44,3 +45,24 @@ def test_flights(monkeypatch):
     effects = [feature["impact"]["effect"] for feature in skewed.values()]
     assert sum(effects) == pytest.approx(result["impact"]["metrics"]["auc"]["gap"])
     assert f"AUC falls by {-min(effects):.2g}" in ran.stderr
+
+
+@pytest.mark.server
+def test_from_no_log_to_a_proven_fix(own_cache):
+    shutil.copytree(ROOT / "examples/platform", "example", ignore=shutil.ignore_patterns("data"))
+    ran = subprocess.run([sys.executable, "example/run.py"], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stdout + ran.stderr
+    before, after = skewcheck.load("example/data/before"), skewcheck.load("example/data/after")
+    faults = {fault.kinds[0]: fault for fault in before.faults}
+    assert {kind: sorted(fault.features) for kind, fault in faults.items()} == {
+        "stale": ["late_share_3h", "mean_delay_3h"],
+        "timezone": ["departure_hour"],
+    }
+    assert faults["stale"].table == "recent_delays"
+    assert before.feature("mean_delay_3h").causes[0].lag_seconds == pytest.approx(8 * 3600, abs=3600)
+    assert faults["stale"].impact.effect > 0.05
+    assert (after.status, after.replay.requests, len(after.features)) == ("pass", before.join.serving.rows, 7)
+    page = (ROOT / "docs/proving-a-fix.md").read_text("utf-8")
+    assert (ROOT / "examples/platform/rules.yaml").read_text("utf-8") in page
+    for verdict in re.findall(r"^(?:FAIL|PASS) +[^(\n]+", page, re.M):
+        assert verdict in ran.stdout

@@ -67,7 +67,7 @@ class _Search:
         lags = lags_to_try(self._seconds)
         while lags and self._engine.count(serving.select([ROW])):
             batch, lags = lags[:4], lags[4:]
-            self._looks += self._comparison.at_each_lag(partial(self._look_back, serving), batch)
+            self._looks += self._comparison.at_each_lag(serving, partial(self._look_back, serving), batch)
             serving = self._requests_of(serving, self._unexplained())
         return serving
 

@@ -1,7 +1,9 @@
 """The lag sweep: recomputing offline at other moments, to find the one that serving agrees with."""
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ TIME_STEPS = [DAY, 6 * HOUR, HOUR, 15 * MINUTE, 5 * MINUTE, MINUTE, 15, 5, 1]
 WRONG_ROWS, CONTROL_ROWS, MOST_ROWS = 300, 1000, 6000
 FINE_ROUNDS, MOST_RECOMPUTATIONS = 6, 80
 FEWEST_ROWS = 5
+# The share of a feature's mismatches that its source's lag must explain, to be named in place of another cause.
+NEARLY_ALL = 0.9
 
 
 class Lag(NamedTuple):
@@ -39,6 +43,8 @@ class Lag(NamedTuple):
     everywhere: bool = False
     # The rows of the sample on which the lag would show.
     exposed: np.ndarray | None = None
+    # Whether it is the lag of another feature from the same source, and explains this one's mismatches too.
+    is_shared: bool = False
 
 
 def stand_in(dialect: Dialect, value: str, type_: DataType) -> str:
@@ -77,7 +83,10 @@ def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
         sweep.look([0, *BEHIND, *AHEAD])
         for _ in range(FINE_ROUNDS):
             sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
-    lags = {name: sweep.fit(name) for name in names}
+    lags, sources = {name: sweep.fit(name) for name in names}, comparison.sources
+    for name, other in itertools.permutations([name for name in names if sources.get(name)], 2):
+        if sources[name] == sources[other] and not lags[name].is_shared:
+            lags[name] = sweep.shared(name, lags[name], lags[other])
     # A lag shows only where values move, which can look like a slice or an onset, and can hide a true one.
     if fitted := {name: lag.seconds for name, lag in lags.items() if lag.seconds is not None}:
         if not swept.all():
@@ -123,7 +132,7 @@ def _in_full(comparison: Comparison, names: Sequence[str], swept: np.ndarray) ->
             for index, name in enumerate(names)
         }
 
-    return lambda lags: comparison.at_each_lag(look, lags)
+    return lambda lags: comparison.at_each_lag(serving, look, lags)
 
 
 class _Sweep:
@@ -180,6 +189,24 @@ class _Sweep:
         everywhere = seconds is not None and not varies and len(shown) >= 4 * FEWEST_ROWS and shown.mean() >= 0.98
         return Lag(seconds, tried, accounted, curve, varies, bool(everywhere))
 
+    def shared(self, name: str, own: Lag, other: Lag) -> Lag:
+        """Returns the feature's lag, marked as shared if another feature's explains nearly all of its mismatches."""
+        if other.seconds is None:
+            return own
+        longest = min(longer for longer in BEHIND if longer > other.seconds) if other.varies else 0
+        right = self._right_within(name, longest) if other.varies else self._looks[other.seconds][name].same
+        if (right := right[self._wrong[name]]).mean() < NEARLY_ALL:
+            return own
+        if own.seconds is not None:
+            return own._replace(is_shared=True)
+        explained = np.zeros(len(own.tried), bool)
+        explained[own.tried] = right
+        return own._replace(seconds=other.seconds, varies=other.varies, explained=explained, is_shared=True)
+
+    def _right_within(self, name: str, lag: float) -> np.ndarray:
+        looks = [look[name].same for at, look in self._looks.items() if 0 <= at / lag <= 1]
+        return np.asarray(np.any(looks, axis=0))
+
     def _shown_where_changed(self, name: str, lag: float) -> np.ndarray:
         """For each control row whose offline value changed during the lag: whether serving has the earlier one."""
         now, then = self._looks[0][name], self._looks[lag][name]
@@ -205,11 +232,7 @@ class _Sweep:
 
     def _varying(self, name: str) -> tuple[float, np.ndarray] | None:
         """The shortest lag within which nearly every wrong value was right, if the future does no such thing."""
-
-        def right_within(lag: float) -> np.ndarray:
-            looks = [look[name].same for at, look in self._looks.items() if 0 <= at / lag <= 1]
-            return np.asarray(np.any(looks, axis=0))
-
+        right_within = partial(self._right_within, name)
         wrong = self._wrong[name]
         for lag in sorted(lag for lag in self._looks if 0 < lag < BEHIND[-1]):
             if (share := right_within(lag)[wrong].mean()) >= 0.85:

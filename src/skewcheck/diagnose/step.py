@@ -1,5 +1,6 @@
 """The diagnosis step: why, where and since when each skewed feature differs."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -8,6 +9,8 @@ import numpy as np
 
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.absent import absence
+from skewcheck.diagnose.causes.base import Detector, Fit
+from skewcheck.diagnose.causes.stale import frozen, source_lag, source_stall
 from skewcheck.diagnose.concentration import count_subsets
 from skewcheck.diagnose.context import Context, Labels
 from skewcheck.diagnose.edits.found import FoundEdit, FoundEdits
@@ -147,12 +150,34 @@ def _explain(
     if context.comparison.recompute:
         from skewcheck.diagnose.lag import sweep_lag
 
-        inexact = [name for name, found in explanations.items() if found.exact_share < 1 - WORTH_A_SWEEP]
-        for name, lag in sweep_lag(context.comparison, [name for name in inexact if name not in usual]).items():
+        # Old values can look like a default or an offset. Where several of one source's differ, its age is suspect.
+        sources = {name: source for name in skews if (source := context.comparison.sources.get(name))}
+        uses = Counter(sources.values())
+        suspects = [
+            name
+            for name, found in explanations.items()
+            if name not in usual and (found.exact_share < 1 - WORTH_A_SWEEP or uses[sources.get(name, frozenset())] > 1)
+        ]
+        for name, lag in sweep_lag(context.comparison, suspects).items():
             skews[name].lag = lag
             explanations[name] = Explanation(skews[name], known[name])
+        for name in sources:
+            peers = [explanations[other] for other in sources if sources[other] == sources[name]]
+            if causes := _stale_source(explanations[name], peers):
+                known[name] += causes
+                explanations[name] = Explanation(skews[name], known[name])
     credit_edits("stale")
     return list(explanations.values())
+
+
+def _stale_source(explanation: Explanation, peers: Sequence[Explanation]) -> list[tuple[Detector, Fit]]:
+    """Returns the lag or the stall that a feature shares with others from its source, unless it has that cause."""
+    skew = explanation.skew
+    if explanation.fitted and explanation.fitted[0].detector.kind in ("stale", "frozen"):
+        return []
+    if stalls := [cause.fit for peer in peers for cause in peer.fitted if cause.detector is frozen]:
+        return source_stall(skew, stalls[0])
+    return source_lag(skew) if skew.lag and skew.lag.is_shared else []
 
 
 def _says_more(explanation: Explanation, found: FoundEdit) -> bool:

@@ -65,9 +65,9 @@ class Joined:
     recompute: Callable[[Rows, float], Rows] | None
     # Where it is recomputed by the user's SQL.
     query: OfflineQuery | None
-    # Whether `recompute` calls a function or Feast.
-    runs_code: bool
-    # Where offline is recomputed: the histories, feature views or parts that each feature comes from.
+    # Where `recompute` calls a function or Feast: tells it which rows and lags it will be asked for next.
+    prepare_lags: Callable[[Rows, Sequence[float]], None] | None
+    # Where offline is recomputed, other than by one query: the histories, views or parts that give each feature.
     sources: Mapping[str, frozenset[str]]
     replay: Replay | None
 
@@ -125,9 +125,12 @@ class Joined:
         offline = self.recompute(serving, seconds)
         return self.pairs_with(serving, offline, names), offline
 
-    def at_each_lag(self, look: Callable[[float], Seen], lags: Sequence[float]) -> list[Seen]:
+    def at_each_lag(self, serving: Rows, look: Callable[[float], Seen], lags: Sequence[float]) -> list[Seen]:
         """Returns a look at each lag. The user's code is called from this thread alone, as it would be in a script."""
-        return [look(lag) for lag in lags] if self.runs_code else self.engine.each(look, lags)
+        if self.prepare_lags is None:
+            return self.engine.each(look, lags)
+        self.prepare_lags(serving, lags)
+        return [look(lag) for lag in lags]
 
     def pairs_with(self, serving: Rows, offline: Rows, names: Iterable[str]) -> str:
         """As `pairs`, for some serving rows and offline rows that were recomputed for them."""

@@ -16,7 +16,7 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.common_type import Reader, key_type
-from skewcheck.join.rows import OWN, Rows
+from skewcheck.join.rows import Rows
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
@@ -206,22 +206,22 @@ class FeastPart(_OnePart):
         old = next((old for old, new in self._part.rename.items() if new == column), column)
         return self._features[old].views if old in self._features else frozenset()
 
-    def compute(self, requests: Requests) -> Table:
+    def prefetch(self, requests: str, lags: Sequence[int]) -> None:
+        """Gets these requests' values at all the lags together."""
+        asked = self._engine.fetch(f"select * from {requests}")
+        self._service.prefetch([self._inputs_of(asked, lag) for lag in lags])
+
+    def _inputs_of(self, asked: pl.DataFrame, lag: int = 0) -> pl.DataFrame:
         from skewcheck.sources.computed.feast_service import EVENT_TIME
 
-        service, moment = self._service, f"{OWN}{EVENT_TIME}"
+        moment = pl.col(str(self._rules.time)).dt.replace_time_zone("UTC") - pl.duration(microseconds=lag)
+        return asked.select(*self.needs, moment.alias(EVENT_TIME))
+
+    def compute(self, requests: Requests) -> Table:
         asked = self._engine.fetch(f"select * from {requests.relation}")
-        asked = asked.with_columns(pl.col(str(self._rules.time)).dt.replace_time_zone("UTC").alias(moment))
-        # Feast cannot look up a missing id. Such a request gets no values, as from any left join.
-        entities = asked.select(*service.inputs, pl.col(moment).alias(EVENT_TIME)).drop_nulls(service.join_keys)
-        found = service.historical(entities.unique(maintain_order=True))
-        if requests.is_check:
-            service.check_found(found)
-        joined = asked.join(
-            found.rename({EVENT_TIME: moment}), on=[*service.inputs, moment], how="left", nulls_equal=True
-        )
-        features = {name: feature.full_name for name, feature in self._features.items()}
-        return self._read(joined.select(*self._rules.key, **features))
+        found = self._service.historical(self._inputs_of(asked), must_meet=requests.is_check)
+        features = (found[feature.full_name].alias(name) for name, feature in self._features.items())
+        return self._read(asked.select(*self._rules.key, *features))
 
 
 class TablePart(_OnePart):

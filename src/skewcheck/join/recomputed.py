@@ -76,7 +76,9 @@ class Recomputed:
         return all(isinstance(part, Histories) for part in self._parts)
 
     def sources_of(self, name: str) -> frozenset[str]:
-        """Returns the histories, feature views or parts that a feature comes from."""
+        """Returns the histories, feature views or parts that a feature comes from. One query's lineage says more."""
+        if self.query:
+            return frozenset()
         column = name if name in self._owners else name.partition(".")[0]
         return self._owners[column].sources_of(column) if column in self._owners else frozenset()
 
@@ -104,6 +106,12 @@ class Recomputed:
         requests = Requests(self._engine.store(self._requests(logged, lag), "requests"), lag, is_check=False)
         table = self._combined(requests, self._compute(requests))
         return self._aligned(with_time_moved(self._engine, table, str(self._time), lag))
+
+    def prepare_lags(self, logged: Rows, lags: Sequence[float]) -> None:
+        """Lets Feast answer for these rows at all the lags at once, before `earlier` asks for each."""
+        for part in self._parts:
+            if isinstance(part, FeastPart) and lags:
+                part.prefetch(f"({self._requests(logged, 0)}) t", [round(lag * 1e6) for lag in lags])
 
     def versions_within(self, logged: Rows, seconds: float) -> Rows:
         """Returns, for each logged row, every row that the histories gave in that many seconds up to its time."""

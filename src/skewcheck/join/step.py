@@ -109,7 +109,7 @@ def join(
         index=accounts.index,
         direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),
         recompute=recomputed.earlier if recomputed and recomputed.depends_on_time else None,
-        runs_code=bool(recomputed and recomputed.runs_code),
+        prepare_lags=recomputed.prepare_lags if recomputed and recomputed.runs_code else None,
         query=recomputed.query if recomputed else None,
         sources={name: recomputed.sources_of(name) for name in columns.features} if recomputed else {},
         replay=_summary(engine, replay, paired, columns, rules) if replay else None,
@@ -156,13 +156,8 @@ def _summary(engine: Engine, replay: Replayed, sides: BySide[Side], columns: Col
     if replay.summary is None:
         return None
     features = [name for name in columns.features if name not in rules.entities]
-    found = {
-        "unexercised": constant_features(engine, [side.matched for side in sides], features),
-        "request_columns": [
-            name for name in replay.sent.passed if name not in (*columns.features, *rules.roles(), *rules.entities)
-        ],
-    }
-    return replay.summary.model_copy(update=found)
+    unexercised = constant_features(engine, [side.matched for side in sides], features)
+    return replay.summary.model_copy(update={"unexercised": unexercised})
 
 
 def _keyed(

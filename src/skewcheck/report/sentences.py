@@ -79,7 +79,7 @@ def headline(result: Result) -> str:
 def pairing(result: Result) -> str | None:
     """What was set against what."""
     if result.join:
-        return _joined(result.join) + _excused(result.features)
+        return _joined(result.join, result.replay is not None) + _excused(result.features)
     if sides := result.population:
         return (
             f"With no key, rows are not paired: only the distributions of {plural(sides.serving_rows, 'serving row')} "
@@ -92,7 +92,7 @@ def pairing(result: Result) -> str | None:
     return None
 
 
-def _joined(join: Join) -> str:
+def _joined(join: Join, is_replayed: bool) -> str:
     on = f" on {', '.join(join.key)}" if join.key else ""
     if join.serving.matched == join.serving.rows == join.offline.matched == join.offline.rows:
         said = f"{plural(join.serving.matched, 'row')} matched{on}: every row of both sides."
@@ -108,7 +108,8 @@ def _joined(join: Join) -> str:
             f" At least one feature differs on {percent(join.mismatching_rows / join.serving.matched)} of matched rows."
         )
     if join.log_only:
-        said += f" Only in the log, so not compared: {listed(join.log_only)}."
+        where = "requests or their answers" if is_replayed else "log"
+        said += f" Only in the {where}, so not compared: {listed(join.log_only)}."
     return said
 
 
@@ -124,10 +125,7 @@ def _fates(counts: RowCounts) -> str:
 
 
 def replay(replay: Replay) -> str:
-    said = f"Sent {plural(replay.requests, 'request')}."
-    if own := replay.request_columns:
-        said += f" The service does not return {listed(own)}, so {'they were' if own[1:] else 'it was'} not compared."
-    return f"{said} {unexercised(replay)}".strip()
+    return f"Sent {plural(replay.requests, 'request')}. {unexercised(replay)}".strip()
 
 
 def unexercised(replay: Replay) -> str:

@@ -21,8 +21,6 @@ class Replay(Part):
     failed: int = 0
     failures: list[FailedRequests] = []
     """The commonest reasons."""
-    request_columns: list[str] = []
-    """The requests' own columns, which the service did not return."""
     unexercised: list[str] = []
     """The features that had one value, or none, on every request."""
     is_saved: bool = True

@@ -117,7 +117,7 @@ class OfflinePart(_Side):
         return bool(self.sql or self.as_of or self.feast)
 
 
-class History(OfflinePart):
+class HistorySource(OfflinePart):
     as_of: AsOf
 
 
@@ -125,7 +125,7 @@ class OfflineSource(OfflinePart):
     """One part, or several that are joined on the key."""
 
     parts: list[OfflinePart] = []
-    histories: list[History] = []
+    histories: list[HistorySource] = []
 
     @model_validator(mode="before")
     @classmethod

@@ -7,7 +7,7 @@ import numpy as np
 from skewcheck.common.text import duration
 from skewcheck.compare.arrays import commonest, distinct, is_among, marked
 from skewcheck.compare.sample import as_numbers
-from skewcheck.diagnose.causes.base import NUMERIC, Fit, detector
+from skewcheck.diagnose.causes.base import NUMERIC, Detector, Fit, detector
 from skewcheck.diagnose.pairs import FeatureSkew, Pairs
 from skewcheck.stats.significance import UNLIKELY, beats, binomial_llr
 
@@ -112,6 +112,27 @@ def lagging(pairs: Pairs) -> Fit | None:
         headline, summary = f"is {span} stale offline", f"Offline is behind: serving equals what it is {span} later"
     parameters = {"lag_seconds": lag.seconds, "side": "serving" if lag.seconds > 0 else "offline"}
     return Fit(hits, headline, summary, parameters, lag.exposed)
+
+
+def source_lag(skew: FeatureSkew) -> list[tuple[Detector, Fit]]:
+    """Returns a lag that explains nearly all the swept mismatches as the cause of those and of the unswept."""
+    if not (skew.lag and (fit := lagging.find(skew.pairs()))):
+        return []
+    rows = skew.evidence.wrong[skew.lag.explained | ~skew.lag.tried]
+    return [(wholly_lagging, fit._replace(hits=skew.marking(rows)))]
+
+
+def source_stall(skew: FeatureSkew, stall: Fit) -> list[tuple[Detector, Fit]]:
+    """Returns another feature's `frozen` as this one's cause, if it went wrong then too and has not moved since."""
+    if (times := skew.context.times) is None:
+        return []
+    is_after = times >= stall.parameters["since"].timestamp()
+    for entities, order in skew.context.histories.values() if is_after[skew.evidence.wrong].mean() >= 0.9 else ():
+        rows = order[is_after[order]]
+        codes, follows = skew.serving.codes[rows], np.diff(entities[rows]) == 0
+        if follows.sum() >= FEWEST_CHANGES and (codes[1:] != codes[:-1])[follows].mean() <= 0.02:
+            return [(frozen, stall._replace(hits=skew.is_wrong))]
+    return []
 
 
 def _wholly_lagging(pairs: Pairs) -> Fit | None:

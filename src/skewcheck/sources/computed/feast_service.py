@@ -16,6 +16,8 @@ from skewcheck.sources.computed.functions import calling
 EVENT_TIME = "event_timestamp"
 # The join key of a view with no entity.
 _NO_ENTITY = "__dummy_id"
+# The file store joins each row asked for to all of its entity's history, so rows are only pooled up to this many.
+MOST_POOLED_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,20 @@ class Feature:
     # The stored views that it is read or computed from.
     views: frozenset[str]
     is_stored: bool
+
+
+@dataclass(frozen=True)
+class _Lookup:
+    """One use of a stored view. A service may use a view twice, under two names and with other columns as its keys."""
+
+    view: str
+    # As Feast names the view in a reference to a feature, with any version.
+    reference: str
+    # The request's column for each of the view's join keys.
+    keys: Mapping[str, str]
+    # The full name of each feature that is read.
+    features: dict[str, str]
+    ttl: dt.timedelta | None
 
 
 class FeastService:
@@ -42,23 +58,34 @@ class FeastService:
             advice = suggestion(name, services) if services else "Run `feast apply` there."
             raise SkewcheckError(f"The registry of {repository} has no feature service {name}. {advice}")
         self._service, views = services[name], {view.name: view for view in stored}
-        self._features, keys, fields = list[Feature](), list[str](), list[str]()
+        self._features, self._lookups = list[Feature](), dict[str, _Lookup]()
+        # What each view has given so far, since a call to a warehouse is slow however small.
+        self._found = dict[str, pl.DataFrame]()
+        self._on_demand = [on_demand[p.name] for p in self._service.feature_view_projections if p.name in on_demand]
         for projection in self._service.feature_view_projections:
             computed = on_demand.get(projection.name)
             read = list(computed.source_feature_view_projections.values()) if computed else [projection]
             read = [source for source in read if source.name in views]
-            keys += [p.join_key_map.get(key.name, key.name) for p in read for key in views[p.name].entity_columns]
-            fields += computed.get_request_data_schema() if computed else []
+            for source in read:
+                self._add_lookup(source, views[source.name])
             sources = frozenset(source.name for source in read)
             self._features += [
                 Feature(f"{projection.name_to_use()}__{field.name}", field.name, sources, not computed)
                 for field in projection.features
             ]
-        self.join_keys = [key for key in dict.fromkeys(keys) if key != _NO_ENTITY]
+        keys = [column for lookup in self._lookups.values() for column in lookup.keys.values()]
+        fields = [name for view in self._on_demand for name in view.get_request_data_schema()]
         # The columns that each request must have: the join keys, and the request data of on-demand views.
-        self.inputs = list(dict.fromkeys([*self.join_keys, *fields]))
-        used = sorted({view for feature in self._features for view in feature.views})
-        self.times_to_live: dict[str, dt.timedelta | None] = {view: views[view].ttl or None for view in used}
+        self.inputs = list(dict.fromkeys([*keys, *fields]))
+
+    def _add_lookup(self, projection: Any, view: Any) -> None:
+        name, version = projection.name_to_use(), projection.version_tag
+        keys = {
+            k.name: projection.join_key_map.get(k.name, k.name) for k in view.entity_columns if k.name != _NO_ENTITY
+        }
+        reference = view.name if version is None else f"{view.name}@v{version}"
+        lookup = self._lookups.setdefault(name, _Lookup(view.name, reference, keys, {}, view.ttl or None))
+        lookup.features.update({field.name: f"{name}__{field.name}" for field in projection.features})
 
     def check_inputs(self, names: Collection[str], holder: str) -> None:
         for name in self.inputs:
@@ -73,31 +100,46 @@ class FeastService:
         uses = Counter([*self.inputs, *(feature.name for feature in self._features)])
         return {f.full_name if f.full_name in known or uses[f.name] > 1 else f.name: f for f in self._features}
 
-    def historical(self, entities: pl.DataFrame) -> pl.DataFrame:
-        """Returns these distinct rows of `inputs` and `EVENT_TIME`, with each feature under its full name."""
-        import_extra("pandas", "feast")
-        # Feast's file store keeps one row for each entity and moment, so rows that share them go in separate calls.
-        turn = pl.int_range(pl.len()).over(*self.join_keys, EVENT_TIME).alias("_sc_turn")
-        found = []
-        for rows in entities.with_columns(turn).partition_by("_sc_turn", include_key=False):
-            with calling(self._label):
-                job = self._store.get_historical_features(rows.to_pandas(), self._service, full_feature_names=True)
-                found.append(pl.DataFrame(job.to_arrow()))
-        wanted = [*entities.columns, *(feature.full_name for feature in self._features)]
-        joined = pl.concat([frame.select(wanted) for frame in found], how="vertical_relaxed")
-        return joined.cast(entities.schema)
+    def historical(self, requests: pl.DataFrame, must_meet: bool) -> pl.DataFrame:
+        """Returns each feature under its full name, row for row with these `inputs` and `EVENT_TIME`s.
 
-    def check_found(self, found: pl.DataFrame) -> None:
-        """Raises if a view gave no request a value. Its features would pass as missing on both sides."""
-        for view, ttl in self.times_to_live.items():
-            names = [f.full_name for f in self._features if f.is_stored and view in f.views]
-            if names and found.height and not any(found[name].count() for name in names):
-                within = f", and within its time to live of {duration(ttl.total_seconds())}" if ttl else ""
-                raise SkewcheckError(
-                    f"No request has a row in Feast's view {view} at or before its time{within}, so nothing was "
-                    f"compared with it. Check that its source covers the log's dates, and spells "
-                    f"{listed(self.join_keys) or 'its keys'} as the log does."
-                )
+        Feast is asked for one view at a time: its file store drops the requests that share one view's keys and time,
+        though they differ in another's.
+        """
+        rows = requests
+        for alias, lookup in self._lookups.items():
+            found = self._look_up(alias, [requests])
+            if must_meet and requests.height and not any(found[name].count() for name in lookup.features.values()):
+                raise SkewcheckError(_describe_no_row(lookup))
+            rows = rows.join(found, on=[*lookup.keys.values(), EVENT_TIME], how="left", maintain_order="left")
+        for view in self._on_demand:
+            with calling(f"Feast's {view.name}"):
+                computed = pl.DataFrame(view.transform_arrow(rows.to_arrow(), full_feature_names=True))
+            rows = rows.with_columns(computed)
+        return rows.select(feature.full_name for feature in self._features)
+
+    def prefetch(self, requests: Sequence[pl.DataFrame]) -> None:
+        """Looks up what `historical` will need for each of these, in as few calls as can be."""
+        for alias in self._lookups:
+            self._look_up(alias, requests)
+
+    def _look_up(self, alias: str, requests: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """Returns a view's features by key and time, for these requests and all earlier ones."""
+        lookup = self._lookups[alias]
+        on = [EVENT_TIME, *lookup.keys.values()]
+        # Feast cannot look up a missing id. Such a request gets no values, as from any left join.
+        each = [rows.select(on).drop_nulls().unique() for rows in requests]
+        nothing = each[0].clear().with_columns(pl.lit(None).alias(name) for name in lookup.features.values())
+        found = [self._found.get(alias, nothing)]
+        asked = pl.concat(each).unique().join(found[0], on=on, how="anti").select(EVENT_TIME, **lookup.keys)
+        references = [f"{lookup.reference}:{name}" for name in lookup.features]
+        names = {EVENT_TIME: EVENT_TIME, **lookup.keys, **lookup.features}
+        for rows in asked.iter_slices(max(MOST_POOLED_ROWS, *map(len, each))):
+            with calling(self._label):
+                given = pl.DataFrame(self._store.get_historical_features(rows.to_pandas(), references).to_arrow())
+            found.append(given.cast(rows.schema).select(pl.col(old).alias(new) for old, new in names.items()))
+        self._found[alias] = pl.concat(found, how="vertical_relaxed")
+        return self._found[alias]
 
     def online(self, requests: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Returns what the online store holds for each request, with each stored value's time as Feast logs it."""
@@ -110,3 +152,12 @@ class FeastService:
                 seconds = found[f"{feature.full_name}__ts"]
                 columns[f"{name}__timestamp"] = [dt.datetime.fromtimestamp(s, dt.UTC) if s else None for s in seconds]
         return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+
+
+def _describe_no_row(lookup: _Lookup) -> str:
+    within = f", and within its time to live of {duration(lookup.ttl.total_seconds())}" if lookup.ttl else ""
+    spelling = f", and spells {listed(list(lookup.keys.values()))} as the log does" if lookup.keys else ""
+    return (
+        f"No request has a row in Feast's view {lookup.view} at or before its time{within}, so nothing was compared "
+        f"with it. Check that its source covers the requests' dates{spelling}."
+    )

@@ -1,0 +1,12 @@
+serving: logs/
+offline:
+  - {feast: feature_repo/, service: delay}
+  - {python: "training:build", tables: {schedule: schedule.parquet}}
+key: flight_id
+time: ts
+impact:
+  task: classification
+  metric: log_loss
+  model: "models:/delay@champion"
+  label: late
+  labels: arrivals.parquet
