@@ -188,3 +188,10 @@ def test_a_features_own_fault_is_not_lost_under_a_larger_inherited_one():
     serving = offline.with_columns(price=pl.when(pl.col("host") != "a").then(price * 100).otherwise(price))
     serving = serving.with_columns(total=pl.when(pl.col("id") % 12 == 0).then("noise").otherwise(price * qty))
     assert faults(skewcheck.check(serving, offline, key="id")) == [["price", "total"], ["total"]]
+
+
+def test_a_feature_named_for_an_axis_is_not_taken_for_a_product():
+    offline = rows_of_two_inputs().select("id", speed_x=pl.col("noise"))
+    serving = offline.with_columns(pl.col("speed_x") * 100)
+    sides = (side.with_columns(energy=pl.col("speed_x") ** 2) for side in (serving, offline))
+    assert faults(skewcheck.check(*sides, key="id")) == [["speed_x", "energy"]]

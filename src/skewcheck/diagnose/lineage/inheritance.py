@@ -22,22 +22,7 @@ LEAST_COVER = 0.1
 HOLDS_IN_SERVING = 0.9
 # With more possible inputs than this, only those that move with the feature are tried.
 MOST_PARENTS, LEAST_CORRELATION = 8, 0.15
-_DERIVED_WORDS = {
-    "log",
-    "ln",
-    "ratio",
-    "per",
-    "share",
-    "rate",
-    "pct",
-    "z",
-    "norm",
-    "scaled",
-    "rank",
-    "total",
-    "diff",
-    "x",
-}
+_DERIVED_WORDS = {"log", "ln", "ratio", "per", "share", "rate", "pct", "z", "norm", "scaled", "rank", "total", "diff"}
 _INHERITED = Detector("inherited", lambda _: None, "inherits the fault in one of its inputs", "")
 
 
@@ -94,7 +79,9 @@ def descendants(name: str, inheritance: Mapping[str, Inheritance]) -> list[str]:
 
 
 def _sounds_derived(name: str) -> bool:
-    return not _DERIVED_WORDS.isdisjoint(words_of(name))
+    words = words_of(name)
+    # Between two words an x is a product. Elsewhere it is a name or an axis.
+    return "x" in words[1:-1] or not _DERIVED_WORDS.isdisjoint(words)
 
 
 class _Lineage:
