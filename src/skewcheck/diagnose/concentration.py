@@ -20,7 +20,7 @@ LEEWAY = 5
 BURST_SHARE = 0.05
 
 
-class _Part(NamedTuple):
+class _Estimate(NamedTuple):
     feature: FeatureResult
     # As the sample estimates it.
     subset: Subset
@@ -60,10 +60,12 @@ def _estimate(kind: Literal["slice", "period", "since_onset"], scope: Scope, row
     return Subset(kind=kind, mismatches=mismatches, rows=total, requests=requests, burst_seconds=burst_seconds)
 
 
-def _parts(comparison: Comparison, feature: FeatureResult, scope: Scope) -> list[_Part]:
-    def of_region(region: Region, reported: Slice | None = None) -> _Part:
+def _parts(comparison: Comparison, feature: FeatureResult, scope: Scope) -> list[_Estimate]:
+    def of_region(region: Region, reported: Slice | None = None) -> _Estimate:
         conditions, reads = zip(*map(scope.segments.condition, region.parts), strict=True)
-        return _Part(feature, _estimate("slice", scope, region.rows), " and ".join(conditions), list(reads), reported)
+        return _Estimate(
+            feature, _estimate("slice", scope, region.rows), " and ".join(conditions), list(reads), reported
+        )
 
     parts = [*map(of_region, scope.cells(), feature.slices), *map(of_region, scope.regions)]
     times, period, time = scope.segments.context.times, scope.period, str(comparison.rules.time)
@@ -73,11 +75,11 @@ def _parts(comparison: Comparison, feature: FeatureResult, scope: Scope) -> list
         bounds = [f"{column} >= {round(period.start * 1e6) - 1}"]
         bounds += [f"{column} <= {round(period.end * 1e6) + 1}"] if math.isfinite(period.end) else []
         subset = _estimate("period" if math.isfinite(period.end) else "since_onset", scope, period.rows(times))
-        parts.append(_Part(feature, subset, " and ".join(bounds), [time]))
+        parts.append(_Estimate(feature, subset, " and ".join(bounds), [time]))
     return parts
 
 
-def _counted_exactly(comparison: Comparison, parts: Sequence[_Part]) -> Iterator[_Part]:
+def _counted_exactly(comparison: Comparison, parts: Sequence[_Estimate]) -> Iterator[_Estimate]:
     sums = (
         f"count_if({part.condition} and {comparison.mismatch(part.feature.name)}) as wrong_{index}, "
         f"count_if({part.condition}) as rows_{index}"

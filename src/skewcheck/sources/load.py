@@ -17,7 +17,7 @@ from skewcheck.sources.direct import POSITION
 from skewcheck.sources.log_columns import read_log_columns
 from skewcheck.sources.raw import COMPANIONS, FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
-from skewcheck.sources.reconcile import Side, reconciled, refuse_shared_rows, without_totals
+from skewcheck.sources.reconcile import RawSide, reconciled, refuse_shared_rows, without_totals
 from skewcheck.sources.table import Sides, Table
 from skewcheck.sources.types.inference import infer_types
 
@@ -56,7 +56,7 @@ def _by_folded(names: Iterable[str]) -> dict[str, str]:
     return {folded(name): name for name in names}
 
 
-def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with_offline: bool) -> dict[str, Side]:
+def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with_offline: bool) -> dict[str, RawSide]:
     group = rules.impact.group if rules.impact else []
     spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
     sources = {"serving": rules.serving} | ({"offline": rules.offline} if with_offline else {})
@@ -64,7 +64,7 @@ def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with
         _find(Load(engine, source, role, keeps_empty_rows=not rules.key, first_day=first_day, is_unused=_unused(rules)))
         for role, source in sources.items()
     ]
-    known, like, sides = dict(spellings), dict[str, DataType](), dict[str, Side]()
+    known, like, sides = dict(spellings), dict[str, DataType](), dict[str, RawSide]()
     # The side that has types goes first, to lend them to the other.
     for found in sorted(places, key=lambda found: (not found.is_typed, found.load.role == "serving")):
         load = found.load
@@ -93,7 +93,7 @@ def _find(load: Load) -> Found:
     return find_with_spark(load)
 
 
-def _read(found: Found, spellings: Mapping[str, str]) -> Side:
+def _read(found: Found, spellings: Mapping[str, str]) -> RawSide:
     load = found.load
     raw = found.read(_finish)
     if load.pruned_by - raw.partitions:
@@ -104,7 +104,7 @@ def _read(found: Found, spellings: Mapping[str, str]) -> Side:
     for name, type_ in raw.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")
-    return Side(found, _named(load, raw, spellings))
+    return RawSide(found, _named(load, raw, spellings))
 
 
 def _finish(load: Load, raw: RawTable) -> RawTable:
@@ -179,7 +179,7 @@ def _filtered(load: Load, raw: RawTable) -> str:
     return query
 
 
-def _table(side: Side, rules: Rules | None = None) -> Table:
+def _table(side: RawSide, rules: Rules | None = None) -> Table:
     load = side.load
     raw, log = read_log_columns(load, side.raw, rules, partial(_filtered, load))
     relation = load.engine.view(_filtered(load, raw), "source")

@@ -16,7 +16,7 @@ _SUM_TOLERANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Side:
+class RawSide:
     found: Found
     raw: RawTable
 
@@ -25,7 +25,7 @@ class Side:
         return self.found.load
 
 
-def refuse_shared_rows(serving: Side, offline: Side) -> None:
+def refuse_shared_rows(serving: RawSide, offline: RawSide) -> None:
     """Raises if rows would be compared with themselves, which always passes."""
     one, other = serving.load.source, offline.load.source
     reads_differently = any(getattr(one, key) != getattr(other, key) for key in ("table", "query", "layout", "rename"))
@@ -39,7 +39,7 @@ def refuse_shared_rows(serving: Side, offline: Side) -> None:
         )
 
 
-def reconciled(serving: Side, offline: Side) -> list[Side]:
+def reconciled(serving: RawSide, offline: RawSide) -> list[RawSide]:
     """Returns serving and offline with offline's spelling of each name, and each read in view of the other."""
     spellings = {folded(name): name for name in offline.raw.types}
     names = {name: spellings.get(folded(name), name) for name in serving.raw.types}
@@ -96,14 +96,14 @@ def _needs_profile(type_: DataType) -> bool:
 
 
 @dataclass(frozen=True)
-class _Totals:
+class _TotalRow:
     """A row that is labelled as a total, holds only numbers besides, and adds up at least one column."""
 
     column: str
     adds_up_every_column: bool
 
 
-def without_totals(*sides: Side) -> list[Side]:
+def without_totals(*sides: RawSide) -> list[RawSide]:
     """Returns the sides less the row of totals that a spreadsheet leaves under a table, which is counted.
 
     Total may also be a key. So where both sides have such a row it is kept, unless it is nothing but sums on both.
@@ -122,18 +122,18 @@ def without_totals(*sides: Side) -> list[Side]:
     return kept
 
 
-def _is_labelled(side: Side, column: str) -> str:
+def _is_labelled(side: RawSide, column: str) -> str:
     dialect = side.load.engine.dialect
     return f"coalesce({dialect.matches(dialect.quote(column), _TOTAL)}, false)"
 
 
-def _count_labelled(side: Side, column: str) -> int:
+def _count_labelled(side: RawSide, column: str) -> int:
     if side.raw.types.get(column) != TEXT:
         return 0
     return side.load.engine.count(f"(select 1 from {side.raw.rows} t where {_is_labelled(side, column)})")
 
 
-def _totals_of(side: Side) -> _Totals | None:
+def _totals_of(side: RawSide) -> _TotalRow | None:
     raw, quote = side.raw, side.load.engine.dialect.quote
     first, *rest = [name for name in raw.types if name not in raw.incidental] or [""]
     numbers = [quote(name) for name in rest if raw.types[name].kind in ("integer", "number")]
@@ -148,4 +148,4 @@ def _totals_of(side: Side) -> _Totals | None:
     found = side.load.engine.row(f"select {', '.join(measures)} from {raw.rows} t")
     pairs = [(found[f"total{n}"], found[f"sum{n}"] or 0) for n in range(len(numbers)) if found[f"total{n}"]]
     adds_up = [abs(sum_ / total - 1) < _SUM_TOLERANCE for total, sum_ in pairs]
-    return _Totals(first, all(adds_up)) if found["is_shaped"] and any(adds_up) else None
+    return _TotalRow(first, all(adds_up)) if found["is_shaped"] and any(adds_up) else None
