@@ -22,8 +22,8 @@ STRAYS = 0.5
 PLAINLY_TIMES = 3
 # So is one that is this far above it, however few requests there are.
 GROSS_EXCESS = 0.5
-# An entity that is wrong on all of its rows, in this many hours of the day, has more than one late event.
-FEWEST_HOURS = 3
+# Mismatches in this many entities and moments, or in this many hours of one entity, are more than a late event or two.
+FEWEST_ORIGINS = 3
 # Only the values of a column that stand out most are tested in full.
 MOST_LEVELS = 5
 
@@ -108,8 +108,9 @@ def _unaccepted(profile: Profile, entries: Mapping[str, Entry], left: np.ndarray
     """Yields the mismatches that no entry is for, unless they are a few strays within the feature's budget."""
     everywhere = Cell(profile.traffic.in_hours(()), left)
     trials = profile.trials(everywhere)
-    is_many = profile.rate(everywhere) > budget or _is_over(left.sum(), trials, 0, profile.cluster_size(left))
-    if not (is_many or _has_broken_entity(profile, everywhere)):
+    is_spread = all(len(np.unique(codes[left])) >= FEWEST_ORIGINS for codes in (*profile.by_entity, *profile.by_time))
+    is_many = is_spread and _is_over(left.sum(), trials, 0, profile.request_size(left))
+    if not (is_many or profile.rate(everywhere) > budget or _has_broken_entity(profile, everywhere)):
         return
     kinds, counts = np.unique(profile.kinds[left], return_counts=True)
     kind: MismatchKind = kinds[counts.argmax()].item()
@@ -128,7 +129,7 @@ def _has_broken_entity(profile: Profile, cell: Cell) -> bool:
     traffic, wrong = profile.traffic, profile.wrong[cell.hits]
     for column in traffic.entities:
         hits, trials = profile.by_level(cell, column)
-        for level in np.flatnonzero((hits >= FEWEST_HOURS) & (hits == trials)):
-            if len(np.unique(traffic.minutes[wrong[traffic.columns[column][wrong] == level]] // 60)) >= FEWEST_HOURS:
+        for level in np.flatnonzero((hits >= FEWEST_ORIGINS) & (hits == trials)):
+            if len(np.unique(traffic.minutes[wrong[traffic.columns[column][wrong] == level]] // 60)) >= FEWEST_ORIGINS:
                 return True
     return False
