@@ -258,6 +258,23 @@ def test_a_sensitive_column_is_not_named_as_a_gap():
     assert "'fr'" not in result.model_dump_json()
 
 
+def test_unmatched_rows_warn_where_they_gather_in_a_sensitive_segment():
+    serving = "select i id, i x, if(i % 30 = 0, 'rare', 'common') illness from range(900) t(i)"
+    offline = f"select id, x from ({serving}) where illness = 'common'"
+    result = check_sql(serving, offline, segments="illness", features={"illness": {"sensitive": True}})
+    assert join_finding(result).summary.startswith("30 of the 30 serving rows for some values of illness")
+    assert "rare" not in result.model_dump_json()
+
+
+def test_rows_with_no_key_warn_where_they_gather():
+    offline = "select i id, i x, timestamp '2026-03-01' + to_minutes(i) ts from range(1440) t(i)"
+    serving = f"select * replace (if(hour(ts) = 6, null, id) as id) from ({offline})"
+    result = check_sql(serving, offline, time="ts", expect="serving")
+    assert join_finding(result).summary.startswith("60 of the 60 serving rows in the hour from 2026-03-01 06:00")
+    log, table = f"select *, 'a' arm from ({offline}) where hour(ts) <> 6", serving
+    assert "60 offline rows in the hour" in join_finding(check_sql(log, table, time="ts", variant="arm")).summary
+
+
 @pytest.mark.parametrize(
     ("column", "first", "second"),
     [

@@ -1,13 +1,14 @@
 """Where a side's unmatched rows gather: an hour that the other side lacks, or a segment that it filters out."""
 
 import datetime as dt
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import polars as pl
 
 from skewcheck.join.joined import Joined
 from skewcheck.join.period import FIRST_REAL, LAST_REAL
-from skewcheck.join.rows import REQUEST
+from skewcheck.join.rows import FALLBACK, REQUEST, Rows
 from skewcheck.result.base import SideName, Value, as_value
 from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
@@ -22,7 +23,10 @@ _HOUR = 3_600_000_000
 
 
 class Gap(NamedTuple):
-    """The hours, or the values of one column, in which far more rows are unmatched than elsewhere."""
+    """The hours, or the values of one column, in which far more rows are unmatched than elsewhere.
+
+    A sensitive column has neither `hours` nor `values`.
+    """
 
     side: SideName
     column: str
@@ -36,25 +40,33 @@ class Gap(NamedTuple):
 
 
 def find_gap(joined: Joined, side: SideName, private: Sensitivity) -> Gap | None:
-    """Returns the hours or the segment that best account for a side's unmatched rows, if any stand out."""
+    """Returns the hours or the segment that best account for a side's unmatched rows, if any stand out.
+
+    A row with a null in its key counts as unmatched, and as a request of its own.
+    """
     own, engine, time = getattr(joined, side), joined.engine, joined.rules.time
-    if own.counts.unmatched < FEWEST_ROWS:
+    if own.counts.unmatched + own.counts.null_key < FEWEST_ROWS:
         return None
     groups = {name: engine.dialect.quote(name) for name in _segments(joined, side)}
     if time and time in own.unique.types:
         column = engine.dialect.quote(time)
         hour = f"cast(floor({column} / {_HOUR}) as bigint) * {_HOUR}"
         groups = {time: f"case when {column} between {FIRST_REAL} and {LAST_REAL} then {hour} end"} | groups
-    if not (groups := {name: sql for name, sql in groups.items() if not private.hides(name)}):
+    if not groups:
         return None
-    lonely = engine.store(f"select * from {joined.unmatched(side).select([REQUEST, *groups])} t", "unmatched")
+    unpaired = (
+        f"select {engine.dialect.names([REQUEST, *groups])} from {joined.unmatched(side).select([REQUEST, *groups])} t"
+    )
+    if own.counts.null_key:
+        unpaired += f" union all {_with_null_key(own.logged, joined.key, list(groups))}"
+    lonely = engine.store(unpaired, "unmatched")
 
     def counted(name: str) -> pl.DataFrame:
         group = f"select {groups[name]} as value"
-        rows = engine.fetch(f"{group}, count(*) as n from {own.unique.select([name])} t group by 1")
-        lost = engine.fetch(
-            f"{group}, count(*) as lost, count(distinct {REQUEST}) as requests from {lonely} group by 1"
-        )
+        every = f"{group} from {own.unique.select([name])} t union all {group} from {lonely} where {REQUEST} is null"
+        rows = engine.fetch(f"select value, count(*) as n from ({every}) t group by 1")
+        requests = f"count(distinct {REQUEST}) + count(*) - count({REQUEST})"
+        lost = engine.fetch(f"{group}, count(*) as lost, {requests} as requests from {lonely} group by 1")
         both = rows.join(lost, "value", "left", nulls_equal=True).with_columns(pl.col("lost", "requests").fill_null(0))
         return joined.typed(both, {"value": name})
 
@@ -62,7 +74,18 @@ def find_gap(joined: Joined, side: SideName, private: Sensitivity) -> Gap | None
         _gap(side, name, counts, name == time)
         for name, counts in zip(groups, engine.each(counted, groups), strict=True)
     ]
-    return min(filter(None, gaps), key=lambda gap: gap.share_elsewhere, default=None)
+    best = min(filter(None, gaps), key=lambda gap: (private.hides(gap.column), gap.share_elsewhere), default=None)
+    return best._replace(hours=[], values=[]) if best and private.hides(best.column) else best
+
+
+def _with_null_key(logged: Rows, key: Sequence[str], names: Sequence[str]) -> str:
+    """Returns a query for a null request and these columns, of the scored rows that have a null in their key."""
+    # Offline's rows are given a variant only later.
+    key, known = ([name for name in wanted if name in logged.types] for wanted in (key, names))
+    rows = logged.where(f"not ({logged.all_present(key)})", key)
+    rows = rows.where(f"not {FALLBACK}", [FALLBACK]) if FALLBACK in rows.types else rows
+    columns = (logged.dialect.quote(name) if name in known else "null" for name in names)
+    return f"select null, {', '.join(columns)} from {rows.select(known)} t"
 
 
 def _segments(joined: Joined, side: SideName) -> list[str]:

@@ -69,6 +69,8 @@ def gap(status: Status, where: Gap, is_declared: bool, private: Sensitivity) -> 
         place = f"in the hour from {where.hours[0]:%Y-%m-%d %H:%M} UTC"
     elif where.hours:
         place = f"in {len(where.hours):,} hours (the first from {where.hours[0]:%Y-%m-%d %H:%M} UTC)"
+    elif not values:
+        place = f"for some values of {where.column}"
     elif is_declared:
         place = f"where {where.column} is {listed(values).replace(' and ', ' or ')}"
     else:
