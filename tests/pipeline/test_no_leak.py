@@ -33,6 +33,7 @@ WAYS = {
     "in another row's feature": ({"private": EMAILS, "country": SOME_EMAILS[::-1]}, {"private": EMAILS}),
     "inside other text": ({"private": EMAILS, "country": [f"<{value}>" for value in SOME_EMAILS]}, {"private": EMAILS}),
     "as a copy of a list": ({"private": LISTS, "dx": LISTS[1:31] + LISTS[30:]}, {"private": LISTS, "dx": LISTS}),
+    "taken from a list": ({"private": LISTS, "dx": ILLNESSES}, {"private": LISTS, "dx": ILLNESSES}),
     "as the keys of an object": (
         {"private": [{illness: 2} for illness in ILLNESSES]},
         {"private": [{illness: 1} for illness in ILLNESSES]},
@@ -147,11 +148,6 @@ def test_a_number_in_a_vectors_slot_is_hidden(marked, tainted):
     offline = offline.with_columns(vector=pl.concat_list(i / 3, "salary"))
     marks = {marked: {"sensitive": True}, "flag": {"sensitive": True}}
     assert skewcheck.check(offline, offline, key="id", features=marks).run.tainted == [tainted]
-
-
-def test_text_taken_from_a_sensitive_list_is_hidden():
-    rows = pl.DataFrame({"id": range(ROWS), "history": LISTS, "latest": ILLNESSES, "country": COUNTRIES})
-    assert skewcheck.check(rows, rows, key="id", features={"history": {"sensitive": True}}).run.tainted == ["latest"]
 
 
 def test_a_feature_that_inherits_from_a_sensitive_one_is_hidden():

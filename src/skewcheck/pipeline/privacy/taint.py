@@ -33,7 +33,7 @@ def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample
     known = {*joined.aligned.serving.names, *joined.aligned.offline.names}
     sides = [[_comparable(column) for column in side if column.name in known] for side in sample]
     tainted = set[str]()
-    for columns in [[*sides[0], *sides[1]]] if joined.key else sides:
+    for columns in [[*sides[0], *sides[1]]] if joined.key else [*sides, *_beside_secret_lists(joined, private)]:
         secrets = [column for column in columns if private.hides(column.name)]
         for column in (column for column in columns if not private.hides(column.name)):
             wrong = joined.evidence[column.name].wrong if column.name in joined.evidence else None
@@ -42,6 +42,15 @@ def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample
                 tainted.add(column.name)
     tainted.update(_sharing_values(joined, private, features, sides))
     return private.including(name for name in tainted if not private.hides(name))
+
+
+def _beside_secret_lists(joined: Comparison, private: Sensitivity) -> Iterator[list[pl.Series]]:
+    """Yields the first rows of each side that has a sensitive nested column. A sample with no key leaves those out."""
+    for rows in (joined.aligned.serving, joined.aligned.offline):
+        if secrets := [name for name in rows.names if rows.types[name].nested and private.hides(name)]:
+            names = [*secrets, *(name for name in rows.names if not rows.types[name].nested)]
+            head = joined.engine.fetch(f"select * from {rows.select(names)} t limit {SLOT_ROWS}")
+            yield [_comparable(column) for column in head]
 
 
 def _comparable(column: pl.Series) -> pl.Series:
