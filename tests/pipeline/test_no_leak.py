@@ -179,3 +179,22 @@ def test_a_rare_secret_outside_the_sample_is_hidden():
     serving = offline.with_columns(country=pl.when(i == 77_777).then("email").otherwise("country"))
     result = skewcheck.check(serving, offline, features={"email": {"sensitive": True}})
     assert SECRET not in result.model_dump_json()
+
+
+@pytest.mark.parametrize("sensitive", [True, False])
+def test_a_source_tables_secret_is_in_no_edit_nor_in_a_feature_that_reads_it(sensitive):
+    i, start = pl.int_range(ROWS), dt.datetime(2026, 3, 1)
+    visits = pl.select(user=i.hash(1) % 150, illness=pl.Series(ILLNESSES)).cast({"user": pl.Int64})
+    counts = visits.group_by("user").agg(n=(pl.col("illness") != ILLNESSES[0]).sum(), worst=pl.col("illness").min())
+    serving = pl.select(id=i, user=i % 150, ts=start + pl.duration(minutes=i)).join(counts, on="user")
+    Path("f.sql").write_text(
+        "select r.id, count(*) n, max(v.illness) worst from requests r join visits v using (user) group by r.id"
+    )
+    rules = {
+        "key": "id",
+        "time": "ts",
+        "entities": "user",
+        "features": {"illness": {"sensitive": True}} if sensitive else {},
+    }
+    result = skewcheck.check(serving, {"sql": "f.sql", "tables": {"visits": visits}}, **rules)
+    assert (SECRET in result.model_dump_json(), result.run.tainted) == ((False, ["worst"]) if sensitive else (True, []))

@@ -67,7 +67,10 @@ def names_request_time(name: str) -> bool:
     return set(words_of(name)) <= _OWN_TIME_WORDS
 
 
-def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) -> None:
+def check_named_columns(
+    rules: Rules, aligned: Aligned, offline_is_known: bool, raw_columns: Collection[str] = ()
+) -> None:
+    """`raw_columns` are those of the tables that the offline SQL reads, which may be marked as sensitive too."""
     sides = {"serving": aligned.serving.names, "offline": aligned.offline.names}
     either = list(dict.fromkeys([*sides["serving"], *sides["offline"]]))
     on_both = {"key": rules.key, "time": [rules.time] if rules.time and rules.match_within is not None else []}
@@ -89,7 +92,7 @@ def check_named_columns(rules: Rules, aligned: Aligned, offline_is_known: bool) 
         for name in names:
             if name not in either:
                 raise SkewcheckError(f"`{key}` names {name}, which neither side has. {suggestion(name, either)}")
-    _check_sensitive_names(rules, aligned, either)
+    _check_sensitive_names(rules, aligned, [*either, *raw_columns])
 
 
 def _check_sensitive_names(rules: Rules, aligned: Aligned, either: list[str]) -> None:

@@ -148,7 +148,8 @@ def _load(engine: Engine, rules: Rules, window: Window | None, progress: Callabl
         progress("Working out the offline side")
         offline_table = recomputed.checked_table(keep_user_sample(engine, rules, in_period, sampler))
         aligned = align(engine.dialect, rules, serving_table, offline_table)
-        check_named_columns(rules, aligned, offline_is_known=True)
+        raw = [name for table in recomputed.query.tables.values() for name in table.types] if recomputed.query else []
+        check_named_columns(rules, aligned, offline_is_known=True, raw_columns=raw)
     return _Loaded(BySide(serving_table, offline_table), aligned, request, sampler, recomputed, replay)
 
 

@@ -41,6 +41,7 @@ def find_sensitive(joined: Comparison, features: Sequence[FeatureResult], sample
             if any(_holds_in_same_row(*_as_slots(column, secret), wrong, other) for secret in secrets):
                 tainted.add(column.name)
     tainted.update(_sharing_values(joined, private, features, sides))
+    tainted.update(_computed_from_secrets(joined, private, known))
     return private.including(name for name in tainted if not private.hides(name))
 
 
@@ -51,6 +52,22 @@ def _beside_secret_lists(joined: Comparison, private: Sensitivity) -> Iterator[l
             names = [*secrets, *(name for name in rows.names if not rows.types[name].nested)]
             head = joined.engine.fetch(f"select * from {rows.select(names)} t limit {SLOT_ROWS}")
             yield [_comparable(column) for column in head]
+
+
+def _computed_from_secrets(joined: Comparison, private: Sensitivity, known: set[str]) -> list[str]:
+    """Returns the features whose SQL reads a sensitive column that only a source table has."""
+    tables = joined.query.tables.values() if joined.query else ()
+    secrets = {name.lower() for table in tables for name in table.types.keys() - known if private.hides(name)}
+    if not secrets:
+        return []
+    from skewcheck.diagnose.sql_lineage import lineage_of
+
+    lineage = lineage_of(joined)
+    return [
+        name
+        for name in joined.columns.features
+        if lineage is None or any(origin.column in secrets for origin in lineage.feed(name).columns)
+    ]
 
 
 def _comparable(column: pl.Series) -> pl.Series:
