@@ -79,6 +79,7 @@ def test_rules_shown_are_valid(page):
         if isinstance(settings, dict) and "jobs" not in settings:
             recomputed = {"sql": "features.sql"} if "max_lag" in block else "o"
             needed = {"serving": "s", "offline": recomputed, "key": "id", "time": "ts"}
+            Path("base.yaml").touch()
             Path("rules.yaml").write_text(block)
             assert load_rules("rules.yaml", {key: value for key, value in needed.items() if key not in settings}).name
 

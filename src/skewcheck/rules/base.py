@@ -17,6 +17,9 @@ from pydantic import (
     WithJsonSchema,
 )
 
+# The keys, and positions in lists, that lead to a setting.
+Place = tuple[str | int, ...]
+
 _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
@@ -51,6 +54,18 @@ def _read_share(value: Any) -> Any:
     return float(value.strip()[:-1]) / 100 if isinstance(value, str) and value.strip().endswith("%") else value
 
 
+class InheritedText(str):
+    """Text from a file that the rules extend. As a path, it is relative to that file's `folder`."""
+
+    folder: Path
+
+
+def _read_location(value: Any) -> Any:
+    if isinstance(value, InheritedText) and "://" not in value:
+        return str(value.folder / os.path.expanduser(value))
+    return str(value) if isinstance(value, Path) else value
+
+
 def _locate(value: str, info: ValidationInfo) -> str:
     if "://" in value:
         return value
@@ -69,8 +84,4 @@ Names = Annotated[list[str], BeforeValidator(_read_names, json_schema_input_type
 # 0.01 or 1%.
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_read_share, json_schema_input_type=float | str)]
 # A URL, or a path that is made absolute from the rules file's folder.
-Location = Annotated[
-    str,
-    BeforeValidator(lambda value: str(value) if isinstance(value, Path) else value),
-    AfterValidator(_locate),
-]
+Location = Annotated[str, BeforeValidator(_read_location), AfterValidator(_locate)]

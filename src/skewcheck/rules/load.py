@@ -14,11 +14,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.rules.base import Place
 from skewcheck.rules.model import Rules, RunRules
 from skewcheck.rules.sides import ORIGIN_KEYS, REPLAY_KEYS
 
 Model = TypeVar("Model", bound=RunRules)
-Place = tuple[str | int, ...]
 
 
 class RulesError(SkewcheckError):
@@ -60,23 +60,16 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
     given = {key: value for key, value in overrides.items() if value is not None}
     settings: dict[str, Any] = {"name": name_for(file)} if file else {}
     context = {"folder": file.absolute().parent if file else Path.cwd()}
-    lines: dict[Place, int] = {}
-    try:
-        if file:
-            from skewcheck.rules.yaml_file import read_yaml
+    places: dict[Place, str] = {}
+    if file:
+        from skewcheck.rules.extends import read_rules_file
 
-            written, lines = read_yaml(file)
-            settings |= written
-            if "name" not in written and "name" not in given:
-                context["named_after"] = file.resolve()
-    except SkewcheckError as error:
-        from skewcheck.rules.yaml_file import sound_sections
-
-        sound = sound_sections(file) if file else {}
-        settings |= sound
-        if file and "name" not in sound and "name" not in given:
+        written, places, problem, _ = read_rules_file(file)
+        settings |= written
+        if "name" not in written and "name" not in given:
             context["named_after"] = file.resolve()
-        raise RulesError(str(error), _usable(_override(settings, given), context)) from error
+        if problem:
+            raise RulesError(problem, _usable(_override(settings, given), context))
     settings = _override(settings, given)
     if model is RunRules:
         data_keys = Rules.model_fields.keys() - RunRules.model_fields.keys()
@@ -86,7 +79,7 @@ def _load(model: type[Model], path: str | os.PathLike[str] | None, overrides: Ma
     except ValidationError as error:
         first = _first(error)
         in_file = file and not (first["loc"] and first["loc"][0] in given)
-        message = _describe(first, f"{file}{_line_of(first['loc'], lines)}: " if in_file else "")
+        message = _describe(first, f"{_where(first['loc'], places) or file}: " if in_file else "")
         if not (file or given):
             message = "Name a rules file, as in `skewcheck check rules.yaml`, or pass --serving and --offline."
         raise RulesError(message, _usable(settings, context)) from None
@@ -141,7 +134,8 @@ def _usable(settings: Mapping[str, Any], context: dict[str, Path]) -> RunRules:
 def describe_invalid(error: ValidationError, model: type[BaseModel], file: Path, lines: dict[Place, int]) -> str:
     """Returns what is wrong with a file of settings other than the rules, and on which line."""
     first = _first(error)
-    return _describe(first, f"{file}{_line_of(first['loc'], lines)}: ", model)
+    line = _where(first["loc"], lines)
+    return _describe(first, f"{file}, line {line}: " if line else f"{file}: ", model)
 
 
 def _first(error: ValidationError) -> ErrorDetails:
@@ -149,9 +143,9 @@ def _first(error: ValidationError) -> ErrorDetails:
     return min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
 
 
-def _line_of(place: Place, lines: dict[Place, int]) -> str:
-    line = next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
-    return f", line {line}" if line else ""
+def _where(place: Place, lines: Mapping[Place, int | str]) -> int | str | None:
+    """Returns where a key is written, or else the nearest section around it."""
+    return next((lines[place[:end]] for end in range(len(place), 0, -1) if place[:end] in lines), None)
 
 
 def _describe(error: ErrorDetails, origin: str, model: type[BaseModel] = Rules) -> str:
@@ -161,7 +155,8 @@ def _describe(error: ErrorDetails, origin: str, model: type[BaseModel] = Rules) 
     if error["type"] in ("extra_forbidden", "invalid_key") and not re.fullmatch(r"[^\W\d][\w .-]*", str(place[-1])):
         return f"{origin}a value stands where a key should. Give it its key, and put quotes around text with a comma."
     if error["type"] == "extra_forbidden":
-        return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), _keys_at(place[:-1], model))}"
+        known = _keys_at(place[:-1], model) + (["extends"] if model is Rules and origin and key == place[0] else [])
+        return f"{origin}unknown key `{key}`. {suggestion(str(place[-1]), known)}"
     if error["type"] == "missing":
         flag = f", or pass --{key}" if key in ("serving", "offline") else ""
         return f"{origin}`{key}` is missing. Add it{' to the rules' * (model is Rules)}{flag}."

@@ -12,6 +12,7 @@ def rules_schema() -> str:
     for name in _SHORT_FORMS:
         schema["$defs"][name] = {"anyOf": [{"type": "string"}, schema["$defs"][name]]}
     schema["$defs"]["OfflineSource"]["anyOf"].append({"type": "array", "items": {"$ref": "#/$defs/OfflinePart"}})
+    schema["properties"]["extends"] = {"title": "Extends", "type": "string"}
     # Flags can give the two sides.
     del schema["required"]
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}, indent=1) + "\n"

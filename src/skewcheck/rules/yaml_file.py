@@ -8,10 +8,11 @@ from typing import Any
 import yaml
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.rules.base import Place
 
 MOST_NODES = 200_000
 _ODD_VALUES = (RecursionError, ValueError, LookupError, AttributeError)
-Lines = dict[tuple[str | int, ...], int]
+Lines = dict[Place, int]
 
 
 class _Loader(yaml.SafeLoader):
@@ -30,7 +31,8 @@ for _tag, _pattern, _first in [
     _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)
 
 
-def read_yaml(file: Path) -> tuple[dict[str, Any], Lines]:
+def read_yaml(file: Path, *, keep_null: bool = False) -> tuple[dict[str, Any], Lines]:
+    """Top-level keys with no value are left out. With `keep_null`, those that say `null` are not."""
     lines: Lines = {}
     try:
         loader = _Loader(file.read_bytes())
@@ -53,7 +55,8 @@ def read_yaml(file: Path) -> tuple[dict[str, Any], Lines]:
         raise SkewcheckError(f"{file}: a value is nested too deeply or does not fit its YAML tag.") from None
     if not isinstance(settings, dict):
         raise SkewcheckError(f"{file} should hold keys and values, such as `serving: logs/`.")
-    return {str(key): value for key, value in settings.items() if value is not None}, lines
+    spelt = {key.value for key, node in root.value if keep_null and node.value}
+    return {str(key): value for key, value in settings.items() if value is not None or key in spelt}, lines
 
 
 def sound_sections(file: Path) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def sound_sections(file: Path) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _note_lines(file: Path, node: yaml.Node, place: tuple[str | int, ...], lines: Lines) -> None:
+def _note_lines(file: Path, node: yaml.Node, place: Place, lines: Lines) -> None:
     if len(lines) > MOST_NODES:
         raise SkewcheckError(f"{file} holds over {MOST_NODES:,} settings once its aliases are expanded.")
     if isinstance(node, yaml.MappingNode):
