@@ -36,6 +36,8 @@ def test_paths_and_modules_are_relative_to_the_file_that_names_them():
     assert (rules.reports, rules.serving.path) == (at("site"), "s3://logs/x")
     assert [table.path for table in rules.offline.tables.values()] == [at("shared/a.csv"), at("models/b.csv")]
     assert (rules.offline.folder, rules.impact.model.folder) == (at("shared"), at("."))
+    moved = extend(base.replace("a.csv", "{path: a.csv, where: x}"), "offline: {tables: {a: {path: b.csv}}}")
+    assert (moved.offline.tables["a"].path, moved.offline.tables["a"].where) == (at("models/b.csv"), "x")
     assert extend(base, "offline: {python: 'g:build'}").offline.folder == at("models")
 
 
@@ -43,6 +45,11 @@ def test_paths_and_modules_are_relative_to_the_file_that_names_them():
     ("base", "own", "expected"),
     [
         ("{path: a, rename: {x: y}}", "b", {"path": "models/b", "rename": {"x": "y"}}),
+        (
+            "{path: a, rename: {table: t}}",
+            "{rename: {query: q}}",
+            {"path": "shared/a", "rename": {"table": "t", "query": "q"}},
+        ),
         ("a", "{where: x > 1}", {"path": "shared/a", "where": "x > 1"}),
         ("{path: a, query: select 1}", "{table: t}", {"path": "shared/a", "table": "t"}),
         ("{path: a, table: t}", "b", {"path": "models/b"}),

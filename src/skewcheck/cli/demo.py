@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from skewcheck.cli.jobs import print_delivery
-from skewcheck.cli.shared import debug, showing_progress
+from skewcheck.cli.shared import showing_progress
+from skewcheck.common.errors import debug
 from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:

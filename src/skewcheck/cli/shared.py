@@ -3,7 +3,6 @@
 import functools
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated, ParamSpec
@@ -11,7 +10,7 @@ from typing import Annotated, ParamSpec
 import typer
 from typer import Option
 
-from skewcheck.common.errors import describe_error
+from skewcheck.common.errors import debug, describe_error
 from skewcheck.common.text import printable
 
 Serving = Annotated[str | None, Option(metavar="SRC", help="The serving log: a file, folder, glob or URL.")]
@@ -33,7 +32,7 @@ NoAlert = Annotated[bool, Option("--no-alert", help="Send nothing.")]
 
 
 @contextmanager
-def showing_progress() -> Iterator[Callable[[str], None]]:
+def showing_progress(prefix: str = "") -> Iterator[Callable[[str], None]]:
     if not sys.stderr.isatty():
         yield lambda _: None
         return
@@ -43,7 +42,7 @@ def showing_progress() -> Iterator[Callable[[str], None]]:
     columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
         task = progress.add_task("Starting")
-        yield lambda step: progress.update(task, description=step)
+        yield lambda step: progress.update(task, description=prefix + step)
 
 
 Arguments = ParamSpec("Arguments")
@@ -72,8 +71,3 @@ def without_traceback(command: Callable[Arguments, None]) -> Callable[Arguments,
 
 def warn(text: str) -> None:
     print(f"warning: {printable(text)}", file=sys.stderr)
-
-
-def debug(error: BaseException | None) -> None:
-    if error and os.environ.get("SKEWCHECK_DEBUG"):
-        traceback.print_exception(error)

@@ -2,7 +2,9 @@
 
 import difflib
 import importlib
+import os
 import re
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -36,6 +38,11 @@ def describe_error(error: BaseException) -> str:
         return "A disk is full. Free some space, or put --spill-folder and --out on a larger disk."
     # Its message could quote a value or a secret.
     return f"skewcheck crashed with {type(error).__name__}. Set SKEWCHECK_DEBUG=1 to see where, and report it."
+
+
+def debug(error: BaseException | None) -> None:
+    if error and os.environ.get("SKEWCHECK_DEBUG"):
+        traceback.print_exception(error)
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -4,22 +4,29 @@ import datetime as dt
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from skewcheck.common.errors import SkewcheckError, describe_error
 from skewcheck.common.files import write_text
 from skewcheck.common.http import Response, call, persist
 from skewcheck.common.text import duration
-from skewcheck.nightly.notifications import Notification
+from skewcheck.nightly.notifications import IncidentChange, Notification
 from skewcheck.report.alerts import render_webhook, render_webhook_test
-from skewcheck.report.slack import render_slack, render_slack_test
+from skewcheck.report.slack import Sharer, render_slack, render_slack_test
+from skewcheck.result.history import History
 from skewcheck.result.model import Result
 from skewcheck.rules.alerts import AlertRules, PrometheusRules, SlackRules, WebhookRules
 from skewcheck.rules.model import RunRules
+
+if TYPE_CHECKING:
+    from prometheus_client import CollectorRegistry
+
+    from skewcheck.nightly.store import Store
 
 TITLES = {"slack": "Slack", "webhook": "The webhook", "textfile": "The Prometheus textfile", "push": "The Pushgateway"}
 
@@ -33,15 +40,98 @@ def noting(problems: list[str], receiver: str, then: str = "") -> Iterator[None]
         problems.append(f"{TITLES[receiver]} was not reached: {describe_error(error).rstrip('.')}.{then}")
 
 
-def send_notification(
-    receiver: str, notification: Notification, result: Result, rules: RunRules, *, linked: bool
-) -> None:
-    """Sends it if it is due. `linked` is whether there is a report to link to."""
-    alerts = rules.alerts or AlertRules()
-    if receiver == "slack" and alerts.slack and notification.is_due:
-        send_to_slack(render_slack(result, rules, notification, linked=linked), alerts.slack, alerts)
-    elif receiver == "webhook" and alerts.webhook and (notification.is_due or alerts.webhook.every_run):
-        send_to_webhook(render_webhook(result, rules, notification, linked=linked), alerts.webhook, alerts)
+class Outgoing(NamedTuple):
+    """What a run has to send."""
+
+    rules: RunRules
+    result: Result
+    notifications: Mapping[str, Notification]
+    # Whether there is a report to link to.
+    linked: bool
+
+
+class Delivery:
+    """The sending of one run's alerts. The caller holds the lock of its `store`, if it has one."""
+
+    def __init__(self, outgoing: Outgoing, store: "Store | None") -> None:
+        self.rules, self._result, notifications, self.linked = outgoing
+        self._alerts, self._store = self.rules.alerts or AlertRules(), store
+        self._unsent, self._failures = dict(notifications), dict[str, list[str]]()
+        # By incident, the model whose Slack message has told of it.
+        self._told_with: dict[str, str] = {}
+        self.problems: list[str] = []
+        self.warnings: list[str] = []
+
+    @property
+    def result(self) -> Result:
+        """The run's result, with what could not be delivered."""
+        history = (self._result.history or History()).model_copy(update={"undelivered": list(self.problems)})
+        return self._result.model_copy(update={"history": history}) if self.problems else self._result
+
+    def tell_slack(self, others: Sequence["Delivery"]) -> None:
+        """Also speaks for the `others` that have the same news for the same channel."""
+        if not (self._alerts.slack and (notification := self._unsent["slack"]).is_due):
+            return
+        own = {change.fingerprint for change in notification.news if change.fingerprint}
+        shared = {
+            other: changes
+            for other in others
+            if other is not self and self._channel and other._channel == self._channel
+            if (changes := [change for change in other._unsent["slack"].news if change.fingerprint in own])
+        }
+        sharers = [Sharer(other.rules, changes, other.linked) for other, changes in shared.items()]
+        with self._sending("slack"):
+            message = render_slack(
+                self._result, self.rules, notification, linked=self.linked, sharers=sharers, told_with=self._told_with
+            )
+            send_to_slack(message, self._alerts.slack, self._alerts)
+            self._acknowledge("slack", notification.news)
+            for other, changes in shared.items():
+                other._acknowledge("slack", changes)
+                other._told_with |= {change.id: self.rules.name for change in changes}
+
+    def tell_webhook(self) -> None:
+        if (webhook := self._alerts.webhook) and (self._unsent["webhook"].is_due or webhook.every_run):
+            with self._sending("webhook"):
+                notification = self._unsent["webhook"]
+                message = render_webhook(self._result, self.rules, notification, linked=self.linked)
+                send_to_webhook(message, webhook, self._alerts)
+                self._acknowledge("webhook", notification.news)
+
+    def finish(self) -> None:
+        """Sends the gauges, which tell whether the alerts arrived."""
+        if self._alerts.slack and not self._unsent["slack"].is_due:
+            # Another model's message may have told all that this one's could not.
+            self._failures.pop("slack", None)
+        self.problems += chain(*self._failures.values())
+        result, store = self._result, self._store
+        # Gauges tell how things stand now, which a run of an old date does not know.
+        if not (result.history and result.history.later_date):
+            success = store.last_success() if store else None if result.status == "error" else result.run.started
+            self.problems += send_gauges(self.result, self._alerts, success)
+        self.warnings += [] if self.problems else unready(self._alerts)
+
+    @property
+    def _channel(self) -> str:
+        return os.environ.get(self._alerts.slack.webhook_env, "").strip() if self._alerts.slack else ""
+
+    def _sending(self, receiver: str) -> AbstractContextManager[None]:
+        then = " The next run will send this alert." if self._store and self._unsent[receiver].is_due else ""
+        return noting(self._failures.setdefault(receiver, []), receiver, then)
+
+    def _acknowledge(self, receiver: str, told: list[IncidentChange]) -> None:
+        unsent, keys = self._unsent[receiver], {change.key for change in told}
+        self._unsent[receiver] = unsent.only({change.key for change in unsent.news} - keys)
+        if told and self._store and not self._store.acknowledge(receiver, keys):
+            self.warnings.append("An alert was sent, but the history could not note that. The next run will repeat it.")
+
+
+def send_alerts(deliveries: Sequence[Delivery]) -> None:
+    for delivery in deliveries:
+        delivery.tell_slack(deliveries)
+    for delivery in deliveries:
+        delivery.tell_webhook()
+        delivery.finish()
 
 
 def send_gauges(result: Result, alerts: AlertRules, last_success: dt.datetime | None) -> list[str]:
@@ -97,10 +187,6 @@ def _write_beside(textfile: str) -> None:
     probe = Path(f"{textfile}.test")
     write_text(probe, "")
     probe.unlink()
-
-
-if TYPE_CHECKING:
-    from prometheus_client import CollectorRegistry
 
 
 def send_to_slack(message: dict[str, Any], slack: SlackRules, rules: AlertRules) -> None:

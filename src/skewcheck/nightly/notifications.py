@@ -4,6 +4,7 @@ import datetime as dt
 from collections.abc import Collection, Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from skewcheck.common.text import digest
 from skewcheck.nightly.incidents import transitions
 from skewcheck.nightly.record import Record
 from skewcheck.result.base import Part
@@ -13,6 +14,7 @@ from skewcheck.result.model import Result
 from skewcheck.rules.model import RunRules
 
 ChangeKind = Literal["new", "worsened", "reminder", "resolved", "retired", "accepted"]
+ChangeKey = tuple[str, ChangeKind, dt.date]
 CLOSED = ("resolved", "retired", "accepted")
 
 # What a receiver's copy of an incident takes from every run, so that the next run can recognise it.
@@ -27,6 +29,12 @@ class IncidentChange(Part):
     date: dt.date
     summary: str | None = None
     """Kept so that an alert which is delivered late can still say what was wrong."""
+    fingerprint: str | None = None
+    """The same for each model that has this news of this fault on this date."""
+
+    @property
+    def key(self) -> ChangeKey:
+        return self.id, self.kind, self.date
 
 
 class NotifiedIncident(Part):
@@ -60,9 +68,17 @@ class Notification(NamedTuple):
         return bool(self.changes or self.missed)
 
     @property
+    def news(self) -> list[IncidentChange]:
+        return [*self.missed, *self.changes]
+
+    def only(self, keys: Collection[ChangeKey]) -> "Notification":
+        changes, missed = ([change for change in own if change.key in keys] for own in (self.changes, self.missed))
+        return self._replace(changes=changes, missed=missed)
+
+    @property
     def backlog(self) -> list[IncidentChange]:
         """What the next run must send if this one cannot. Bounded, since each id has each kind once."""
-        return list({(c.id, c.kind): c for c in [*self.missed, *self.changes]}.values())
+        return list({(c.id, c.kind): c for c in self.news}.values())
 
 
 class _Tracked(NamedTuple):
@@ -179,7 +195,22 @@ def _changes(changed: Sequence[tuple[Incident, ChangeKind]], result: Result) -> 
             features=incident.members,
             kind=kind,
             date=result.run.date,
-            summary=summaries.get(incident.finding or ""),
+            summary=(summary := summaries.get(incident.finding or "")),
+            fingerprint=digest([kind, str(result.run.date), *(_cause(incident, result) or [incident.id, summary])]),
         )
         for incident, kind in sorted(changed, key=lambda c: (place.get(c[0].finding or "", len(place)), c[0].id))
     ]
+
+
+def _cause(incident: Incident, result: Result) -> list[object]:
+    """Returns a fault's root and main cause, without the rates and costs that differ from one model to the next."""
+    if incident.feature is None:
+        return []
+    if not (fault := next((fault for fault in result.faults if fault.id == incident.finding), None)):
+        return [incident.feature]
+    if fault.edit and (difference := fault.edit.difference):
+        return [fault.root, difference.kind, difference.table, difference.column]
+    causes = [cause for cause in result.feature(fault.root).causes if cause.kind in fault.kinds]
+    if not (main := max(causes, key=lambda cause: cause.share, default=None)):
+        return [fault.root]
+    return [fault.root, main.kind, main.side, main.column, main.factor and f"{main.factor:.2g}"]

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from skewcheck.common.errors import HistoryError
 from skewcheck.health.usual import RUNS_REMEMBERED, EarlierTraffic
 from skewcheck.nightly.incidents import next_incidents
-from skewcheck.nightly.notifications import IncidentChange, Notification, NotifiedIncident, ReceiverState
+from skewcheck.nightly.notifications import ChangeKey, IncidentChange, Notification, NotifiedIncident, ReceiverState
 from skewcheck.nightly.record import Record
 from skewcheck.result.health import Health, Traffic
 from skewcheck.result.history import Incident
@@ -176,7 +176,7 @@ class Store:
         later = self._all(query.format("> ? and date <= ?"), receiver, date, _tomorrow())
         return ReceiverState(
             notified=_NOTIFIED.validate_json(until[0][0]) if until else [],
-            undelivered=_CHANGES.validate_json(self.note(f"undelivered/{receiver}") or "[]"),
+            undelivered=self.outbox(receiver),
             open_later=[entry.incident for entry in _NOTIFIED.validate_json(later[0][0])] if later else None,
         )
 
@@ -191,10 +191,14 @@ class Store:
         self._all("replace into told values (?, ?, ?)", receiver, date, notified)
         self.set_note(f"undelivered/{receiver}", _CHANGES.dump_json(notification.backlog).decode())
 
-    def acknowledge(self, receiver: str) -> bool:
-        """Empties a receiver's queue, and returns whether that could be written."""
+    def outbox(self, receiver: str) -> list[IncidentChange]:
+        return _CHANGES.validate_json(self.note(f"undelivered/{receiver}") or "[]")
+
+    def acknowledge(self, receiver: str, delivered: Collection[ChangeKey]) -> bool:
+        """Takes changes out of a receiver's outbox, and returns whether that could be written."""
         try:
-            self.set_note(f"undelivered/{receiver}", "[]")
+            left = [change for change in self.outbox(receiver) if change.key not in delivered]
+            self.set_note(f"undelivered/{receiver}", _CHANGES.dump_json(left).decode())
             self.commit()
         except sqlite3.OperationalError:
             return False

@@ -5,15 +5,15 @@ The history's modules are imported where they are used, so that a run with no na
 
 import json
 import shlex
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
-from skewcheck.common.errors import HistoryError, OutputError, describe_error
+from skewcheck.common.errors import HistoryError, OutputError, SkewcheckError, debug, describe_error
 from skewcheck.common.files import OUTPUTS, PARTIAL, REPLAYED, remove_outputs, write_private, write_text
 from skewcheck.nightly.incidents import next_incidents
 from skewcheck.nightly.notifications import Notification, ReceiverState, is_muted, mute_on, notification_for
@@ -32,8 +32,11 @@ from skewcheck.rules.model import UNNAMED, Rules, RunRules
 
 if TYPE_CHECKING:
     from skewcheck.compare.comparison import Comparison
+    from skewcheck.nightly.delivery import Delivery, Outgoing
     from skewcheck.nightly.store import Store
 
+# Whether to send alerts. With "later" they are put in the outbox, for `send_together`.
+Alert = bool | Literal["later"]
 AnyRules = TypeVar("AnyRules", bound=RunRules)
 # Renders the Slack message, given `linked`: whether there is a report to link to.
 Message = Callable[..., dict[str, Any]]
@@ -50,25 +53,35 @@ class JobOutcome:
     undelivered: tuple[str, ...] = ()
     # Trouble that changes no exit status.
     warnings: tuple[str, ...] = ()
+    # The folder that holds its history, beside those of other models.
+    reports: Path | None = None
+    # The alerts that were left for `send_together`.
+    held: "Outgoing | None" = None
 
     @property
     def exit_status(self) -> int:
         return {"fail": 1, "error": 2}.get(self.result.status, 3 if self.undelivered else 0)
 
 
-def run_job(rules: Rules, *, alert: bool, backfill: bool = False, progress: Progress = quietly) -> JobOutcome:
-    """In a `backfill` no error replaces a stored verdict, since an old date's data may have expired."""
+def run_job(
+    rules: Rules, *, alert: Alert, backfill: bool = False, isolated: bool = False, progress: Progress = quietly
+) -> JobOutcome:
+    """In a `backfill` no error replaces a stored verdict, since an old date's data may have expired.
+
+    An `isolated` check has a process of its own, so that a crash or a lack of memory ends no other check.
+    """
     rules = with_own_history(rules)
     try:
         if not _holds_report_of(rules, _stored_verdict(rules)):
             withdraw_outputs(rules)
     except OutputError as error:
         return report_failure(rules, error, alert=alert)
-    outcome = _publish(rules, *_check(rules, progress), alert=alert, backfill=backfill)
+    checked = (_check_isolated if isolated else _check)(rules, progress)
+    outcome = _publish(rules, *checked, alert=alert, backfill=backfill)
     return outcome if backfill else with_pages(rules, outcome)
 
 
-def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> JobOutcome:
+def report_failure(rules: RunRules, error: BaseException, *, alert: Alert) -> JobOutcome:
     rules = with_own_history(rules)
     if isinstance(error, RulesError) and rules.alerts is None and rules.name != UNNAMED:
         from skewcheck.nightly.history import recall_receivers
@@ -78,13 +91,43 @@ def report_failure(rules: RunRules, error: BaseException, *, alert: bool) -> Job
     return with_pages(rules, _publish(rules, _with_error(new_result(rules), error), error, alert=alert))
 
 
+def send_together(outcomes: Sequence[JobOutcome]) -> list[JobOutcome]:
+    """Sends the alerts that these jobs left for later, with a fault that they share told once to each channel."""
+    from skewcheck.nightly.delivery import Delivery, send_alerts
+    from skewcheck.nightly.store import writing
+
+    sent, deliveries, stores = list(outcomes), dict[int, Delivery](), dict[int, "Store"]()
+    held = {at: outcome.held for at, outcome in enumerate(outcomes) if outcome.held}
+    with ExitStack() as locks:
+        # In one order, or two such commands could each wait for the other.
+        for at, outgoing in sorted(held.items(), key=lambda entry: entry[1].rules.home.resolve()):
+            try:
+                store = locks.enter_context(writing(outgoing.rules.home))
+                # Another run may have sent some of it meanwhile.
+                left = {
+                    receiver: own.only({change.key for change in store.outbox(receiver)})
+                    for receiver, own in outgoing.notifications.items()
+                }
+                deliveries[at], stores[at] = Delivery(outgoing._replace(notifications=left), store), store
+            except HistoryError as error:
+                sent[at] = replace(outcomes[at], undelivered=(f"The alerts were left for the next run. {error}",))
+        send_alerts([deliveries[at] for at in sorted(deliveries)])
+        for at, delivery in deliveries.items():
+            rules, result, notifications, _ = held[at]
+            is_current = any(run.started == result.run.started for run in stores[at].records(rules.date, 1))
+            if delivery.problems and is_current:
+                _write_check(rules, delivery.result, notifications["slack"], strict=False)
+            sent[at] = _delivered(outcomes[at], delivery)
+    return sent
+
+
 def with_pages(rules: RunRules, outcome: JobOutcome) -> JobOutcome:
     """Brings the model's index and the overview up to date."""
     if rules.name == UNNAMED or not rules.home.is_dir():
         return outcome
     from skewcheck.pipeline.pages import refresh_pages
 
-    return replace(outcome, warnings=(*outcome.warnings, *refresh_pages(rules)))
+    return replace(outcome, warnings=(*outcome.warnings, *refresh_pages(rules)), reports=Path(rules.reports))
 
 
 def with_own_history(rules: AnyRules) -> AnyRules:
@@ -186,6 +229,22 @@ def _check(rules: Rules, progress: Progress) -> tuple[Result, BaseException | No
     return result, None
 
 
+def _check_isolated(rules: Rules, progress: Progress) -> tuple[Result, BaseException | None]:
+    from skewcheck.common.processes import call_isolated
+
+    try:
+        return call_isolated(partial(_checked_result, rules), progress), None
+    except SkewcheckError as error:
+        return _with_error(new_result(rules), error), error
+
+
+def _checked_result(rules: Rules, progress: Progress) -> Result:
+    """An error cannot always be passed to another process, so its traceback is shown here."""
+    result, error = _check(rules, progress)
+    debug(error)
+    return result
+
+
 def _with_error(result: Result, error: BaseException) -> Result:
     found = error_finding(error)
     findings = result.findings if any(f.id == found.id for f in result.findings) else [found, *result.findings]
@@ -214,7 +273,7 @@ def _aside(rules: RunRules, result: Result, stored: Record | None, backfill: boo
 
 
 def _publish(
-    rules: RunRules, result: Result, error: BaseException | None, *, alert: bool, backfill: bool = False
+    rules: RunRules, result: Result, error: BaseException | None, *, alert: Alert, backfill: bool = False
 ) -> JobOutcome:
     """If the history or a file cannot be written, that becomes the run's error, and the rest is done without it."""
     keeping, strict, aside = rules.name != UNNAMED, True, None
@@ -249,30 +308,44 @@ def _opening(rules: RunRules) -> Iterator["Store"]:
 
 
 def _store_write_send(
-    rules: RunRules, result: Result, store: "Store | None", *, alert: bool, strict: bool
+    rules: RunRules, result: Result, store: "Store | None", *, alert: Alert, strict: bool
 ) -> JobOutcome:
     """All under the store's lock, so that overlapping runs neither mix their files nor send one alert twice."""
-    from skewcheck.report.html import render_html
-
     result, notifications = _with_history(rules, result, store)
-
-    def write(result: Result, strict: bool) -> bool:
-        message = partial(render_slack, result, rules, notifications["slack"])
-        return write_outputs(rules.folder, result, lambda: render_html(result), message, strict=strict)
-
     exported = isinstance(rules, Rules) and rules.evidently and result.status != "error"
     with nullcontext() if strict else suppress(OutputError):
         withdraw_outputs(rules, keep="evidently.html" if exported else None)
-    linked = write(result, strict)
+    linked = _write_check(rules, result, notifications["slack"], strict=strict)
     due = {name: own for name, own in notifications.items() if alert and getattr(rules.alerts, name, None)}
     if store:
         for receiver, notification in due.items():
             store.enqueue(receiver, rules.date, notification)
         store.commit()
-    outcome = _send(rules, result, store, due, linked=linked) if alert else JobOutcome(result)
-    if outcome.undelivered:
-        write(outcome.result, strict=False)
-    return replace(outcome, folder=rules.folder if linked else None)
+    outcome = JobOutcome(result, rules.folder if linked else None)
+    if not (alert and rules.alerts):
+        return outcome
+    from skewcheck.nightly.delivery import Delivery, Outgoing, send_alerts
+
+    outgoing = Outgoing(rules, result, notifications, linked)
+    # With no store, nothing would keep the alerts safe until later.
+    if alert == "later" and store:
+        return replace(outcome, held=outgoing)
+    send_alerts([delivery := Delivery(outgoing, store)])
+    if delivery.problems:
+        _write_check(rules, delivery.result, notifications["slack"], strict=False)
+    return _delivered(outcome, delivery)
+
+
+def _write_check(rules: RunRules, result: Result, notification: Notification, *, strict: bool) -> bool:
+    from skewcheck.report.html import render_html
+
+    message = partial(render_slack, result, rules, notification)
+    return write_outputs(rules.folder, result, lambda: render_html(result), message, strict=strict)
+
+
+def _delivered(outcome: JobOutcome, delivery: "Delivery") -> JobOutcome:
+    warnings = (*outcome.warnings, *delivery.warnings)
+    return replace(outcome, result=delivery.result, undelivered=tuple(delivery.problems), warnings=warnings, held=None)
 
 
 def _with_history(rules: RunRules, result: Result, store: "Store | None") -> tuple[Result, dict[str, Notification]]:
@@ -300,31 +373,3 @@ def _with_history(rules: RunRules, result: Result, store: "Store | None") -> tup
     receivers = ["slack", "webhook"] if rules.alerts and rules.alerts.webhook else ["slack"]
     notifications = {name: notification_for(state_of(name), result, record, incidents, rules) for name in receivers}
     return result.model_copy(update={"history": history}), notifications
-
-
-def _send(
-    rules: RunRules, result: Result, store: "Store | None", notifications: Mapping[str, Notification], *, linked: bool
-) -> JobOutcome:
-    if not (alerts := rules.alerts):
-        return JobOutcome(result)
-    from skewcheck.nightly.delivery import noting, send_gauges, send_notification, unready
-
-    problems, warnings = list[str](), []
-    for receiver, notification in notifications.items():
-        queued = store is not None and notification.is_due
-        with noting(problems, receiver, " The next run will send this alert." if queued else ""):
-            send_notification(receiver, notification, result, rules, linked=linked)
-            if store and queued and not store.acknowledge(receiver):
-                warnings.append("An alert was sent, but the history could not note that. The next run will repeat it.")
-
-    def noted() -> Result:
-        history = (result.history or History()).model_copy(update={"undelivered": list(problems)})
-        return result.model_copy(update={"history": history}) if problems else result
-
-    # Gauges tell how things stand now, which a run of an old date does not know.
-    if not (result.history and result.history.later_date):
-        success = store.last_success() if store else None if result.status == "error" else result.run.started
-        problems += send_gauges(noted(), alerts, success)
-    return JobOutcome(
-        noted(), undelivered=tuple(problems), warnings=(*warnings, *([] if problems else unready(alerts)))
-    )

@@ -74,7 +74,7 @@ def render_webhook(
         "summary": sentences.headline(result),
         "sample": result.run.sample and result.run.sample.share,
         "metric": metric and metric.model_dump(mode="json"),
-        "changes": [change.model_dump(mode="json") for change in [*notification.missed, *notification.changes]],
+        "changes": [change.model_dump(mode="json", exclude={"fingerprint"}) for change in notification.news],
         "incidents": [incident.model_dump(mode="json") for incident in history.incidents],
         "mutes": [mute.model_dump(mode="json") for mute in history.mutes],
         "findings": [described(finding) for finding in result.findings[:MOST_FINDINGS]],

@@ -35,12 +35,13 @@ _OVERDUE = "No later date has been checked. Is the job still running?"
 _LETTERS = {"pass": ".", "warn": "w", "fail": "F", "error": "E"}
 
 
-def print_run(result: Result, stream: TextIO) -> None:
-    """One date of a backfill."""
+def print_run(result: Result, stream: TextIO, *, named: bool = False) -> None:
+    """One date of a backfill, or one of several models."""
     console = Console(stream)
     said = result.findings[0].summary if result.status == "error" else sentences.headline(result)
     sample = f" (a sample of {percent(result.run.sample.share)})" if result.run.sample else ""
-    console.say(result.status.upper(), f"{result.run.date}  {said}{sample}", label_style=result.status)
+    name = f"{result.name}: " if named else ""
+    console.say(result.status.upper(), f"{result.run.date}  {name}{said}{sample}", label_style=result.status)
     console.show()
 
 

@@ -1,14 +1,14 @@
 """Block Kit pieces that keep text as text, and within Slack's limits. Every Slack message is built from these."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from skewcheck.common.text import clipped, printable
 
 Block = dict[str, Any]
 
-HEADER_LENGTH, SECTION_LENGTH, MOST_BLOCKS = 150, 3000, 50
+HEADER_LENGTH, SECTION_LENGTH, MOST_BLOCKS, MOST_ELEMENTS = 150, 3000, 50, 10
 LONGEST_NAME = 100
 _MENTION = re.compile(r"<(@[UW][A-Z0-9]{2,20}|!subteam\^S[A-Z0-9]{2,20}|!here|!channel)>")
 
@@ -54,6 +54,12 @@ def mention(owner: str) -> str:
 
 def link(address: str, words: str) -> str:
     return f"<{escape(address, 2000)}|{escape(words, LONGEST_NAME)}>"
+
+
+def links(addresses: Mapping[str, str]) -> Block:
+    """A row of links, from their words and addresses."""
+    elements = [_markup(link(address, words)) for words, address in addresses.items()]
+    return {"type": "context", "elements": elements[:MOST_ELEMENTS]}
 
 
 def names(items: Sequence[str], most: int) -> str:

@@ -2,8 +2,8 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +23,7 @@ _KINDS = {"path": "file", "path_env": "file"} | {
 }
 # Keys of which a section takes only one.
 _ALTERNATIVES = ({"path", "path_env"}, {"table", "query"}, {"master", "remote"}, {"pushgateway", "pushgateway_env"})
+_RECEIVERS = ("alerts.slack", "alerts.webhook", "alerts.prometheus")
 
 
 class RulesFile(NamedTuple):
@@ -39,6 +40,19 @@ def read_rules_file(file: Path) -> RulesFile:
     return read._replace(settings=_with_module_folders(read.settings)) if read.bases else read
 
 
+def only_bases(files: Sequence[str]) -> list[str]:
+    """Returns those that another of them extends, and that have neither a name nor both sides."""
+    read = {file: read_rules_file(Path(file)) for file in files}
+    bases = {base for one in read.values() for base in one.bases}
+    found = [
+        file
+        for file, (settings, *_) in read.items()
+        if Path(file).resolve() in bases and "name" not in settings and not {"serving", "offline"} <= settings.keys()
+    ]
+    # Files that extend each other in a circle must still report that.
+    return found if len(found) < len(read) else []
+
+
 def _read(file: Path, extenders: tuple[Path, ...]) -> RulesFile:
     problem = None
     try:
@@ -53,7 +67,7 @@ def _read(file: Path, extenders: tuple[Path, ...]) -> RulesFile:
         base = _read_base(named, (*extenders, file), places.get(("extends",), str(file)))
     features = own.get("features")
     problem = problem or base.problem or _unmarking(base, features, places)
-    settings = {key: value for key, value in _merged(base.settings, own, "").items() if value is not None}
+    settings = {key: value for key, value in _merged(base.settings, own, ()).items() if value is not None}
     if isinstance(inherited := base.settings.get("features"), dict) and isinstance(features, dict | None):
         settings["features"] = _merged_features(inherited, features or {})
     # Where a whole section is replaced by one value, its old keys' lines would mislead.
@@ -98,46 +112,48 @@ def _with_module_folders(value: Any) -> Any:
     return value
 
 
-def _merged(base: Any, own: Any, place: str) -> Any:
+def _merged(base: Any, own: Any, place: Place) -> Any:
     """Sections merge key by key. Anything else, a list included, replaces what the base has."""
     if own is None:
         # With nothing after it, a receiver's name turns it on.
-        return base if place in ("alerts.slack", "alerts.webhook", "alerts.prometheus") else None
-    if any(fnmatchcase(place, pattern) for pattern in (*_SOURCES, *_MODELS)):
-        if isinstance(own, str) and isinstance(base, dict):
-            base = {key: value for key, value in base.items() if key not in ("table", "query")}
-        long_base, long_own = _long_form(base, place), _long_form(own, place)
+        return base if _is_at(place, *_RECEIVERS) else None
+    long_base, long_own = _long_form(base, place), _long_form(own, place)
+    if not (isinstance(long_base, dict) and isinstance(long_own, dict)):
+        return own
+    displaced = set[str]()
+    if _is_at(place, *_SOURCES, *_MODELS, "spark", "alerts.prometheus"):
         if _kinds(long_own) - _kinds(long_base):
             return own
-        base, own = long_base, long_own
-    elif place == "period":
-        base, own = (
-            {"length": "1d" if side == "day" else side} if isinstance(side, str) else side for side in (base, own)
-        )
-    elif place == "spark":
-        base, own = (_long_form(side, place) for side in (base, own))
-    if not (isinstance(base, dict) and isinstance(own, dict)):
+        displaced = {key for keys in _ALTERNATIVES if keys & long_own.keys() for key in keys}
+        displaced |= {"table", "query"} if isinstance(own, str) else set()
+    elif place[-1:] == ("layout",) and long_own.get("kind", long_base.get("kind")) != long_base.get("kind"):
         return own
-    if place.endswith(".layout") and own.get("kind", base.get("kind")) != base.get("kind"):
-        return own
-    displaced = {key for keys in _ALTERNATIVES if keys & own.keys() for key in keys - own.keys()}
-    merged = {key: value for key, value in base.items() if key not in displaced}
-    for key, value in own.items():
-        merged[key] = _merged(base[key], value, f"{place}.{key}".lstrip(".")) if key in base else value
+    merged = {key: value for key, value in long_base.items() if key not in displaced}
+    for key, value in long_own.items():
+        merged[key] = _merged(merged[key], value, (*place, key)) if key in merged else value
     return merged
 
 
-def _long_form(value: Any, place: str) -> Any:
+def _is_at(place: Place, *sections: str) -> bool:
+    steps = (section.split(".") for section in sections)
+    return any(len(own) == len(place) and all(a in ("*", b) for a, b in zip(own, place, strict=True)) for own in steps)
+
+
+def _long_form(value: Any, place: Place) -> Any:
+    """Returns a section that is written as one value, as keys."""
     if not isinstance(value, str):
         return value
-    if place == "spark":
+    if place == ("period",):
+        return {"length": "1d" if value == "day" else value}
+    if place == ("spark",):
         return {"remote" if value.startswith("sc://") else "master": value}
-    is_model = any(fnmatchcase(place, pattern) for pattern in _MODELS)
-    return {"url" if is_model and value.startswith(("http://", "https://")) else "path": value}
+    if _is_at(place, *_MODELS) and value.startswith(("http://", "https://")):
+        return {"url": value}
+    return {"path": value} if _is_at(place, *_SOURCES, *_MODELS) else value
 
 
-def _kinds(section: Any) -> set[str]:
-    return {kind for key, kind in _KINDS.items() if section.get(key)} if isinstance(section, dict) else set()
+def _kinds(section: dict[str, Any]) -> set[str]:
+    return {kind for key, kind in _KINDS.items() if section.get(key)}
 
 
 def _merged_features(base: dict[Any, Any], own: dict[Any, Any]) -> dict[Any, Any]:
@@ -148,7 +164,7 @@ def _merged_features(base: dict[Any, Any], own: dict[Any, Any]) -> dict[Any, Any
         if isinstance(inherited, dict) and isinstance(entry, dict | None):
             if not is_glob(str(pattern)) or any(matches(str(pattern), other) for other in earlier):
                 inherited = _taken_out(merged, pattern)
-            entry = _merged(inherited, entry or {}, "features.*")
+            entry = _merged(inherited, entry or {}, ("features", pattern))
         merged[pattern] = entry
         earlier.append(str(pattern))
     return merged
