@@ -1,5 +1,6 @@
 """Classifiers of more than two classes, against scikit-learn."""
 
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -126,11 +127,9 @@ def test_the_gate_matches_the_models_classes_by_name():
             serving=serving.drop("y", strict=False), offline=OFFLINE, candidate=candidate, active=active, **rules
         ).gate
 
-    backwards = {
-        "python": lambda rows: probabilities(rows)[:, ::-1],
-        "frame": "polars",
-        "classes": NAMES[::-1].tolist(),
-    }
+    backwards = deepcopy(fitted())
+    for name in ("classes_", "coef_", "intercept_"):
+        setattr(backwards, name, getattr(backwards, name)[::-1])
     won, tied = gate(fitted(), fitted("a")), gate(fitted(), backwards)
     assert (won.decision, tied.decision) == ("yes", "no")
     assert {name: found.rival for name, found in tied.serving.metrics.items()} == pytest.approx(oracle(OFFLINE))
