@@ -8,7 +8,7 @@ import numpy as np
 
 from skewcheck.accepted.mismatches import Cell, Profile, kinds_in
 from skewcheck.accepted.refresh import is_missed
-from skewcheck.result.accepted import Breach
+from skewcheck.result.accepted import BrokenLimit
 from skewcheck.rules.accepted import Entry, Limits, MismatchKind
 from skewcheck.stats.significance import UNLIKELY, binomial_llr
 
@@ -29,7 +29,7 @@ MOST_LEVELS = 5
 
 
 class Excess(NamedTuple):
-    breach: Breach
+    breach: BrokenLimit
     # The name of the entry that it breaks, if there is one for its kind.
     entry: str | None
     # Over the feature's mismatches: those that break it.
@@ -47,7 +47,7 @@ def find_excesses(profile: Profile, entries: Mapping[str, Entry], budget: float)
     for name, entry in entries.items():
         left &= ~cells[name].hits
         for limit, hits, facts in _over_limits(profile, cells[name], entry.features[profile.name], budget):
-            found.append(Excess(Breach(limit=limit, kind=entry.kind, hours=entry.hours, **facts), name, hits))
+            found.append(Excess(BrokenLimit(limit=limit, kind=entry.kind, hours=entry.hours, **facts), name, hits))
     return sorted([*found, *_unaccepted(profile, entries, left, budget)], key=lambda excess: -excess.hits.sum())
 
 
@@ -116,13 +116,13 @@ def _unaccepted(profile: Profile, entries: Mapping[str, Entry], left: np.ndarray
     kind: MismatchKind = kinds[counts.argmax()].item()
     name = next((name for name, entry in entries.items() if kind in kinds_in(entry.kind)), None)
     if name is None:
-        yield Excess(Breach(limit="kind", kind=kind, measured=float(counts.max()) / trials), None, left)
+        yield Excess(BrokenLimit(limit="kind", kind=kind, measured=float(counts.max()) / trials), None, left)
     else:
         entry = entries[name]
         rate = profile.rate(
             Cell(~profile.traffic.in_hours(entry.hours), left & np.isin(profile.kinds, kinds_in(entry.kind)))
         )
-        yield Excess(Breach(limit="hours", kind=entry.kind, hours=entry.hours, measured=rate), name, left)
+        yield Excess(BrokenLimit(limit="hours", kind=entry.kind, hours=entry.hours, measured=rate), name, left)
 
 
 def _has_broken_entity(profile: Profile, cell: Cell) -> bool:

@@ -37,7 +37,7 @@ def kinds_in(kind: MismatchKind) -> tuple[MismatchKind, ...]:
 
 
 @dataclass(frozen=True)
-class Traffic:
+class SampledRequests:
     """When and where each row of the sample is."""
 
     # Minutes after midnight UTC; NaN where unknown.
@@ -72,7 +72,7 @@ class Profile:
     """One feature's mismatches in one run. `wrong`, `kinds`, `sizes` and clusterings have an item for each."""
 
     name: str
-    traffic: Traffic
+    traffic: SampledRequests
     wrong: np.ndarray
     kinds: np.ndarray
     # The distance between the two values; NaN where there is none.
@@ -170,7 +170,7 @@ def measure_profiles(
     return profiles
 
 
-def _traffic(context: Context) -> Traffic:
+def _traffic(context: Context) -> SampledRequests:
     rules, features = context.rules, context.comparison.columns.features
     times = np.full(context.size, np.nan) if context.times is None else context.times
     # Noise is bound to follow the level of a count, so of the features only categories are segments.
@@ -188,14 +188,16 @@ def _traffic(context: Context) -> Traffic:
         columns[str(rules.impact.label)] = np.nan_to_num(context.labels, nan=2).astype(int)
     if context.times is not None:
         columns[HALF_HOUR] = _periods(times, HOUR / 2)
-    return Traffic(times % DAY / MINUTE, columns, list(context.entities), context.requests, context.sample.uniform)
+    return SampledRequests(
+        times % DAY / MINUTE, columns, list(context.entities), context.requests, context.sample.uniform
+    )
 
 
 def _periods(times: np.ndarray, seconds: float) -> np.ndarray:
     return numbered(np.nan_to_num(times // seconds).astype(np.int64))
 
 
-def _profile(skew: FeatureSkew, traffic: Traffic, entities: Sequence[np.ndarray]) -> Profile:
+def _profile(skew: FeatureSkew, traffic: SampledRequests, entities: Sequence[np.ndarray]) -> Profile:
     context, wrong = skew.context, skew.evidence.wrong
     kinds, sizes, spread = np.full(len(wrong), "different"), np.full(len(wrong), np.nan), 1.0
     errors, is_rescaled = np.ones(len(wrong)), False

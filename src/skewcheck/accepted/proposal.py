@@ -41,7 +41,7 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Day:
+class CheckedDay:
     """One day's measurements. The faults are redacted."""
 
     date: dt.date
@@ -55,7 +55,7 @@ class Day:
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class NotAccepted:
     """Why a feature's mismatches look like a bug."""
 
     sign: Literal[
@@ -69,14 +69,14 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class AcceptedDraft:
     dates: list[dt.date]
     accepted: Accepted
     # For each entry, each feature's usual rate.
     usual: dict[str, dict[str, float]]
-    left_out: dict[str, LeftOut]
+    left_out: dict[str, NotAccepted]
     # The features that look like bugs, and that the user named.
-    included: dict[str, LeftOut]
+    included: dict[str, NotAccepted]
     # For a feature, the days that its limits were not learned from.
     unusual: dict[str, list[dt.date]]
     # The mean loss in the metric that the accepted features cause, where it was measured.
@@ -84,16 +84,16 @@ class Proposal:
     skipped: dict[dt.date, str] = field(default_factory=dict)
 
 
-def propose(days: Sequence[Day], rules: Rules, named: Collection[str]) -> Proposal:
+def propose(days: Sequence[CheckedDay], rules: Rules, named: Collection[str]) -> AcceptedDraft:
     """Returns what is normal on these days, oldest first. The `named` features are accepted even if they seem bugs."""
     private = Sensitivity(rules, frozenset[str]().union(*(day.tainted for day in days)))
-    learned, suspects, unusual = dict[str, Learned](), dict[str, LeftOut](), dict[str, list[dt.date]]()
+    learned, suspects, unusual = dict[str, Learned](), dict[str, NotAccepted](), dict[str, list[dt.date]]()
     inputs = _inputs(days[-1])
     heirs = _heirs(named, inputs)
     for name in days[-1].features:
         own = [day for day in days if name in day.profiles]
         if days[-1].features[name].uncompared:
-            suspects[name] = LeftOut("uncompared")
+            suspects[name] = NotAccepted("uncompared")
         elif len(own) > 1 and any(len(day.profiles[name].wrong) for day in own):
             found = _learn(name, own, rules, private)
             if sign := next(_signs_of_a_bug(name, own, found, rules), None):
@@ -112,7 +112,7 @@ def propose(days: Sequence[Day], rules: Rules, named: Collection[str]) -> Propos
     }
     left_out = {name: why for name, why in suspects.items() if name not in included}
     left_out |= {
-        name: LeftOut("input", parent) for name, parent in _heirs(left_out, inputs).items() if name not in named
+        name: NotAccepted("input", parent) for name, parent in _heirs(left_out, inputs).items() if name not in named
     }
     learned = {name: found for name, found in learned.items() if name not in left_out and found.limits}
     unusual = {name: dates for name, dates in unusual.items() if dates and name not in left_out}
@@ -120,12 +120,12 @@ def propose(days: Sequence[Day], rules: Rules, named: Collection[str]) -> Propos
 
 
 def _proposal(
-    days: Sequence[Day],
+    days: Sequence[CheckedDay],
     learned: Mapping[str, Learned],
     unusual: dict[str, list[dt.date]],
-    left_out: dict[str, LeftOut],
-    included: dict[str, LeftOut],
-) -> Proposal:
+    left_out: dict[str, NotAccepted],
+    included: dict[str, NotAccepted],
+) -> AcceptedDraft:
     """Features that go wrong in the same way at the same hours are one entry."""
     by_extent = dict[Extent, dict[str, Limits]]()
     for name, found in learned.items():
@@ -140,7 +140,7 @@ def _proposal(
         features={name: limits for name, limits in limits_of.items() if limits != FeatureLimits()},
     )
     losses = [sum(cost.losses.get(name, 0) for name in learned) for cost in costs if cost.losses]
-    return Proposal(
+    return AcceptedDraft(
         dates=[day.date for day in days],
         accepted=accepted,
         usual={title: {name: learned[name].usual[e] for name in by_extent[e]} for e, title in titles.items()},
@@ -151,7 +151,7 @@ def _proposal(
     )
 
 
-def _learn(name: str, days: Sequence[Day], rules: Rules, private: Sensitivity) -> Learned:
+def _learn(name: str, days: Sequence[CheckedDay], rules: Rules, private: Sensitivity) -> Learned:
     return learn_feature(
         [day.profiles[name] for day in days],
         rules.for_column(name).max_mismatch_rate,
@@ -160,7 +160,7 @@ def _learn(name: str, days: Sequence[Day], rules: Rules, private: Sensitivity) -
     )
 
 
-def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rules) -> Iterator[LeftOut]:
+def _signs_of_a_bug(name: str, days: Sequence[CheckedDay], learned: Learned, rules: Rules) -> Iterator[NotAccepted]:
     """Yields the surest sign first."""
     usual = [day for place, day in enumerate(days) if place not in learned.unusual]
     all_day = {extent: rate for extent, rate in learned.usual.items() if not extent[1]}
@@ -169,43 +169,43 @@ def _signs_of_a_bug(name: str, days: Sequence[Day], learned: Learned, rules: Rul
     faults = [fault for fault in days[-1].faults if name in fault.features and name not in fault.inherited]
     for fault in faults:
         if fault.edit and not is_lateness(fault.edit, at_set_hours=at_set_hours):
-            yield LeftOut("edit", edit=fault.edit)
+            yield NotAccepted("edit", edit=fault.edit)
         if (lost := fault.lost_events) and name in lost.features and lost.share >= FEWEST_LOST:
-            yield LeftOut("lost_events", lost.table, figure=lost.share)
+            yield NotAccepted("lost_events", lost.table, figure=lost.share)
     causes = Counter(kind for day in usual for kind in _bug_kinds(name, day))
-    yield from (LeftOut("cause", kind) for kind, count in causes.most_common() if 2 * count > len(usual))
+    yield from (NotAccepted("cause", kind) for kind, count in causes.most_common() if 2 * count > len(usual))
     if learned.onset is not None:
-        yield LeftOut("onset", date=days[learned.onset].date)
+        yield NotAccepted("onset", date=days[learned.onset].date)
     elif len(usual) < min(len(days), 2):
-        yield LeftOut("irregular")
+        yield NotAccepted("irregular")
     elif _began_on_first_day(name, days):
-        yield LeftOut("onset", date=days[0].date)
+        yield NotAccepted("onset", date=days[0].date)
     is_batch = any(own.refreshed for own in learned.limits.values())
     for extent, rate in all_day.items():
         # Late events too can make the busiest entity wrong on most rows, but they do not empty it.
         places = [*rules.segments, *(rules.entities if extent[0] in ("missing", "zero") and not is_batch else ())]
         for column, highest in learned.limits[extent].within.items():
             if column in places and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):
-                yield LeftOut("segment", column)
+                yield NotAccepted("segment", column)
     is_late = has_hours or is_batch or any(fault.edit for fault in faults)
     rate = min(sum(all_day.values()), 1)
     if rate > MOST_NOISE and not is_late and median(day.profiles[name].relative_error for day in usual) > SMALL_ERROR:
-        yield LeftOut("common", figure=rate)
+        yield NotAccepted("common", figure=rate)
 
 
-def _bug_kinds(name: str, day: Day) -> set[str]:
+def _bug_kinds(name: str, day: CheckedDay) -> set[str]:
     kinds: set[str] = {cause.kind for cause in bug_causes(day.features[name])}
     return kinds | {"scale"} if day.profiles[name].is_rescaled else kinds
 
 
-def _began_on_first_day(name: str, days: Sequence[Day]) -> bool:
+def _began_on_first_day(name: str, days: Sequence[CheckedDay]) -> bool:
     """A fault that starts at the same hour each day has an onset on every one."""
     first, *later = (day.features[name] for day in days)
     is_lower = all((first.rate or 0) < (feature.rate or 0) for feature in later)
     return bool(first.onset and not first.ended and is_lower and not any(feature.onset for feature in later))
 
 
-def _too_costly(names: Sequence[str], days: Sequence[Day]) -> dict[str, LeftOut]:
+def _too_costly(names: Sequence[str], days: Sequence[CheckedDay]) -> dict[str, NotAccepted]:
     """Returns the costliest features, until the rest together are not surely beyond `max_loss`."""
     if not (costs := [day.cost for day in days if day.cost and day.cost.losses]):
         return {}
@@ -222,11 +222,11 @@ def _too_costly(names: Sequence[str], days: Sequence[Day]) -> dict[str, LeftOut]
     budget, left, found = mean(cost.budget for cost in costs), sorted(names, key=losses.__getitem__), {}
     while sum(losses[name] for name in left) > budget and losses[left[-1]] > doubts[left[-1]]:
         name = left.pop()
-        found[name] = LeftOut("cost", costs[-1].metric, figure=losses[name])
+        found[name] = NotAccepted("cost", costs[-1].metric, figure=losses[name])
     return found
 
 
-def _inputs(day: Day) -> dict[str, list[str]]:
+def _inputs(day: CheckedDay) -> dict[str, list[str]]:
     """Returns the inputs of each feature that inherits most of its mismatches."""
     return {
         name: cause.columns
@@ -246,7 +246,7 @@ def _heirs(roots: Collection[str], inputs: Mapping[str, Sequence[str]]) -> dict[
     return found
 
 
-def _feature_limits(name: str, days: Sequence[Day], unusual: Collection[dt.date]) -> FeatureLimits:
+def _feature_limits(name: str, days: Sequence[CheckedDay], unusual: Collection[dt.date]) -> FeatureLimits:
     days = [day for day in days if day.date not in unusual and name in day.profiles]
     costs = [day.cost for day in days if day.cost]
     losses = [max(COST_ROOM * c.losses[name], LEAST_LOSS * c.budget) for c in costs if name in c.losses]

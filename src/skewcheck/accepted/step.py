@@ -15,7 +15,7 @@ from skewcheck.compare.sample import Evidence
 from skewcheck.diagnose.context import Labels
 from skewcheck.diagnose.step import Diagnosis
 from skewcheck.join.rows import ROW
-from skewcheck.result.accepted import AcceptedFault, Breach
+from skewcheck.result.accepted import AcceptedFault, BrokenLimit
 from skewcheck.result.fault import Fault
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import free_id
@@ -96,10 +96,10 @@ def _scaled(feature: FeatureResult, share: float) -> FeatureResult:
     return feature.model_copy(update={"mismatches": mismatches, "rate": mismatches / feature.compared})
 
 
-def _new_causes(feature: FeatureResult, accepted: Accepted) -> list[Breach]:
+def _new_causes(feature: FeatureResult, accepted: Accepted) -> list[BrokenLimit]:
     known = accepted.features.get(feature.name, FeatureLimits()).causes
     return [
-        Breach(limit="causes", subject=cause.kind, measured=cause.share * (feature.rate or 0))
+        BrokenLimit(limit="causes", subject=cause.kind, measured=cause.share * (feature.rate or 0))
         for cause in bug_causes(feature)
         if cause.kind not in known
     ]

@@ -24,7 +24,7 @@ class Counts(NamedTuple):
     positive: int
 
 
-class Mismatches(NamedTuple):
+class Skewed(NamedTuple):
     """What was found in a feature that differs."""
 
     counts: Counts
@@ -43,7 +43,7 @@ class Clean(NamedTuple):
 
 
 # Takes a feature's outcome as soon as it is known, so that its cells need not be kept. It may run on any thread.
-Recorder = Callable[[str, Mismatches | Clean], None]
+Recorder = Callable[[str, Skewed | Clean], None]
 
 
 class Comparer(Protocol):

@@ -7,7 +7,7 @@ import polars as pl
 
 from skewcheck.compare.arrays import counted, median
 from skewcheck.compare.charts import histogram, scatter, spread_over
-from skewcheck.compare.comparer import Clean, Mismatches
+from skewcheck.compare.comparer import Clean, Skewed
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances, no_distance
 from skewcheck.compare.sample import as_numbers
@@ -36,7 +36,7 @@ def describe_clean(comparison: Comparison, clean: Mapping[str, Clean]) -> dict[s
     return features
 
 
-def describe_skewed(comparison: Comparison, name: str, found: Mismatches) -> FeatureResult:
+def describe_skewed(comparison: Comparison, name: str, found: Skewed) -> FeatureResult:
     """Returns the counts and distances. The examples and charts need the finished sample: see `illustrate`."""
     feature, type_ = comparison.new_feature(name), comparison.offline.unique.types[name]
     feature.compared = comparison.matched_rows

@@ -8,7 +8,7 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
-from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
+from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Recorder, Skewed, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import bytes_per_row
 from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
@@ -138,13 +138,11 @@ class _Pairs:
         self.counts, self.positive_rows = self._count()
         self._clusters = self._count_clusters()
 
-    def outcome(self, name: str) -> Mismatches | Clean:
+    def outcome(self, name: str) -> Skewed | Clean:
         counts = self.counts[name]
         if not counts.mismatches:
             return Clean(counts.both_missing)
-        return Mismatches(
-            counts, self.positive_rows, self._mismatching(name), self._matching(name), self._clusters[name]
-        )
+        return Skewed(counts, self.positive_rows, self._mismatching(name), self._matching(name), self._clusters[name])
 
     def drop(self) -> None:
         for part in self._parts:

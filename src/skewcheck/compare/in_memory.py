@@ -8,7 +8,7 @@ import polars as pl
 
 from skewcheck.common.sides import BySide
 from skewcheck.compare.arrays import numbered, run_starts
-from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Mismatches, Recorder, clustered_by, context_of
+from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Recorder, Skewed, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Columns, Whole, read_features
 from skewcheck.compare.sample import in_common_type, is_finite
@@ -64,7 +64,7 @@ class InMemoryComparer:
             self._is_wrong |= self._index.row.is_in(rows.implode()).to_numpy()
         return int(np.count_nonzero(self._is_wrong))
 
-    def _outcome_of_whole(self, serving: Whole, offline: Whole) -> Mismatches | Clean:
+    def _outcome_of_whole(self, serving: Whole, offline: Whole) -> Skewed | Clean:
         """A checksum is tried first, where that is faster and the sample has no mismatch already."""
         is_long = len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested()
         if is_long and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
@@ -73,7 +73,7 @@ class InMemoryComparer:
                 return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
         return self._outcome(serving.side.in_index_order(serving.values), offline.side.in_index_order(offline.values))
 
-    def _outcome(self, serving: pl.Series, offline: pl.Series) -> Mismatches | Clean:
+    def _outcome(self, serving: pl.Series, offline: pl.Series) -> Skewed | Clean:
         comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
         if serving.equals(offline) or (cells := self._mismatching(serving, offline)) is None:
             return Clean(missing)
@@ -95,7 +95,7 @@ class InMemoryComparer:
         where = [unit, row, *([context[TIME].gather(row_indexes).alias("time")] if TIME in context else [])]
         cells = pl.DataFrame([*where, cells["offline"], cells["serving"]])
         cells = comparison.typed(cells, {"offline": name, "serving": name, "time": comparison.rules.time or ""})
-        return Mismatches(
+        return Skewed(
             counts,
             int(context[POSITIVE].sum()) if POSITIVE in context else 0,
             cells,

@@ -6,7 +6,7 @@ from functools import partial
 
 import polars as pl
 
-from skewcheck.compare.comparer import Clean, Comparer, Mismatches, Recorder
+from skewcheck.compare.comparer import Clean, Comparer, Recorder, Skewed
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.drawing import draw_sample, gather_evidence, moments_of
 from skewcheck.compare.features import describe_clean, describe_skewed, illustrate
@@ -29,7 +29,7 @@ def compare(
 
     clean, skewed, moments = dict[str, Clean](), dict[str, FeatureResult](), dict[str, pl.DataFrame]()
 
-    def record(name: str, found: Mismatches | Clean) -> None:
+    def record(name: str, found: Skewed | Clean) -> None:
         if isinstance(found, Clean):
             clean[name] = found
         else:

@@ -8,7 +8,7 @@ from skewcheck.common.text import listed
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
-from skewcheck.join.parts import Requests, load_in_utc, stored
+from skewcheck.join.parts import StoredRequests, load_in_utc, stored
 from skewcheck.join.rows import OWN
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
@@ -38,7 +38,7 @@ class Histories:
     def sources_of(self, column: str) -> frozenset[str]:
         return frozenset(history.name for history in self._histories if column in history.table.types)
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         return self._as_of(requests.relation, self._time, must_meet=requests.is_check)
 
     def versions_within(self, requests: str, lag: int) -> Table:

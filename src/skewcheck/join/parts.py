@@ -26,7 +26,7 @@ from skewcheck.sources.table import Table
 
 
 @dataclass(frozen=True)
-class Requests:
+class StoredRequests:
     """A stored table with one row for each key. Its times are `lag` microseconds before the logged ones."""
 
     relation: str
@@ -35,11 +35,11 @@ class Requests:
     is_check: bool
 
 
-class Part(Protocol):
+class ComputedPart(Protocol):
     # The log's columns that it needs in `requests`, besides the key, the time and the entities.
     needs: Sequence[str]
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         """Returns the key and the features."""
 
     def sources_of(self, column: str) -> frozenset[str]:
@@ -120,7 +120,7 @@ class SqlPart(_OnePart):
         self._query = OfflineQuery(text, self._rules.date.isoformat(), self._tables, request_columns, requests)
         return self._query
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         query, path = self._query, str(self._part.sql)
         fingerprint = hashlib.sha256(query.runnable(query.text).encode()).hexdigest()[:16]
         inputs = [*self._inputs, Input(role="offline.sql", location=path, fingerprint=fingerprint)]
@@ -159,7 +159,7 @@ class PythonPart(_OnePart):
         parameters = inspect.signature(function_of(part, "offline")).parameters.values()
         return any(p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD) for p in parameters)
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         from skewcheck.sources.computed.functions import calling, returned_rows
         from skewcheck.sources.raw import Load
 
@@ -217,7 +217,7 @@ class FeastPart(_OnePart):
         moment = pl.col(str(self._rules.time)).dt.replace_time_zone("UTC") - pl.duration(microseconds=lag)
         return asked.select(*self.needs, moment.alias(EVENT_TIME))
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         asked = self._engine.fetch(f"select * from {requests.relation}")
         found = self._service.historical(self._inputs_of(asked), must_meet=requests.is_check)
         features = (found[feature.full_name].alias(name) for name, feature in self._features.items())
@@ -231,7 +231,7 @@ class TablePart(_OnePart):
         super().__init__(engine, rules, part, name, serving)
         self._table = load_in_utc(engine, part, "offline", serving)
 
-    def compute(self, requests: Requests) -> Table:
+    def compute(self, requests: StoredRequests) -> Table:
         table, dialect, time = self._table, self._engine.dialect, self._rules.time
         asked = self._engine.describe(f"select * from {requests.relation}")
         by = [name for name in self._rules.key if name in table.types]

@@ -13,11 +13,11 @@ from skewcheck.join.align import align
 from skewcheck.join.as_of import Histories
 from skewcheck.join.common_type import Reader
 from skewcheck.join.parts import (
+    ComputedPart,
     FeastPart,
-    Part,
     PythonPart,
-    Requests,
     SqlPart,
+    StoredRequests,
     TablePart,
     same_values,
     selected,
@@ -52,7 +52,7 @@ class Recomputed:
         logged = [n for n in (*rules.entities, *needed, *self._group, self._time) if n and n in stored_types]
         self._from_log = [name for name in dict.fromkeys(logged) if name not in (*rules.key, *self._from_sent)]
         # What the check's own look found: the columns that only repeat the log's, and which part gave each column.
-        self._copied, self._owners = frozenset(self._from_log), dict[str, Part]()
+        self._copied, self._owners = frozenset(self._from_log), dict[str, ComputedPart]()
         columns = [*rules.key, *self._from_log, *(name for name in self._from_sent if name in stored_types)]
         queries = [
             part.query(columns, lambda logged, carried: self._requests(logged, 0, carried))
@@ -85,7 +85,7 @@ class Recomputed:
     def checked_table(self, logged: Rows) -> Table:
         """The offline rows for these logged ones. Raises where they would not be a true comparison."""
         self._check_key(logged)
-        requests = Requests(self._engine.store(self._requests(logged, 0), "requests"), 0, is_check=True)
+        requests = StoredRequests(self._engine.store(self._requests(logged, 0), "requests"), 0, is_check=True)
         tables = self._compute(requests)
         if self._sent:
             self._copied = self._copied.union(self._sent.unchanged_in(self._engine, list(tables.values())))
@@ -103,7 +103,7 @@ class Recomputed:
         """Returns the offline rows for these logged ones, as they were that long before."""
         lag = round(lag_seconds * 1e6)
         # Stored, because the user's SQL over a filtered view can run many times slower.
-        requests = Requests(self._engine.store(self._requests(logged, lag), "requests"), lag, is_check=False)
+        requests = StoredRequests(self._engine.store(self._requests(logged, lag), "requests"), lag, is_check=False)
         table = self._combined(requests, self._compute(requests))
         return self._aligned(with_time_moved(self._engine, table, str(self._time), lag))
 
@@ -140,7 +140,7 @@ class Recomputed:
                 f"{duration(LONGEST_RETRY_SECONDS)} apart. Add the time: --key {','.join([*key, self._time])}"
             )
 
-    def _compute(self, requests: Requests) -> dict[Part, Table]:
+    def _compute(self, requests: StoredRequests) -> dict[ComputedPart, Table]:
         """Returns each part's rows, with their columns spelt as the log's."""
         spelling, tables = {folded(name): name for name in self._stored}, {}
         for part, name in self._parts.items():
@@ -151,7 +151,7 @@ class Recomputed:
                 raise SkewcheckError(f"{name} must return {listed(lacking)} from `requests` too.")
         return tables
 
-    def _combined(self, requests: Requests, tables: dict[Part, Table]) -> Table:
+    def _combined(self, requests: StoredRequests, tables: dict[ComputedPart, Table]) -> Table:
         """Returns the parts as one table. A request that a part lacks has no values from it; one that all lack, no row.
 
         The requests' own data is added, since a model may read it.
@@ -216,7 +216,7 @@ class Recomputed:
         )
 
 
-def _parts(engine: Engine, rules: Rules, serving: Table) -> Iterator[tuple[Part, str]]:
+def _parts(engine: Engine, rules: Rules, serving: Table) -> Iterator[tuple[ComputedPart, str]]:
     """Yields each part, with its name for messages. All the histories are one part."""
     parts = rules.offline.all_parts
     named = list(zip(parts, _short_names(parts), strict=True))

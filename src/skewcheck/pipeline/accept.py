@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from skewcheck.accepted.mismatches import measure_profiles
-from skewcheck.accepted.proposal import Cost, Day, Proposal, propose
+from skewcheck.accepted.proposal import AcceptedDraft, CheckedDay, Cost, propose
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.common.files import write_text
 from skewcheck.engine.start import start_engine
@@ -29,7 +29,7 @@ FEWEST_DAYS = 2
 
 @dataclass(frozen=True, repr=False)
 class AcceptOutcome:
-    proposal: Proposal
+    proposal: AcceptedDraft
     # The accepted file, and where it was written. Neither is there if there was nothing to accept.
     text: str | None
     file: Path | None
@@ -81,9 +81,11 @@ def _keep_reviewed(out: Path | None, force: bool) -> None:
         )
 
 
-def _measure_days(rules: Rules, dates: Sequence[dt.date], progress: Progress) -> tuple[list[Day], dict[dt.date, str]]:
+def _measure_days(
+    rules: Rules, dates: Sequence[dt.date], progress: Progress
+) -> tuple[list[CheckedDay], dict[dt.date, str]]:
     """Returns the days that could be checked, oldest first, and why each other could not."""
-    days, skipped = list[Day](), dict[dt.date, str]()
+    days, skipped = list[CheckedDay](), dict[dt.date, str]()
     for date in reversed(dates):
         try:
             # The search for edits is slow, and the newest day tells whether a bug is still there.
@@ -96,7 +98,7 @@ def _measure_days(rules: Rules, dates: Sequence[dt.date], progress: Progress) ->
     return days[::-1], dict(sorted(skipped.items()))
 
 
-def _measure_day(rules: Rules, reruns: bool, progress: Progress) -> Day:
+def _measure_day(rules: Rules, reruns: bool, progress: Progress) -> CheckedDay:
     def step(name: str) -> None:
         progress(f"{rules.date}: {name}")
 
@@ -107,7 +109,7 @@ def _measure_day(rules: Rules, reruns: bool, progress: Progress) -> Day:
         result = redact(judge_skew(new_result(rules, now), skew, NO_HISTORY, {}, []), rules, skew.private)
         if error := next((finding for finding in result.findings if finding.status == "error"), None):
             raise SkewcheckError(error.summary)
-        return Day(
+        return CheckedDay(
             date=rules.date,
             profiles=measure_profiles(
                 skew.comparison, skew.private, label_reader(skew.comparison, rules, now), skew.comparison.features

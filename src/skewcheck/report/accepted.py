@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from skewcheck.accepted.limits import GATHERED_TIMES
-from skewcheck.accepted.proposal import LeftOut, Proposal
+from skewcheck.accepted.proposal import AcceptedDraft, NotAccepted
 from skewcheck.common.text import listed, number, percent, plural
 from skewcheck.report.console import Console, one_line
 from skewcheck.report.findings.accepted import KINDS, during, subject
@@ -24,7 +24,7 @@ _LEGEND = f"""\
 #   refreshed when a daily batch that is behind all day must land"""
 
 
-def render_accepted(proposal: Proposal, name: str) -> str:
+def render_accepted(proposal: AcceptedDraft, name: str) -> str:
     """Returns the accepted file. It holds no cell and no SQL."""
     accepted, days = proposal.accepted, f"{proposal.dates[0]}..{proposal.dates[-1]}"
     lines = [
@@ -70,7 +70,7 @@ def _features(entry: Entry, usual: Mapping[str, float], included: Collection[str
         yield f"      {_text(feature)}: {_limits(limits)}  # {note}"
 
 
-def summarise_proposal(console: Console, proposal: Proposal, file: Path | None, named_in_rules: bool) -> None:
+def summarise_proposal(console: Console, proposal: AcceptedDraft, file: Path | None, named_in_rules: bool) -> None:
     """`file` is where it was written, if it was."""
     faults, days = proposal.accepted.faults, f"{plural(len(proposal.dates), 'day')}"
     found = plural(len(faults), "recurring fault") if faults else "Nothing"
@@ -99,7 +99,7 @@ def summarise_proposal(console: Console, proposal: Proposal, file: Path | None, 
         console.say("", f"Review it, and delete what is not noise. {use}")
 
 
-def _notes(proposal: Proposal) -> Iterator[str]:
+def _notes(proposal: AcceptedDraft) -> Iterator[str]:
     for feature, why in proposal.included.items():
         yield f"{feature} is accepted because you named it, though {_why(why)}."
     for date in proposal.dates:
@@ -123,7 +123,7 @@ def _hides(entry: Entry) -> str:
     return f"It would hide {said}, whatever their cause."
 
 
-def _why(why: LeftOut, quoting: bool = True) -> str:
+def _why(why: NotAccepted, quoting: bool = True) -> str:
     """Unless `quoting`, it leaves out the edit's own words, which may hold values."""
     edit = f": {describe_edit(why.edit)}" if why.edit and quoting else ""
     figure = why.figure or 0

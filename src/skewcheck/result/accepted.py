@@ -6,7 +6,7 @@ from skewcheck.result.base import Part
 from skewcheck.rules.accepted import MismatchKind
 
 
-class Breach(Part):
+class BrokenLimit(Part):
     """One limit that a feature broke."""
 
     limit: Literal["kind", "hours", "rate", "size", "max_size", "within", "refreshed", "causes", "loss", "changed"]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from skewcheck.result.accepted import Breach
+from skewcheck.result.accepted import BrokenLimit
 from skewcheck.result.base import Interval, Part, Status, Value
 from skewcheck.result.diagnosis import Cause, Example, LagPoint, Slice, Timeline, Unconfirmed
 from skewcheck.result.impact import FeatureImpact
@@ -147,7 +147,7 @@ class FeatureResult(Part):
     rate: float | None = None
     interval: Interval | None = None
     budget: float = 0.01
-    breaches: list[Breach] | None = None
+    breaches: list[BrokenLimit] | None = None
     """The accepted limits that it breaks. Null where no accepted skew applies to its mismatches."""
     errors: Errors | None = None
     wrong_values: list[ValueCount] = Field(default_factory=list, repr=False)

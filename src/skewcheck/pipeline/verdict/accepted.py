@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from skewcheck.report.findings import accepted as words
-from skewcheck.result.accepted import Breach
+from skewcheck.result.accepted import BrokenLimit
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind, free_id
 from skewcheck.result.impact import Impact
@@ -34,17 +34,19 @@ def judge_costs(result: Result, accepted: Accepted) -> Result:
     return result.model_copy(update={"features": features, "accepted": faults})
 
 
-def _over_cost(feature: FeatureResult, impact: Impact, accepted: Accepted) -> Iterator[Breach]:
+def _over_cost(feature: FeatureResult, impact: Impact, accepted: Accepted) -> Iterator[BrokenLimit]:
     limits, cost = accepted.features.get(feature.name, FeatureLimits()), feature.impact
     if cost is None:
         return
     if limits.loss is not None and accepted.metric == impact.metric and cost.effect and cost.interval:
         sign = -1 if impact.higher_is_better else 1
         if min(sign * end for end in cost.interval) > limits.loss:
-            yield Breach(limit="loss", measured=sign * cost.effect, allowed=limits.loss, subject=impact.metric_title)
+            yield BrokenLimit(
+                limit="loss", measured=sign * cost.effect, allowed=limits.loss, subject=impact.metric_title
+            )
     changed, requests = cost.changed or 0, max(impact.evaluated, impact.compared)
     if limits.changed is not None and binomial_llr(changed * requests, requests, limits.changed) >= UNLIKELY:
-        yield Breach(limit="changed", measured=changed, allowed=limits.changed)
+        yield BrokenLimit(limit="changed", measured=changed, allowed=limits.changed)
 
 
 def with_accepted(result: Result, findings: Sequence[Finding], rules: Rules) -> list[Finding]:

@@ -4,7 +4,7 @@ import datetime as dt
 from collections.abc import Sequence
 
 from skewcheck.common.text import listed, number, percent, plural
-from skewcheck.result.accepted import AcceptedFault, Breach
+from skewcheck.result.accepted import AcceptedFault, BrokenLimit
 from skewcheck.result.base import Status
 from skewcheck.result.finding import Finding, Kind
 from skewcheck.rules.accepted import HALF_HOUR, MismatchKind
@@ -51,12 +51,12 @@ def unneeded(status: Status, faults: Sequence[AcceptedFault]) -> Finding:
     )
 
 
-def reason(breaches: Sequence[Breach]) -> str:
+def reason(breaches: Sequence[BrokenLimit]) -> str:
     """Returns a clause that says which limits broke."""
     return f"it is beyond the accepted skew: {', and '.join(map(_breach, breaches[:MOST_BREACHES]))}"
 
 
-def _breach(breach: Breach) -> str:
+def _breach(breach: BrokenLimit) -> str:
     kind, when = KINDS[breach.kind or "different"], during(breach.hours)
     measured, limit = percent(min(breach.measured, 1)), f"(limit {percent(breach.allowed)})"
     place = "one half hour" if breach.subject == HALF_HOUR else f"one value of {breach.subject}"
