@@ -241,3 +241,11 @@ def test_serving_reads_an_old_copy_of_a_table(tmp_path):
     offline = {"sql": str(tmp_path / "features.sql"), "tables": tables}
     (found,) = search(tmp_path, QUERIES["join"], Service(stream=old).serve(requests()), offline=offline).edits
     assert "reads events_v1 where offline reads events" in describe_edit(found.edit)
+
+
+def test_an_alert_does_not_quote_a_cap_taken_from_the_data(tmp_path):
+    log = served("clipped")
+    findings = skewcheck.check(**rules_for(tmp_path, QUERIES["join"], log)).findings
+    (finding,) = [finding for finding in findings if finding.edit and finding.edit.difference.kind == "clip"]
+    assert f"at {finding.edit.difference.values[0]}" in finding.summary
+    assert "at (hidden)" in finding.alert_summary
