@@ -101,6 +101,13 @@ def test_a_stalled_view_in_the_online_store_is_one_fault_with_its_lag(repo):
     assert 5.5 * 3600 <= result.feature("spend").causes[0].lag_seconds <= 6.5 * 3600
 
 
+def test_an_unknown_or_missing_id_fails_no_other_request(repo):
+    requests = pl.DataFrame({"id": [1, 2, 3], "user": [1, 999, None], "shop": [1, 1, 1], "amount": [1.0, 2.0, 3.0]})
+    side = {"feast": repo, "service": "risk"}
+    result = skewcheck.check(side | {"requests": requests}, side, key="id")
+    assert (result.replay.failed, result.feature("rating").compared) == (1, 2)
+
+
 def test_max_lag_excuses_a_view_that_is_an_hour_behind(repo):
     result = check(repo, log(users_behind=1), features={"*": {"max_lag": "90m"}})
     assert (result.status, result.feature("spend").within_lag) == ("pass", 120)

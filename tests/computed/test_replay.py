@@ -88,7 +88,7 @@ def test_a_list_of_rows_is_a_request_s_candidates_and_sql_reads_the_request():
 
 
 def test_values_are_taken_as_they_were_returned():
-    reused = {"seen": []}
+    reused = {"seen": [], "empty": {}}
 
     def odd(request):
         reused["seen"][:] = [request["id"]]
@@ -279,6 +279,7 @@ def test_the_gate_scores_a_replayed_side_and_a_model_reads_the_requests_columns(
         ).gate.decision
 
     assert (gate(serve), len(calls), gate(buggy)) == ("yes", 120, "no")
+    assert gate(lambda request: serve(request) if request["id"] else None) == "no"
 
 
 def test_the_assertion_takes_two_functions_and_names_what_was_never_exercised():

@@ -50,6 +50,8 @@ class VisitTables:
 def _whole_log(rules: Rules) -> Source:
     """Returns the serving side for every date, from rules that have the run's date filled in."""
     log, date = rules.serving, rules.date.isoformat()
+    if log.requests:
+        raise SkewcheckError("A replay has no visits. Give `experiment.visits`: the log of every day.")
     if any(date in (text or "") for text in (log.where, log.query, log.table)):
         raise SkewcheckError("`serving` is cut to one date. Give `experiment.visits`: the log of every day.")
     return log.model_copy(update={"path": log.path.replace(date, "*")}) if log.path else log

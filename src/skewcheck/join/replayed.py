@@ -24,7 +24,6 @@ from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.raw import COMPANIONS, Load, folded
-from skewcheck.sources.readers.frames import from_records
 from skewcheck.sources.table import Table
 
 # In the replayed rows, the request's own columns start with this. The others are what the service returned.
@@ -94,7 +93,8 @@ def replayed(engine: Engine, rules: Rules, window: Window | None, progress: Call
     passed = [name for name in sent.columns if folded(name) not in by_folded]
     as_sent = [n for n in sent.columns if n in passed or sent[n].equals(returned[by_folded[folded(n)]])]
     key = [name for name in rules.key if name in sent.columns]
-    table = load_source(engine, Source(frame=sent.unique(key, keep="first")), "serving.requests")
+    once = Source(frame=sent.unique(key, keep="first"), timezone=rules.serving.timezone)
+    table = load_source(engine, once, "serving.requests")
     serving = rules.serving.model_copy(update={"frame": pl.DataFrame([*sent.select(passed), *returned])})
     times = [name for name in returned.columns if rules.serving.feast and name.endswith(COMPANIONS)]
     return Replayed(
@@ -148,6 +148,7 @@ def _send(
     engine: Engine, rules: Rules, requests: pl.DataFrame, progress: Callable[[str], None]
 ) -> tuple[pl.DataFrame, Replay]:
     from skewcheck.sources.computed.replay import Failure, replay
+    from skewcheck.sources.readers.frames import from_records
 
     answers = replay(rules.serving, requests, progress)
     answered = [(place, row) for place, rows in enumerate(answers) if not isinstance(rows, Failure) for row in rows]

@@ -73,10 +73,10 @@ class FeastService:
                 Feature(f"{projection.name_to_use()}__{field.name}", field.name, sources, not computed)
                 for field in projection.features
             ]
-        keys = [column for lookup in self._lookups.values() for column in lookup.keys.values()]
+        self.join_keys = [column for lookup in self._lookups.values() for column in lookup.keys.values()]
         fields = [name for view in self._on_demand for name in view.get_request_data_schema()]
         # The columns that each request must have: the join keys, and the request data of on-demand views.
-        self.inputs = list(dict.fromkeys([*keys, *fields]))
+        self.inputs = list(dict.fromkeys([*self.join_keys, *fields]))
 
     def _add_lookup(self, projection: Any, view: Any) -> None:
         name, version = projection.name_to_use(), projection.version_tag

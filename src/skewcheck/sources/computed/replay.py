@@ -71,8 +71,9 @@ def replay(serving: ServingSource, requests: pl.DataFrame, progress: Callable[[s
         for calls, batch in enumerate(mapped(service.answer, batches), 1):
             answers += batch
             progress(f"Replaying requests: {len(answers):,} of {requests.height:,}")
+            is_answered = is_answered or not all(isinstance(answer, Failure) for answer in batch)
             if not isinstance(last := batch[-1], Failure):
-                is_answered, silent = True, 0
+                silent = 0
                 continue
             silent = silent + 1 if last.is_silence else 0
             is_over = calls >= HOPELESS_CALLS or len(answers) == requests.height
@@ -88,13 +89,8 @@ def _service(serving: ServingSource, columns: Sequence[str], stack: ExitStack) -
     if serving.url:
         return _Service(_endpoint(serving, serving.url, wait), USUAL_CONCURRENCY)
     if serving.feast and serving.service:
-        from skewcheck.sources.computed.feast_service import FeastService
-
-        store = FeastService(serving.feast, serving.service)
-        store.check_inputs(columns, "`serving.requests`")
-        return _Service(
-            _retrying(lambda rows: [[row] for row in store.online(rows)], serving, wait), 1, FEAST_BATCH_ROWS
-        )
+        answer = _online_store(serving.feast, serving.service, columns)
+        return _Service(_retrying(answer, serving, wait), 1, FEAST_BATCH_ROWS)
     function = function_of(serving, "serving")
     if not (is_async := inspect.iscoroutinefunction(function)):
         call = function
@@ -107,6 +103,22 @@ def _service(serving: ServingSource, columns: Sequence[str], stack: ExitStack) -
     # A copy, since the function may change what it is given and be tried again.
     answer = _retrying(lambda requests: [_rows_in(call(copy.deepcopy(requests[0])))], serving, wait)
     return _Service(answer, USUAL_CONCURRENCY if is_async else 1)
+
+
+def _online_store(repository: str, name: str, columns: Sequence[str]) -> Callable[[Sequence[Row]], Sequence[Answer]]:
+    from skewcheck.sources.computed.feast_service import FeastService
+
+    service = FeastService(repository, name)
+    service.check_inputs(columns, "`serving.requests`")
+
+    def answer(requests: Sequence[Row]) -> list[Answer]:
+        # One missing id would have Feast refuse the whole batch.
+        lacking = [next((key for key in service.join_keys if row[key] is None), None) for row in requests]
+        whole = [row for row, key in zip(requests, lacking, strict=True) if key is None]
+        rows = iter(service.online(whole) if whole else ())
+        return [Failure(f"it has no {key}") if key else [next(rows)] for key in lacking]
+
+    return answer
 
 
 def _pacer(rate: float | None) -> Callable[[], None]:

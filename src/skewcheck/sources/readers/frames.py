@@ -8,7 +8,7 @@ import numbers
 import os
 import sys
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -124,7 +124,9 @@ def from_records(load: Load, records: Sequence[Any]) -> Any:
     for name in dict.fromkeys(name for record in records for name in record):
         cells = [record.get(name) for record in records]
         values = _in_one_type(cells, {type(cell) for cell in cells if cell is not None})
-        columns[str(name)] = _objects_column(load, name, cells) if values is None else values
+        values = _objects_column(load, name, cells) if values is None else values
+        # Parquet has no type for a dict that is always empty.
+        columns[str(name)] = _text_column(map(_plain, cells)) if "struct<>" in str(values.type) else values
     return pa.table(columns)
 
 
@@ -151,6 +153,12 @@ def _objects_column(load: Load, name: str, cells: Sequence[Any]) -> Any:
         ) from None
     if (values := _in_one_type(plain, {type(cell) for cell in plain if cell is not None})) is not None:
         return values
+    return _text_column(plain)
+
+
+def _text_column(plain: Iterable[Any]) -> Any:
+    import pyarrow as pa
+
     return pa.array([None if value is None else _as_text(value) for value in plain], pa.string())
 
 
