@@ -120,7 +120,7 @@ def test_a_function_that_always_raises_is_an_error_at_its_line_after_a_few_calls
         calls.append(request["id"])
         return request["nope"]
 
-    with pytest.raises(SkewcheckError, match=rf"KeyError at .*test_replayed.py:{broken.__code__.co_firstlineno + 2}"):
+    with pytest.raises(SkewcheckError, match=rf"KeyError at .*test_replay.py:{broken.__code__.co_firstlineno + 2}"):
         replay(broken)
     assert max(calls) < 60
 
@@ -279,7 +279,8 @@ def test_the_gate_scores_a_replayed_side_and_a_model_reads_the_requests_columns(
         ).gate.decision
 
     assert (gate(serve), len(calls), gate(buggy)) == ("yes", 120, "no")
-    assert gate(lambda request: serve(request) if request["id"] else None) == "no"
+    with pytest.raises(SkewcheckError, match="1 of 120 replayed requests failed"):
+        gate(lambda request: serve(request) if request["id"] else None)
 
 
 def test_the_assertion_takes_two_functions_and_names_what_was_never_exercised():
