@@ -6,11 +6,12 @@ into letters. So each column's type is chosen here, and a column that no type ho
 
 import datetime as dt
 import json
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from enum import Enum
 from itertools import chain
+from operator import itemgetter
 from types import NoneType
 from typing import Any
 
@@ -88,26 +89,35 @@ def frame_rows(frame: Any) -> list[Row]:
 
 def to_table(rows: Sequence[Row]) -> pa.Table:
     """Returns copied rows as a table with every column that any of them has."""
-    columns = _columns(rows)
-    types = {str(name): _type_of(values) for name, values in columns.items()}
-    if all(type_ is not None for type_ in types.values()):
+    names, records = _records(rows)
+    if (type_ := _struct_of(names, records)) is not None:
         # Each call into Arrow gives up the GIL, which a busy service is slow to give back. So one call, if it can be.
         with suppress(*_REFUSED):
-            whole = pa.array(list(zip(*columns.values(), strict=True)), pa.struct(types))
-            return pa.Table.from_struct_array(whole)
-    return pa.table({_encodable(str(name)): _array(values) for name, values in columns.items()})
+            return pa.Table.from_struct_array(pa.array(records, type_))
+    return pa.table(dict(zip(map(_encodable, names), map(_array, zip(*records, strict=True)), strict=True)))
 
 
-def _columns(rows: Sequence[Row]) -> dict[str, Sequence[Any]]:
+def _records(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Any, ...]]]:
+    """Returns the columns' names, and each row's values in that order."""
     names = list(rows[0])
     if all(list(row) == names for row in rows):
-        return dict(zip(names, zip(*map(dict.values, rows), strict=True), strict=True))
-    return {name: [row.get(name) for row in rows] for name in dict.fromkeys(chain.from_iterable(rows))}
+        return list(map(str, names)), [tuple(row.values()) for row in rows]
+    names = list(dict.fromkeys(chain.from_iterable(rows)))
+    return list(map(str, names)), [tuple(map(row.get, names)) for row in rows]
 
 
-def _type_of(values: Collection[Any]) -> pa.DataType | None:
-    """Returns the one type that holds all the values, if there is one."""
-    kinds = set(map(type, values)) - {NoneType}
+def _struct_of(names: list[str], records: list[tuple[Any, ...]]) -> pa.DataType | None:
+    if not all(map(str.isprintable, names)):
+        return None
+    # Most rows have the same types as another, so few columns need a look at their values.
+    kinds = zip(*{tuple(map(type, record)) for record in records}, strict=True)
+    types = [_type_of(map(itemgetter(at), records), set(own)) for at, own in enumerate(kinds)]
+    return None if any(type_ is None for type_ in types) else pa.struct(zip(names, types, strict=True))
+
+
+def _type_of(values: Iterable[Any], kinds: set[type]) -> pa.DataType | None:
+    """Returns the one type that holds all the values, if there is one. `kinds` are their Python types."""
+    kinds = kinds - {NoneType}
     if not kinds:
         return pa.null()
     if kinds <= _ARROW_TYPES.keys():
@@ -122,19 +132,17 @@ def _type_of(values: Collection[Any]) -> pa.DataType | None:
     if kinds == {np.ndarray} and len(dtypes := {value.dtype for value in present}) == 1:
         return pa.list_(pa.from_numpy_dtype(dtypes.pop()))
     if kinds <= {list, np.ndarray}:
-        item = _type_of(list(chain.from_iterable(present)))
+        item = _type_of(chain.from_iterable(present), set(map(type, chain.from_iterable(present))))
         return None if item is None else pa.list_(item)
     if kinds == {dict} and 0 < len(set(chain.from_iterable(present))) <= _MOST_FIELDS:
-        fields = {name: _type_of(items) for name, items in _columns(present).items()}
-        if all(type_ is not None and name.isprintable() for name, type_ in fields.items()):
-            return pa.struct(fields)
+        return _struct_of(*_records(present))
     return None
 
 
 def _array(values: Sequence[Any]) -> pa.Array:
     for plainer in (False, True):
         values = list(map(_plain, values)) if plainer else values
-        if (type_ := _type_of(values)) is not None:
+        if (type_ := _type_of(values, set(map(type, values)))) is not None:
             with suppress(*_REFUSED):
                 return pa.array(values, type_)
     return pa.array([None if value is None else _encodable(_text(value)) for value in values], pa.string())
