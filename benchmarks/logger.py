@@ -56,8 +56,8 @@ class JsonLog:
 
 
 def feature_logger(folder):
-    # Far more often than the default, so that writing files is part of every measurement.
-    return FeatureLogger(folder, "request_id", flush_seconds=1)
+    # Far more often than the default, so that some requests of every round meet the writing of a file.
+    return FeatureLogger(folder, "request_id", flush_seconds=2)
 
 
 LOGS = {"none": NoLog, "json": JsonLog, "skewcheck": feature_logger}

@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from skewcheck.api import CheckResult, SkewcheckError, accept, check, gate, load
+    from skewcheck.api import CheckResult, SkewcheckError, accept, check, diff, gate, load
 
 __version__ = "0.1.0"
-__all__ = ["CheckResult", "SkewcheckError", "accept", "check", "gate", "load"]
+__all__ = ["CheckResult", "SkewcheckError", "accept", "check", "diff", "gate", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -4,19 +4,20 @@ import datetime as dt
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.notebook import CheckResult, GateDecision, plain_errors
+from skewcheck.notebook import CheckResult, DiffResult, GateDecision, plain_errors
 from skewcheck.pipeline.check import run_check
 from skewcheck.result.finding import Kind
-from skewcheck.result.gate import GateResult
+from skewcheck.result.gate import CheckOrGateResult, GateResult
+from skewcheck.result.model import Result
 from skewcheck.rules.load import RulesError, dates_in, load_rules
 
 if TYPE_CHECKING:
     from skewcheck.pipeline.accept import AcceptOutcome
 
-__all__ = ["CheckResult", "SkewcheckError", "accept", "check", "gate", "load"]
+__all__ = ["CheckResult", "SkewcheckError", "accept", "check", "diff", "gate", "load"]
 
 
 @plain_errors
@@ -118,6 +119,22 @@ def accept(
     dates, names = dates_in(str(date)), include.split(",") if isinstance(include, str) else include
     loaded = load_rules(rules, keys | {"date": dates[0]})
     return run_accept(loaded, dates, Path(out) if out else None, include=[n.strip() for n in names], force=force)
+
+
+@plain_errors
+def diff(
+    before: Result | str | Path, after: Result | str | Path, *, level: Literal["warn", "fail"] | None = None
+) -> DiffResult:
+    """Compare two runs, each a result, a run's folder or a result.json: see `fixed`, `new`, `worse` and `metrics`.
+
+    Its `status` is "fail" if a fault is new or worse. Raises `SkewcheckError` if either run decided nothing.
+    """
+    from skewcheck.pipeline.diff import diff_runs
+
+    if level not in (None, "warn", "fail"):
+        raise SkewcheckError('`level` is "warn" or "fail".')
+    first, second = (run if isinstance(run, Result) else CheckOrGateResult.load(run) for run in (before, after))
+    return DiffResult.model_construct(**dict(diff_runs(first, second, level)))
 
 
 @plain_errors

@@ -20,6 +20,7 @@ from skewcheck.result.diff import RunDiff
 from skewcheck.result.feature import Distribution, FeatureResult
 from skewcheck.result.gate import GateResult
 from skewcheck.result.model import Result
+from skewcheck.result.request import RequestDetail
 from skewcheck.rules.model import Rules
 
 Arguments = ParamSpec("Arguments")
@@ -95,6 +96,16 @@ class DiffResult(RunDiff):
     __repr__ = __str__
 
 
+class RequestResult(RequestDetail):
+    def __str__(self) -> str:
+        from skewcheck.report.request import write_request
+
+        write_request(console := Console(), self)
+        return console.text()
+
+    __repr__ = __str__
+
+
 class CheckResult(Result):
     # The rules as given, with any frames, for reading the inputs again. None for a stored result.
     _rules: Rules | None = PrivateAttr(default=None)
@@ -124,6 +135,13 @@ class CheckResult(Result):
     def explain(self, feature: str) -> None:
         """Print one feature in depth, as `skewcheck explain` does."""
         print_feature(self, feature)
+
+    @plain_errors
+    def request(self, *id_: object) -> RequestResult:
+        """One request's rows, with both sides' scores and every feature that differs. It reads the inputs again."""
+        from skewcheck.pipeline.one_request import explain_request
+
+        return RequestResult.model_construct(**dict(explain_request(self, id_, self._rules)))
 
     def to_markdown(self) -> str:
         """A summary for a pull request or a CI job's page."""

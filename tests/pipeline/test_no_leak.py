@@ -107,6 +107,11 @@ def outputs(way, receiver, *, keyed, sensitive, evidently=False):
     for place, feature in enumerate(result.features):
         export = ["--export", f"reports/{place}.csv"] if feature.mismatches else []
         texts[f"explain {place}"] = cli("explain", run, feature.name, *export).said
+    if keyed:
+        shown = cli("explain", run, "--request", 4 if "another row" in way else 0, "--json")
+        assert shown.status == 0, shown.said
+        texts["request"] = shown.said
+    texts["diff"] = cli("diff", run, run, "--json").said
     texts |= {f"alert {place}": request.body.decode() for place, request in enumerate(receiver.requests)}
     texts |= {str(file): file.read_text("latin-1") for file in Path("reports").rglob("*") if file.is_file()}
     assert len(receiver.requests) == 2
@@ -198,3 +203,22 @@ def test_a_source_tables_secret_is_in_no_edit_nor_in_a_feature_that_reads_it(sen
     }
     result = skewcheck.check(serving, {"sql": "f.sql", "tables": {"visits": visits}}, **rules)
     assert (SECRET in result.model_dump_json(), result.run.tainted) == ((False, ["worst"]) if sensitive else (True, []))
+
+
+def test_one_request_hides_a_secret_that_the_run_did_not_see():
+    offline = pl.DataFrame({"id": range(3), "email": EMAILS[:3], "note": "none"})
+    offline.write_parquet("serving.parquet")
+    result = skewcheck.check("serving.parquet", offline, key="id", features={"email": {"sensitive": True}})
+    notes = pl.Series(["plain text", f"to {EMAILS[1].upper()}", EMAILS[0]])
+    offline.with_columns(note=notes).write_parquet("serving.parquet")
+    assert "plain text" in str(result.request(0)) and "Changed since" in str(result.request(0))
+    assert all(SECRET not in result.request(id_).model_dump_json().lower() for id_ in (1, 2))
+
+
+def test_a_diff_does_not_quote_what_only_one_run_hid():
+    offline = pl.select(id=pl.int_range(ROWS), illness=pl.Series(ILLNESSES), x=pl.int_range(ROWS))
+    serving = offline.with_columns(x=pl.when(pl.col("illness") == ILLNESSES[0]).then(-1).otherwise("x"))
+    shown = skewcheck.check(serving, offline, key="id", segments="illness")
+    hidden = skewcheck.check(offline.clone(), offline, key="id", features={"illness": {"sensitive": True}})
+    assert SECRET in skewcheck.diff(shown, shown).model_dump_json()
+    assert SECRET not in skewcheck.diff(shown, hidden).model_dump_json() + str(skewcheck.diff(hidden, shown))

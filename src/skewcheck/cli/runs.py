@@ -16,7 +16,12 @@ if TYPE_CHECKING:
 
 def explain(
     run: Annotated[Path, typer.Argument(help="A run's folder, or its result.json.")],
-    feature: Annotated[str, typer.Argument(help="The feature's name.")],
+    feature: Annotated[str | None, typer.Argument(help="The feature's name.")] = None,
+    request: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID", help="Show this request instead. Repeat it for an id of several columns."),
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="With --request: print all its rows as JSON.")] = False,
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write all its mismatching rows to a .parquet or .csv file.")
     ] = None,
@@ -25,10 +30,17 @@ def explain(
     ] = None,
     search: Annotated[bool, typer.Option("--search", help="Search further for the edit of the offline SQL.")] = False,
 ) -> None:
-    """Show one feature of a finished run in depth, and export its mismatching rows."""
+    """Show one feature of a finished run in depth and export its mismatching rows, or show one request."""
     from skewcheck.report.terminal import print_feature
     from skewcheck.result.model import Result
 
+    if request and not (feature or export or search):
+        _explain_request(run, request, rules, json)
+        return
+    if request or json or feature is None:
+        raise SkewcheckError(
+            "Give a feature's name, or --request. --json is for a request; --export and --search are not."
+        )
     if export and export.suffix.lower() not in (".parquet", ".csv"):
         raise SkewcheckError("--export takes a file that ends in .parquet or .csv.")
     result = Result.load(run)
@@ -63,6 +75,21 @@ def explain(
         if export or search:
             raise
         _tell(f"The inputs could not be read again: {error}")
+
+
+def _explain_request(run: Path, id_: list[str], rules: Path | None, as_json: bool) -> None:
+    from skewcheck.pipeline.one_request import explain_request
+    from skewcheck.report.console import Console
+    from skewcheck.report.request import write_request
+    from skewcheck.result.model import Result
+    from skewcheck.rules.load import load_rules
+
+    detail = explain_request(Result.load(run), id_, load_rules(rules, {}) if rules else None)
+    if as_json:
+        sys.stdout.buffer.write(f"{detail.model_dump_json()}\n".encode())
+    else:
+        write_request(console := Console(sys.stdout), detail)
+        console.show()
 
 
 def _search(mismatches: "Mismatches") -> None:

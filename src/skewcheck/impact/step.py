@@ -25,6 +25,7 @@ from skewcheck.impact.metrics import REGISTER, Metric, Problem, metrics_for
 from skewcheck.impact.requests import Requests, has_labels, unscored
 from skewcheck.impact.scoring import Models, Replay, Scores, bind
 from skewcheck.impact.sides import all_offline_requests, shared_requests
+from skewcheck.join.rows import ROW
 from skewcheck.models import ScoringError
 from skewcheck.result.feature import Subset
 from skewcheck.result.impact import FeatureImpact
@@ -109,6 +110,22 @@ def measure_impact(
         return replace(measured, matured=_Day(earlier, rules, models, now, private).measure(players, with_score=False))
     except SkewcheckError as error:
         return replace(measured, matured=Unmeasured(date, error))
+
+
+def score_rows(
+    comparison: Comparison, rules: Rules, models: Models, now: dt.datetime, private: Sensitivity, chosen: str
+) -> tuple[Requests, Scores]:
+    """Returns the rows whose `ROW` is in the table `chosen`, in ranking with their whole lists, and their scores."""
+    day = _Day(comparison, rules, models, now, private)
+    sides = shared_requests(comparison, day.rules)
+    assert sides.serving
+    by, both = sides.request if day.rules.task == "ranking" else [ROW], (sides.offline, sides.serving)
+    found = (f"select * from {side.having_key_in(chosen, [ROW]).select(by)} t" for side in both)
+    wanted = comparison.engine.store(" union ".join(found), "lists")
+    offline, serving = (side.having_key_in(wanted, by) for side in both)
+    rows = day.reader.fetch(replace(sides, offline=offline, serving=serving))
+    on_offline = day.replay.on_offline(rows)
+    return rows, Scores.of(rows, on_offline, day.replay.on_serving(rows, on_offline))
 
 
 def _matured_date(rules: Rules) -> dt.date | None:

@@ -69,5 +69,5 @@ def _as_parquet(table: pa.Table) -> pa.Buffer:
     # A dictionary of numbers takes longer to build than all the rest, and saves little.
     texts = [field.name for field in table.schema if field.type == pa.string()]
     stream = pa.BufferOutputStream()
-    pq.write_table(table, stream, use_dictionary=texts)
+    pq.write_table(table, stream, use_dictionary=texts, write_statistics=False)
     return stream.getvalue()

@@ -25,7 +25,7 @@ from skewcheck.logging.files import Folder, merged, new_name
 from skewcheck.logging.values import Row, copied, copied_row, frame_rows, to_table
 
 HOST = "host"
-# Typing this many rows holds the GIL for about a millisecond, which is the longest that a request then waits for it.
+# A request may have to wait for the GIL while a batch is typed, so batches are small.
 _BATCH_ROWS = 128
 _POLL_SECONDS = 0.05
 _CLOSE_SECONDS = 30.0
@@ -256,6 +256,9 @@ class _Writer(threading.Thread):
         self._queue, self._settings, self._host = queue, queue.settings, socket.gethostname()
         self._tables: dict[dt.date, list[pa.Table]] = {}
         self._bytes = 0
+        # The columns to add to a row, by whether it has the time and the host.
+        own = self._settings.time
+        self._added = {(True, True): "", (True, False): HOST, (False, True): own, (False, False): f"{own},{HOST}"}
         # Files that could not be written yet.
         self._unsent: list[_File] = []
 
@@ -307,7 +310,7 @@ class _Writer(threading.Thread):
     def _stamp(self, row: Row, now: dt.datetime) -> dt.date:
         """Adds the time and host if the row lacks them. Returns the day to file it under."""
         name = self._settings.time
-        row[ADDED] = ",".join([each for each in (name, HOST) if each not in row])
+        row[ADDED] = self._added[name in row, HOST in row]
         row.setdefault(HOST, self._host)
         moment = row.setdefault(name, now)
         try:

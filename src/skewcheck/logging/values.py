@@ -100,8 +100,9 @@ def to_table(rows: Sequence[Row]) -> pa.Table:
 def _records(rows: Sequence[Row]) -> tuple[list[str], list[tuple[Any, ...]]]:
     """Returns the columns' names, and each row's values in that order."""
     names = list(rows[0])
-    if all(list(row) == names for row in rows):
-        return list(map(str, names)), [tuple(row.values()) for row in rows]
+    if len(names) > 1 and set(map(len, rows)) == {len(names)}:
+        with suppress(KeyError):
+            return list(map(str, names)), list(map(itemgetter(*names), rows))
     names = list(dict.fromkeys(chain.from_iterable(rows)))
     return list(map(str, names)), [tuple(map(row.get, names)) for row in rows]
 

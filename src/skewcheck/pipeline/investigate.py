@@ -95,10 +95,20 @@ def reopened(result: Result, feature: str, rules: Rules | None = None) -> Iterat
         comparison = Comparison.of(join(engine, rules, lambda _: [feature]))
         if feature not in comparison.columns.features or not comparison.matched_rows:
             raise SkewcheckError(f"The inputs or rules have changed: {feature} can no longer be compared.")
-        before = {found.fingerprint for found in result.run.inputs}
-        changed = [redact_location(new.location, rules) for new in comparison.inputs if new.fingerprint not in before]
-        hidden = [*result.run.tainted, *(other.name for other in result.features if other.sensitive)]
-        yield Mismatches(comparison, feature, changed, Sensitivity(rules).including(hidden))
+        yield Mismatches(comparison, feature, changed_inputs(result, comparison), sensitivity_of(result, rules))
+
+
+def changed_inputs(result: Result, comparison: Comparison) -> list[str]:
+    """Returns the places of the inputs whose files are not what they were in the run."""
+    before = {found.fingerprint for found in result.run.inputs}
+    changed = (new for new in comparison.inputs if new.fingerprint not in before)
+    return [redact_location(new.location, comparison.rules) for new in changed]
+
+
+def sensitivity_of(result: Result, rules: Rules) -> Sensitivity:
+    """Returns what these rules hide, and whatever the run hid."""
+    hidden = [*result.run.tainted, *(feature.name for feature in result.features if feature.sensitive)]
+    return Sensitivity(rules).including(hidden)
 
 
 def mismatching_rows(result: Result, feature: str, rules: Rules | None = None) -> pl.DataFrame:

@@ -21,10 +21,12 @@ from skewcheck.rules.load import load_rules
 from skewcheck.rules.model import Rules
 
 _SIDES = ("serving", "offline")
+_IMPACT = ("impact",)
+_CODE_KEYS = {"python", "feast", "url", "mlflow", "unpickle"}
 _ASK_FOR_RULES = "Give `skewcheck explain` the file with --rules, or use the result that `check` returned."
 
 
-def needs_code(result: Result, feature: str) -> bool:
+def needs_code(result: Result, feature: str | None) -> bool:
     """Returns whether reading that feature's rows again would call a function, Feast or a service."""
     if result.replay and not _has_saved(result, feature):
         return True
@@ -33,14 +35,25 @@ def needs_code(result: Result, feature: str) -> bool:
 
 def trust(result: Result) -> None:
     """Notes that this user ran the result's rules. Without the note they can still give --rules."""
-    if any(_names_code(result.run.rules.get(side)) for side in _SIDES):
-        with suppress(OSError, RuntimeError):
-            (mark := _mark(result)).parent.mkdir(parents=True, exist_ok=True)
-            mark.touch()
+    for keys in (_SIDES, _IMPACT):
+        if any(_names_code(result.run.rules.get(key)) for key in keys):
+            with suppress(OSError, RuntimeError):
+                (mark := _mark(result, keys)).parent.mkdir(parents=True, exist_ok=True)
+                mark.touch()
 
 
-def rules_to_reopen(result: Result, feature: str, given: Rules | None) -> Rules:
-    """Returns the given rules or else the stored ones, on the run's date and with the rows that it replayed."""
+def check_impact_is_trusted(result: Result) -> None:
+    """Raises if the stored models or labels would run code that this user has not run."""
+    impact = result.run.rules.get("impact")
+    if _names_code(impact) and not _mark(result, _IMPACT).exists():
+        raise SkewcheckError(f"That run's `impact` names code that you have not run on this machine. {_ASK_FOR_RULES}")
+
+
+def rules_to_reopen(result: Result, feature: str | None, given: Rules | None) -> Rules:
+    """Returns the given rules or else the stored ones, on the run's date and with the rows that it replayed.
+
+    `feature` is the one that is wanted, or None for all that can be had.
+    """
     rules = (given or _stored_rules(result, feature)).model_copy(update={"date": result.run.date})
     if not (result.replay and rules.serving.requests and _has_saved(result, feature)):
         return rules
@@ -52,14 +65,15 @@ def rules_to_reopen(result: Result, feature: str, given: Rules | None) -> Rules:
     return rules.model_copy(update={"serving": rules.serving.model_copy(update={"frame": frame})})
 
 
-def _stored_rules(result: Result, feature: str) -> Rules:
+def _stored_rules(result: Result, feature: str | None) -> Rules:
     stored = dict(result.run.rules)
     if not all(stored.get(side) for side in _SIDES):
         raise SkewcheckError("That run read frames, which are not stored. Use the result that `check` returned.")
     if HIDDEN in str([stored.get(key) for key in (*_SIDES, "fallback")]):
         raise SkewcheckError(f"That run's rules hold private values, which are not stored. {_ASK_FOR_RULES}")
     if result.replay and not _has_saved(result, feature):
-        raise SkewcheckError(f"The replayed values of {feature} were not saved, so it takes a replay. {_ASK_FOR_RULES}")
+        what = f"values of {feature}" if feature else "rows"
+        raise SkewcheckError(f"The replayed {what} were not saved, so it takes a replay. {_ASK_FOR_RULES}")
     if result.replay:
         # The saved rows take their place, so the requests need not exist any more.
         stored["serving"] = {**stored["serving"], "requests": REPLAYED}
@@ -72,18 +86,18 @@ def _stored_rules(result: Result, feature: str) -> Rules:
     return load_rules(None, stored)
 
 
-def _has_saved(result: Result, feature: str) -> bool:
+def _has_saved(result: Result, feature: str | None) -> bool:
     rows = result.replay.rows if result.replay and feature not in result.replay.withheld else None
     return rows.is_file() if isinstance(rows, Path) else rows is not None
 
 
 def _names_code(setting: Any) -> bool:
     if isinstance(setting, dict):
-        return bool(setting.keys() & {"python", "feast", "url"}) or _names_code(list(setting.values()))
+        return bool(setting.keys() & _CODE_KEYS) or _names_code(list(setting.values()))
     return isinstance(setting, list) and any(map(_names_code, setting))
 
 
-def _mark(result: Result) -> Path:
-    sides = json.dumps([result.run.rules.get(side) for side in _SIDES], sort_keys=True)
+def _mark(result: Result, keys: tuple[str, ...] = _SIDES) -> Path:
+    settings = json.dumps([result.run.rules.get(key) for key in keys], sort_keys=True)
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "skewcheck" / "trusted" / hashlib.sha256(sides.encode()).hexdigest()
+    return cache / "skewcheck" / "trusted" / hashlib.sha256(settings.encode()).hexdigest()

@@ -16,6 +16,7 @@ from skewcheck.result.gate import ConstraintResult, Gate, GateResult
 from skewcheck.result.impact import Impact
 from skewcheck.result.model import AnyResult, Result
 from skewcheck.result.replay import Replay
+from skewcheck.result.request import RequestDetail, RowScore
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
 from skewcheck.sources.raw import folded
@@ -64,6 +65,33 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
         replay=result.replay and _replay(result.replay, result, rules, private),
         impact=result.impact and _impact(result.impact, rules, private),
     )
+
+
+def redact_request(detail: RequestDetail, rules: Rules, private: Sensitivity) -> RequestDetail:
+    """Returns a copy without the values of sensitive columns. Under `examples: 0` only names and ranks are left."""
+    label, score = (rules.impact.label, rules.impact.score) if rules.impact else (None, None)
+
+    def shown(name: str | None, value: Value) -> Value:
+        return HIDDEN if private.hides(name) or not private.shows_examples else value
+
+    def side(scored: RowScore) -> RowScore:
+        return scored if scored.score is None else _with(scored, score=shown(score, scored.score))
+
+    rows = [
+        _with(
+            row,
+            key={name: shown(name, part) for name, part in row.key.items()},
+            label=None if row.label is None else shown(label, row.label),
+            offline=side(row.offline),
+            serving=side(row.serving),
+            differences=[
+                _with(d, offline=shown(d.feature, d.offline), serving=shown(d.feature, d.serving))
+                for d in row.differences
+            ],
+        )
+        for row in detail.rows
+    ]
+    return _with(detail, request={name: shown(name, part) for name, part in detail.request.items()}, rows=rows)
 
 
 def _with(part: AnyPart, **changes: Any) -> AnyPart:

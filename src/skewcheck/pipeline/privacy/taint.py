@@ -8,7 +8,10 @@ import polars as pl
 from skewcheck.common.sides import BySide
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.causes.constant import PLACEHOLDERS
+from skewcheck.join.rows import ROW
+from skewcheck.result.base import as_value
 from skewcheck.result.feature import FeatureResult
+from skewcheck.result.request import RequestDetail
 from skewcheck.rules.sensitivity import Sensitivity
 
 # A column with this many different values identifies its rows, so one of its values found elsewhere is no accident.
@@ -188,6 +191,24 @@ def _sharing_values(
                         yield name
                 elif _is_made_of(values, every_secret):
                     yield name
+
+
+def tainted_in(joined: Comparison, private: Sensitivity, chosen: str, detail: RequestDetail) -> set[str]:
+    """Returns the features whose values in one request hold a secret. The run's samples may have missed its rows.
+
+    `chosen` is a table of its rows' `ROW`.
+    """
+    if not (secrets := [name for name in joined.names if private.hides(name)]):
+        return set()
+    cells = {(d.feature, str(v)) for row in detail.rows for d in row.differences for v in (d.offline, d.serving)}
+    held = _held_by(joined, secrets, {text for _, text in cells if len(text) >= IDENTIFYING_LENGTH})
+    for side in joined.sides:
+        if names := [name for name in secrets if name in side.unique.types]:
+            own = joined.engine.fetch(f"select * from {side.unique.having_key_in(chosen, [ROW]).select(names)} t")
+            held.update(str(as_value(value)) for row in joined.typed(own).rows() for value in row)
+            held.update(text for column in own if column.dtype.is_nested() for text in _texts_in(_comparable(column)))
+    telling = [secret.lower() for secret in _telling(pl.Series(list(held))) if len(secret) >= IDENTIFYING_LENGTH]
+    return {name for name, text in cells if any(secret in text.lower() for secret in telling)}
 
 
 def _pooled(columns: Sequence[pl.Series]) -> pl.Series:
