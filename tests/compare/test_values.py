@@ -174,6 +174,11 @@ def _float32_features():
     return [pl.DataFrame(computed(kind)).with_row_index("id") for kind in (np.float32, np.float64)]
 
 
+def test_small_values_beside_huge_ones_are_not_taken_for_noise():
+    side = "select i id, if(i % 3 = 0, {}, 1e5 + i * 1000.5) x from range(3000) t(i)"
+    assert check_sql(side.format("0"), side.format("0.1 + i / 600")).feature("x").mismatches == 1000
+
+
 def test_float32_arithmetic_is_not_skew_but_one_part_in_10_000_is():
     serving, offline = _float32_features()
     assert {f.mismatches for f in skewcheck.check(serving, offline, key="id").features} == {0}

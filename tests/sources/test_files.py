@@ -313,3 +313,13 @@ def test_a_full_disk_is_not_blamed_on_the_input(source, monkeypatch):
     monkeypatch.setattr(text_files, "lines_of", full)
     with pytest.raises(SkewcheckError, match=r"^The disk that holds .* is full"):
         rows_of(source)
+
+
+def test_in_one_file_only_the_columns_that_the_sides_rename_are_compared():
+    save("both.csv", "id,x,live,batch,note\n1,5,2,3,a\n")
+    serving, offline = ({"path": "both.csv", "rename": {old: "price"}} for old in ("live", "batch"))
+    assert {f.name: f.mismatches for f in skewcheck.check(serving, offline, key="id", ignore="live").features} == {
+        "price": 1
+    }
+    with pytest.raises(SkewcheckError, match="nothing was compared"):
+        skewcheck.check({"path": "both.csv", "rename": {"note": "memo"}}, "both.csv", key="id", ignore="note")

@@ -22,7 +22,7 @@ ARITHMETIC_NOISE = 1e-5
 FLOAT32_STEP = 2.0**-23
 # Keeps 1.01 - 1.00, which is 0.010000000000000009, within a tolerance of 0.01.
 _ROUNDING_SLACK = 1 + 1e-9
-_LISTS_SEEN = 1000
+_LISTS_SEEN, _VALUES_FOR_A_GROUP = 1000, 200
 
 
 @dataclass(frozen=True)
@@ -76,8 +76,9 @@ def _noise(offline: pl.Series, values: np.ndarray, spread: float) -> float:
         # Counts are exact, however large the other counts are.
         return 0.0
     # Where sizes span many powers of ten, the spread says nothing of the typical value.
-    middle = (len(values) - 1) // 2
-    scale = min(spread, 2 * float(np.partition(np.abs(values), middle)[middle]))
+    # Nor does it of a group of small values. In one smooth spread, the smallest fiftieth reach a hundredth of it.
+    small, typical = np.sort(np.abs(values[values != 0]))[[(len(values) - 1) // 50, (len(values) - 2) // 2]]
+    scale = min(spread, 2 * float(typical), 200 * float(small) if len(values) >= _VALUES_FOR_A_GROUP else np.inf)
     if offline.dtype == pl.List(pl.Float64):
         # A vector's slots may each have a unit of their own, and the smallest must not be drowned.
         lists = offline.head(_LISTS_SEEN).drop_nulls()

@@ -17,7 +17,7 @@ from skewcheck.sources.direct import POSITION
 from skewcheck.sources.log_columns import read_log_columns
 from skewcheck.sources.raw import COMPANIONS, FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
-from skewcheck.sources.reconcile import RawSide, reconciled, refuse_shared_rows, without_totals
+from skewcheck.sources.reconcile import RawSide, reconciled, without_shared_cells, without_totals
 from skewcheck.sources.table import Sides, Table
 from skewcheck.sources.types.inference import infer_types
 
@@ -36,7 +36,7 @@ def load_sides(engine: Engine, rules: Rules) -> Sides:
         # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
         sides = _read_sides(engine, rules, None, with_offline=True)
     if not isinstance(rules.serving, OfflineAsServing):
-        refuse_shared_rows(sides["serving"], sides["offline"])
+        sides["serving"] = without_shared_cells(sides["serving"], sides["offline"])
     return Sides(*(_table(side, rules) for side in reconciled(sides["serving"], sides["offline"])))
 
 

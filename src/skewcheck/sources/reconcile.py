@@ -25,18 +25,24 @@ class RawSide:
         return self.found.load
 
 
-def refuse_shared_rows(serving: RawSide, offline: RawSide) -> None:
-    """Raises if rows would be compared with themselves, which always passes."""
+def without_shared_cells(serving: RawSide, offline: RawSide) -> RawSide:
+    """Returns serving, in which a column that would be compared with itself is no feature. Raises if all would be."""
     one, other = serving.load.source, offline.load.source
-    reads_differently = any(getattr(one, key) != getattr(other, key) for key in ("table", "query", "layout", "rename"))
+    reads_differently = any(getattr(one, key) != getattr(other, key) for key in ("table", "query", "layout"))
     if reads_differently or (one.where and other.where and one.where != other.where):
-        return
+        return serving
     theirs = offline.found.identities()
-    if shared := next((name for identity, name in serving.found.identities().items() if identity in theirs), None):
+    if not (
+        shared := next((name for identity, name in serving.found.identities().items() if identity in theirs), None)
+    ):
+        return serving
+    if not (renamed := {folded(new) for _, new in one.rename.items() ^ other.rename.items()}):
         raise SkewcheckError(
             f"{shared} is on both sides, so its rows would be compared with themselves. Point `serving` and "
             "`offline` at different data, or give each its own `where`."
         )
+    same = (name for name in serving.raw.types if folded(name) not in renamed)
+    return replace(serving, raw=replace(serving.raw, incidental=serving.raw.incidental.union(same)))
 
 
 def reconciled(serving: RawSide, offline: RawSide) -> list[RawSide]:
