@@ -237,7 +237,8 @@ def test_printing_after_a_search_shows_every_row_and_section_legibly(show):
     assert page.locator("details:not([open]):visible").count() == 0
     assert page.evaluate("document.documentElement.scrollWidth") == 718
     pixels = page.locator("main :is(text, p, th, td, dt, .badge):visible").evaluate_all(
-        "all => all.map(e => parseFloat(getComputedStyle(e).fontSize) * (e.getScreenCTM?.().a ?? e.currentCSSZoom))"
+        """all => all.map(e =>
+            parseFloat(getComputedStyle(e).fontSize) * (e.ownerSVGElement?.getScreenCTM().a ?? e.currentCSSZoom))"""
     )
     assert min(pixels) * 72 / 96 >= 7
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
