@@ -31,9 +31,10 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=chromium, args=QUIET)
         page = browser.new_page(viewport={"width": 1200, "height": 2000}, device_scale_factor=1.5)
         page.goto(report.as_uri())
-        waterfall = page.locator("#cost figure").first.bounding_box()
-        top = {"x": 0, "y": 0, "width": 1200, "height": waterfall["y"] + waterfall["height"] + 12}
+        fault = page.locator(".fault").first.bounding_box()
+        top = {"x": 0, "y": 0, "width": 1200, "height": fault["y"] + fault["height"] + 12}
         page.screenshot(path=IMAGES / "report.png", clip=top)
+        page.locator("#fault-member_category_orders").screenshot(path=IMAGES / "fault.png")
         page.locator(".feature").first.screenshot(path=IMAGES / "feature.png")
 
 

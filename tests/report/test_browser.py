@@ -227,10 +227,11 @@ def test_text_is_legible_in_both_schemes(show, demo, scheme):
     assert (luminance(page.evaluate("getComputedStyle(document.body).backgroundColor")) < 0.1) == (scheme == "dark")
 
 
-def test_printing_after_a_search_shows_every_row_and_section_legibly(show):
+def test_printing_after_a_search_shows_every_row_and_section_legibly(show, demo):
     # The width of A4 within its margins.
-    page = show(render_html(wide(40, 5)), width=718, color_scheme="dark")
-    page.get_by_role("searchbox").fill("feature_39_")
+    demo.features += wide(25, 0).features
+    page = show(demo.to_html(), width=718, color_scheme="dark")
+    page.get_by_role("searchbox").fill("price")
     page.emulate_media(media="print")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert len(names(page)) == 40

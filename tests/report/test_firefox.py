@@ -124,4 +124,4 @@ def test_links_copying_and_printing(firefox, tmp_path):
     (tmp_path / "report.pdf").write_bytes(base64.b64decode(firefox.send("Print")))
     text = subprocess.check_output([need_program("pdftotext"), tmp_path / "report.pdf", "-"], encoding="utf-8")
     assert all(feature.name in text for feature in result.features)
-    assert (text.count("What it reaches"), text.count("Lag curve")) == (5, 5)
+    assert (text.count("Example rows of"), text.count("Lag curve")) == (5, 5)

@@ -132,6 +132,14 @@ def test_a_keyless_run_does_not_claim_rows_were_compared():
     assert "Differs" not in said
 
 
+def test_a_keyless_run_names_the_value_and_gives_advice():
+    rows = "select case when i % 3 < {} then -1 else i * 37 % 1009 end x from range(3000) t(i)"
+    said = words(check_sql(rows.format(1), rows.format(0), key=None).to_html())
+    assert "Why It is -1 on 33% of serving rows and 0% of offline rows" in said
+    assert "has one value" not in said
+    assert "Look for a default" in said
+
+
 def test_history_mutes_and_shared_rows_are_shown():
     day, earlier = dt.date(2026, 3, 1), dt.date(2026, 2, 26)
     history = History(

@@ -3,6 +3,7 @@
 import datetime as dt
 
 from skewcheck.common.text import duration, listed, number, percent, plural, upper_first
+from skewcheck.report.findings.drift import describe_drift
 from skewcheck.report.formats import between, cell, figure, share, signed, where
 from skewcheck.report.sentences import feature_standing, moment, sentence
 from skewcheck.result.diagnosis import Cause, Slice, Unconfirmed
@@ -34,7 +35,7 @@ WITHHELD = "This feature is sensitive: its values, and the charts that would rev
 def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
     """Labelled sentences, the most urgent first. Some quote values."""
     found = {
-        "Verdict": sentence(upper_first(feature.reason)) if feature.reason else feature.is_accepted and ACCEPTED,
+        "Verdict": sentence(reason(feature)) if feature.reason else feature.is_accepted and ACCEPTED,
         "Differs": _differs(feature),
         "Shift": _shift(feature),
         "Where": slices(feature),
@@ -47,6 +48,13 @@ def facts(result: Result, feature: FeatureResult) -> list[tuple[str, str]]:
         "Shape": _distances(feature),
     }
     return [(label, text) for label, text in found.items() if text]
+
+
+def reason(feature: FeatureResult) -> str:
+    """Returns why it does not pass. The stored reason goes to alerts, so it leaves out the value that this names."""
+    if feature.drift and feature.reason == describe_drift(feature.drift, feature.type):
+        return upper_first(describe_drift(feature.drift, feature.type, named=True))
+    return upper_first(feature.reason or "")
 
 
 def distance(feature: FeatureResult) -> float | None:

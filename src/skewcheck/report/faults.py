@@ -63,7 +63,7 @@ class FaultCard:
         if fault.lost_events:
             return describe_lost_events(fault.lost_events)
         if not self.causes:
-            return upper_first(self.root.reason or "")
+            return facts.reason(self.root)
         cause = self.causes[0]
         if cause.kind == "unexplained" and not cause.headline:
             return "No known pattern"
@@ -124,7 +124,7 @@ class FaultCard:
         causes = [sentences.sentence(cause.summary) + facts.fitted_value(cause) for cause in self.causes]
         found = {
             "Cause": f"{describe_edit(edit)}." if edit and edit_leads(fault) else " ".join(causes[:3]),
-            "Verdict": self.root.reason and sentences.sentence(upper_first(self.root.reason)),
+            "Verdict": self.root.reason and sentences.sentence(facts.reason(self.root)),
             "Reproduces": edit
             and f"The changed query gives {percent(edit.reproduces)} of the wrong values, on requests that the "
             "search never saw.",

@@ -61,9 +61,9 @@ function sortable(table) {
     heading.append(button);
   }
   more?.addEventListener("click", () => {
-    const before = limit;
+    const firstNew = limit;
     showAll();
-    focus(all("tr:not(.unlisted)", body)[before]);
+    focus(all("tr:not(.unlisted)", body)[firstNew]);
   });
   table.addEventListener("reveal", () => {
     if (controls) for (const field of all("input, select", controls)) field.value = "";
@@ -171,7 +171,7 @@ function copy(button, text) {
 }
 
 function addLinkButtons() {
-  for (const heading of all("section[id] > h2, .card[id] > summary > h3")) {
+  for (const heading of all("section[id] > h2, #groups > h2, .card[id] > summary > h3")) {
     const button = Object.assign(document.createElement("button"), { className: "copy-link", textContent: "Copy link" });
     button.dataset.link = heading.closest("[id]").id;
     button.ariaLive = "polite";
@@ -192,7 +192,7 @@ new ResizeObserver(([{ target }]) => {
   const height = getComputedStyle(target).position === "sticky" ? target.offsetHeight : 0;
   document.documentElement.style.setProperty("--bar", `${height}px`);
 }).observe(document.querySelector(".bar"));
-addEventListener("popstate", comeBack);
+addEventListener("popstate", (event) => started.then(() => comeBack(event)));
 addEventListener("click", (event) => {
   const control = event.target.closest("a[href^='#'], [data-link], [data-copy], details[id] > summary");
   if (!control || event.ctrlKey || event.metaKey || event.shiftKey) return;
