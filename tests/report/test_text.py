@@ -34,7 +34,7 @@ def test_verdict_then_join_then_features_then_cost_then_report(demo, capsys):
     print_summary(demo, Path("out"))
     said = capsys.readouterr().out
     assert said.startswith("FAIL    6 of 15 features are skewed (shop, 2026-03-01)\n")
-    order = ["rows matched", "fail    price", "8 other features pass", "MRR falls from", "Report  out/report.html"]
+    order = ["rows matched", "fail    price", "9 other features pass", "MRR falls from", "Report  out/report.html"]
     assert sorted(order, key=said.index) == order
     assert "rating" not in said
     assert "\x1b" not in said
