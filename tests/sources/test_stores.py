@@ -3,6 +3,8 @@
 import gzip
 import logging
 import os
+import subprocess
+import sys
 from contextlib import closing
 from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler
@@ -222,3 +224,20 @@ def test_the_logger_writes_to_s3_and_counts_what_it_cannot(s3, caplog):
         assert log.counts == counts
     assert mismatches("s3://bucket/served", OFFLINE) == {"x": 1}
     assert "it does not exist" in caplog.text and "s3cret" not in caplog.text
+
+
+@pytest.mark.server
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_worker_forked_after_the_logger_reached_s3_writes_and_exits(s3):
+    code = """
+import os, signal, sys
+from skewcheck.logging import FeatureLogger
+with FeatureLogger("s3://bucket/forked", "id") as log:
+    log.write({"id": 1, "x": 1})
+if os.fork():
+    sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+signal.alarm(60)
+log.write({"id": 2, "x": 2})
+"""
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120).returncode == 0
+    assert mismatches("s3://bucket/forked", OFFLINE) == {"x": 1}

@@ -1,5 +1,6 @@
 """A log's Parquet files: which rows go in each, and putting them in place whole."""
 
+import atexit
 import datetime as dt
 import os
 import uuid
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.fs
 import pyarrow.parquet as pq
 
 from skewcheck.common.files import replacing
@@ -36,6 +38,9 @@ class Folder:
         place, _, options = self._address.partition("?")
         authority, _, prefix = place.partition("/")
         if os.getpid() not in self._connections:
+            if self._store == "s3" and hasattr(os, "register_at_fork"):
+                # At exit Arrow waits for its S3 threads. A worker forked from here on has none, and would hang.
+                os.register_at_fork(after_in_child=lambda: atexit.unregister(pyarrow.fs.ensure_s3_finalized))
             self._connections[os.getpid()] = open_store(self._store, authority, options)
         system, bucket = self._connections[os.getpid()]
         path, content = "/".join(filter(None, [bucket, prefix.strip("/"), name])), _as_parquet(table)
