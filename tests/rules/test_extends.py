@@ -96,6 +96,7 @@ def test_no_override_shows_a_column_that_the_base_hides():
     [
         ("extends: gone.yaml", "", "shared/base.yaml, line 1: `extends`: there is no file shared/gone.yaml."),
         ("\nextends: ../models/a.yaml", "", "line 2: `extends` goes in a circle: models/a.yaml extends shared/base"),
+        ("extends:", "", "shared/base.yaml, line 1: `extends` takes the path of one rules file"),
         ("extends: [x, y]", "", "shared/base.yaml, line 1: `extends` takes the path of one rules file"),
         ("alerts: {retries: 9}", "alerts: {level: warn}", "shared/base.yaml, line 1: `alerts.retries`"),
         ("alerts: {retries: 1}", "alerts: {retries: 9}", "models/a.yaml, line 2: `alerts.retries`"),

@@ -63,7 +63,8 @@ def _read(file: Path, extenders: tuple[Path, ...]) -> RulesFile:
     named, base = own.pop("extends", None), RulesFile({}, {})
     if extenders:
         own = _inherited({key: value for key, value in own.items() if key != "name"}, file.absolute().parent)
-    if named is not None:
+    # Left blank, it would drop the base's `sensitive` marks without a word.
+    if named is not None or ("extends",) in places:
         base = _read_base(named, (*extenders, file), places.get(("extends",), str(file)))
     features = own.get("features")
     problem = problem or base.problem or _unmarking(base, features, places)
