@@ -112,8 +112,8 @@ def imported_by(*arguments):
 @pytest.mark.slow
 def test_a_run_imports_only_what_it_needs():
     assert not imported_by("--help") & {"duckdb", "polars", "numpy", "pydantic"}
-    side = write(PLAIN, "s.parquet")
-    modules = imported_by("check", "--serving", side, "--offline", side, "--key", "id")
+    serving, offline = write(PLAIN, "s.parquet"), write(PLAIN, "o.parquet")
+    modules = imported_by("check", "--serving", serving, "--offline", offline, "--key", "id")
     assert "duckdb" in modules
     assert not modules & {"scipy", "pandas", "pyarrow", "evidently", "pyspark", "slack_sdk"}
 
