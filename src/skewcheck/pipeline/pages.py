@@ -56,7 +56,9 @@ def write_overview(reports: Path) -> Overview:
         _replace_index(reports, render_overview(overview, reports) if overview.models else None, "overview", [])
         return overview
 
-    return _until_current(write, lambda: [file for store in stores_in(reports) for file in (store, store.with_name(INDEX))])
+    return _until_current(
+        write, lambda: [file for store in stores_in(reports) for file in (store, store.with_name(INDEX))]
+    )
 
 
 def _trying(write: Callable[[], object]) -> list[str]:

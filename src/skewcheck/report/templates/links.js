@@ -49,8 +49,8 @@
     const steps = document.createElement("span");
     for (const [textContent, page, rel = ""] of rows.filter(([, page]) => page)) {
       const anchor = Object.assign(document.createElement("a"), { textContent, href: home + page, rel });
-      // From night to night, the reader stays with the same feature.
-      if (rel) anchor.onclick = () => void (anchor.hash = location.hash.startsWith("#feature-") ? location.hash : "");
+      // From night to night, the reader stays with the same feature or fault.
+      if (rel) anchor.onclick = () => void (anchor.hash = /^#(feature|fault)-/.test(location.hash) ? location.hash : "");
       (rel ? steps : bar).append(anchor);
       bar.append(steps);
       bar.hidden = false;
