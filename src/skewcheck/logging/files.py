@@ -3,10 +3,11 @@
 import atexit
 import datetime as dt
 import os
+import threading
 import uuid
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs
@@ -14,6 +15,8 @@ import pyarrow.parquet as pq
 
 from skewcheck.common.files import replacing
 from skewcheck.common.object_stores import STORES, open_store
+
+_S3_SHUTDOWN_SECONDS = 1.0
 
 
 class Folder:
@@ -26,8 +29,6 @@ class Folder:
         self._store = STORES[scheme.lower()] if is_remote else None
         # Absolute, since a service may change its working folder.
         self._address = rest if is_remote else os.path.abspath(os.path.expanduser(address))
-        # By process: a connection does not survive a fork.
-        self._connections: dict[int, tuple[Any, str]] = {}
 
     def put(self, name: str, table: pa.Table) -> None:
         """Writes the table as a file that a reader sees whole or not at all."""
@@ -37,12 +38,10 @@ class Folder:
             return
         place, _, options = self._address.partition("?")
         authority, _, prefix = place.partition("/")
-        if os.getpid() not in self._connections:
-            if self._store == "s3" and hasattr(os, "register_at_fork"):
-                # At exit Arrow waits for its S3 threads. A worker forked from here on has none, and would hang.
-                os.register_at_fork(after_in_child=lambda: atexit.unregister(pyarrow.fs.ensure_s3_finalized))
-            self._connections[os.getpid()] = open_store(self._store, authority, options)
-        system, bucket = self._connections[os.getpid()]
+        if self._store == "s3":
+            _watch_for_forks()
+        # A connection for each file, so that a forked worker inherits none.
+        system, bucket = open_store(self._store, authority, options)
         path, content = "/".join(filter(None, [bucket, prefix.strip("/"), name])), _as_parquet(table)
         # Azure shows an empty file from the moment that it is opened. The others show none until it is closed.
         first = "/.".join(path.rsplit("/", 1)) if self._store == "az" else path
@@ -51,6 +50,33 @@ class Folder:
         if first != path:
             system.copy_file(first, path)
             system.delete_file(first)
+
+
+@cache
+def _watch_for_forks() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_limit_s3_shutdown)
+
+
+def _limit_s3_shutdown() -> None:
+    """Lets a worker exit that was forked after its parent used S3.
+
+    Arrow's exit handler ends by waiting for threads that the worker does not have, and skipping it crashes. So it runs
+    in a thread that is not waited for long. That is started now, since none can be started at exit.
+    """
+    exiting = threading.Event()
+
+    def shut_down() -> None:
+        exiting.wait()
+        pyarrow.fs.ensure_s3_finalized()
+
+    def at_exit() -> None:
+        exiting.set()
+        thread.join(_S3_SHUTDOWN_SECONDS)
+
+    (thread := threading.Thread(target=shut_down, daemon=True)).start()
+    atexit.unregister(pyarrow.fs.ensure_s3_finalized)
+    atexit.register(at_exit)
 
 
 def new_name(day: dt.date) -> str:
