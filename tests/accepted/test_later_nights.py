@@ -90,6 +90,7 @@ def test_a_fault_that_lasts_all_day_does_not_begin_when_the_accepted_hours_end(s
     assert (fault.root, fault.onset) == ("sales", None)
 
 
+@pytest.mark.slow
 def test_a_derived_feature_follows_its_input(shop):
     def forget(written):
         for entry in written["faults"].values():
@@ -105,6 +106,7 @@ def test_a_derived_feature_follows_its_input(shop):
     assert (own.feature("share").status, own.feature("views").status) == ("fail", "pass")
 
 
+@pytest.mark.slow
 def test_an_entry_never_covers_a_feature_that_was_not_compared(shop):
     date = write_day(shop, DAYS + 1)
     log = shop / f"log-{date}.parquet"
@@ -132,6 +134,7 @@ def test_an_entry_that_is_no_longer_needed_is_pointed_out(shop):
     assert "`different 00:00-04:30` for sales" in note.summary
 
 
+@pytest.mark.slow
 def test_the_job_opens_no_incident_until_a_limit_breaks(shop):
     write_rules(shop, accepted="accepted.yaml")
     for day, lands, status, incidents in ((5, 4, 0, []), (6, 12, 1, ["new"]), (7, 4, 0, ["resolved"])):
@@ -188,6 +191,7 @@ def test_a_few_requests_that_are_all_wrong_do_not_pass_for_chance():
     assert skewcheck.check(serving, offline, key="id", accepted="accepted.yaml").status == "fail"
 
 
+@pytest.mark.slow
 def test_a_rare_fault_in_a_large_log_is_weighed_as_rare():
     """Its rows are added to the sample, where they are far more common than in the log."""
     Path("accepted.yaml").write_text("faults: {gaps: {kind: missing, features: {x: {rate: 0.12%}}}}")
