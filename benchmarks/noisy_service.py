@@ -261,7 +261,7 @@ FAULTS: dict[str, tuple[Serving, str]] = {
     "a clean feature is in cents in one country": _bug("price", _COUNTRY == "fr", lambda x: x * 100),
 }
 
-# These were not run until the limits' rules were final.
+# Nothing was tuned on these.
 FRESH_FAULTS: dict[str, tuple[Serving, str]] = {
     "the batch does not land": (Serving(batch_lands=25 * HOUR), "item_revenue_7d"),
     "the batch is empty until it lands": _bug("item_sales_7d", _HOUR < 3.8, lambda _: 0),

@@ -1,6 +1,6 @@
 """How quiet accepted skew keeps a healthy service, and how often a new fault fails on its first night.
 
-    python benchmarks/quiet.py --seeds 101 102 103 --nights 40 --faults all
+    python benchmarks/quiet.py --seeds 201 202 203 --nights 40 --faults all
 
 For each seed, `skewcheck accept` learns from seven days of noisy_service.py. Later healthy nights must not fail, and
 each planted fault must fail the feature that it is in.
@@ -48,7 +48,7 @@ def run_seed(folder: Path, seed: int, faults: dict, options: argparse.Namespace,
 def main() -> None:
     sets = {"none": {}, "known": FAULTS, "fresh": FRESH_FAULTS, "all": FAULTS | FRESH_FAULTS}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[101, 102, 103])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
     parser.add_argument("--nights", type=int, default=40, help="healthy nights for each seed")
     parser.add_argument("--faults", choices=sets, default="all")
     parser.add_argument("--sql", action="store_true", help="recompute six features from events, in place of a table")
