@@ -9,6 +9,7 @@ import time
 import pytest
 
 from skewcheck.report.html import render_html
+from tests.nightly.nights import day, play
 from tests.report.results import wide
 from tests.support import need_program
 
@@ -125,3 +126,14 @@ def test_links_copying_and_printing(firefox, tmp_path):
     text = subprocess.check_output([need_program("pdftotext"), tmp_path / "report.pdf", "-"], encoding="utf-8")
     assert all(feature.name in text for feature in result.features)
     assert (text.count("Example rows of"), text.count("Lag curve")) == (5, 5)
+
+
+def test_a_report_on_disk_finds_the_next_night(firefox, tmp_path):
+    for n in (1, 3):
+        play(n, {"price": 0.3}, alert=False, pages=True)
+    firefox.send("Navigate", url=(tmp_path / f"reports/ranker/{day(1)}/report.html").as_uri())
+    firefox.click("nav.links [rel=next]")
+    firefox.find("nav.links [rel=prev]")
+    assert firefox.run("return [...document.querySelectorAll('nav.links a')].map(link => link.textContent)") == [
+        "All models", "History", f"← {day(1)}",
+    ]  # fmt: skip
