@@ -52,7 +52,11 @@ def test_a_frame_keeps_the_meaning_that_its_own_session_gave_it(spark):
     """That session is in Los Angeles, and lets a cast fail."""
     served = spark.sql("select 1 as id, cast('2026-03-01 04:00' as timestamp) as at, cast('-' as int) as x")
     offline = write("select 1 id, timestamptz '2026-03-01 12:00+00' as at, null::int x", "offline.parquet")
-    assert skewcheck.check(served, offline, key="id").status == "pass"
+    result = skewcheck.check(served, offline, key="id")
+    assert {feature.name: (feature.compared, feature.mismatches) for feature in result.features} == {
+        "at": (1, 0),
+        "x": (1, 0),
+    }
 
 
 def test_the_command_line_uses_the_active_session_and_its_sql_runs_there(spark):
