@@ -140,8 +140,8 @@ def _since_frozen(explanation: Explanation) -> TimeSpan | None:
     skew, times = explanation.skew, explanation.skew.context.times
     if times is None or [cause.detector for cause in explanation.fitted] != [frozen]:
         return None
-    first = float(np.nanmin(times[skew.is_wrong]))
-    return TimeSpan(first, math.inf) if (times[skew.is_right] < first).mean() >= 0.15 else None
+    first, right = float(np.nanmin(times[skew.is_wrong])), times[skew.is_right]
+    return TimeSpan(first, math.inf) if len(right) and (right < first).mean() >= 0.15 else None
 
 
 def _moment(seconds: float) -> dt.datetime | None:

@@ -25,7 +25,7 @@ from skewcheck.impact.metrics import Metric, Problem
 from skewcheck.impact.metrics.classification import confusion
 from skewcheck.impact.metrics.ranking import rank_distribution
 from skewcheck.impact.requests import Requests, has_labels, select, unscored
-from skewcheck.impact.scoring import Replay, Scores
+from skewcheck.impact.scoring import Rescorer, Scores
 from skewcheck.impact.shapley import Cells
 from skewcheck.result.base import Interval, as_value
 from skewcheck.result.impact import FeatureImpact, Impact, LeftOut, MetricGap, PairedLead, RankShare, SegmentGap, Step
@@ -62,7 +62,7 @@ class Assessor:
     problem: Problem
     metrics: Sequence[Metric]
     """The main one first. Either all need labels or none does."""
-    replay: Replay
+    replay: Rescorer
     players: Sequence[Player]
     variants: int
     control: int | None

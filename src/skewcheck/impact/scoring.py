@@ -71,7 +71,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Replay:
+class Rescorer:
     models: Sequence[Model]
     """One for each variant, or none at all."""
 

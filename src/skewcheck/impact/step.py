@@ -23,7 +23,7 @@ from skewcheck.impact.labels import LabelTable, days_of
 from skewcheck.impact.logged_scores import ScoreComparison, compare_scores
 from skewcheck.impact.metrics import REGISTER, Metric, Problem, metrics_for
 from skewcheck.impact.requests import Requests, has_labels, unscored
-from skewcheck.impact.scoring import Models, Replay, Scores, bind
+from skewcheck.impact.scoring import Models, Rescorer, Scores, bind
 from skewcheck.impact.sides import all_offline_requests, shared_requests
 from skewcheck.join.rows import ROW
 from skewcheck.models import ScoringError
@@ -153,7 +153,7 @@ class _Day:
         inputs = list(dict.fromkeys(name for model in self.models for name in model.inputs))
         # Scores made up for want of an input that neither side has would be of no known model.
         self.unknown_inputs = [name for name in inputs if name not in comparison.types]
-        self.replay = Replay([] if self.unknown_inputs else self.models)
+        self.replay = Rescorer([] if self.unknown_inputs else self.models)
         labels, segments = LabelTable.load(comparison, undated, now), _segment_columns(comparison, private)
         inputs = inputs if self.replay.models else []
         self.reader = RequestReader(comparison, self.rules, now, labels, inputs, segments, self.variants)

@@ -9,7 +9,7 @@ from skewcheck.impact.arrays import Floats
 from skewcheck.impact.attribution import EvalRows, Player, affordable_draw, all_players, cells_of, split_gap
 from skewcheck.impact.metrics import Metric
 from skewcheck.impact.requests import Requests, has_labels
-from skewcheck.impact.scoring import Replay, Scores
+from skewcheck.impact.scoring import Rescorer, Scores
 from skewcheck.impact.shapley import Cells
 from skewcheck.models import ScoringError
 from skewcheck.release.comparison import ModelComparer
@@ -34,7 +34,7 @@ class SkewCosts:
         """Returns each player's share of what the served features do to the candidate's main metric."""
         rows, rules, candidate, main = self.comparer.rows, self.comparer.impact, self.candidate, self.metrics[0]
         assert candidate.model
-        replay, players = Replay([candidate.model]), all_players(given, rows, rules.feature_groups)
+        replay, players = Rescorer([candidate.model]), all_players(given, rows, rules.feature_groups)
         kept = has_labels(rows, rules.task) & candidate.serving.able & candidate.offline.able
         own = rows.where(kept)
         if limit := affordable_draw(own, list(cells_of(players, replay.differences(own), own).values()), rules):
