@@ -75,7 +75,7 @@ def test_a_thousand_absent_features_are_one_short_finding():
 
 
 def test_damage_orders_findings_before_rate_does():
-    rules = load_rules(None, {"serving": "a", "offline": "b"})
+    rules = load_rules(None, {"serving": "a", "offline": "b", "key": "id", "impact": {"label": "y", "score": "s"}})
     result = new_result(rules)
     result.impact = Impact(task="regression", metric="mae", metric_title="MAE", higher_is_better=False)
     result.features = [

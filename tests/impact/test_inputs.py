@@ -25,7 +25,7 @@ def test_the_value_column_is_judged_when_the_model_reads_it(wrong, rules, status
     judged = [(f.status, f.mismatches, f.compared) for f in result.features if f.name == "price"]
     assert judged == ([(status, wrong, 1200)] if status else [])
     assert result.status == (status or "pass")
-    assert ("differs on 10% of rows" in render_html(result)) == (status == "fail")
+    assert ("2 times larger in serving on 10% of rows" in render_html(result)) == (status == "fail")
 
 
 def test_a_value_that_the_model_reads_is_counted_on_every_row_and_diagnosed():

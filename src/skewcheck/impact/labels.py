@@ -148,7 +148,9 @@ class LabelTable:
         labelled = frame.join(found, on=key, how="left", maintain_order="left")
         if not whole_lists:
             return labelled
-        lists = frame.select("request", "draw", "cluster", "variant", *by).unique("request", maintain_order=True)
+        lists = frame.select("request", "origin", "draw", "cluster", "variant", *by).unique(
+            "request", maintain_order=True
+        )
         positives = lists.join(found.filter(pl.col(self.columns[str(self.rules.label)].number) > 0), on=by)
         unlisted = positives.join(frame, on=["request", *key], how="anti").sort(key)
         return pl.concat([labelled, unlisted], how="diagonal").sort("request", maintain_order=True)

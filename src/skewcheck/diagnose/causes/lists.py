@@ -106,7 +106,8 @@ class _Vectors:
     def differs(self) -> np.ndarray:
         """Marks the cells that differ by more than the rounding of float32."""
         noise = 1e-6 * np.nan_to_num(np.abs(self.offline), posinf=0).sum(axis=0) / max(len(self.offline), 1)
-        return np.asarray(~np.isclose(self.serving, self.offline, rtol=1e-6, atol=noise, equal_nan=True))
+        is_near = np.abs(self.serving - self.offline) <= noise
+        return np.asarray(~(is_near | np.isclose(self.serving, self.offline, rtol=1e-6, atol=0, equal_nan=True)))
 
     def marks(self, hits: np.ndarray) -> np.ndarray:
         marks = self.among.copy()
