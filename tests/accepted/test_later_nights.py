@@ -10,6 +10,8 @@ import skewcheck
 from tests.accepted.service import DAYS, DRAW, HOUR, ROWS, check, learn, where, write_day, write_rules
 from tests.support import cli, write
 
+pytestmark = pytest.mark.slow
+
 VIEWS, SALES = pl.col("views"), pl.col("sales")
 
 

@@ -11,6 +11,8 @@ import yaml
 import skewcheck
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 NOON = dt.datetime(2026, 3, 1, 12, tzinfo=dt.UTC)
 OFFLINE = pl.DataFrame(
     [

@@ -5,7 +5,9 @@ from skewcheck.join import index
 from skewcheck.sources.direct import Direct
 
 
-@pytest.fixture(autouse=True, params=["direct", "fetched", "joined"])
+@pytest.fixture(
+    autouse=True, params=["direct", *(pytest.param(way, marks=pytest.mark.slow) for way in ("fetched", "joined"))]
+)
 def way(request, monkeypatch):
     """Every comparison must come out the same, however the two sides' values are brought together."""
     if request.param == "fetched":

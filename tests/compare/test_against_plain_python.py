@@ -14,6 +14,8 @@ from scipy.spatial.distance import jensenshannon
 import skewcheck
 from skewcheck.compare import drawing, tally
 
+pytestmark = pytest.mark.slow
+
 MAKERS = {
     "real": (pl.Float64, lambda r: r.choice([r.gauss(0, 5), r.gauss(0, 5), 0.0, None, math.nan, math.inf])),
     "whole": (pl.Int64, lambda r: r.choice([r.randrange(4), -1, 2**60 + r.randrange(2), None])),

@@ -14,6 +14,8 @@ from skewcheck.engine.start import start_engine
 from skewcheck.join.step import join
 from skewcheck.rules.load import load_rules
 
+pytestmark = pytest.mark.slow
+
 DAY, START = 86400, 1772323200
 SQL = """\ufeff-- Orders in the 30 days up to each request.
 with counted as (

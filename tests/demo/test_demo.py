@@ -31,8 +31,16 @@ def result(demo_folder):
 
 
 def test_the_two_pipelines_differ_by_the_planted_bugs_alone(result):
-    assert (skewed(result), len(result.features)) == (BUGS, 14)
+    # Fourteen features, and the logged score.
+    assert (skewed(result), len(result.features)) == (BUGS, 15)
     assert result.impact.model_effect == 0
+
+
+def test_the_bug_in_code_is_one_finding_with_its_line(printed, result):
+    (finding,) = (finding for finding in result.findings if TASTE & set(finding.features) and finding.edit)
+    assert (finding.features[0], set(finding.features)) == ("member_category_orders", TASTE)
+    assert [change.line for change in finding.edit.changes] == [9]
+    assert "features.sql, line 9" in printed
 
 
 def test_each_bug_is_diagnosed(printed, result):

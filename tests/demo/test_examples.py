@@ -44,7 +44,7 @@ def test_flights(monkeypatch):
     assert [found["where"] for found in skewed["temperature"]["slices"]] == [{"origin": "LGA"}]
     effects = [feature["impact"]["effect"] for feature in skewed.values()]
     assert sum(effects) == pytest.approx(result["impact"]["metrics"]["auc"]["gap"])
-    assert f"AUC falls by {-min(effects):.2g}" in ran.stderr
+    assert f"A fix gives +{result['findings'][0]['fix_gain']:.2g} AUC" in ran.stderr
 
 
 @pytest.mark.server

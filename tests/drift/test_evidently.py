@@ -157,4 +157,5 @@ def test_evidentlys_ui_draws_one_line_for_a_figure_and_one_point_for_a_night():
             server.terminate()
     assert lines["Mismatch rate", "x"] == [0.25, 0.5]
     assert lines["Metric gap", "auc"] == [results[0].impact.metrics["auc"].gap] * 2
-    assert lines["Failing features", "all"] == [2, 2]
+    # The third is the score, which differs on rows whose features match.
+    assert lines["Failing features", "all"] == [3, 3]

@@ -9,6 +9,8 @@ import pytest
 import skewcheck
 from tests.support import cli
 
+pytestmark = pytest.mark.slow
+
 ROWS, START = 3000, dt.datetime(2026, 3, 1, tzinfo=dt.UTC)
 ON_HOST, SCORE = pl.col("host") == "h3", pl.col("score")
 

@@ -8,6 +8,8 @@ from skewcheck.common.errors import SkewcheckError
 from tests.impact.shop import check, mrr, offline_side, ranker, scored, spoilt, statuses
 from tests.support import check_sql
 
+pytestmark = pytest.mark.slow
+
 OFFLINE = offline_side()
 CLEAN = OFFLINE.drop("bought")
 LOGGED = {"model": None, "score": "score"}

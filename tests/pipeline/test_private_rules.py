@@ -8,6 +8,8 @@ import pytest
 import skewcheck
 from tests.support import check_sql, cli, write
 
+pytestmark = pytest.mark.slow
+
 SIDE = "select i id, timestamp '2026-03-01' + to_minutes(i) ts, 'ZZQ' || i % 4 email, i * {} x, i % 2 y, i / 80 score"
 SIDE += " from range(80) t(i)"
 

@@ -11,6 +11,8 @@ from sklearn.metrics import ndcg_score, roc_auc_score
 import skewcheck
 from tests.release.logs import RANKING, START, gate, lists, model, reasons
 
+pytestmark = pytest.mark.slow
+
 LOG = lists()
 REQUEST = pl.col("request")
 

@@ -12,6 +12,8 @@ import skewcheck
 from skewcheck.sources.raw import SAMPLE_ROWS
 from tests.sources.helpers import everything_written, mismatches, parquet, refusal, result, run, save
 
+pytestmark = pytest.mark.slow
+
 
 def column_csv(path, cells):
     return save(path, "id,x\n" + "".join(f"{n},{cell}\n" for n, cell in enumerate(cells, 1)))
