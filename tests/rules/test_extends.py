@@ -10,7 +10,7 @@ SIDES = "serving: s.parquet\noffline: o.parquet\n"
 
 
 def extend(base, own=""):
-    for name, text in {"shared/base.yaml": base, "models/a.yaml": f"extends: ../shared/base.yaml\n{own}"}.items():
+    for name, text in {"common/base.yaml": base, "models/a.yaml": f"extends: ../common/base.yaml\n{own}"}.items():
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).write_text(text)
     return load_rules("models/a.yaml", {})
@@ -34,8 +34,8 @@ def test_paths_and_modules_are_relative_to_the_file_that_names_them():
     base = "extends: ../top.yaml\nkey: id\ntime: ts\nserving: s3://logs/x\noffline: {python: 'f:build', tables: {a: a.csv}}"
     rules = extend(base, "offline: {tables: {b: b.csv}}")
     assert (rules.reports, rules.serving.path) == (at("site"), "s3://logs/x")
-    assert [table.path for table in rules.offline.tables.values()] == [at("shared/a.csv"), at("models/b.csv")]
-    assert (rules.offline.folder, rules.impact.model.folder) == (at("shared"), at("."))
+    assert [table.path for table in rules.offline.tables.values()] == [at("common/a.csv"), at("models/b.csv")]
+    assert (rules.offline.folder, rules.impact.model.folder) == (at("common"), at("."))
     moved = extend(base.replace("a.csv", "{path: a.csv, where: x}"), "offline: {tables: {a: {path: b.csv}}}")
     assert (moved.offline.tables["a"].path, moved.offline.tables["a"].where) == (at("models/b.csv"), "x")
     assert extend(base, "offline: {python: 'g:build'}").offline.folder == at("models")
@@ -48,10 +48,10 @@ def test_paths_and_modules_are_relative_to_the_file_that_names_them():
         (
             "{path: a, rename: {table: t}}",
             "{rename: {query: q}}",
-            {"path": "shared/a", "rename": {"table": "t", "query": "q"}},
+            {"path": "common/a", "rename": {"table": "t", "query": "q"}},
         ),
-        ("a", "{where: x > 1}", {"path": "shared/a", "where": "x > 1"}),
-        ("{path: a, query: select 1}", "{table: t}", {"path": "shared/a", "table": "t"}),
+        ("a", "{where: x > 1}", {"path": "common/a", "where": "x > 1"}),
+        ("{path: a, query: select 1}", "{table: t}", {"path": "common/a", "table": "t"}),
         ("{path: a, table: t}", "b", {"path": "models/b"}),
         ("{path: a}", "{path_env: DB}", {"path_env": "DB"}),
         ("{path: a, rename: {x: y}}", "{sql: f.sql}", {"sql": "models/f.sql"}),
@@ -86,7 +86,7 @@ def test_no_override_shows_a_column_that_the_base_hides():
         except RulesError as error:
             assert "cannot undo the mark" in str(error)
             continue
-        base, loaded = load_rules("shared/base.yaml", {}), loaded + 1
+        base, loaded = load_rules("common/base.yaml", {}), loaded + 1
         assert all(rules.for_column(name).sensitive for name in columns if base.for_column(name).sensitive)
     assert loaded > 75
 
@@ -94,18 +94,18 @@ def test_no_override_shows_a_column_that_the_base_hides():
 @pytest.mark.parametrize(
     ("base", "own", "message"),
     [
-        ("extends: gone.yaml", "", "shared/base.yaml, line 1: `extends`: there is no file shared/gone.yaml."),
-        ("\nextends: ../models/a.yaml", "", "line 2: `extends` goes in a circle: models/a.yaml extends shared/base"),
-        ("extends:", "", "shared/base.yaml, line 1: `extends` takes the path of one rules file"),
-        ("extends: [x, y]", "", "shared/base.yaml, line 1: `extends` takes the path of one rules file"),
-        ("alerts: {retries: 9}", "alerts: {level: warn}", "shared/base.yaml, line 1: `alerts.retries`"),
+        ("extends: gone.yaml", "", "common/base.yaml, line 1: `extends`: there is no file common/gone.yaml."),
+        ("\nextends: ../models/a.yaml", "", "line 2: `extends` goes in a circle: models/a.yaml extends common/base"),
+        ("extends:", "", "common/base.yaml, line 1: `extends` takes the path of one rules file"),
+        ("extends: [x, y]", "", "common/base.yaml, line 1: `extends` takes the path of one rules file"),
+        ("alerts: {retries: 9}", "alerts: {level: warn}", "common/base.yaml, line 1: `alerts.retries`"),
         ("alerts: {retries: 1}", "alerts: {retries: 9}", "models/a.yaml, line 2: `alerts.retries`"),
-        ("key: [", "", "shared/base.yaml, line 3: not valid YAML"),
+        ("key: [", "", "common/base.yaml, line 3: not valid YAML"),
         ("extend: x", "", "unknown key `extend`. Did you mean extends?"),
         (
             "features: {email: {sensitive: true}}",
             "features: {'*': {sensitive: false}}",
-            "models/a.yaml, line 2: `sensitive: false` cannot undo the mark on `email` in shared/base.yaml, line 1.",
+            "models/a.yaml, line 2: `sensitive: false` cannot undo the mark on `email` in common/base.yaml, line 1.",
         ),
     ],
 )
@@ -119,4 +119,4 @@ def test_errors_name_the_file_and_line(base, own, message):
 def test_broken_rules_still_reach_the_bases_receivers_and_history(base, own):
     with pytest.raises(RulesError) as raised:
         extend(f"reports: site\nalerts: {{slack: {{}}}}\n{base}", own)
-    assert raised.value.usable.alerts.slack and str(raised.value.usable.home) == at("shared/site/a")
+    assert raised.value.usable.alerts.slack and str(raised.value.usable.home) == at("common/site/a")
