@@ -44,7 +44,8 @@ def test_flights(monkeypatch):
     assert [found["where"] for found in skewed["temperature"]["slices"]] == [{"origin": "LGA"}]
     effects = [feature["impact"]["effect"] for feature in skewed.values()]
     assert sum(effects) == pytest.approx(result["impact"]["metrics"]["auc"]["gap"])
-    assert f"A fix gives +{result['findings'][0]['fix_gain']:.2g} AUC" in ran.stderr
+    gain = max(finding["fix_gain"] or 0 for finding in result["findings"])
+    assert f"A fix gives +{gain:.2g} AUC" in ran.stderr
 
 
 @pytest.mark.server
