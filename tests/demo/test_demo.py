@@ -69,12 +69,12 @@ def test_each_bug_has_its_cost(demo_folder, printed, result):
         < effects["offer_views_1h"]
         == 0
     )
-    cost = f"A fix gives +{result.feature('price').impact.fix_gain:.2g} MRR"
+    cost = f"A fix raises MRR by {result.feature('price').impact.fix_gain:.2g}"
     assert cost in printed
     assert cost in (demo_folder / "reports/shop/2026-03-01/report.html").read_text("utf-8")
 
 
-def test_the_candidate_wins_offline_loses_on_replay_and_is_refused(demo_folder, printed):
+def test_the_candidate_wins_offline_loses_in_serving_and_is_refused(demo_folder, printed):
     gate = json.loads((demo_folder / "reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
     assert (gate["decision"], gate["offline"]["won"], gate["blocking_features"][0]) == ("no", True, "offer_views_1h")
     assert gate["serving"]["metrics"]["mrr"]["interval"][1] < 0

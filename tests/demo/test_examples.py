@@ -45,7 +45,7 @@ def test_flights(monkeypatch):
     effects = [feature["impact"]["effect"] for feature in skewed.values()]
     assert sum(effects) == pytest.approx(result["impact"]["metrics"]["auc"]["gap"])
     gain = max(finding["fix_gain"] or 0 for finding in result["findings"])
-    assert f"A fix gives +{gain:.2g} AUC" in ran.stderr
+    assert f"A fix raises AUC by {gain:.2g}" in ran.stderr
 
 
 @pytest.mark.server

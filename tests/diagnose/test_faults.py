@@ -164,7 +164,7 @@ def test_a_fault_is_priced_as_fixing_its_root_would_be():
     served = BASE.with_columns(**bug).with_columns(**derived)
     gain = roc_auc_score(label, score(true)) - roc_auc_score(label, score(served))
     assert finding.fix_gain == pytest.approx(gain) and finding.effect == pytest.approx(-gain)
-    assert f"A fix gives +{gain:.2g} AUC" in finding.summary
+    assert f"A fix raises AUC by {gain:.2g}" in finding.summary
 
 
 def rows_of_two_inputs():

@@ -34,7 +34,7 @@ def test_a_value_that_the_model_reads_is_counted_on_every_row_and_diagnosed():
     assert (price.mismatches, price.compared, price.causes[0].kind) == (240, 1200, "scale")
 
 
-def test_an_input_that_serving_never_logs_is_replayed_as_missing():
+def test_an_input_that_serving_never_logs_is_scored_as_missing():
     fed = spoilt(TRUTH, quality=0.3).with_columns(price=pl.lit(None, pl.Float64))
     result = check(scored(fed).drop("price"), TRUTH, {"model": NAMED, "score": "score"})
     assert result.feature("price").status == "fail"

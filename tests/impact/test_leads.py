@@ -59,7 +59,7 @@ def test_classifiers_scores_are_not_pooled_across_models():
     assert (impact.main.replay, impact.leads.variants[1].replay_lead) == pytest.approx(((old + new) / 2, new - old))
 
 
-def test_logged_scores_alone_give_the_lead_in_replay():
+def test_logged_scores_alone_give_the_lead_in_serving():
     serving = logged().with_columns(score=np.append(SCORES["old"](SERVING), SCORES["new"](SERVING)))
     _, new = run(serving, models=None, score="score", control="old").impact.leads.variants
     expected = (reciprocal_ranks("new", SERVING) - reciprocal_ranks("old", SERVING)).mean()

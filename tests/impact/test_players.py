@@ -88,4 +88,4 @@ def test_faults_whose_roots_are_in_one_group_are_swapped_together():
     steps = {step.name: sorted(step.features) for step in result.impact.steps if step.kind == "feature"}
     assert steps == {"offer": ["price", "quality"]}
     summaries = [finding.summary for finding in result.findings if finding.id.startswith("feature/")]
-    assert ["Fixing all of offer gives" in summary for summary in summaries] == [True, True]
+    assert ["Fixing all of offer raises" in summary for summary in summaries] == [True, True]

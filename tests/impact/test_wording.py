@@ -42,7 +42,14 @@ def test_no_effect_says_when_the_model_does_not_read_the_feature():
 def test_the_summary_and_the_advice_give_the_findings_figure():
     result = check(spoilt(OFFLINE, quality=0.6, price=0.6), OFFLINE)
     cost, (gap,) = result.feature("quality").impact, (f for f in result.findings if f.id == "impact/gap")
-    gain = f"+{cost.fix_gain:.2g}"
-    assert f"{-cost.effect:.2g}" != gain[1:]
-    assert f"A fix gives {gain} MRR" in summary_of(result, "feature/quality")
-    assert (f"{gain} for quality" in gap.summary, gap.advice) == (True, f"Fix quality first: that gives {gain} MRR.")
+    gain = f"{cost.fix_gain:.2g}"
+    assert f"{-cost.effect:.2g}" != gain
+    assert f"A fix raises MRR by {gain}" in summary_of(result, "feature/quality")
+    assert f"+{gain} for quality" in gap.summary
+    assert gap.advice == f"Fix quality first: that raises MRR by {gain}."
+
+
+def test_a_fix_lowers_a_loss():
+    result = check(spoilt(OFFLINE, quality=0.6), OFFLINE, {"metric": "mean_rank"})
+    gain = result.feature("quality").impact.fix_gain
+    assert gain < 0 and f"A fix lowers mean rank by {-gain:.2f}" in summary_of(result, "feature/quality")

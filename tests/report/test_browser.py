@@ -35,7 +35,7 @@ def test_the_first_screen_answers_the_reader_on_call(show, demo):
     expect(page.locator("#findings li").nth(2)).to_be_in_viewport(ratio=1)
 
 
-def test_the_waterfall_runs_from_offline_to_replay(show, demo):
+def test_the_waterfall_runs_from_offline_to_serving(show, demo):
     page = show(demo.to_html())
     dots = page.locator(".waterfall circle").evaluate_all("dots => dots.map(dot => dot.cx.baseVal.value)")
     bars = page.locator(".waterfall line:is(.worse, .better)").evaluate_all(

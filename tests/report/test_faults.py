@@ -37,7 +37,7 @@ def test_the_demos_filter_is_one_fault_with_its_diff_heirs_and_cost(demo):
     fault = re.search('id="fault-member_category_orders".*?</details>', page, flags=re.S)[0]
     assert re.findall("<mark>(.*?)</mark>", fault) == ["and o.bought_for = &#39;self&#39; "]
     assert "member_category_affinity inherited 50% member_knows_category inherited" in words(fault)
-    assert f"Fixing it alone would give +{demo.faults[1].impact.fix_gain:.3f}" in fault
+    assert f"Fixing it alone would move it by +{demo.faults[1].impact.fix_gain:.3f}" in fault
     assert "The model does not read it, so it does not move MRR." in page
 
 

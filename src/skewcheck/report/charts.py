@@ -100,7 +100,7 @@ def small_distribution(feature: FeatureResult) -> Markup:
 
 def small_ranks(ranks: list[RankShare]) -> Markup:
     offline, replay = [share.offline for share in ranks], [share.replay for share in ranks]
-    return sparkline("Ranks offline and in replay", offline=offline, serving=replay) if ranks else Markup()
+    return sparkline("Ranks offline and in serving", offline=offline, serving=replay) if ranks else Markup()
 
 
 def small_trend(history: History, name: str) -> Markup:

@@ -169,7 +169,7 @@ def cost(impact: Impact, own: FeatureImpact) -> str | None:
     said = f"It moves {impact.metric_title} by {change(own.effect, own.interval)}"
     said += f", {percent(own.share)} of the gap." if own.share is not None and own.share > 0 else "."
     if own.fix_gain is not None:
-        said += f" Fixing it alone would give {change(own.fix_gain, own.fix_interval)}."
+        said += f" Fixing it alone would move it by {change(own.fix_gain, own.fix_interval)}."
     if own.changed:
         said += f" A fix would change the outcome of {percent(own.changed)} of requests."
     return said + (f" It is measured with its group, {own.group}." if own.group else "")

@@ -9,6 +9,7 @@ from skewcheck.common.text import clipped, listed, percent, plural, upper_first
 from skewcheck.report import facts, sentences
 from skewcheck.report.findings.edits import describe_difference, describe_edit, describe_lost_events
 from skewcheck.report.findings.faults import edit_leads
+from skewcheck.report.findings.impact import moves_metric
 from skewcheck.report.formats import figure, signed, where
 from skewcheck.report.page import anchor
 from skewcheck.result.base import HIDDEN
@@ -216,7 +217,7 @@ def _cost(result: Result) -> Answer | None:
     question, main = "Cost" if impact is result.impact else f"Cost on {impact.date}", impact.main
     if not main or main.gap is None:
         return Answer(question, "Not measured", impact.reason)
-    note = f"{figure(main.offline)} offline, {figure(main.replay)} in replay"
+    note = f"{figure(main.offline)} offline, {figure(main.replay)} in serving"
     if main.gap and main.interval and not main.is_sure:
         return Answer(question, f"{signed(main.gap)} {main.title}", f"{note}; may be chance")
     value = f"{signed(main.gap)} {main.title}" if main.gap else f"No change in {main.title}"
@@ -227,7 +228,7 @@ def _first(result: Result, cards: list[FaultCard]) -> Answer:
     card, fault = cards[0], cards[0].fault
     notes = [f"wrong on {percent(fault.rate)} of rows"] if fault.rate else []
     if result.impact and fault.impact and facts.direction(result.impact, fault.impact.fix_gain) == "better":
-        notes.append(f"a fix gives {signed(fault.impact.fix_gain)}")
+        notes.append(f"a fix {moves_metric(fault.impact.fix_gain, result.impact.metric_title)}")
     verb = "Fix" if card.finding.status == "fail" else "Look at"
     question = f"{verb} first, of {len(cards):,} faults" if cards[1:] else "The one fault"
     return Answer(question, card.name, "; ".join(notes), target=card.anchor)

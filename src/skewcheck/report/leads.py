@@ -10,7 +10,7 @@ from skewcheck.result.impact import Lead, Leads
 from skewcheck.stats.intervals import excludes_zero
 
 MOST_FAULTS = 3
-_HEADINGS = ["variant", "evaluated", "offline", "replay", "lead offline", "lead in replay", "lead lost to"]
+_HEADINGS = ["variant", "evaluated", "offline", "serving", "lead offline", "lead in serving", "lead lost to"]
 
 
 def caption(leads: Leads) -> str:

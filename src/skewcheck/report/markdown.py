@@ -70,7 +70,7 @@ def _cost(result: Result, impact: Impact) -> list[str]:
         {
             "Metric": metric.title,
             "Offline": figure(metric.offline),
-            "Replay": figure(metric.replay),
+            "Serving": figure(metric.replay),
             "Gap": signed(metric.gap),
             "95% interval": between(metric.interval),
         }

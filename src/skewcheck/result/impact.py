@@ -39,7 +39,7 @@ class FeatureImpact(Part):
 
 
 class Step(Part):
-    """One bar of the waterfall from the offline figure to the replayed one."""
+    """One bar of the waterfall from the offline figure to the served one."""
 
     kind: Literal["feature", "candidates", "model", "unsplit"]
     """`unsplit` is features and model together, which only a model can tell apart."""
@@ -96,6 +96,8 @@ class Leads(Part):
 
 
 class MetricGap(Part):
+    """One metric on both sides. Here and throughout `impact`, the fields named `replay` are of the serving side."""
+
     title: str
     higher_is_better: bool
     offline: float | None = None

@@ -12,7 +12,7 @@ from skewcheck.report.findings.edits import (
     describe_rivals,
     edit_advice,
 )
-from skewcheck.report.findings.impact import as_gain
+from skewcheck.report.findings.impact import moves_metric
 from skewcheck.result.base import Status, Value
 from skewcheck.result.diagnosis import HOUR_OF_DAY, Cause, Slice, Unconfirmed
 from skewcheck.result.edit import Edit
@@ -237,7 +237,7 @@ def _with_cost(text: str, fault: Fault, result: Result, rules: Rules) -> str:
             fix = f"Fixing all of {cost.group}"
         # A cell that two faults make wrong has no known value with only one of them fixed.
         overlaps = any(o.features != fault.features and set(o.features) & set(fault.features) for o in result.faults)
-        return f"{text}. {fix} gives {'about ' * overlaps}{as_gain(cost.fix_gain, metric)}" + (
+        return f"{text}. {fix} {moves_metric(cost.fix_gain, metric, about=overlaps)}" + (
             f" and {changes}" if changes else ""
         )
     if cost.effect and (cost.interval is None or excludes_zero(cost.interval)):

@@ -64,8 +64,10 @@ def with_interval(value: float, interval: Interval | None) -> str:
     return _signed(value) + (f" (95% interval {_signed(interval[0])} to {_signed(interval[1])})" if interval else "")
 
 
-def as_gain(fix_gain: float, metric: str) -> str:
-    return f"{_signed(fix_gain)} {metric}"
+def moves_metric(change: float, metric: str, *, about: bool = False) -> str:
+    """Returns words such as "raises MRR by 0.02"."""
+    amount = _signed(abs(change)).removeprefix("+")
+    return f"{'raises' if change > 0 else 'lowers'} {metric} by {'about ' if about else ''}{amount}"
 
 
 def left_out_in_words(left_out: LeftOut) -> str:
@@ -129,7 +131,7 @@ def loss(
 def _first_fix(step: Step, impact: Impact) -> str:
     if step.kind != "feature":
         return _STEP_ADVICE[step.kind]
-    why = f"that gives {as_gain(step.sure_gain, impact.metric_title)}" if step.sure_gain else "it costs the most"
+    why = f"that {moves_metric(step.sure_gain, impact.metric_title)}" if step.sure_gain else "it costs the most"
     return f"Fix {step.root or step.name} first: {why}."
 
 
@@ -235,7 +237,7 @@ def _why_no_figure(impact: Impact, no_gap: str | None) -> str | None:
         return "; ".join(filter(None, [left_out_in_words(impact.left_out), no_gap])) or "no request is on both sides"
     if main.gap is not None:
         return None
-    side = "in replay" if main.offline is not None else "offline" if main.replay is not None else "on either side"
+    side = "in serving" if main.offline is not None else "offline" if main.replay is not None else "on either side"
     return no_gap or f"it has no value {side} for these labels and scores"
 
 
@@ -251,16 +253,16 @@ def _summary(impact: Impact, unit: str) -> str:
     assert main is not None
     title = upper_first(main.title)
     if main.offline is None or main.replay is None or main.gap is None:
-        known = {"offline": main.offline, "in replay": main.replay}
+        known = {"offline": main.offline, "in serving": main.replay}
         figures = "".join(f"{title} is {number(v)} {side} on {count}. " for side, v in known.items() if v is not None)
         return f"{figures}There is no gap in {main.title} to give: {impact.reason}."
     if main.gap == 0:
-        return f"{title} is {number(main.offline)} both offline and in replay, on {count}."
+        return f"{title} is {number(main.offline)} both offline and in serving, on {count}."
     offline, replay = told_apart(main.offline, main.replay)
     doubt = "" if main.is_sure else ", which may be chance"
     return (
         f"{title} {'rises' if main.gap > 0 else 'falls'} from {offline} offline to "
-        f"{replay} in replay on {count}: a gap of {with_interval(main.gap, main.interval)}"
+        f"{replay} in serving on {count}: a gap of {with_interval(main.gap, main.interval)}"
         f"{doubt}.{_largest_parts(impact, main)}"
     )
 
@@ -276,7 +278,7 @@ def _largest_parts(impact: Impact, main: MetricGap) -> str:
         for step in steps
         if not step.sure_gain and (excludes_zero(step.interval) or not fixes)
     ]
-    return f" Of the change, {listed(parts)}." * bool(parts) + f" Fixing one fault gives {listed(fixes)}." * bool(fixes)
+    return f" Of the change, {listed(parts)}." * bool(parts) + f" A fix moves it by {listed(fixes)}." * bool(fixes)
 
 
 def _notes(impact: Impact, unit: str) -> list[str]:
