@@ -227,8 +227,9 @@ def _cost(result: Result) -> Answer | None:
 def _first(result: Result, cards: list[FaultCard]) -> Answer:
     card, fault = cards[0], cards[0].fault
     notes = [f"wrong on {percent(fault.rate)} of rows"] if fault.rate else []
-    if result.impact and fault.impact and facts.direction(result.impact, fault.impact.fix_gain) == "better":
-        notes.append(f"a fix {moves_metric(fault.impact.fix_gain, result.impact.metric_title)}")
+    gain = fault.impact.fix_gain if fault.impact else None
+    if result.impact and gain and facts.direction(result.impact, gain) == "better":
+        notes.append(f"a fix {moves_metric(gain, result.impact.metric_title)}")
     verb = "Fix" if card.finding.status == "fail" else "Look at"
     question = f"{verb} first, of {len(cards):,} faults" if cards[1:] else "The one fault"
     return Answer(question, card.name, "; ".join(notes), target=card.anchor)

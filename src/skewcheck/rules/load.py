@@ -40,9 +40,9 @@ def load_run_rules(path: str | os.PathLike[str] | None, overrides: Mapping[str, 
 
 
 def dates_in(text: str) -> list[dt.date]:
-    """Returns each day of a range such as `2026-03-01..2026-03-07`."""
+    """Returns each day of a range such as `2026-03-01..2026-03-07`. One date is a range of one day."""
     try:
-        first, last = map(dt.date.fromisoformat, text.split(".."))
+        first, last = map(dt.date.fromisoformat, text.split("..") if ".." in text else [text, text])
     except ValueError:
         raise SkewcheckError("--date: write a range of dates as 2026-03-01..2026-03-07.") from None
     if last < first:
