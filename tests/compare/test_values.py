@@ -1,5 +1,6 @@
 """What counts as the same value."""
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -168,6 +169,7 @@ def _float32_features():
             "z": scaled[:, 0],
             "min_max": (values[:, 1] - kind(raw[:, 1].min())) / kind(np.ptp(raw[:, 1])),
             "dot": scaled @ weights.astype(kind),
+            "large_dot": scaled @ (weights * 1e4).astype(kind),
             "vector": list(scaled[:, :8]),
         }
 
@@ -177,6 +179,17 @@ def _float32_features():
 def test_small_values_beside_huge_ones_are_not_taken_for_noise():
     side = "select i id, if(i % 3 = 0, {}, 1e5 + i * 1000.5) x from range(3000) t(i)"
     assert check_sql(side.format("0"), side.format("0.1 + i / 600")).feature("x").mismatches == 1000
+
+
+@pytest.mark.parametrize(
+    "price",
+    ["if(i % 10 = 0, i * 1000.37, 9.99 + i % 20)", "sqrt(i) * 54321", "round((i - 1000) * 1000.37, 2)"],
+    ids=["a few are huge", "all are large", "balances"],
+)
+def test_large_amounts_excuse_no_change_of_small_ones(price):
+    side = f"select i id, ({price})::double + {{}} x from range(3000) t(i)"
+    small = duckdb.sql(f"select count(*) from ({side.format(0)}) where abs(x) < 4e4").fetchall()[0][0]
+    assert check_sql(side.format(0.05), side.format(0)).feature("x").mismatches >= small > 0
 
 
 def test_float32_arithmetic_is_not_skew_but_one_part_in_10_000_is():

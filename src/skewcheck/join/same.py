@@ -18,6 +18,8 @@ SHARE_OF_SPREAD = 1e-3
 # Float32 arithmetic errs by a share of its operands, which near zero is far more than a share of the result.
 # This share of a feature's scale covers it, and a difference of one part in 10,000 still shows.
 ARITHMETIC_NOISE = 1e-5
+# The most that it excuses in an amount, such as a price: a tenth of a cent.
+_MOST_NOISE_IN_AMOUNTS = 1e-3
 # Two doubles that round to one float32 are this close, relative to their size.
 FLOAT32_STEP = 2.0**-23
 # Keeps 1.01 - 1.00, which is 0.010000000000000009, within a tolerance of 0.01.
@@ -89,7 +91,16 @@ def _noise(offline: pl.Series, values: np.ndarray, spread: float) -> float:
         # A map's values may too.
         return 0.0
     # Rounded up so that another sample gives the same figure.
-    return ARITHMETIC_NOISE * 2.0 ** (math.ceil(4 * math.log2(scale)) / 4) if 0 < scale < 1e38 else 0.0
+    noise = ARITHMETIC_NOISE * 2.0 ** (math.ceil(4 * math.log2(scale)) / 4) if 0 < scale < 1e38 else 0.0
+    return _MOST_NOISE_IN_AMOUNTS if noise > _MOST_NOISE_IN_AMOUNTS and _are_amounts(values) else noise
+
+
+def _are_amounts(values: np.ndarray) -> bool:
+    """Whether sorted values have one sign or are whole cents, so that they are not what is left of a subtraction."""
+    # The ends may be placeholders, such as -1.
+    low, high = values[[len(values) // 20, -1 - len(values) // 20]]
+    with np.errstate(over="ignore"):
+        return bool(low >= 0 or high <= 0 or (np.round(values, 2) == values).all())
 
 
 def _floats_in(values: pl.Series) -> np.ndarray:
