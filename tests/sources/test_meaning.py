@@ -89,6 +89,15 @@ def test_json_typed_values_compare_by_meaning(type_, offline, wrong):
     assert mismatches(parquet(documents('{"b":2,"a":1}', '{"b":4,"a":3}', cast=type_), "log.parquet"), offline) == wrong
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_a_key_that_only_serving_puts_in_a_shared_object_is_a_mismatch(suffix):
+    log = "select i id, {a: 1, b: if(i = 0, 2, null)} attrs, {device: 'phone'} client from range(3) t(i)"
+    log, offline = parquet(log, f"log.{suffix}"), "select i id, {a: 1} attrs from range(3) t(i)"
+    assert mismatches(log, offline) == {"attrs.a": 0, "attrs.b": 1}
+    assert result()["join"]["log_only"] == ["client.device"]
+    assert mismatches(log, offline, ignore="attrs.b") == mismatches(log, offline, segments="attrs.b") == {"attrs.a": 0}
+
+
 def test_json_of_several_shapes_compares_by_meaning():
     log = parquet(documents('{"b":2,"a":1}', "[3]", "[4]"), "log.parquet")
     assert mismatches(log, documents('{"a": 1, "b": 2}', "[ 3 ]", "4")) == {"attrs": 1}

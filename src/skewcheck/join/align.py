@@ -39,6 +39,12 @@ def align(dialect: Dialect, rules: Rules, serving: Table, offline: Table) -> Ali
         return name in maps or Sensitivity(rules).hides(name)
 
     stored = {side: _flatten(dialect, side, table, is_whole) for side, table in tables.items()}
+    # A field that only serving puts in an object of both sides is part of a feature, and not a note in the log.
+    objects = tuple(f"{name}." for name, type_ in offline.types.items() if type_.kind == "struct")
+    described = {*stored["offline"], *serving.types, *rules.roles(), *rules.entities, *rules.segments}
+    for name in stored["serving"]:
+        if name.startswith(objects) and name not in described:
+            stored["offline"][name] = ("null", DataType("null"))
     stored_types = {side: {name: type_ for name, (_, type_) in columns.items()} for side, columns in stored.items()}
     incomparable, rows = {}, {}
     for side, other in (("serving", "offline"), ("offline", "serving")):
