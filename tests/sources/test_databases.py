@@ -68,13 +68,14 @@ def test_delta_leaves_out_the_rows_of_a_deletion_vector():
 
 
 @pytest.mark.parametrize("day_type", [pa.string(), pa.date32()])
-def test_delta_opens_only_the_days_near_the_period(day_type):
-    days = pa.array(["2026-03-10", "2026-03-01"]).cast(day_type)
-    rows = pa.table({"id": [1, 2], "x": [1, 2], "ts": ["2026-03-10 10:00", "2026-03-01 10:00"], "date": days})
+def test_delta_opens_only_the_files_with_rows_near_the_period(day_type):
+    days = pa.array(["2026-03-10", "2026-03-02", "2026-03-01"]).cast(day_type)
+    times = pa.array(["2026-03-10 10:00", "2026-03-10 10:00", "2026-03-01 10:00"]).cast(pa.timestamp("us"))
+    rows = pa.table({"id": [1, 2, 3], "x": [1, 9, 3], "ts": times, "date": days})
     deltalake.write_deltalake("log", rows, partition_by="date")
     shutil.rmtree("log/date=2026-03-01")
-    offline = "select 1 id, 1 x, timestamp '2026-03-10 10:00' ts"
-    assert mismatches("log", offline, time="ts", period="day", date="2026-03-10") == {"x": 0}
+    offline = "select *, timestamp '2026-03-10 10:00' ts from x([1, 2])"
+    assert mismatches("log", offline, time="ts", period="day", date="2026-03-10") == {"x": 1}
     assert "the Delta table" in refusal("log", offline)
 
 

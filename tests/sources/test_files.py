@@ -1,5 +1,6 @@
 """Folders, partitions, frames, names and filters, and input that is not there or not sound."""
 
+import datetime as dt
 import errno
 import gzip
 import os
@@ -73,9 +74,55 @@ def test_the_days_before_the_period_are_not_opened_but_later_ones_are(folder):
     timed = f"{ONE}, timestamp '2026-03-10 23:59' ts"
     parquet(timed.replace("1 id", "2 id"), f"log/{folder.format(10)}/on-time.parquet")
     parquet(timed, f"log/{folder.format(15)}/filed-late.parquet")
-    save(f"log/{folder.format(8)}/a.parquet", "corrupt")
-    offline = "select *, timestamp '2026-03-10 23:59' ts from x([1, 1])"
-    assert mismatches("log", offline, time="ts", period="day", date="2026-03-10") == {"x": 0}
+    parquet(timed.replace("03-10", "03-08"), f"log/{folder.format(8)}/a.parquet")
+    assert tenth_of_march("log", [1, 1]) == ({"x": 0}, 2)
+
+
+def tenth_of_march(log, xs):
+    """Each feature's mismatches, and how many of the log's files were read."""
+    offline = f"select *, timestamp '2026-03-10 23:59' ts from x({xs})"
+    found = mismatches(log, offline, time="ts", period="day", date="2026-03-10")
+    return found, result()["run"]["inputs"][0]["files"]
+
+
+def filed(day, suffix, row, written=None):
+    """One row under that day of March, in a file that was last written at the end of the day `written`."""
+    path = parquet(f"from (values {row}) t(id, x, ts)", f"log/dt=2026-03-{day:02}/a.{suffix}")
+    os.utime(path, (dt.datetime(2026, 3, written or day, 23, 59, tzinfo=dt.UTC).timestamp(),) * 2)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_the_period_keeps_rows_that_were_added_to_an_earlier_days_folder(suffix):
+    filed(2, suffix, "(3, 1, '2026-03-02 10:00')")
+    filed(3, suffix, "(2, 9, '2026-03-10 10:00')", written=10)
+    filed(10, suffix, "(1, 1, '2026-03-10 10:00')")
+    assert tenth_of_march("log", [1, 1]) == ({"x": 1}, 2)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl"])
+def test_every_day_is_read_where_rows_are_logged_ahead_of_their_time(suffix):
+    filed(3, suffix, "(2, 9, '2026-03-10 10:00')")
+    filed(10, suffix, "(1, 1, '2026-03-10 10:00'), (3, 1, '2026-03-17 10:00')")
+    assert tenth_of_march("log", [1, 1]) == ({"x": 1}, 2)
+
+
+@pytest.mark.parametrize(
+    ("form", "time"),
+    [
+        *((form, "'2026-03-10 10:00'") for form in ("{}", "{}::timestamptz", "{}::date", "epoch_ns({})")),
+        ("{}", "null"),
+        ("{}", "'1970-01-01'"),
+        ("epoch({})::bigint", "'1970-01-01'"),
+    ],
+)
+def test_parquet_says_itself_whether_it_has_rows_of_the_period(form, time):
+    def row(id_, x, time):
+        return f"({id_}, {x}, {form.format(f'{time}::timestamp')})"
+
+    filed(2, "parquet", row(3, 1, "'2026-03-02 10:00'"), written=20)
+    filed(3, "parquet", row(2, 9, time) + ", " + row(4, 1, "'2026-03-03 10:00'"))
+    filed(10, "parquet", row(1, 1, "'2026-03-10 10:00'"))
+    assert tenth_of_march("log", [1, 1]) == ({"x": 1}, 2)
 
 
 def test_every_day_is_read_where_offline_has_no_time():
@@ -252,6 +299,17 @@ def test_where_keeps_the_rows_that_were_filed_under_a_later_day(suffix):
     assert [row["id"] for row in rows_of({"path": "log", "where": "dt = '2026-03-01'"})] == [1, 2]
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "csv", "jsonl", "jsonl.gz"])
+def test_where_keeps_late_rows_when_only_their_own_files_store_the_day(suffix):
+    parquet(ONE, f"log/dt=2026-03-01/a.{suffix}")
+    parquet("select 3 id, 3 x", f"log/dt=2026-03-02/a.{suffix}")
+    log = {"path": "log", "where": "dt = '2026-03-01'"}
+    assert mismatches(log, ONE) == {"x": 0}
+    assert result()["run"]["inputs"][0]["files"] == 1
+    parquet("select 2 id, 9 x, date '2026-03-01' DT", f"log/dt=2026-03-02/b.{suffix}")
+    assert mismatches(log, "from x([1, 2])") == {"x": 1}
+
+
 @pytest.mark.parametrize("offline", ["log/a.parquet", "log", "log/*.parquet", "soft.parquet", "hard.parquet"])
 def test_one_file_is_not_both_sides(offline):
     os.symlink(parquet(ONE, "log/a.parquet"), "soft.parquet")
@@ -267,6 +325,13 @@ def test_one_file_may_hold_both_sides_in_its_rows_or_its_columns():
     assert mismatches(*({"path": path, "rename": {name: "x"}} for name in ("served", "stored")), ignore="s*") == {
         "x": 1
     }
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "csv"])
+@pytest.mark.parametrize("wheres", [("x < 3", "x > 1"), ("true", "1 = 1"), ("x > 0", "id > 0")])
+def test_one_row_is_not_on_both_sides(suffix, wheres):
+    path = parquet("from x([1, 2, 3])", f"rows.{suffix}")
+    assert "both sides' `where`" in refusal(*({"path": path, "where": where} for where in wheres))
 
 
 @pytest.mark.parametrize(("suffix", "codec"), [("gz", "gzip"), ("zst", "zstd")])

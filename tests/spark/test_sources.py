@@ -57,6 +57,13 @@ def test_partitioned_folders(engines):
     assert [(found.files, found.bytes) for found in inputs] == [(3, inputs[0].bytes)] * 2
 
 
+@pytest.mark.parametrize("suffix", ["parquet", "jsonl"])
+def test_where_keeps_late_rows_when_only_their_own_files_store_the_day(engines, suffix):
+    parquet("select 1 id", f"log/dt=2026-03-01/a.{suffix}")
+    parquet("select 2 id, date '2026-03-01' dt", f"log/dt=2026-03-02/a.{suffix}")
+    assert len(same_rows(engines, {"path": "log", "where": "dt = '2026-03-01'"})) == 2
+
+
 def test_csv(engines):
     lines = [
         "\ufeffid;zip;country;price;ok;at;seen;note",

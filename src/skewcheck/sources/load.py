@@ -20,6 +20,7 @@ from skewcheck.sources.readers.opening import Found, find
 from skewcheck.sources.reconcile import RawSide, reconciled, without_shared_cells, without_totals
 from skewcheck.sources.table import Sides, Table
 from skewcheck.sources.types.inference import infer_types
+from skewcheck.sources.types.parsers import as_micros
 
 # Partitions may be cut at midnight in any zone.
 _WIDEST_ZONE = dt.timedelta(hours=14)
@@ -31,17 +32,14 @@ def load_sides(engine: Engine, rules: Rules) -> Sides:
     """Returns serving and offline, with one spelling for each column's name."""
     if rules.offline.recomputed:
         return Sides(load_serving(engine, rules), None)
-    sides = _read_sides(engine, rules, _first_day(rules), with_offline=True)
-    if rules.time not in sides["offline"].raw.types and any(side.load.skipped_days for side in sides.values()):
-        # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
-        sides = _read_sides(engine, rules, None, with_offline=True)
+    sides = _read_period(engine, rules, with_offline=True)
     if not isinstance(rules.serving, OfflineAsServing):
-        sides["serving"] = without_shared_cells(sides["serving"], sides["offline"])
+        sides["serving"] = without_shared_cells(sides["serving"], sides["offline"], _filtered)
     return Sides(*(_table(side, rules) for side in reconciled(sides["serving"], sides["offline"])))
 
 
 def load_serving(engine: Engine, rules: Rules) -> Table:
-    (side,) = without_totals(_read_sides(engine, rules, _first_day(rules), with_offline=False)["serving"])
+    (side,) = without_totals(_read_period(engine, rules, with_offline=False)["serving"])
     return _table(side, rules)
 
 
@@ -56,14 +54,33 @@ def _by_folded(names: Iterable[str]) -> dict[str, str]:
     return {folded(name): name for name in names}
 
 
+def _read_period(engine: Engine, rules: Rules, *, with_offline: bool) -> dict[str, RawSide]:
+    """Returns the sides, less the files that are too old for the period where that changes no result."""
+    sides = _read_sides(engine, rules, _first_day(rules), with_offline=with_offline)
+    if all(side.load.pruned_log_written is None for side in sides.values()):
+        return sides
+    # With no time of its own, an offline row is in the period only through its partner, wherever each is filed.
+    if any(rules.time not in side.raw.types or _is_logged_ahead(side, str(rules.time)) for side in sides.values()):
+        return _read_sides(engine, rules, None, with_offline=with_offline)
+    return sides
+
+
+def _is_logged_ahead(side: RawSide, time: str) -> bool:
+    """Whether a pruned side has rows that were written before their time, so that a file's age proves nothing."""
+    load, dialect = side.load, side.load.engine.dialect
+    if load.pruned_log_written is None or side.raw.types[time].nested:
+        return False
+    micros = as_micros(dialect, dialect.quote(time), side.raw.types[time], load.source.timezone)
+    latest = load.pruned_log_written // 1000 + _WIDEST_ZONE // dt.timedelta(microseconds=1)
+    return bool(load.engine.count(f"(select 1 from {side.raw.rows} t where {micros} > {latest} limit 1)"))
+
+
 def _read_sides(engine: Engine, rules: Rules, first_day: dt.date | None, *, with_offline: bool) -> dict[str, RawSide]:
     group = rules.impact.group if rules.impact else []
     spellings = _by_folded([*rules.entities, *rules.segments, *group, *rules.roles()])
     sources = {"serving": rules.serving} | ({"offline": rules.offline} if with_offline else {})
-    places = [
-        _find(Load(engine, source, role, keeps_empty_rows=not rules.key, first_day=first_day, is_unused=_unused(rules)))
-        for role, source in sources.items()
-    ]
+    loading = partial(Load, engine, keeps_empty_rows=not rules.key, time=rules.time, first_day=first_day)
+    places = [_find(loading(source, role, is_unused=_unused(rules))) for role, source in sources.items()]
     known, like, sides = dict(spellings), dict[str, DataType](), dict[str, RawSide]()
     # The side that has types goes first, to lend them to the other.
     for found in sorted(places, key=lambda found: (not found.is_typed, found.load.role == "serving")):
@@ -201,7 +218,10 @@ def _table(side: RawSide, rules: Rules | None = None) -> Table:
 
 def _first_day(rules: Rules) -> dt.date | None:
     period = rules.period
-    return (period.bounds(rules.date)[0] - period.margin - _WIDEST_ZONE).date() if period else None
+    if not period:
+        return None
+    margin = max(period.margin, rules.match_within or period.margin)
+    return (period.bounds(rules.date)[0] - margin - _WIDEST_ZONE).date()
 
 
 def _unused(rules: Rules) -> Callable[[str], bool] | None:

@@ -139,14 +139,16 @@ class Load:
     guessed: frozenset[str] = frozenset()
     # With no key, a row of empty cells is one whose features are all missing, and not a blank one.
     keeps_empty_rows: bool = False
-    # No earlier day's partition holds rows that are wanted. Any later one may, since rows arrive late.
+    # No row is wanted whose `time` is before `first_day`.
+    time: str | None = None
     first_day: dt.date | None = None
     is_unused: Callable[[str], bool] | None = None
     # The names to show for files that are read from a copy, by its path.
     originals: dict[str, str] = field(default_factory=dict)
     bad_rows: int = 0
     total_rows: int = 0
-    skipped_days: bool = False
+    # Where files were left out for their age: when the newest of the rest was written, in nanoseconds since 1970.
+    pruned_log_written: int | None = None
     # The partitions by whose values `where` left files unopened.
     pruned_by: frozenset[str] = frozenset()
     prunes_by_where: bool = True
@@ -170,6 +172,10 @@ class Load:
     def expected(self, name: str) -> DataType | None:
         type_ = self.like.get(folded(self.final_name(name)))
         return type_ if type_ and type_.kind != "null" else None
+
+    def is_time(self, name: str) -> bool:
+        """Whether a stored column is surely the rules' time. A layout may bring another of that name."""
+        return not self.source.layout and folded(self.final_name(name)) == folded(self.time or "")
 
     def knows(self, name: str) -> bool:
         return folded(name) in self.known or folded(name) in self.renames

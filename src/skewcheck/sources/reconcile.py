@@ -1,5 +1,6 @@
 """What can only be decided with both sides read: what each one's text means, and which of its rows are totals."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from skewcheck.common.errors import SkewcheckError
@@ -13,6 +14,8 @@ from skewcheck.sources.types.parsers import as_text
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum):?\s*$"
 # A spreadsheet rounds what it saves.
 _SUM_TOLERANCE = 1e-6
+# Gives a query for the rows that pass a source's `where`.
+Filter = Callable[[Load, RawTable], str]
 
 
 @dataclass(frozen=True)
@@ -25,24 +28,48 @@ class RawSide:
         return self.found.load
 
 
-def without_shared_cells(serving: RawSide, offline: RawSide) -> RawSide:
+def without_shared_cells(serving: RawSide, offline: RawSide, filtered: Filter) -> RawSide:
     """Returns serving, in which a column that would be compared with itself is no feature. Raises if all would be."""
     one, other = serving.load.source, offline.load.source
-    reads_differently = any(getattr(one, key) != getattr(other, key) for key in ("table", "query", "layout"))
-    if reads_differently or (one.where and other.where and one.where != other.where):
+    if any(getattr(one, key) != getattr(other, key) for key in ("table", "query", "layout")):
         return serving
     theirs = offline.found.identities()
     if not (
         shared := next((name for identity, name in serving.found.identities().items() if identity in theirs), None)
     ):
         return serving
+    has_wheres = bool(one.where and other.where and one.where != other.where)
+    if has_wheres and not _wheres_overlap(serving, offline, filtered):
+        return serving
     if not (renamed := {folded(new) for _, new in one.rename.items() ^ other.rename.items()}):
+        if has_wheres:
+            raise SkewcheckError(
+                f"Some rows of {shared} pass both sides' `where`, and would be compared with themselves. Write the "
+                "two conditions so that no row meets both."
+            )
         raise SkewcheckError(
             f"{shared} is on both sides, so its rows would be compared with themselves. Point `serving` and "
             "`offline` at different data, or give each its own `where`."
         )
     same = (name for name in serving.raw.types if folded(name) not in renamed)
     return replace(serving, raw=replace(serving.raw, incidental=serving.raw.incidental.union(same)))
+
+
+def _wheres_overlap(serving: RawSide, offline: RawSide, filtered: Filter) -> bool:
+    """Whether some values of the columns that either `where` names pass on both sides."""
+    sides, dialect = (serving, offline), serving.load.engine.dialect
+    wheres = f"{serving.load.source.where} {offline.load.source.where}".lower()
+    columns = [("1", "1")]
+    for stored in {*map(folded, serving.raw.types), *serving.load.renames}:
+        ours, theirs = (side.raw.find(side.load.final_name(stored)) for side in sides)
+        if ours and theirs and any(folded(name) in wheres for name in (stored, ours, theirs)):
+            columns.append((f"cast({dialect.quote(ours)} as string)", f"cast({dialect.quote(theirs)} as string)"))
+    each = (
+        f"select {', '.join(f'{pair[n]} as c{m}' for m, pair in enumerate(columns))} "
+        f"from ({filtered(side.load, side.raw)}) t"
+        for n, side in enumerate(sides)
+    )
+    return bool(serving.load.engine.count(f"({' intersect '.join(each)})"))
 
 
 def reconciled(serving: RawSide, offline: RawSide) -> list[RawSide]:

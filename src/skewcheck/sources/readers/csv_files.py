@@ -86,8 +86,11 @@ class CsvFiles:
 
     def _rows(self, types: Mapping[str, DataType]) -> str:
         types = {folded(name): type_ for name, type_ in types.items()}
-        scans = (self._scan(files, rejects, types) for rejects, files in self._scans.items())
-        return with_columns(self.load, f"({' union all by name '.join(scans)})", self.partitions)
+        scans = []
+        for rejects, files in self._scans.items():
+            added = partitions_from_paths(self.load, files, self.headers[files[0]].names)
+            scans.append(with_columns(self.load, f"({self._scan(files, rejects, types)})", added))
+        return f"({' union all by name '.join(scans)})"
 
     def _held(self, types: Mapping[str, DataType]) -> RawTable | None:
         load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))

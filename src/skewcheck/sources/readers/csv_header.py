@@ -11,7 +11,7 @@ from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.text_files import NOT_UTF8, lines_of, open_text
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 30
+MOST_TITLE_LINES = 30
 # The other layouts may find the key inside a payload.
 _KEYS_IN_COLUMNS = ("bigquery", "chronon", "feast", "long")
 
@@ -36,7 +36,7 @@ def read_header(load: Load, file: File, seen: dict[str, Header]) -> Header | Non
         head = list(itertools.islice(lines, 1))
         if head and head[0] in seen:
             return seen[head[0]]
-        head += itertools.islice(lines, _MOST_TITLE_LINES)
+        head += itertools.islice(lines, MOST_TITLE_LINES)
         if not any(map(str.strip, head)) and not any(map(str.strip, lines)):
             return None
     if "\0" in head[0]:

@@ -11,6 +11,7 @@ from skewcheck.sources.raw import Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.listing import File, fingerprint
 from skewcheck.sources.readers.parquet import read_scratch, write_batches
 from skewcheck.sources.readers.partitions import DAY_COLUMN
+from skewcheck.sources.readers.pruning import TimeStatistics, ends_before
 from skewcheck.sources.readers.table_formats import DeltaAddress
 
 # PostgreSQL's classes of error whose message is about the query's text, and so quotes no cell.
@@ -106,15 +107,26 @@ def read_delta(load: Load, address: DeltaAddress) -> tuple[RawTable, str]:
 
 
 def _day_filter(load: Load, table: Any, partitions: Sequence[str]) -> str | None:
-    for name in partitions:
-        if load.first_day and re.fullmatch(DAY_COLUMN, folded(name)):
-            days = {found[name] for found in table.partitions()}
-            first = load.first_day.isoformat()
-            wanted = {day for day in days if day and first <= day}
-            if wanted and wanted < days and all(re.fullmatch(r"\d{4}-\d\d-\d\d", day) for day in days if day):
-                load.skipped_days = True
-                return f""""{name}" is null or "{name}" >= '{first}'"""
-    return None
+    """Returns a condition that leaves out the days whose files all end before the period."""
+    import pyarrow as pa
+
+    name = next((name for name in partitions if re.fullmatch(DAY_COLUMN, folded(name))), None)
+    if not (name and load.first_day):
+        return None
+    time = next((field.name for field in table.schema().fields if load.is_time(field.name)), None)
+    needed, written = [], 0
+    for file in (files := pa.table(table.get_add_actions(flatten=True)).to_pylist()):
+        day, modified = str(file[f"partition.{name}"] or ""), file["modification_time"] * 10**6
+        if day and not re.fullmatch(r"\d{4}-\d\d-\d\d", day):
+            return None
+        times = TimeStatistics(*(file.get(f"{statistic}.{time}") for statistic in ("min", "max", "null_count")))
+        if day and (day >= load.first_day.isoformat() or not ends_before(load.first_day, times, modified)):
+            needed.append(day)
+            written = max(written, modified)
+    if not 0 < len(needed) < len(files):
+        return None
+    load.pruned_log_written = written
+    return f""""{name}" is null or "{name}" in ({", ".join(f"'{day}'" for day in sorted(set(needed)))})"""
 
 
 def read_postgres(load: Load) -> RawTable:

@@ -9,9 +9,9 @@ from typing import NoReturn
 from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT, struct_of
-from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped
+from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.listing import File, path_list
-from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
+from skewcheck.sources.readers.partitions import is_in_where, partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import compression_option, explain_failure, lines_of, open_text, readable
 from skewcheck.sources.types.json_objects import is_object, keys_in, kinds_of, reading_types, signs_in_objects
 
@@ -62,17 +62,28 @@ class JsonFiles:
             raise load.error(f"{load.source.location} is empty.", NoDataError)
         kinds = kinds_of(signs_in_objects(load, objects, "j"), keys)
         added = partitions_from_paths(load, self.files, keys)
+        # The lines that lack a partition's key must not fail `where` for that.
+        folders = {folded(name): sql for name, sql in partitions_from_paths(load, self.files, added).items()}
+        filled = {
+            key: f"coalesce({dialect.quote(key)}, {folders[folded(key)]})"
+            for key in keys
+            if folded(key) in folders and is_in_where(load, key)
+        }
+        kinds |= {key: "quoted" for key in filled if kinds[key] == "json"}
 
         def rows(doubles: Collection[str]) -> str:
             types = {key: dialect.type_name(type_) for key, type_ in reading_types(kinds, doubles).items()}
             columns = ", ".join(f"{dialect.string(key)}: '{type_}'" for key, type_ in types.items())
-            return with_columns(load, self._scan("read_json", f", records = true, columns = {{{columns}}}"), added)
+            return with_columns(
+                load, self._scan("read_json", f", records = true, columns = {{{columns}}}"), added, filled
+            )
 
         untyped: dict[str, Untyped] = kinds | dict.fromkeys(added, "quoted")
         raw = replace(RawTable.of_text(rows([]), untyped), with_doubles=rows)
         if bad["n"]:
             fields = f"unnest({dialect.from_json('j', struct_of(reading_types(kinds)))})"
-            raw = RawTable.of_text(with_columns(load, f"(select {fields}, {FILE} from {objects})", added), untyped)
+            good = f"(select {fields}, {FILE} from {objects})"
+            raw = RawTable.of_text(with_columns(load, good, added, filled), untyped)
         return replace(raw.with_partitions(added), types=raw.types | {FILE: TEXT})
 
     def _first_bad_line(self, path: str) -> str:

@@ -21,7 +21,7 @@ from skewcheck.sources.readers.listing import (
     why_not_read,
 )
 from skewcheck.sources.readers.parquet import read_parquet
-from skewcheck.sources.readers.partitions import scratch_copy, wanted_files
+from skewcheck.sources.readers.partitions import scratch_copy
 from skewcheck.sources.readers.table_formats import DeltaAddress, delta_at, refuse_table_files
 
 if TYPE_CHECKING:
@@ -131,7 +131,10 @@ def find(load: Load) -> Found:
     if not files:
         raise load.error(f"there is no data file at {source.location}.", NoDataError)
     refuse_table_files(load, files, holds)
-    files = wanted_files(load, files)
+    if load.first_day or source.where:
+        from skewcheck.sources.readers.pruning import Pruner
+
+        files = Pruner(load, remote.open if remote else lambda file: open(file.path, "rb")).wanted(files)  # noqa: SIM115
     format_ = source.format or format_of_all(load, files, is_local=not remote)
     if format_ == "orc":
         raise load.error(why_not_read(files[0].name))

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 from skewcheck.common.object_stores import STORES, TIMEOUT_SECONDS, open_store, why_failed
@@ -31,6 +31,10 @@ class Remote(ABC):
 
     @abstractmethod
     def files(self) -> list[File]: ...
+
+    def open(self, file: File) -> IO[bytes]:
+        """Returns the file, to read parts of it in place. Raises `OSError` where it can only be fetched whole."""
+        raise OSError
 
     @abstractmethod
     def _copy(self, file: File, to: Path, format_: Format) -> None: ...
@@ -147,6 +151,10 @@ class _Store(Remote):
         )
         return sorted(file.below(folder) for file in files)
 
+    def open(self, file: File) -> IO[bytes]:
+        stream: IO[bytes] = self._system.open_input_file(file.path)
+        return stream
+
     def _copy(self, file: File, to: Path, format_: Format) -> None:
         if format_ == "parquet" and self.load.is_unused and self._copy_columns(file, to):
             return
@@ -158,7 +166,7 @@ class _Store(Remote):
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        with self._system.open_input_file(file.path) as stream:
+        with self.open(file) as stream:
             try:
                 stored = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
             except pa.ArrowInvalid:

@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -19,15 +19,18 @@ from skewcheck.engine.spark.types import as_plain
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import without_credentials
 from skewcheck.rules.spark import is_from_spark
-from skewcheck.sources.raw import FILE, Load, RawTable, Untyped
+from skewcheck.sources.raw import FILE, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.csv_header import delimiter_of
 from skewcheck.sources.readers.listing import File, compression_of, format_of, is_data, split_glob
 from skewcheck.sources.readers.opening import Found, format_of_all
-from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, partition_table, wanted_files
+from skewcheck.sources.readers.partitions import NULL_PARTITIONS, as_read, is_in_where, partition_table
+from skewcheck.sources.readers.pruning import Pruner
 from skewcheck.sources.readers.table_formats import delta_at, refuse_table_files
 from skewcheck.sources.readers.text_files import refuse_cut_short
 
 _NOT_HONOURED = ("query", "max_bad_rows")
+# Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
+_ALL_FILES = {"recursiveFileLookup": True, "mergeSchema": True}
 
 
 def find_with_spark(load: Load) -> Found:
@@ -58,8 +61,19 @@ def find_with_spark(load: Load) -> Found:
     refuse_table_files(load, files, holds)
     # Spark writes the scheme and the host in its own way.
     root = re.sub(r"^\w+:(//)?([^/]*@)?", "", root)
-    files = wanted_files(load, [file.below(root) for file in files])
+    files = _SparkPruner(load, None).wanted([file.below(root) for file in files])
     return _FoundBySpark(load, source.format or format_of_all(load, files, is_local=False), files)
+
+
+class _SparkPruner(Pruner):
+    def may_store(self, files: Sequence[File], names: Collection[str]) -> bool:
+        reader, paths = _engine(self.load).session.read, [_literal(file.path) for file in files]
+        with suppress(SkewcheckError), translating_errors():
+            format_ = self.load.source.format or format_of_all(self.load, files, is_local=False)
+            if format_ != "csv":
+                return any(folded(name) in names for name in reader.load(paths, format_, **_ALL_FILES).columns)
+        # Of CSV, Spark reads only one file's header.
+        return True
 
 
 @dataclass
@@ -106,8 +120,7 @@ class _FoundBySpark(Found):
         """The name of the files' rows, with `FILE`."""
         load, engine, dialect = self.load, _engine(self.load), self.load.engine.dialect
         paths = [_literal(file.path) for file in self.files]
-        # Spark's own partitioning would read 007 as 7, and pass over folders that are not partitions.
-        options: dict[str, Any] = {"recursiveFileLookup": True, "mergeSchema": True}
+        options: dict[str, Any] = dict(_ALL_FILES)
         if self.format in ("csv", "json"):
             for file in self.files:
                 # Hadoop's zstd ends quietly where a file is cut short. Only a local file can be tested here.
@@ -145,8 +158,14 @@ class _FoundBySpark(Found):
             )
         stored = [name for name in raw.types if name != FILE]
         # A column that the files store keeps its own values.
+        values = load.as_they_are(stored)
+        for name, sql in partitions.items():
+            if (own := raw.find(name)) and is_in_where(load, name):
+                # The files that lack the column must not fail `where` for that.
+                text = f"cast({sql} as string)" if raw.types[own] == TEXT else sql
+                values[own] = f"coalesce({quote(own)}, {text})"
         partitions = {name: sql for name, sql in partitions.items() if not raw.find(name)}
-        columns = [*map(quote, stored), *(f"{sql} as {quote(name)}" for name, sql in partitions.items()), FILE]
+        columns = [*(f"{sql} as {quote(name)}" for name, sql in (values | partitions).items()), FILE]
         rows = raw.rows
         if self.format == "csv":
             rows = _csv_rows(load, rows, stored)
@@ -252,7 +271,7 @@ def _list(load: Load, address: str) -> list[File]:
         if "PATH_NOT_FOUND" in str(error):
             return []
         raise load.error(f"{load.source.location}: {error}") from error
-    files = [File(_shown(path), path, size, modified) for path, size, modified in listed.rows()]
+    files = [File(_shown(path), path, size, modified * 1000) for path, size, modified in listed.rows()]
     # Spark passes over an empty file, but an empty one of Parquet is a write that failed.
     if empty := shards - {file.name for file in files}:
         raise load.error(f"{min(empty)} is cut short, corrupt or not Parquet. Write it again or remove it.")
