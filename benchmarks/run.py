@@ -1,6 +1,6 @@
 """Time the whole `skewcheck check` command beside its peers: `run.py [GROUP or WORKLOAD ...]`.
 
-Groups: speed (the default), shapes, scale, evidently, and all. Every figure is a whole process, the median of
+Groups: speed (the default), memory, shapes, scale, evidently, all. Every figure is a whole process, the median of
 `--repeats` runs taken in turn with the peers', after one run that warms the file cache.
 """
 
@@ -16,14 +16,29 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from workloads import KEY, WORK, WORKLOADS, Workload, generate
+from workloads import KEY, TIME, WORK, WORKLOADS, Workload, generate
 
 HERE = Path(__file__).parent
 PEERS = ["datacompy", "diffly"]
+# How many times as fast as the faster peer the whole check should be.
+GOALS = {"main": 2.5, "last-digit": 2.5, "wide": 2, "all-skewed": 1.5, "small": 0.65}
 GROUPS = {
-    "speed": ["main", "last-digit", "wide", "all-skewed", "small"],
+    "speed": list(GOALS),
     "shapes": ["float32", "long-keys", "categories", "embeddings", "unmatched", "many-files", "csv"],
 }
+MEMORY_LIMIT, MEMORY_LEEWAY = 1e9, 1.1
+MEMORY = [
+    "long-text",
+    "wide-timed",
+    "long-embeddings",
+    "skewed-text",
+    "skewed-embeddings",
+    "keyless-text",
+    "huge-keys",
+    "huge-cells",
+    "one-row-group",
+    "all-skewed",
+]
 LIMITED = ["--memory-limit", "2GB"]
 SCALE = [
     ("main", LIMITED),
@@ -85,8 +100,10 @@ def medians(commands: dict[str, list[str]], repeats: int) -> dict[str, Timing]:
 def check_command(workload: Workload, flags: list[str]) -> list[str]:
     sides = [part for side in ("serving", "offline") for part in (f"--{side}", str(workload.path(side)))]
     program = str(Path(sys.executable).with_name("skewcheck"))
+    key = ["--ignore" if workload.keyless else "--key", ",".join(KEY)]
+    time_ = ["--time", TIME] if workload.timed else []
     expect = ["--expect", "serving"] if workload.unmatched_share else []
-    return [program, "check", *sides, "--key", ",".join(KEY), "--out", str(WORK / "out"), *expect, *flags]
+    return [program, "check", *sides, *key, *time_, "--out", str(WORK / "out"), *expect, *flags]
 
 
 def peer_command(name: str, workload: Workload) -> list[str]:
@@ -106,8 +123,10 @@ def last_result() -> dict:
 
 
 def beside_peers(names: list[str], peers: list[str], repeats: int) -> None:
-    print(f"| Workload | skewcheck | {' | '.join(peers)} | Times faster | Skewed features found, in that order |")
-    print("|---" * (len(peers) + 4) + "|")
+    print(
+        f"| Workload | skewcheck | {' | '.join(peers)} | Times faster | Goal | Skewed features found, in that order |"
+    )
+    print("|---" * (len(peers) + 5) + "|")
     for workload in (WORKLOADS[name] for name in names):
         generate(workload)
         found = medians(
@@ -116,7 +135,23 @@ def beside_peers(names: list[str], peers: list[str], repeats: int) -> None:
         ratio = min(found[peer].seconds for peer in peers) / found["skewcheck"].seconds
         skewed = sum(feature["mismatches"] > 0 for feature in last_result()["features"])
         counts = ", ".join([str(skewed), *(found[peer].said.strip() for peer in peers)])
-        print(f"| {workload.name} | {' | '.join(map(str, found.values()))} | {ratio:.2f} | {counts} |", flush=True)
+        goal = GOALS.get(workload.name) if peers == PEERS else None
+        verdict = f"{goal}, {'met' if ratio >= goal else 'missed'}" if goal else ""
+        times = " | ".join(map(str, found.values()))
+        print(f"| {workload.name} | {times} | {ratio:.2f} | {verdict} | {counts} |", flush=True)
+
+
+def within_memory() -> None:
+    """Set POLARS_MAX_THREADS to see the peaks with another machine's cores."""
+    print(f"| Workload | Time, peak memory | Against a limit of {MEMORY_LIMIT / 1e9:g} GB | Features that differ |")
+    print("|---" * 4 + "|")
+    for name in MEMORY:
+        generate(WORKLOADS[name])
+        timing = timed(check_command(WORKLOADS[name], ["--memory-limit", f"{MEMORY_LIMIT:.0f}B"]), (0, 1))
+        share = timing.peak_bytes / MEMORY_LIMIT
+        verdict = f"{share:.0%}, {'holds' if share <= MEMORY_LEEWAY else 'exceeded'}"
+        differing = sum(feature["status"] != "pass" for feature in last_result()["features"])
+        print(f"| {name} | {timing} | {verdict} | {differing} |", flush=True)
 
 
 def at_scale(repeats: int) -> None:
@@ -138,10 +173,12 @@ def main() -> None:
     asked = parser.parse_args()
     # As pip leaves an installed package, and as the peers are.
     compileall.compile_dir(HERE.parent / "src", quiet=1)
-    for what in [*GROUPS, "scale", "evidently", *OTHER_SCRIPTS] if asked.what == ["all"] else asked.what:
+    for what in [*GROUPS, "memory", "scale", "evidently", *OTHER_SCRIPTS] if asked.what == ["all"] else asked.what:
         print(f"\n## {what}, from {time.strftime('%H:%M')}\n", flush=True)
         if what == "scale":
             at_scale(min(asked.repeats, 1))
+        elif what == "memory":
+            within_memory()
         elif what == "evidently":
             beside_peers(["main"], ["evidently"], repeats=0)
         elif what in OTHER_SCRIPTS:

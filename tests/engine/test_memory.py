@@ -4,9 +4,11 @@ import functools
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
+import polars as pl
 import pytest
 
 from skewcheck.compare import in_engine as joined
@@ -77,3 +79,19 @@ def test_a_join_in_parts_gives_the_same_result(monkeypatch):
     assert check_sql(*sides, key="r,id", memory_limit="500MB").model_dump(exclude={"run"}) == whole.model_dump(
         exclude={"run"}
     )
+
+
+@pytest.mark.parametrize(
+    ("cores", "limit", "bytes_each", "at_once"),
+    [(16, 100e9, None, 16), (16, 1e9, None, 2), (16, 1e9, 60e6, 5), (16, 1e9, 900e6, 1), (3, 100e9, 1, 3)],
+)
+def test_work_takes_as_many_cores_as_there_is_room_for(monkeypatch, cores, limit, bytes_each, at_once):
+    monkeypatch.setattr(pl, "thread_pool_size", lambda: cores)
+    together = threading.Barrier(at_once, timeout=10)
+
+    def work(_):
+        together.wait()
+        return threading.get_ident()
+
+    with DuckDBEngine(int(limit)) as engine:
+        assert len(set(engine.each(work, range(3 * at_once), bytes_each))) == at_once

@@ -1,14 +1,18 @@
 """What comparing the paired rows measured."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from skewcheck.common.sides import BySide
 from skewcheck.compare.direct import DirectSide
-from skewcheck.compare.sample import HEAD_ROWS, Evidence, Sample, bytes_per_row
+from skewcheck.compare.sample import Evidence, Sample
+from skewcheck.engine.types import TEXT
+from skewcheck.join.accounting import Side
 from skewcheck.join.joined import Joined
 from skewcheck.join.rows import ROW, Rows
 from skewcheck.join.same import Tolerance, same_value
+from skewcheck.result.base import LONGEST_VALUE
 from skewcheck.result.feature import FeatureResult
 
 
@@ -38,19 +42,29 @@ class Comparison(Joined):
         index = self.index
         return BySide(
             *(
-                DirectSide(columns, index, side) if columns and index else None
+                DirectSide(self.engine, self.sizes, columns, index, side) if columns and index else None
                 for side, columns in self.direct_columns.items()
             )
         )
 
-    @cached_property
-    def nested_bytes(self) -> dict[str, float]:
-        """Roughly what a row of each of offline's nested columns takes. Even the first rows are slow to read."""
-        rows = self.aligned.offline
-        if not (nested := [name for name in rows.names if rows.types[name].nested]):
-            return {}
-        head = self.engine.fetch(f"select * from {rows.select(nested)} t limit {HEAD_ROWS}")
-        return {column.name: bytes_per_row(column) for column in head.get_columns()}
+    def abridged(self, names: Iterable[str]) -> "Comparison":
+        """Returns the same comparison with the long texts of these features cut to what is shown, and a hash."""
+        dialect, most = self.engine.dialect, LONGEST_VALUE + 1
+        long = [name for name in names if self.types[name] == TEXT and self.sizes.width(name) > 2 * most]
+
+        def short(text: str) -> str:
+            cut = f"left({text}, {most}) || cast({dialect.hash(text)} as string)"
+            return f"case when length({text}) > {most} then {cut} else {text} end"
+
+        def cut(side: Side) -> Side:
+            unique, matched = side.unique, side.matched
+            for name in long:
+                column = {name: (short(dialect.quote(name)), TEXT)}
+                unique, matched = unique.adding(column, [name]), matched.adding(column, [name])
+            return replace(side, unique=unique, matched=matched)
+
+        sizes = self.sizes.cut(dict.fromkeys(long, 2 * most))
+        return replace(self, serving=cut(self.serving), offline=cut(self.offline), sizes=sizes) if long else self
 
     def same(self, name: str, offline: Rows | None = None) -> str:
         """SQL over `pairs` for whether a column's two values match."""

@@ -1,7 +1,7 @@
 """Reading the columns that need no conversion straight from their sources."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,13 +11,14 @@ import polars as pl
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.sides import BySide
 from skewcheck.compare.arrays import numbered
-from skewcheck.compare.sample import HEAD_ROWS, bytes_per_row, in_common_type
+from skewcheck.compare.sample import in_common_type
 from skewcheck.engine.base import Engine
 from skewcheck.engine.dialect import last_in_share
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO
 from skewcheck.join.direct import DirectColumns
-from skewcheck.join.index import INPUT_CHANGED, JoinIndex
+from skewcheck.join.index import BYTES_PER_ROW, INPUT_CHANGED, JoinIndex
 from skewcheck.join.rows import ROW, unparsed_of
+from skewcheck.join.sizes import Sizes, batched
 from skewcheck.result.base import SideName
 from skewcheck.sources.direct import POSITION, UNREADABLE
 
@@ -25,8 +26,6 @@ from skewcheck.sources.direct import POSITION, UNREADABLE
 BYTES_PER_BATCH, FEWEST_BATCHES = 40_000_000, 10
 # A column is held as read and as lined up, on each side, by each of two threads.
 _COPIES = 8
-# As `bytes_per_row` counts a list of two numbers.
-_SHORT_LIST_BYTES = 40
 
 Columns = dict[str, pl.Series]
 
@@ -34,7 +33,8 @@ Columns = dict[str, pl.Series]
 class DirectSide:
     """Each method leaves out the columns that it cannot read, and the engine then reads those."""
 
-    def __init__(self, columns: DirectColumns, index: JoinIndex, side: SideName) -> None:
+    def __init__(self, engine: Engine, sizes: Sizes, columns: DirectColumns, index: JoinIndex, side: SideName) -> None:
+        self._sizes, self._largest = sizes, largest_column(engine)
         self._frame, self.names, self.height = columns.frame, columns.names, getattr(index.keys, side).height
         self._index, self._side, self._as_floats = index, side, columns.as_floats
 
@@ -79,26 +79,20 @@ class DirectSide:
             start += len(chunk)
         return total % 2**64
 
-    def sizes(self, widths: Mapping[str, float]) -> dict[str, float]:
-        """Roughly the bytes of each whole column, given those of a row of it. Text is measured here."""
-        schema, sizes = self._frame.collect_schema(), {name: widths[name] for name in widths if name in self.names}
-        # Where the first rows are mostly empty they say nothing of the rest, which are measured as they stream by.
-        lists = (name for name in sizes if isinstance(schema[name], pl.List) and sizes[name] < _SHORT_LIST_BYTES)
-        unknown = [pl.col(name).list.len() * 8 for name in lists]
-        try:
-            for column in self._frame.select(n for n in sizes if schema[n] == pl.String).head(HEAD_ROWS).collect():
-                sizes[column.name] = bytes_per_row(column)
-                if 2 * column.str.len_bytes().gt(0).sum() < len(column):
-                    unknown.append(pl.col(column.name).str.len_bytes())
-            means = self._frame.select(size.fill_null(0).mean() for size in unknown).collect(engine="streaming")
-        except UNREADABLE:
-            return {}
-        sizes |= {mean.name: sizes[mean.name] + mean.item() for mean in means}
-        return {name: size * max(self.height, self._index.size) for name, size in sizes.items()}
+    def size(self, name: str) -> float:
+        """Returns the bytes of a whole column; infinity if it is not to be read here, or is too large to."""
+        size = self._sizes.width(name) * max(self.height, self._index.size)
+        return size if name in self.names and size <= self._largest else math.inf
 
     def _at(self, names: Iterable[str], positions: np.ndarray) -> Columns:
-        if not (names := [name for name in names if name in self.names]):
-            return {}
+        """Polars may unpack whole columns to find a few rows."""
+        sizes = {name: size for name in names if (size := self.size(name)) < math.inf}
+        batches = (
+            self._batch_at(batch, positions) for batch in batched(sizes, min(self._largest, 4 * BYTES_PER_BATCH))
+        )
+        return {name: column for batch in batches for name, column in batch.items()}
+
+    def _batch_at(self, names: Sequence[str], positions: np.ndarray) -> Columns:
         wanted = pl.Series(positions.astype(np.uint32))
         rows = self._frame.select(names).with_row_index(POSITION).filter(pl.col(POSITION).is_in(wanted.implode()))
         try:
@@ -159,14 +153,11 @@ class Whole(NamedTuple):
 def read_features(
     engine: Engine,
     sides: BySide[DirectSide],
-    widths: Mapping[str, float],
+    names: Sequence[str],
     visit: Callable[[BySide[Whole]], None],
     row_indexes: np.ndarray,
 ) -> BySide[Columns]:
-    """Visit the features that both sides can read, a few at a time. Returns each side's values at these row indexes.
-
-    `widths` names the features, each with about the bytes that a row of it takes.
-    """
+    """Visit the features that both sides can read, a few at a time. Returns each side's values at these row indexes."""
     pickers = [side.picker(row_indexes) for side in sides]
 
     picked = BySide[Columns]({}, {})
@@ -182,20 +173,13 @@ def read_features(
             parts = zip(sides, frames, picked, strict=True)
             visit(BySide(*(Whole(side, frame.get_column(name), columns[name]) for side, frame, columns in parts)))
 
-    engine.each(read, _batches(engine, sides, widths))
+    sizes = {name: size for name in names if (size := max(side.size(name) for side in sides)) < math.inf}
+    room = min(BYTES_PER_BATCH, largest_column(engine) / 2, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))
+    held = _COPIES / 2 * max([room, *sizes.values()])
+    engine.each(read, batched(sizes, room), max(held, sides.offline.height * BYTES_PER_ROW / 2))
     return picked
 
 
-def _batches(engine: Engine, sides: Sequence[DirectSide], widths: Mapping[str, float]) -> list[list[str]]:
-    serving, offline = engine.each(lambda side: side.sizes(widths), sides)
-    sizes = {name: max(serving.get(name, math.inf), offline.get(name, math.inf)) for name in widths}
-    largest = (engine.join_memory or 0) / _COPIES
-    sizes = {name: size for name, size in sizes.items() if size <= largest}
-    room = min(BYTES_PER_BATCH, largest / 2, max(sum(sizes.values()) / FEWEST_BATCHES, 1e6))
-    groups, held = list[list[str]](), math.inf
-    for name, size in sizes.items():
-        if (held := held + size) > room:
-            groups.append([])
-            held = size
-        groups[-1].append(name)
-    return groups
+def largest_column(engine: Engine) -> float:
+    """Returns the bytes of the largest column that is compared in memory."""
+    return (engine.join_memory or 0) / _COPIES

@@ -36,8 +36,10 @@ Totals = Callable[[Rows, Sequence[str]], list[str]]
 
 def _room(comparison: Comparison) -> int:
     """How many rows to hold, given how wide they are."""
-    cells = len(comparison.offline.unique.names) + int(sum(comparison.nested_bytes.values())) // 8
-    return max(FEWEST_ROWS if cells < 5000 else FEWEST_ROWS // 8, min(MOST_ROWS, MOST_CELLS // cells))
+    rows, sizes = comparison.offline.unique, comparison.sizes
+    cells = len(rows.names) + int(sizes.width(*(name for name in rows.names if rows.types[name].nested))) // 8
+    wanted = max(FEWEST_ROWS if cells < 5000 else FEWEST_ROWS // 8, min(MOST_ROWS, MOST_CELLS // cells))
+    return sizes.sample_rows(comparison.names, wanted)
 
 
 def draw_sample(
@@ -71,8 +73,8 @@ def draw_sample(
     scans = []
     for side, rows in enumerate(sides):
         names = [name for name in (*rows.names, *rows.own_names) if name not in columns[side]]
-        width = max(COLUMNS_PER_SCAN, len(names) // MOST_SCANS + 1)
-        scans += [(side, names[start : start + width]) for start in range(0, len(names), width)]
+        most = max(COLUMNS_PER_SCAN, len(names) // MOST_SCANS + 1)
+        scans += [(side, group) for group in comparison.sizes.scans(names, most)]
 
     def scan(side: int, names: list[str]) -> tuple[pl.DataFrame, dict[str, Any]]:
         rows, engine = sides[side], comparison.engine
@@ -84,7 +86,9 @@ def draw_sample(
         return frame, {total.name: total[0] for total in found.get_columns()[1:]}
 
     sums = BySide[dict[str, Any]]({}, {})
-    for (side, _), (frame, found) in zip(scans, comparison.engine.each(lambda job: scan(*job), scans), strict=True):
+    largest = max((comparison.sizes.scan_bytes([*comparison.key, *names]) for _, names in scans), default=0)
+    scanned = comparison.engine.each(lambda job: scan(*job), scans, largest)
+    for (side, _), (frame, found) in zip(scans, scanned, strict=True):
         _add(columns[side], frame)
         sums[side].update(found)
     # The sides have the same keys, so one order pairs them with no join.
@@ -95,6 +99,7 @@ def draw_sample(
         for rows, held in zip(sides, columns, strict=True)
     )
     sample.uniform = sample.serving.height
+    comparison.sizes.observe([sample.serving, sample.offline])
     return sums
 
 
@@ -149,13 +154,14 @@ def _add_requests(comparison: Comparison, hashes: pl.Series) -> None:
     _add_directly(comparison, columns, row_indexes)
 
     def extended(rows: Rows, held: pl.DataFrame, added: Columns) -> pl.DataFrame:
-        if names := [name for name in held.columns if name not in added]:
+        for names in comparison.sizes.scans([name for name in held.columns if name not in added], held.width):
             query = rows.having_key_in(chosen, [UNIT]).select([UNIT, ROW, *names])
             _add(added, engine.fetch(f"select * from {query} t order by {UNIT}, {ROW} limit {most}").sort(UNIT, ROW))
         return pl.concat([held, comparison.typed(pl.DataFrame([added[name] for name in held.columns]))], rechunk=True)
 
     sides = zip(_with_unit(comparison), (sample.serving, sample.offline), columns, strict=True)
-    sample.serving, sample.offline = engine.each(lambda side: extended(*side), sides)
+    left = comparison.sizes.scan_bytes(name for name in comparison.names if name not in columns.offline)
+    sample.serving, sample.offline = engine.each(lambda side: extended(*side), sides, left)
 
 
 def _find_in_index(

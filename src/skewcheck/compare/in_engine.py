@@ -10,13 +10,13 @@ from skewcheck.common.errors import SkewcheckError
 from skewcheck.compare import tally
 from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Recorder, Skewed, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.sample import bytes_per_row
-from skewcheck.compare.tally import FEW_DISTINCT, Tally, fetch_tally
+from skewcheck.compare.tally import Tally, fetch_tally, is_varied
 from skewcheck.engine.dialect import in_share
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.index import INPUT_CHANGED
 from skewcheck.join.rows import REQUEST, ROW, UNIT, Rows
 from skewcheck.join.same import Tolerance
+from skewcheck.join.sizes import batched
 from skewcheck.stats.clusters import ClusterSums
 
 FEATURES_PER_JOIN = 20
@@ -26,20 +26,11 @@ KEY_BYTES = 80
 BOTH_MISSING, SAME, DIFFERENT, MISSING_IN_SERVING, MISSING_IN_OFFLINE = -1, 0, 1, 2, 3
 
 
-def batches(comparison: Comparison, names: Sequence[str]) -> list[Sequence[str]]:
+def batches(comparison: Comparison, names: Sequence[str]) -> list[list[str]]:
     """Groups of features small enough for their stored pairs to stay in memory, where one feature's can."""
-    budget, groups = comparison.engine.join_memory or math.inf, [list[str]()]
-    for name in names:
-        wider = [*groups[-1], name]
-        if groups[-1] and (len(wider) > FEATURES_PER_JOIN or 2 * _bytes_of(comparison, wider) > budget):
-            groups.append([])
-        groups[-1].append(name)
-    return [group for group in groups if group]
-
-
-def _bytes_of(comparison: Comparison, names: Sequence[str]) -> float:
-    """Roughly what one side's values of these columns take in the engine."""
-    return comparison.matched_rows * sum(bytes_per_row(comparison.sample.offline.get_column(name)) for name in names)
+    sizes, rows = comparison.sizes, comparison.matched_rows
+    held = {name: 2 * max(sizes.width(name) * rows, sizes.scan_bytes([name])) for name in names}
+    return batched(held, comparison.engine.join_memory or math.inf, FEATURES_PER_JOIN)
 
 
 class Checksums:
@@ -102,7 +93,9 @@ class EngineComparer:
 
     def compare(self, names: Sequence[str], record: Recorder) -> None:
         engine, pairs = self._comparison.engine, _Pairs(self._comparison, names)
-        engine.each(lambda name: record(name, pairs.outcome(name)), names)
+        sizes, rows = self._comparison.sizes, min(self._comparison.matched_rows, tally.MOST_VALUES)
+        held = max(sizes.work_bytes(name, sizes.values(name, rows)) for name in names)
+        engine.each(lambda name: record(name, pairs.outcome(name)), names, held)
         if wrong := [f"f_{index} > 0" for index, name in enumerate(names) if pairs.counts[name].mismatches]:
             self.wrong_rows.append(engine.store(f"select {ROW} from {pairs.table} where {' or '.join(wrong)}", "wrong"))
         pairs.drop()
@@ -125,7 +118,7 @@ class _Pairs:
         context += [f"{spell(comparison.on_either_side(n))} as {alias}" for alias, (n, spell) in self._context.items()]
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
         # A join that spills is many times slower than several that each take a part of the keys.
-        held = _bytes_of(comparison, names) + KEY_BYTES * comparison.matched_rows
+        held = (comparison.sizes.width(*names) + KEY_BYTES) * comparison.matched_rows
         parts = math.ceil(held / self.engine.join_memory) if self.engine.join_memory else 1
         self._parts = [
             self.engine.store(
@@ -150,7 +143,7 @@ class _Pairs:
 
     def _mismatching(self, name: str) -> pl.DataFrame:
         index, rules, unit = self.names.index(name), self.comparison.rules, self.comparison.sample.unit
-        share = tally.MOST_VALUES / self.counts[name].mismatches
+        share = self._most_values(name) / self.counts[name].mismatches
         serving = "cast(null as bigint)" if self._is_nested(name) else f"s_{index}"
         cells = self.engine.fetch(
             f"select {unit} as {UNIT}, {ROW}, {f'{TIME} as time, ' if rules.time else ''}"
@@ -168,8 +161,13 @@ class _Pairs:
             f"o_{index}",
             INTEGER if nested else comparison.offline.unique.types[name],
             comparison.matched_rows - self.counts[name].mismatches,
-            varied=nested or comparison.sample.offline.get_column(name).n_unique() >= FEW_DISTINCT,
+            varied=nested or is_varied(comparison.sample.offline.get_column(name)),
+            most=self._most_values(name),
         )
+
+    def _most_values(self, name: str) -> int:
+        # A nested value is fetched as its hash.
+        return self.comparison.sizes.values(ROW if self._is_nested(name) else name, tally.MOST_VALUES)
 
     def _count_clusters(self) -> dict[str, list[ClusterSums]]:
         skewed = {index: name for index, name in enumerate(self.names) if self.counts[name].mismatches}

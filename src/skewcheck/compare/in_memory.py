@@ -10,7 +10,7 @@ from skewcheck.common.sides import BySide
 from skewcheck.compare.arrays import numbered, run_starts
 from skewcheck.compare.comparer import POSITIVE, TIME, Clean, Counts, Recorder, Skewed, clustered_by, context_of
 from skewcheck.compare.comparison import Comparison
-from skewcheck.compare.direct import Columns, Whole, read_features
+from skewcheck.compare.direct import Columns, Whole, largest_column, read_features
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
 from skewcheck.join.index import JoinIndex
@@ -33,15 +33,19 @@ class InMemoryComparer:
         plain = not any(
             rows.types[name].nested or rows.types[name].wide or unparsed_of(name) in rows.types for rows in sides
         )
-        return plain and name not in self._comparison.excused
+        fits = self._comparison.sizes.width(name) * self._index.size <= largest_column(self._comparison.engine)
+        return plain and fits and name not in self._comparison.excused
 
     def compare(self, names: Sequence[str], record: Recorder) -> None:
-        engine = self._comparison.engine
+        engine, sizes = self._comparison.engine, self._comparison.sizes
         values = {name: engine.dialect.quote(name) for name in names}
         serving, offline = engine.each(
-            lambda side: self._index.fetch(engine, side.matched, values, names), self._comparison.sides
+            lambda side: self._index.fetch(engine, side.matched, values, names),
+            self._comparison.sides,
+            sizes.scan_bytes(names),
         )
-        engine.each(lambda name: record(name, self._outcome(serving[name], offline[name])), names)
+        held = max(sizes.work_bytes(name, self._index.size) for name in names)
+        engine.each(lambda name: record(name, self._outcome(serving[name], offline[name])), names, held)
 
     def scan(self, names: Sequence[str], record: Recorder, sampled: np.ndarray) -> BySide[Columns]:
         """Compare the features that need no engine, and return their values at the `sampled` row indexes."""
@@ -54,8 +58,8 @@ class InMemoryComparer:
             comparison.tolerances[name] = Tolerance.of(comparison.rules.for_column(name), whole.offline.sampled)
             record(name, self._outcome_of_whole(*whole))
 
-        widths = {n: comparison.nested_bytes.get(n, 8) for n in names if not comparison.rules.for_column(n).max_lag}
-        return read_features(comparison.engine, BySide(serving, offline), widths, visit, sampled)
+        names = [name for name in names if not comparison.rules.for_column(name).max_lag]
+        return read_features(comparison.engine, BySide(serving, offline), names, visit, sampled)
 
     def count_wrong_rows(self, others: Sequence[str]) -> int:
         """Returns the number of rows that mismatch here, or that are in one of these tables of `ROW`s."""

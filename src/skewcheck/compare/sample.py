@@ -12,9 +12,6 @@ from skewcheck.join.rows import REQUEST, unparsed_of
 from skewcheck.result.base import Value, as_value
 from skewcheck.result.diagnosis import Example
 
-# How many rows tell how large a column's values are.
-HEAD_ROWS = 200
-
 
 @dataclass
 class Sample:
@@ -98,12 +95,6 @@ def in_common_type(frame: pl.DataFrame) -> pl.DataFrame:
         elif dtype.is_integer() and dtype != pl.Int64:
             changed.append(column.cast(pl.Int64, wrap_numerical=True))
     return frame.with_columns(changed) if changed else frame
-
-
-def bytes_per_row(column: pl.Series) -> float:
-    """Roughly what a value takes in memory, given some of them."""
-    size = column.estimated_size() / max(len(column), 1)
-    return 8 if size <= 8 and column.dtype != pl.String else 16 + size
 
 
 def is_finite(column: pl.Series) -> bool:

@@ -36,8 +36,9 @@ def compare(
             skewed[name], moments[name] = describe_skewed(comparison, name, found), moments_of(comparison, found.cells)
 
     # Memory is several times faster, but needs the index of the rows, and takes only plain values.
-    in_memory = InMemoryComparer(comparison, joined.index) if joined.index else None
-    in_engine = EngineComparer(comparison)
+    abridged = comparison.abridged(names)
+    in_memory = InMemoryComparer(abridged, joined.index) if joined.index else None
+    in_engine = EngineComparer(abridged)
     comparers: list[Comparer] = [in_memory, in_engine] if in_memory else [in_engine]
 
     progress(f"Checking {len(names):,} features")
@@ -47,7 +48,7 @@ def compare(
         from skewcheck.compare.allowed_lag import find_excused
 
         comparison.excused.update(find_excused(comparison, lagging))
-    for batch in batches(comparison, suspects):
+    for batch in batches(abridged, suspects):
         progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
         for comparer in comparers:
             if taken := [

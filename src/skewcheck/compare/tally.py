@@ -14,7 +14,7 @@ from skewcheck.join.rows import ROW
 
 # Past this many values of one feature, a share of them stands for all.
 MOST_VALUES = 2_000_000
-# A feature with fewer distinct values than this in a sample is counted by value in the engine.
+# A feature with fewer distinct values than this in a full sample is counted by value.
 FEW_DISTINCT = 2000
 
 
@@ -79,6 +79,11 @@ class Tally:
         return pl.DataFrame({"value": self.values, "rows": np.ascontiguousarray(self.weights, dtype=float)})
 
 
+def is_varied(sample: pl.Series) -> bool:
+    """Whether the column that this is a sample of has too many distinct values to count each."""
+    return sample.n_unique() >= min(FEW_DISTINCT, len(sample) / 4)
+
+
 def weigh_the_same(weights: np.ndarray) -> bool:
     return len(weights) > 0 and weights.strides == (0,)
 
@@ -96,9 +101,14 @@ def _counts_of_small(cells: pl.Series, left_out: np.ndarray) -> pl.DataFrame | N
     return pl.DataFrame({"value": values, "n": counts[values]})
 
 
-def fetch_tally(engine: Engine, relation: str, value: str, type_: DataType, rows: int, varied: bool) -> Tally:
-    """Count `value` over a relation of `rows` rows that has `ROW`. `varied` says it has many distinct values."""
-    share = min(1.0, MOST_VALUES / max(rows, 1)) if varied else 1.0
+def fetch_tally(
+    engine: Engine, relation: str, value: str, type_: DataType, rows: int, varied: bool, most: int
+) -> Tally:
+    """Count `value` over a relation of `rows` rows that has `ROW`. `varied` says it has many distinct values.
+
+    No more than `most` values are fetched.
+    """
+    share = min(1.0, most / max(rows, 1)) if varied else 1.0
     cells = f"from {relation} t where {in_share(ROW, share)}"
 
     def typed(values: pl.Series) -> pl.Series:
@@ -108,7 +118,7 @@ def fetch_tally(engine: Engine, relation: str, value: str, type_: DataType, rows
         values = engine.fetch(f"select {value} as value {cells}").to_series()
         return Tally.of(typed(values), rows / max(len(values), 1) if share < 1 else 1.0)
     # A long tail can hide from a sample; the commonest values then stand for it.
-    limit = f" order by n desc, value limit {MOST_VALUES}" if rows > MOST_VALUES and not varied else ""
+    limit = f" order by n desc, value limit {most}" if rows > most and not varied else ""
     counts = engine.fetch(f"select {value} as value, count(*) as n {cells} group by 1{limit}")
     found = int(counts["n"].sum())
     return Tally.of_counts(counts.with_columns(typed(counts["value"])), rows / found if found else 1.0, found == rows)

@@ -78,6 +78,7 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
     secrets = flat if Sensitivity(rules).patterns and not comparison.key else []
     names = dict.fromkeys([ROW, *features, *entities, *time, *other_ids, *summaries, *secrets])
     wanted = min(most_rows, max(FEWEST_ROWS, MOST_CELLS // max(len(features), len(secrets))))
+    wanted = comparison.sizes.sample_rows((name for name in flat if name in names), wanted)
     sizes = comparison.sides.map(lambda s: s.counts.matched + s.counts.unmatched if comparison.key else s.counts.rows)
 
     def draw(side: int) -> dict[str, pl.Series]:
@@ -93,7 +94,7 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
             found |= comparison.engine.fetch(query).sort(ROW).to_dict()
         return found
 
-    drawn = BySide(*comparison.engine.each(draw, range(2)))
+    drawn = BySide(*comparison.engine.each(draw, range(2), comparison.sizes.scan_bytes(names.keys() & types)))
     return Samples(drawn, sizes, {name: types[name] for name in features}, entities, time, other_ids)
 
 

@@ -10,7 +10,7 @@ from skewcheck.compare.charts import histogram
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.distances import distances
 from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS
-from skewcheck.compare.tally import FEW_DISTINCT, MOST_VALUES, Tally, fetch_tally
+from skewcheck.compare.tally import MOST_VALUES, Tally, fetch_tally, is_varied
 from skewcheck.drift.samples import UNREADABLE, Samples, draw_samples, summarised_sides, summary_of
 from skewcheck.drift.two_sample import FeatureTallies, TwoSampleTests
 from skewcheck.engine.types import INTEGER
@@ -110,9 +110,11 @@ def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: 
     tallies, unreadable = list(sampled.tallies), list(sampled.unreadable)
     for side, (rows, size, cells) in enumerate(zip(sides, samples.rows, samples.cells(name), strict=True)):
         if len(cells) < size:
-            relation = rows.select([name, ROW] if size > MOST_VALUES else [name])
-            varied = cells.n_unique() >= FEW_DISTINCT
-            tallies[side] = fetch_tally(engine, relation, engine.dialect.quote(name), rows.types[name], size, varied)
+            # A nested value is fetched as its length.
+            most = comparison.sizes.values(ROW if samples.types[name].nested else name, MOST_VALUES)
+            relation = rows.select([name, ROW] if size > most else [name])
+            varied, column = is_varied(cells), engine.dialect.quote(name)
+            tallies[side] = fetch_tally(engine, relation, column, rows.types[name], size, varied, most)
             if flag in rows.types:
                 unreadable[side] = engine.count(rows.where(engine.dialect.quote(flag), [flag]).select([flag])) / size
     return FeatureTallies(BySide(*tallies), BySide(*unreadable))

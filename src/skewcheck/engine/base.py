@@ -13,6 +13,7 @@ import polars as pl
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.engine.dialect import Dialect
+from skewcheck.engine.memory import BYTES_PER_QUERY, cores
 from skewcheck.engine.types import DataType
 
 Item = TypeVar("Item")
@@ -104,9 +105,16 @@ class Engine(ABC):
         """The rows of a name, or of a query in brackets."""
         return int(self.fetch(f"select count(*) as n from {relation} counted").item())
 
-    def each(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-        """Two at a time, so that one's planning and Python overlap with the other's scan."""
-        pool, futures = ThreadPoolExecutor(2), list[Future[Outcome]]()
+    def each(
+        self, work: Callable[[Item], Outcome], items: Iterable[Item], bytes_each: float | None = None
+    ) -> list[Outcome]:
+        """Returns the outcomes in order. As many run at once as there are cores and room for, at `bytes_each`.
+
+        Work of unknown size is taken to be a query. At least two run, so that one's Python overlaps the other's scan.
+        """
+        room = int((self.join_memory or 0) / max(bytes_each or BYTES_PER_QUERY, 1))
+        fewest = 1 if bytes_each and self.join_memory else 2
+        pool, futures = ThreadPoolExecutor(max(fewest, min(cores(), room))), list[Future[Outcome]]()
         try:
             futures.extend(pool.submit(work, item) for item in items)
             return [_outcome_of(future) for future in futures]

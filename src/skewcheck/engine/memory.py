@@ -1,4 +1,4 @@
-"""How much memory a run may take, and a private folder for what does not fit."""
+"""How much memory and how many cores a run may take, and a private folder for what does not fit."""
 
 import os
 import shutil
@@ -7,12 +7,20 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+import polars as pl
 import psutil
 
 from skewcheck.common.errors import SkewcheckError
 
 DEFAULT_SHARE = 0.6
 _CONTAINER_LIMITS = ["/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"]
+# What a thread of the engine may need for a wide scan.
+BYTES_PER_QUERY = 400_000_000
+
+
+def cores() -> int:
+    """Returns Polars' count, which heeds CPU affinity, a container's quota and `POLARS_MAX_THREADS`."""
+    return pl.thread_pool_size()
 
 
 def default_memory_limit() -> int:

@@ -20,6 +20,7 @@ from skewcheck.join.nearest import PAIRED_AT
 from skewcheck.join.parts import OfflineQuery
 from skewcheck.join.rows import REQUEST, ROW, Rows, unparsed_of
 from skewcheck.join.sampling import Sampler
+from skewcheck.join.sizes import Sizes
 from skewcheck.result.base import SideName
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.model import Fallback, Input, OutsidePeriod
@@ -56,6 +57,7 @@ class Joined:
     undated: BySide[int]
     # Where offline is a history: every row that it gave for some serving rows, in that many seconds before them.
     versions_within: Callable[[Rows, float], Rows] | None
+    sizes: Sizes
     hash_is_key: bool
     # The matched rows in memory, where they fit.
     index: JoinIndex | None

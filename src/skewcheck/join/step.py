@@ -30,6 +30,7 @@ from skewcheck.join.replayed import Replayed, constant_features, replayed
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import FALLBACK, REQUEST, ROW, Rows
 from skewcheck.join.sampling import Sampler, keep_user_sample, logged_sample, request_columns, user_sample
+from skewcheck.join.sizes import Sizes
 from skewcheck.result.model import Fallback, OutsidePeriod
 from skewcheck.result.replay import Replay
 from skewcheck.rules.model import Rules
@@ -105,6 +106,12 @@ def join(
         outside_period=_outside_period(read, paired, fallback) if read else None,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
         versions_within=recomputed.versions_within if recomputed and recomputed.lists_versions else None,
+        sizes=Sizes(
+            engine,
+            BySide(aligned.serving, aligned.offline),
+            max(side.counts.rows for side in paired),
+            [table.widths for table in tables],
+        ),
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),

@@ -205,9 +205,8 @@ def _table(side: RawSide, rules: Rules | None = None) -> Table:
     numbers = {name for name, kind in raw.parsed.items() if kind == "number" and raw.types[name] != TEXT}
     typeless = raw.partitions.union(raw.parsed.keys() - strings - numbers)
     inputs = [side.found.input().model_copy(update={"lost_rows": log.lost})]
-    table = Table(
-        relation, raw.types, load.source.timezone, inputs, raw.incidental, typeless, strings, sample=log.sample
-    )
+    table = Table(relation, raw.types, load.source.timezone, inputs, raw.incidental, typeless, strings)
+    table = replace(table, sample=log.sample, widths=load.widths)
     if (direct := load.scans.of(raw.rows)) is None:
         return table
     # DuckDB numbers the rows on one thread, as they are stored.

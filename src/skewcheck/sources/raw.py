@@ -145,6 +145,8 @@ class Load:
     is_unused: Callable[[str], bool] | None = None
     # The names to show for files that are read from a copy, by its path.
     originals: dict[str, str] = field(default_factory=dict)
+    # The bytes that its files hold for a row of each column, once unpacked, by folded name.
+    widths: dict[str, float] = field(default_factory=dict)
     bad_rows: int = 0
     total_rows: int = 0
     # Where files were left out for their age: when the newest of the rest was written, in nanoseconds since 1970.

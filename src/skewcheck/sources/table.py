@@ -32,6 +32,8 @@ class Table:
     # With `direct`: the same rows as `relation`, with `POSITION`.
     numbered: str = ""
     sample: LoggedSample | None = None
+    # Where its files say so: the bytes of a row of each column, by folded name.
+    widths: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

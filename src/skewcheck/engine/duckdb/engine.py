@@ -14,12 +14,11 @@ from polars.datatypes import unpack_dtypes
 
 from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb.dialect import DuckDBDialect
-from skewcheck.engine.memory import default_memory_limit, make_spill_folder
+from skewcheck.engine.memory import BYTES_PER_QUERY, cores, default_memory_limit, make_spill_folder
 from skewcheck.engine.types import JSON, DataType, Kind, list_of
 
 # The rest of the process's limit is for Python, samples, and what DuckDB allocates without counting.
 _ENGINE_SHARE = 0.6
-_BYTES_PER_THREAD = 400_000_000
 
 _SETTINGS = {
     "TimeZone": "'UTC'",
@@ -74,7 +73,7 @@ class DuckDBEngine(Engine):
                 "autoload_known_extensions": False,
                 "python_enable_replacements": False,
                 "memory_limit": f"{memory}B",
-                "threads": max(1, min(pl.thread_pool_size(), memory // _BYTES_PER_THREAD)),
+                "threads": max(1, min(cores(), memory // BYTES_PER_QUERY)),
                 "temp_directory": str(self.spill_folder / "duckdb"),
                 "preserve_insertion_order": False,
                 # It would keep a second copy of files that the system already caches.

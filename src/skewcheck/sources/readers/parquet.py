@@ -3,9 +3,11 @@
 import base64
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import polars as pl
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
-from skewcheck.sources.raw import FILE, Load, RawTable
+from skewcheck.sources.raw import FILE, Load, RawTable, folded
 from skewcheck.sources.readers.holding import hold, room
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import as_read, partition_table, partitions_from_paths
@@ -32,6 +34,7 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
         if read_once and (held := _held(load, files, partitions)):
             return held
         raw = _in_place(load, files, partitions)
+        load.widths.update(_widths(load, max(files, key=lambda file: file.size)))
         if read_once:
             # A fault may be in a column that no query needs.
             with suppress(EngineError):
@@ -44,6 +47,20 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
+
+
+def _widths(load: Load, file: File) -> Counter[str]:
+    """Returns the unpacked bytes of a row of each text or nested column, and of each `parent.child` in it."""
+    leaves = load.engine.fetch(
+        "select path_in_schema, cast(sum(greatest(total_uncompressed_size, 8 * num_values)) "
+        f"// greatest(sum(row_group_num_rows), 1) as bigint) from parquet_metadata({path_list([file.path])}) "
+        "where type = 'BYTE_ARRAY' or contains(path_in_schema, ', ') group by 1"
+    )
+    widths = Counter[str]()
+    for path, width in leaves.iter_rows():
+        top, *inner = path.split(", ")
+        widths.update(dict.fromkeys(map(folded, accumulate([load.final_name(top), *inner], "{}.{}".format)), width))
+    return widths
 
 
 def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable | None:
