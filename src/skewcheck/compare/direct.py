@@ -81,7 +81,7 @@ class DirectSide:
 
     def size(self, name: str) -> float:
         """Returns the bytes of a whole column; infinity if it is not to be read here, or is too large to."""
-        size = self._sizes.width(name) * max(self.height, self._index.size)
+        size = self._sizes.width_as_read(name) * max(self.height, self._index.size)
         return size if name in self.names and size <= self._largest else math.inf
 
     def _at(self, names: Iterable[str], positions: np.ndarray) -> Columns:

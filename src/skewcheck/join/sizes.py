@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 import polars as pl
@@ -33,7 +33,10 @@ class Sizes:
         self._memory, self._cut = engine.join_memory or math.inf, dict[str, float]()
 
     def width(self, *names: str) -> float:
-        return sum(self._cut.get(name) or self._widths.get(name, NUMBER_BYTES) for name in names)
+        return sum(self._cut.get(name) or self.width_as_read(name) for name in names)
+
+    def width_as_read(self, name: str) -> float:
+        return self._widths.get(name, NUMBER_BYTES)
 
     def cut(self, widths: dict[str, float]) -> "Sizes":
         """Returns the sizes where some columns are cut to these widths once they are read."""
@@ -59,7 +62,7 @@ class Sizes:
 
     def scan_bytes(self, names: Iterable[str]) -> float:
         """Returns what the engine holds while it reads these columns."""
-        return sum(self._pages(self._widths.get(name, NUMBER_BYTES)) for name in names)
+        return sum(self._pages(self.width_as_read(name)) for name in names)
 
     def scans(self, names: Iterable[str], most: int) -> list[list[str]]:
         """Returns groups of up to `most` columns that the engine has room to read together."""
@@ -78,8 +81,15 @@ class Sizes:
         }
         for rows, names in zip(self._sides, varying, strict=True):
             for group in batched({name: self._pages(widths[name]) for name in names}, self._memory):
-                _widen(widths, [self._engine.fetch(f"select * from {rows.select(group)} t limit {_HEAD_ROWS}")])
+                head = self._engine.fetch(f"select * from {rows.select(group)} t limit {_HEAD_ROWS}")
+                _widen(widths, [head, *self._first_present(rows, head)])
         return widths
+
+    def _first_present(self, rows: Rows, head: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        """Yields the first values of each column that has none in the head, where its source is quick to read."""
+        for name in (column.name for column in head if rows.source and column.null_count() == _HEAD_ROWS):
+            present = rows.where(rows.all_present([name]), [name]).select([name])
+            yield self._engine.fetch(f"select * from {present} t limit {_HEAD_ROWS}")
 
 
 def batched(sizes: Mapping[str, float], room: float, most: float = math.inf) -> list[list[str]]:
