@@ -91,7 +91,7 @@ class Engine(ABC):
         return self._named(query, hint, stored=True)
 
     def drop(self, name: str) -> None:
-        """Free a stored table."""
+        """Free a stored table, or a frame that DuckDB was given."""
         self._drop(name)
 
     def evaluate(self, frame: pl.DataFrame, query: str) -> pl.DataFrame:

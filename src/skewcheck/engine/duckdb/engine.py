@@ -100,6 +100,9 @@ class DuckDBEngine(Engine):
             for name in self._frames.keys() - self._thread.frames:
                 self._thread.connection.register(name, self._frames[name])
                 self._thread.frames.add(name)
+            for name in self._thread.frames - self._frames.keys():
+                self._thread.connection.unregister(name)
+                self._thread.frames.remove(name)
             yield self._thread.connection
         # An error in the middle of a result reaches Python through Polars.
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
@@ -117,6 +120,24 @@ class DuckDBEngine(Engine):
 
     def fetch(self, query: str) -> pl.DataFrame:
         return self._run(lambda connection: pl.DataFrame(connection.sql(query)))
+
+    def stream(self, query: str, rows: int, take: Callable[[pl.DataFrame], object]) -> None:
+        """Gives a query's rows to `take` in batches, at least one. It must run its own queries on another thread."""
+
+        def work(connection: duckdb.DuckDBPyConnection) -> None:
+            with connection.sql(query).to_arrow_reader(rows) as batches:
+                take(pl.DataFrame(batches.schema.empty_table()))
+                while True:
+                    try:
+                        batch = batches.read_next_batch()
+                    except StopIteration:
+                        return
+                    except (OSError, ValueError) as error:
+                        # An error in the middle of a result reaches Python through pyarrow.
+                        raise duckdb.Error(str(error)) from None
+                    take(pl.DataFrame(batch))
+
+        self._run(work)
 
     def row(self, query: str) -> dict[str, Any]:
         def first_row(connection: duckdb.DuckDBPyConnection) -> dict[str, Any]:
@@ -155,7 +176,8 @@ class DuckDBEngine(Engine):
         self._run(lambda connection: connection.execute(f"create {'table' if stored else 'view'} {name} as {query}"))
 
     def _drop(self, name: str) -> None:
-        self._run(lambda connection: connection.execute(f"drop table {name}"))
+        is_frame = self._frames.pop(name, None) is not None
+        self._run(lambda connection: is_frame or connection.execute(f"drop table {name}"))
 
     def _run(self, work: Callable[[duckdb.DuckDBPyConnection], Outcome]) -> Outcome:
         """Never on the main thread, which must stay free to hear Ctrl-C: DuckDB can go deaf to it for a whole query."""
