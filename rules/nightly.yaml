@@ -1,5 +1,5 @@
 # A check to put in cron: skewcheck check rules/nightly.yaml
-# docs/nightly.md, alerts.md and health.md describe every key of `history`, `alerts` and `health`.
+# docs/alerts.md and docs/health.md describe every key of `history`, `alerts` and `health`.
 name: ranker                        # runs of one name share a history
 reports: ../reports                 # relative to this file, so the history is found from any working folder
 

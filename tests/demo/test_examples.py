@@ -63,7 +63,7 @@ def test_from_no_log_to_a_proven_fix(own_cache):
     assert before.feature("mean_delay_3h").causes[0].lag_seconds == pytest.approx(8 * 3600, abs=3600)
     assert faults["stale"].impact.effect > 0.05
     assert (after.status, after.replay.requests, len(after.features)) == ("pass", before.join.serving.rows, 7)
-    page = (ROOT / "docs/proving-a-fix.md").read_text("utf-8")
+    page = (ROOT / "examples/platform/README.md").read_text("utf-8")
     assert (ROOT / "examples/platform/rules.yaml").read_text("utf-8") in page
     for verdict in re.findall(r"^(?:FAIL|PASS) +[^(\n]+", page, re.M):
         assert verdict in ran.stdout

@@ -1,8 +1,7 @@
-"""The shell of the recipes in docs/nightly.md, run as cron and GitHub Actions would run it."""
+"""The shell of the recipes in examples/scheduling, run as cron and GitHub Actions would run it."""
 
 import datetime as dt
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import yaml
 from tests.nightly.nights import day, write_day, write_rules
 from tests.support import ROOT, need_program
 
-PAGE = (ROOT / "docs/nightly.md").read_text("utf-8")
+RECIPES = ROOT / "examples/scheduling"
 
 
 @pytest.fixture
@@ -32,7 +31,7 @@ def project():
 
 @pytest.mark.slow
 def test_the_cron_line(project, receiver):
-    line = re.search(r"```cron\n(?:\S+ ){5}(.*)", PAGE)[1]
+    line = (RECIPES / "crontab").read_text("utf-8").split(maxsplit=5)[5]
     Path("ranker").symlink_to(".")
     Path("alerts.env").write_text(f"SLACK_WEBHOOK_URL={os.environ['SLACK_WEBHOOK_URL']}\n")
     bare = {"HOME": str(Path.cwd()), "PATH": "/usr/bin:/bin"}
@@ -43,7 +42,7 @@ def test_the_cron_line(project, receiver):
 
 @pytest.mark.slow
 def test_the_actions_step_is_red_until_the_alert_arrives(project, receiver):
-    workflow = yaml.safe_load(re.search(r"```yaml\n(# \.github.*?)```", PAGE, re.DOTALL)[1])
+    workflow = yaml.safe_load((RECIPES / "github-actions.yml").read_text("utf-8"))
     [script] = [step["run"] for step in workflow["jobs"]["check"]["steps"] if step.get("name") == "Check"]
     env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     receiver.script = [(404, "no_service", {})]

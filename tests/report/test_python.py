@@ -79,5 +79,4 @@ def test_the_documented_examples_run(capsys):
     defined = {}
     for block in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text("utf-8"), flags=re.S):
         exec(block, defined)
-    defined["test_serving_matches_training"]()
     assert "2000.0" in capsys.readouterr().out

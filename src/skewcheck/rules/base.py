@@ -24,7 +24,7 @@ _SECONDS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 class Section(BaseModel):
-    """A part of the rules. Fields are described in docs/rules.md, which a test holds to them."""
+    """A part of the rules. A test checks that docs/ describes every field."""
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True, allow_inf_nan=False

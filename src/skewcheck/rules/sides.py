@@ -1,4 +1,4 @@
-"""The two sides: each a source, or a way to compute one. See docs/recompute.md and docs/replay.md."""
+"""The two sides: each a source, or a way to compute one. See docs/recompute.md."""
 
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
