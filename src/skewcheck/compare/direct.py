@@ -71,12 +71,16 @@ class DirectSide:
             return pl.Series(whole.name, whole.to_numpy().take(self._positions))
         return (whole if whole.dtype.is_nested() else whole.rechunk()).gather(self._gathered)
 
-    def checksum(self, whole: pl.Series) -> int:
-        """Each matched value's hash times its row's. It needs no reordering, which reaches all over memory."""
+    def checksum(self, whole: pl.Series, by_bits: bool) -> int:
+        """Each matched value's hash, or its own bits, times its row's hash.
+
+        It needs no reordering, which reaches all over memory, and a chunk stays in the processor's cache.
+        """
         total = start = 0
-        for chunk in whole.hash().get_chunks():
-            total += int(np.einsum("i,i", chunk.to_numpy(), self._weights[start : start + len(chunk)]))
-            start += len(chunk)
+        for chunk in whole.get_chunks():
+            values = _folded_bits(chunk.to_numpy()) if by_bits else chunk.hash().to_numpy()
+            total += int(np.einsum("i,i", values, self._weights[start : start + len(values)]))
+            start += len(values)
         return total % 2**64
 
     def size(self, name: str) -> float:
@@ -142,6 +146,16 @@ class DirectSide:
         return weights
 
 
+def _folded_bits(numbers: np.ndarray) -> np.ndarray:
+    """Returns distinct words for distinct numbers. A difference only in the top bits would be lost in a product."""
+    bits = numbers.view(f"u{numbers.itemsize}")
+    if numbers.itemsize < 8:
+        return bits.astype(np.uint64)
+    folded: np.ndarray = bits >> np.uint64(32)
+    folded ^= bits
+    return folded
+
+
 class Whole(NamedTuple):
     """One side of a feature, while all of it is in memory."""
 
@@ -158,8 +172,7 @@ def read_features(
     row_indexes: np.ndarray,
 ) -> BySide[Columns]:
     """Visit the features that both sides can read, a few at a time. Returns each side's values at these row indexes."""
-    pickers = [side.picker(row_indexes) for side in sides]
-
+    pickers = engine.each(lambda side: side.picker(row_indexes), sides)
     picked = BySide[Columns]({}, {})
 
     def read(batch: list[str]) -> None:

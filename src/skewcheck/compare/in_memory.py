@@ -73,7 +73,8 @@ class InMemoryComparer:
         is_long = len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested()
         if is_long and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
             served, computed = self._alike(serving.values, offline.values)
-            if serving.side.checksum(served) == offline.side.checksum(computed):
+            by_bits = served.dtype.is_numeric() and not (served.has_nulls() or computed.has_nulls())
+            if serving.side.checksum(served, by_bits) == offline.side.checksum(computed, by_bits):
                 return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
         return self._outcome(serving.side.in_index_order(serving.values), offline.side.in_index_order(offline.values))
 
