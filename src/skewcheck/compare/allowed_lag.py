@@ -4,11 +4,13 @@ A history lists its changes, so every value within the lag is known. A query doe
 """
 
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import dataclass
 
 from skewcheck.compare.comparison import Comparison
-from skewcheck.engine.types import INTEGER, TIME
-from skewcheck.join.rows import OWN, REQUEST, ROW, Rows
+from skewcheck.engine.types import INTEGER
+from skewcheck.join.joined import at_lags
+from skewcheck.join.parts import LAG, TURN
+from skewcheck.join.rows import REQUEST, ROW, Rows
 
 # Delays are mostly round numbers of seconds, so the moments are the multiples of one of these.
 _ROUND_STEPS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400]
@@ -16,10 +18,16 @@ MOST_STEPS = 15
 # A healthy stream is far inside its allowed lag, so these shares of the first step are tried too.
 EARLY_SHARES = [1 / 16, 1 / 4]
 # The moment at which a number passed the served value is narrowed down to this share of the lag.
-RESOLUTION, MOST_BISECTIONS = 1 / 8192, 12
+RESOLUTION, MOST_HALVINGS = 1 / 8192, 12
 # If the number moves less than this share of its range in so short a time, it did not jump over the served value.
 SMOOTH = 1 / 500
-_LAG = f"{OWN}lag"
+# A run costs much the same for few rows as for none, so it takes more moments until it has this many, or the check's.
+CHEAP_ROWS, FEWEST_TURNS = 10_000, 4
+# If the lag excuses none of this many requests, it would excuse under 1% of the others, 19 times in 20.
+TRIAL_REQUESTS = 300
+# Sums differ in their last digits from one run to the next.
+RERUN_NOISE = 1e-3
+_CELL = f"{ROW}, feature"
 
 
 def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, str]:
@@ -27,7 +35,10 @@ def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, str]
     allowed = {name: lag.total_seconds() for name in names if (lag := comparison.rules.for_column(name).max_lag)}
     excused: dict[str, str] = {}
     for seconds in sorted(set(allowed.values())):
-        excused |= _Search(comparison, [name for name in allowed if allowed[name] == seconds], seconds).run()
+        own = [name for name in allowed if allowed[name] == seconds]
+        if cells := _excused_cells(_Cells(comparison, own), seconds):
+            for number, name in enumerate(own):
+                excused[name] = comparison.engine.view(f"select {ROW} from {cells} where feature = {number}", "excused")
     return excused
 
 
@@ -38,126 +49,176 @@ def lags_to_try(seconds: float) -> list[float]:
     return [*(lag for lag in multiples if lag < seconds), seconds]
 
 
-class _Search:
-    """A look is a table of `ROW` and `lag` (in microseconds), with `same_i` and offline less serving as `gap_i`."""
+@dataclass(frozen=True)
+class _Cells:
+    """Writes SQL for cells: a `ROW`, its `REQUEST`, and the number of a `feature`.
 
-    def __init__(self, comparison: Comparison, names: list[str], seconds: float) -> None:
-        self._comparison, self._engine, self._names, self._seconds = comparison, comparison.engine, names, seconds
-        self._numbers = range(len(names))
-        self._looks: list[str] = []
+    A look at a cell has a `lag` in microseconds and a `gap`: offline less serving, zero where they match, and null
+    where one has no value.
+    """
 
-    def run(self) -> dict[str, str]:
-        comparison, engine = self._comparison, self._engine
-        any_wrong = " or ".join(f"not {comparison.same(name)}" for name in self._names)
-        pairs = f"{comparison.pairs([ROW, *self._names])} where {any_wrong}"
-        now = self._look(pairs, comparison.offline.unique, "0")
-        if not engine.count(now):
-            return {}
-        self._looks.append(now)
-        serving = self._requests_of(comparison.serving.matched, now)
-        if comparison.versions_within:
-            offline = comparison.versions_within(serving, self._seconds)
-            self._looks.append(self._look(comparison.pairs_with(serving, offline, [ROW, *self._names]), offline, "1"))
-        elif comparison.recompute:
-            self._bisect(self._step_back(serving))
-        return {name: engine.store(self._excused(number), "excused") for number, name in enumerate(self._names)}
+    comparison: Comparison
+    names: Sequence[str]
 
-    def _step_back(self, serving: Rows) -> Rows:
-        """Look at the same lags for all rows, the shortest first. Returns the requests that are still unexplained."""
-        lags = lags_to_try(self._seconds)
-        while lags and self._engine.count(serving.select([ROW])):
-            batch, lags = lags[:4], lags[4:]
-            self._looks += self._comparison.at_each_lag(serving, partial(self._look_back, serving), batch)
-            serving = self._requests_of(serving, self._unexplained())
-        return serving
-
-    def _look_back(self, serving: Rows, seconds: float) -> str:
-        pairs, offline = self._comparison.pairs_at_lag(serving, [ROW, *self._names], seconds)
-        return self._look(pairs, offline, str(round(seconds * 1e6)))
-
-    def _bisect(self, serving: Rows) -> None:
-        """Look between the moments tried: by turns where a number passed the served value, and where any changed."""
-        passed = " or ".join(f"(ever_{i} = 0 and {self._crosses(i)})" for i in self._numbers)
-        changed = " or ".join(f"(ever_{i} = 0 and gap_{i} is distinct from next_{i})" for i in self._numbers)
-        # A passing is followed to its end. Short delays are the likeliest, so changes are taken by relative width.
-        searches = [(passed, "width"), (changed, "lag / width")] if self._engine.count(serving.select([ROW])) else []
-        for _ in range(MOST_BISECTIONS):
-            searches = [search for search in searches if self._look_between(serving, *search)]
-
-    def _look_between(self, serving: Rows, condition: str, order: str) -> bool:
-        """Look at the middle of each row's first step that meets the condition. Returns whether any row has one."""
-        engine, time = self._engine, str(self._comparison.rules.time)
-        steps = (
-            f"select *, row_number() over (partition by {ROW} order by {order}, lag) as turn from {self._steps()} t "
-            f"where ({condition}) and width > {self._finest}"
-        )
-        middles = engine.store(
-            f"select {ROW}, cast(lag + width / 2 as bigint) as lag from ({steps}) t where turn = 1", "middles"
-        )
-        if not engine.count(middles):
-            return False
-        # The query takes one time for each row, so each row is moved back by its own lag.
-        own_lag = "coalesce(m.lag, 0)"
-        moved = self._requests_of(serving, middles).adding(
-            {time: (f"t.{engine.dialect.quote(time)} - {own_lag}", TIME), _LAG: (own_lag, INTEGER)},
-            [ROW, time],
-            f"left join {middles} m on t.{ROW} = m.{ROW}",
-        )
-        pairs, offline = self._comparison.pairs_at_lag(moved, [ROW, _LAG, *self._names], 0)
-        self._looks.append(self._look(f"{pairs} where s.{_LAG} > 0", offline, f"s.{_LAG}"))
-        return True
-
-    def _crosses(self, number: int) -> str:
-        """Returns SQL over `_steps` for whether a number passes the served value within the step."""
-        is_ordered = self._comparison.offline.unique.types[self._names[number]].ordered
-        return f"sign(gap_{number}) * sign(next_{number}) < 0" if is_ordered else "false"
-
-    def _excused(self, number: int) -> str:
-        smooth = f"width <= {self._finest} and abs(gap_{number} - next_{number}) <= {SMOOTH} * range_{number}"
-        was_right = f"ever_{number} = 1"
-        if self._comparison.versions_within:
-            steps = f"(select *, same_{number} as ever_{number} from {self._all_looks} t)"
-        else:
-            steps, was_right = self._steps(), f"{was_right} or ({self._crosses(number)} and {smooth})"
-        return (
-            f"select {ROW} from {self._looks[0]} where same_{number} = 0 intersect "
-            f"select {ROW} from {steps} t where {was_right}"
-        )
-
-    def _look(self, pairs: str, offline: Rows, lag: str) -> str:
-        columns = [f"s.{ROW}", f"cast({lag} as bigint) as lag"]
-        for number, name in enumerate(self._names):
-            column = offline.dialect.quote(name)
+    def looks(self, pairs: str, offline: Rows, lag: str) -> str:
+        dialect, gaps = offline.dialect, []
+        for name in self.names:
+            column = dialect.quote(name)
             gap = f"cast(o.{column} as double) - cast(s.{column} as double)"
             if not offline.types[name].ordered:
                 # It has no size, but its hash shows when it changes.
-                gap = offline.dialect.hash(offline.hashable(name, f"o.{column}"))
-            columns.append(f"cast({self._comparison.same(name, offline)} as int) as same_{number}")
-            columns.append(f"cast({gap} as double) as gap_{number}")
-        return self._engine.store(f"select {', '.join(columns)} from {pairs}", "look")
+                gap = f"cast({dialect.hash(offline.hashable(name, f'o.{column}'))} as double)"
+            gaps.append(f"case when {self.comparison.same(name, offline)} then 0 else nullif({gap}, 0) end")
+        lists = {"feature": dialect.places(str(len(gaps))), "gap": dialect.make_list(gaps)}
+        return f"(select s.{ROW}, s.{REQUEST}, cast({lag} as bigint) as lag, {dialect.unnest(lists)} from {pairs})"
 
+    def look_back(self, cells: str, turns: Rows) -> str:
+        """Returns a table of the looks at these cells in those turns."""
+        looks = self.looks(*self.comparison.pairs_earlier(turns, self.names), f"s.{LAG}")
+        return self.comparison.engine.store(f"select * from {looks} t semi join {cells} c using ({_CELL})", "looks")
+
+    @property
+    def is_number(self) -> str:
+        types = self.comparison.offline.unique.types
+        return f"feature in ({', '.join(str(n) for n, name in enumerate(self.names) if types[name].ordered) or -1})"
+
+
+def _excused_cells(cells: _Cells, seconds: float) -> str | None:
+    """Returns a table of the mismatches that were right within the lag; None if there is no mismatch."""
+    comparison, engine, names = cells.comparison, cells.comparison.engine, cells.names
+    any_wrong = " or ".join(f"not {comparison.same(name)}" for name in names)
+    now = cells.looks(f"{comparison.pairs([ROW, REQUEST, *names])} where {any_wrong}", comparison.offline.unique, "0")
+    wrong = engine.store(f"select * from {now} t where gap is distinct from 0", "wrong")
+    if not (comparison.recompute and engine.count(wrong)):
+        return None
+    serving = comparison.kept_for_looking_back(comparison.serving.matched, wrong, names)
+    if comparison.recompute.lists_versions:
+        right = f"select * from {cells.looks(*comparison.pairs_within(serving, names, seconds), '1')} t where gap = 0"
+        return engine.store(f"select {_CELL} from {wrong} semi join ({right}) r using ({_CELL})", "excused")
+    if engine.count(f"(select distinct {REQUEST} from {wrong})") <= 2 * TRIAL_REQUESTS:
+        return _Search(cells, wrong, serving, seconds).run()
+    return _search_by_trial(cells, wrong, serving, seconds)
+
+
+def _search_by_trial(cells: _Cells, wrong: str, serving: Rows, seconds: float) -> str:
+    """Real skew leaves most served values outside the range between offline's at the two ends of the lag.
+
+    So those are searched on some of each feature's requests, and on the others only if one of these is excused.
+    """
+    engine, ends = cells.comparison.engine, cells.look_back(wrong, at_lags(serving, [seconds]))
+    on_trial = f"dense_rank() over (partition by feature order by n.{REQUEST}) <= {TRIAL_REQUESTS}"
+    outside = engine.store(
+        f"select {_CELL}, {on_trial} as on_trial from {wrong} n join {ends} e using ({_CELL}) "
+        f"where n.gap is not distinct from e.gap or ({cells.is_number} and sign(n.gap) = sign(e.gap))",
+        "outside",
+    )
+    put_off = f"(select * from {outside} where not on_trial) p using ({_CELL})"
+    first = _Search(cells, engine.store(f"select * from {wrong} anti join {put_off}", "wrong"), serving, seconds).run()
+    passed = f"select feature from {outside} semi join {first} e using ({_CELL}) where on_trial"
+    rest = engine.store(f"select * from {wrong} semi join {put_off} where feature in ({passed})", "wrong")
+    if not engine.count(rest):
+        return first
+    second = _Search(cells, rest, serving, seconds).run()
+    return engine.view(f"select * from {first} union all select * from {second}", "excused")
+
+
+class _Search:
+    """Runs the query at earlier moments, until each of some cells has matched or the moments are used up."""
+
+    def __init__(self, cells: _Cells, wrong: str, serving: Rows, seconds: float) -> None:
+        self._cells, self._comparison, self._engine = cells, cells.comparison, cells.comparison.engine
+        self._seconds, self._finest = seconds, max(1, round(seconds * 1e6 * RESOLUTION))
+        self._looks: list[str] = []
+        self._wrong, self._serving = wrong, serving
+        self._keep_open(f"select * from {wrong} t")
+
+    def run(self) -> str:
+        """Returns a table of the cells that were right within the lag."""
+        lags = [0, *lags_to_try(self._seconds)]
+        while lags and self._rows:
+            turns = max(FEWEST_TURNS, self._cheap_turns)
+            self._look_back(at_lags(self._serving, lags[:turns]))
+            del lags[:turns]
+        changes = "min(gap) < max(gap) or count(gap) between 1 and count(*) - 1"
+        changing = f"(select {_CELL} from {self._all_looks} t group by {_CELL} having {changes})"
+        self._keep_open(f"select * from {self._open} semi join {changing} c using ({_CELL})")
+        self._look_between()
+        smooth = f"width <= {self._finest} and abs(gap - next_gap) <= {SMOOTH} * spread"
+        was_right = (
+            f"select {_CELL} from {self._all_looks} t where gap = 0 "
+            f"union select {_CELL} from {self._steps} t where passed and {smooth}"
+        )
+        # A value that is another with no lag depends on which other requests are present, so its looks say nothing.
+        is_other = f"l.gap = 0 or ({self._cells.is_number} and abs(l.gap - w.gap) > {RERUN_NOISE} * abs(w.gap))"
+        reruns = f"{self._looks[0]} l join {self._wrong} w using ({_CELL})"
+        unsteady = f"select {_CELL} from {reruns} where l.lag = 0 and ({is_other})"
+        return self._engine.store(f"select * from ({was_right}) t except {unsteady}", "excused")
+
+    def _look_between(self) -> None:
+        """Looks between the moments tried: where a number passed the served value, and where any value changed."""
+        dialect, left = self._engine.dialect, MOST_HALVINGS
+        while left > 0 and self._rows:
+            halvings = max(n for n in (1, 2, 3) if n == 1 or (n + 1) * (2**n - 1) <= self._cheap_turns)
+            steps = (
+                f"select {ROW}, {REQUEST}, lag, width, max(passed) as passed from {self._steps} t "
+                f"where gap is distinct from next_gap and width > {self._finest} group by {ROW}, {REQUEST}, lag, width"
+            )
+            # A passing is followed to its end. Short delays are the likeliest, so changes are taken by relative width.
+            ranked = (
+                f"select *, row_number() over (partition by {ROW} order by passed desc, width, lag) as by_passing, "
+                f"row_number() over (partition by {ROW} order by lag / width, lag) as by_change from ({steps}) t"
+            )
+            chosen = (
+                f"select *, {dialect.unnest({'part': dialect.places(str(2**halvings))})} "
+                f"from ({ranked}) t where (passed and by_passing = 1) or by_change <= {halvings}"
+            )
+            moments = self._engine.store(
+                f"select {ROW}, {REQUEST}, cast(floor(lag + width * part / {2**halvings}) as bigint) as {LAG}, "
+                f"row_number() over (partition by {ROW} order by lag, part) as {TURN} from ({chosen}) t where part > 0",
+                "moments",
+            )
+            if not self._engine.count(moments):
+                return
+            # A request is whole in each turn that a row of it has. A row with no moment of its own goes with another.
+            shared = f"select {REQUEST}, {TURN}, min({LAG}) as {LAG} from {moments} group by {REQUEST}, {TURN}"
+            turns = self._serving.adding(
+                {TURN: (f"cast(u.{TURN} as bigint)", INTEGER), LAG: (f"coalesce(m.{LAG}, u.{LAG})", INTEGER)},
+                [ROW, REQUEST],
+                f"join ({shared}) u on t.{REQUEST} = u.{REQUEST} "
+                f"left join {moments} m on t.{ROW} = m.{ROW} and u.{TURN} = m.{TURN}",
+            )
+            self._look_back(turns)
+            left -= halvings
+
+    def _look_back(self, turns: Rows) -> None:
+        self._looks.append(self._cells.look_back(self._open, turns))
+        matched = f"(select * from {self._looks[-1]} where gap = 0)"
+        self._keep_open(f"select * from {self._open} anti join {matched} m using ({_CELL})")
+
+    def _keep_open(self, cells: str) -> None:
+        """Sets the cells that are still looked at, and their requests."""
+        self._open: str = self._engine.store(cells, "unexplained")
+        self._serving = self._comparison.kept_for_looking_back(self._serving, self._open, self._cells.names)
+        self._rows = self._engine.count(self._serving.select([ROW]))
+
+    @property
+    def _cheap_turns(self) -> int:
+        """How many turns of the open requests cost little more than one."""
+        recompute = self._comparison.recompute
+        return max(CHEAP_ROWS, self._comparison.matched_rows) // self._rows if recompute and recompute.stacks else 1
+
+    @property
     def _steps(self) -> str:
-        """Returns each look with the `width` and gap to the row's next one, and with figures over all of its looks."""
-        row, onward = f"over (partition by {ROW})", f"over (partition by {ROW} order by lag)"
-        columns = [f"lead(lag) {onward} - lag as width"]
-        for i in self._numbers:
-            columns.append(f"lead(gap_{i}) {onward} as next_{i}, max(same_{i}) {row} as ever_{i}")
-            columns.append(f"max(gap_{i}) {row} - min(gap_{i}) {row} as range_{i}")
-        return f"(select *, {', '.join(columns)} from {self._all_looks} t)"
-
-    def _unexplained(self) -> str:
-        never = " or ".join(f"max(same_{number}) = 0" for number in self._numbers)
-        return f"(select {ROW} from {self._all_looks} t group by {ROW} having min(lag) = 0 and ({never}))"
-
-    def _requests_of(self, serving: Rows, rows: str) -> Rows:
-        """Returns the whole requests of these `ROW`s, since the user's SQL may compare a request's rows."""
-        requests = serving.having_key_in(rows, [ROW]).select([REQUEST])
-        return serving.having_key_in(requests, [REQUEST]).kept_in(self._engine, "lagging")
+        """Each look at an open cell, with the `width` to its next one, and whether a number `passed` serving's."""
+        cell, onward = f"over (partition by {_CELL})", f"over (partition by {_CELL} order by lag)"
+        steps = (
+            f"select *, lead(lag) {onward} - lag as width, lead(gap) {onward} as next_gap, "
+            f"max(gap) {cell} - min(gap) {cell} as spread from {self._all_looks} t "
+            f"semi join {self._open} u using ({_CELL})"
+        )
+        passed = f"coalesce({self._cells.is_number} and sign(gap) * sign(next_gap) < 0, false)"
+        return f"(select *, {passed} as passed from ({steps}) t)"
 
     @property
     def _all_looks(self) -> str:
         return f"({' union all '.join(f'select * from {look}' for look in self._looks)})"
-
-    @property
-    def _finest(self) -> int:
-        return max(1, round(self._seconds * 1e6 * RESOLUTION))

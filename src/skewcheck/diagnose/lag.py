@@ -1,9 +1,8 @@
 """The lag sweep: recomputing offline at other moments, to find the one that serving agrees with."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,8 @@ from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE
 from skewcheck.engine.dialect import Dialect, double
 from skewcheck.engine.types import DataType
+from skewcheck.join.joined import at_lags
+from skewcheck.join.parts import TURN
 from skewcheck.join.rows import REQUEST, ROW
 from skewcheck.result.diagnosis import LagPoint
 
@@ -63,95 +64,77 @@ class _Look(NamedTuple):
     value: np.ndarray
 
 
-# Given lags, each feature at each.
-_Recompute = Callable[[Sequence[float]], Sequence[Mapping[str, _Look]]]
-
-
 def sweep_lag(comparison: Comparison, names: Sequence[str]) -> dict[str, Lag]:
     names = [name for name in names if len(comparison.evidence[name].wrong) >= FEWEST_ROWS]
     if not names:
         return {}
     # The sample is in order of request, so its first rows are a fair few requests.
     each = max(FEWEST_ROWS, min(WRONG_ROWS, MOST_ROWS // len(names)))
-    control = np.arange(min(CONTROL_ROWS, comparison.sample.uniform))
-    requests = comparison.sample.serving[REQUEST]
-    wanted = np.concatenate([control, *(comparison.evidence[name].wrong[:each] for name in names)])
-    # Whole requests, since the user's SQL may compare a request's rows with each other.
-    swept = requests.is_in(requests.gather(wanted).implode()).to_numpy()
-    with _recomputing(comparison, names, swept) as recompute:
-        sweep = _Sweep(comparison, names, swept, recompute)
-        sweep.look([0, *BEHIND, *AHEAD])
-        for _ in range(FINE_ROUNDS):
-            sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
+    control = _whole_requests(comparison, [np.arange(min(CONTROL_ROWS, comparison.sample.uniform))])
+    wrong = [comparison.evidence[name].wrong for name in names]
+    swept = _whole_requests(comparison, [*(rows[:each] for rows in wrong), *(rows[control[rows]] for rows in wrong)])
+    sweep = _Sweep(comparison, names, swept)
+    sweep.look([0, *BEHIND, *AHEAD])
+    for _ in range(FINE_ROUNDS):
+        sweep.look(sorted({lag for name in names for lag in sweep.finer_lags(name)}))
     lags, sources = {name: sweep.fit(name) for name in names}, comparison.sources
     for name, other in itertools.permutations([name for name in names if sources.get(name)], 2):
         if sources[name] == sources[other] and not lags[name].is_shared:
             lags[name] = sweep.shared(name, lags[name], lags[other])
     # A lag shows only where values move, which can look like a slice or an onset, and can hide a true one.
     if fitted := {name: lag.seconds for name, lag in lags.items() if lag.seconds is not None}:
-        if not swept.all():
-            swept = np.ones(len(swept), bool)
-            sweep = _Sweep(comparison, list(fitted), swept, _in_full(comparison, list(fitted), swept))
-            sweep.look(sorted(set(fitted.values())))
-        lags |= {name: lags[name]._replace(exposed=sweep.exposed(name, lag)) for name, lag in fitted.items()}
+        everything = np.ones(len(swept), bool)
+        looks = sweep.look_back(list(fitted), everything, sorted(set(fitted.values())))
+        for name, seconds in fitted.items():
+            exposed = ~looks[seconds][name].same
+            exposed[comparison.evidence[name].wrong] = True
+            lags[name] = lags[name]._replace(exposed=exposed)
     return lags
 
 
-@contextmanager
-def _recomputing(comparison: Comparison, names: Sequence[str], swept: np.ndarray) -> Iterator[_Recompute]:
-    if comparison.query:
-        from skewcheck.diagnose.edits.lagged import lagged
-
-        with lagged(comparison, names, np.flatnonzero(swept)) as at_lags:
-            if at_lags:
-                nothing = _Look(np.zeros(swept.sum(), bool), np.full(swept.sum(), np.nan))
-                yield lambda lags: [
-                    {name: _Look(found[name].same, found[name].value) if found else nothing for name in names}
-                    for found in at_lags(lags)
-                ]
-                return
-    yield _in_full(comparison, names, swept)
-
-
-def _in_full(comparison: Comparison, names: Sequence[str], swept: np.ndarray) -> _Recompute:
-    """Recomputes as the check itself did, which any recomputed side can do."""
-    rows = comparison.sample.serving.select(ROW, REQUEST).filter(swept)
-    serving = comparison.served_requests(rows[REQUEST])
-
-    def look(lag: float) -> dict[str, _Look]:
-        pairs, offline = comparison.pairs_at_lag(serving, [ROW, *names], lag)
-        columns = [f"s.{ROW}"]
-        for index, name in enumerate(names):
-            value = stand_in(offline.dialect, f"o.{offline.dialect.quote(name)}", offline.types[name])
-            columns += [f"{comparison.same(name, offline)} as same_{index}", f"{value} as value_{index}"]
-        found = comparison.engine.fetch(f"select {', '.join(columns)} from {pairs}")
-        # A key that came back twice says nothing.
-        found = rows.join(found.filter(pl.col(ROW).is_unique()), on=ROW, how="left", maintain_order="left")
-        return {
-            name: _Look(found[f"same_{index}"].fill_null(False).to_numpy(), found[f"value_{index}"].to_numpy())
-            for index, name in enumerate(names)
-        }
-
-    return lambda lags: comparison.at_each_lag(serving, look, lags)
+def _whole_requests(comparison: Comparison, rows: Sequence[np.ndarray]) -> np.ndarray:
+    """Marks the sample's rows in the same requests, since the user's SQL may compare a request's rows."""
+    requests = comparison.sample.serving[REQUEST]
+    return requests.is_in(requests.gather(np.concatenate(rows)).implode()).to_numpy()
 
 
 class _Sweep:
-    def __init__(self, comparison: Comparison, names: Sequence[str], swept: np.ndarray, recompute: _Recompute) -> None:
-        self._comparison, self._swept, self._recompute = comparison, swept, recompute
+    def __init__(self, comparison: Comparison, names: Sequence[str], swept: np.ndarray) -> None:
+        self._comparison, self._names, self._swept = comparison, names, swept
         sample, rows = comparison.sample, np.flatnonzero(swept)
-        self._is_control = rows < min(CONTROL_ROWS, sample.uniform)
+        requests = comparison.engine.register(sample.serving.select(REQUEST).unique(), "sampled")
+        self._serving = comparison.kept_for_looking_back(comparison.serving.matched, requests, names)
         self._looks: dict[float, Mapping[str, _Look]] = {}
         self._wrong = {name: np.isin(rows, comparison.evidence[name].wrong) for name in names}
         ordered = (name for name in names if comparison.offline.unique.types[name].ordered)
         self._served = {name: as_numbers(sample.serving[name].gather(rows)) for name in ordered}
 
     def look(self, lags: Sequence[float]) -> None:
-        new = [lag for lag in lags if lag not in self._looks][: MOST_RECOMPUTATIONS - len(self._looks)]
-        self._looks |= zip(new, self._recompute(new), strict=True)
+        if new := [lag for lag in lags if lag not in self._looks][: MOST_RECOMPUTATIONS - len(self._looks)]:
+            self._looks |= self.look_back(self._names, self._swept, new)
 
-    def exposed(self, name: str, lag: float) -> np.ndarray:
-        """The rows that are wrong, or would be at that lag."""
-        return np.asarray(self._wrong[name] | ~self._looks[lag][name].same)
+    def look_back(
+        self, names: Sequence[str], chosen: np.ndarray, lags: Sequence[float]
+    ) -> dict[float, dict[str, _Look]]:
+        """Returns each feature at each lag, on the `chosen` rows of the sample."""
+        comparison, rows = self._comparison, self._comparison.sample.serving.select(ROW).filter(chosen)
+        serving = self._serving.having_key_in(comparison.engine.register(rows, "chosen"), [ROW])
+        pairs, offline = comparison.pairs_earlier(at_lags(serving, lags), names)
+        columns = [f"s.{ROW}", f"s.{TURN}"]
+        for index, name in enumerate(names):
+            value = stand_in(offline.dialect, f"o.{offline.dialect.quote(name)}", offline.types[name])
+            columns += [f"{comparison.same(name, offline)} as same_{index}", f"{value} as value_{index}"]
+        found = comparison.engine.fetch(f"select {', '.join(columns)} from {pairs}")
+        asked = pl.DataFrame({TURN: range(len(lags))}).join(rows, how="cross", maintain_order="left_right")
+        # A key that came back twice says nothing.
+        found = asked.join(found.unique([ROW, TURN], keep="none"), on=[ROW, TURN], how="left", maintain_order="left")
+        return {
+            lag: {
+                name: _Look(turn[f"same_{index}"].fill_null(False).to_numpy(), turn[f"value_{index}"].to_numpy())
+                for index, name in enumerate(names)
+            }
+            for lag, turn in zip(lags, found.iter_slices(rows.height), strict=True)
+        }
 
     def finer_lags(self, name: str) -> list[float]:
         """Round lags on both sides of the one with the least error. The match rate is too narrow a peak to follow."""
@@ -171,11 +154,11 @@ class _Sweep:
         return between
 
     def fit(self, name: str) -> Lag:
-        wrong, lags = self._wrong[name], sorted(self._looks)
-        best = max(lags, key=lambda lag: (self._match_rate(name, lag), -self._error(name, lag), -abs(lag)))
-        explained, seconds, varies = self._looks[best][name].same, None, False
-        if self._is_steady(name, best):
-            seconds = best
+        wrong, lags, best = self._wrong[name], sorted(self._looks), self._best(name)
+        explained, seconds, varies, everywhere = self._looks[best][name].same, None, False, False
+        shown = self._shown_where_changed.get(name)
+        if shown is not None and self._is_steady(name, best, shown):
+            seconds, everywhere = best, len(shown) >= 4 * FEWEST_ROWS and shown.mean() >= 0.98
         elif found := self._varying(name):
             (seconds, explained), varies = found, True
         tried = self._swept[self._comparison.evidence[name].wrong]
@@ -185,8 +168,6 @@ class _Sweep:
             LagPoint(lag_seconds=lag, match_rate=self._match_rate(name, lag), mean_error=self._mean_error(name, lag))
             for lag in lags
         ]
-        shown = self._shown_where_changed(name, best)
-        everywhere = seconds is not None and not varies and len(shown) >= 4 * FEWEST_ROWS and shown.mean() >= 0.98
         return Lag(seconds, tried, accounted, curve, varies, bool(everywhere))
 
     def shared(self, name: str, own: Lag, other: Lag) -> Lag:
@@ -207,27 +188,43 @@ class _Sweep:
         looks = [look[name].same for at, look in self._looks.items() if 0 <= at / lag <= 1]
         return np.asarray(np.any(looks, axis=0))
 
-    def _shown_where_changed(self, name: str, lag: float) -> np.ndarray:
-        """For each control row whose offline value changed during the lag: whether serving has the earlier one."""
-        now, then = self._looks[0][name], self._looks[lag][name]
-        # Sums differ in their last digits from one run to the next.
-        is_kept = np.isclose(then.value, now.value, rtol=1e-12, atol=0, equal_nan=True)
-        return np.asarray(then.same[~is_kept & self._is_control])
+    def _best(self, name: str) -> float:
+        return max(sorted(self._looks), key=lambda at: (self._match_rate(name, at), -self._error(name, at), -abs(at)))
 
-    def _is_steady(self, name: str, lag: float) -> bool:
+    @cached_property
+    def _shown_where_changed(self) -> dict[str, np.ndarray]:
+        """For each control row whose offline value changed during the best lag: whether serving has the earlier one.
+
+        Only for the features whose best lag beats chance.
+        """
+        lags = {name: lag for name in self._names if self._beats_chance(name, lag := self._best(name))}
+        if not lags:
+            return {}
+        rows = min(CONTROL_ROWS, self._comparison.sample.uniform)
+        control = _whole_requests(self._comparison, [np.arange(rows)])
+        looks, shown = self.look_back(list(lags), control, sorted({0, *lags.values()})), {}
+        for name, lag in lags.items():
+            now, then = looks[0][name], looks[lag][name]
+            # Sums differ in their last digits from one run to the next.
+            is_kept = np.isclose(then.value, now.value, rtol=1e-12, atol=0, equal_nan=True)
+            shown[name] = then.same[:rows][~is_kept[:rows]]
+        return shown
+
+    def _beats_chance(self, name: str, lag: float) -> bool:
         """Small counts often equal an earlier value by chance, so a good share of matches is not enough."""
-        share, shown = self._match_rate(name, lag), self._shown_where_changed(name, lag)
         # Chance works as well towards the future as towards the past.
         mirror = min((at for at in self._looks if at * lag < 0), key=lambda at: abs(np.log(-at / lag)), default=0)
-        by_chance, rows = self._match_rate(name, mirror), self._wrong[name].sum()
+        share, by_chance, rows = self._match_rate(name, lag), self._match_rate(name, mirror), self._wrong[name].sum()
         # Just after a request its own event adds one to a count, as an old event that has not left yet does.
         is_exact = share >= 0.99 and (1 - by_chance) * rows >= FEWEST_ROWS * max(1, (1 - share) * rows)
-        if share * rows < FEWEST_ROWS or (by_chance > share / 2 and not is_exact):
-            return False
+        return bool(share >= 0.2 and share * rows >= FEWEST_ROWS and (by_chance <= share / 2 or is_exact))
+
+    def _is_steady(self, name: str, lag: float, shown: np.ndarray) -> bool:
         # A true lag shows wherever the offline value changed during it.
-        if share >= 0.2 and len(shown) >= 2 * FEWEST_ROWS and shown.mean() >= 0.8:
+        if len(shown) >= 2 * FEWEST_ROWS and shown.mean() >= 0.8:
             return True
         # Where only some traffic is stale, the lag must explain nearly all, and be a peak.
+        share = self._match_rate(name, lag)
         return share >= 0.9 and self._match_rate(name, BEHIND[-1] if lag > 0 else AHEAD[-1]) < 0.8 * share
 
     def _varying(self, name: str) -> tuple[float, np.ndarray] | None:

@@ -106,7 +106,6 @@ def _with_scores(
         direct_columns=BySide(None, None),
         recompute=None,
         query=None,
-        versions_within=None,
     )
 
 

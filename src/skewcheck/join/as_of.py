@@ -1,14 +1,14 @@
 """The offline side as of feature histories: each request gets its entity's latest row."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.common.text import listed
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.common_type import Reader, common_type, key_type
-from skewcheck.join.parts import StoredRequests, load_in_utc, stored
+from skewcheck.join.parts import StoredRequests, load_in_utc, stored, viewed
 from skewcheck.join.rows import OWN
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
@@ -39,11 +39,11 @@ class Histories:
         return frozenset(history.name for history in self._histories if column in history.table.types)
 
     def compute(self, requests: StoredRequests) -> Table:
-        return self._as_of(requests.relation, self._time, must_meet=requests.is_check)
+        return self._as_of(requests, self._time)
 
-    def versions_within(self, requests: str, lag: int) -> Table:
+    def versions_within(self, logged: StoredRequests, lag: int) -> Table:
         """Returns, for each request, every row that the histories gave in that many microseconds up to its time."""
-        engine, dialect = self._engine, self._dialect
+        engine, dialect, requests = self._engine, self._dialect, logged.relation
         types, moments = engine.describe(f"select * from {requests}"), []
         for history in self._histories:
             (now, *asked), (since, *known) = self._times_and_entities(types, self._time, history, "h")
@@ -57,7 +57,7 @@ class Histories:
                 f"join {requests} r on {' and '.join(on)} where {since} > {now} - {lag} and {since} <= {now}"
             )
         moments.append(f"select r.*, {dialect.timestamp(f'{now} - {lag}')} as {_MOMENT} from {requests} r")
-        return self._as_of(engine.store(" union all ".join(moments), "moments"), _MOMENT, must_meet=False)
+        return self._as_of(replace(logged, relation=engine.store(" union all ".join(moments), "moments")), _MOMENT)
 
     def _load(self, part: OfflinePart, as_of: AsOf, name: str, serving: Table) -> _History:
         table = load_in_utc(self._engine, part, "offline", serving)
@@ -86,11 +86,11 @@ class Histories:
         column = f"{alias}.{self._dialect.quote(name)}"
         return Reader(self._dialect, table.timezone).value(column, table.types[name], TIME)
 
-    def _as_of(self, requests: str, time: str, must_meet: bool) -> Table:
+    def _as_of(self, requests: StoredRequests, time: str) -> Table:
         """Returns the histories' values at the moments in the requests' column `time`."""
-        dialect, types = self._dialect, self._engine.describe(f"select * from {requests}")
+        dialect, types = self._dialect, self._engine.describe(f"select * from {requests.relation}")
         group = [name for name in (self._rules.impact.group if self._rules.impact else []) if name in types]
-        columns = {name: f"r.{dialect.quote(name)}" for name in (*self._rules.key, *group)}
+        columns = {name: f"r.{dialect.quote(name)}" for name in (*requests.key, *group)}
         taken, joins, tables = {*columns, self._time}, [], [history.table for history in self._histories]
         try:
             for index, history in enumerate(self._histories):
@@ -101,11 +101,12 @@ class Histories:
                     if name in columns:
                         raise SkewcheckError(f"Two of the offline `histories` have {name}. Give one a `rename`.")
                     columns[name] = f"h{index}.{dialect.quote(name)}"
-                joins.append(self._latest_rows(requests, types, time, history, f"h{index}", must_meet))
+                joins.append(self._latest_rows(requests, types, time, history, f"h{index}"))
             spelt = ", ".join(f"{sql} as {dialect.quote(name)}" for name, sql in columns.items())
             inputs = [found for table in tables for found in table.inputs]
             incidental = frozenset[str]().union(*(table.incidental for table in tables))
-            return stored(self._engine, f"select {spelt} from {requests} r {' '.join(joins)}", inputs, incidental)
+            query = f"select {spelt} from {requests.relation} r {' '.join(joins)}"
+            return stored(self._engine, query, inputs, incidental) if requests.is_check else viewed(self._engine, query)
         except EngineError as error:
             raise SkewcheckError(f"The as-of join failed: {error}") from error
 
@@ -125,18 +126,16 @@ class Histories:
         return asked, known
 
     def _latest_rows(
-        self, requests: str, types: dict[str, DataType], time: str, history: _History, alias: str, must_meet: bool
+        self, requests: StoredRequests, types: dict[str, DataType], time: str, history: _History, alias: str
     ) -> str:
         """Joins that bring each request its entity's latest row. Two rows of one moment make the key ambiguous."""
         asked, known = self._times_and_entities(types, time, history, alias)
-        moments = " union all ".join(
-            f"select distinct {', '.join(f'{sql} as p{i}' for i, sql in enumerate(side))}, {is_row} as is_row "
-            f"from {table}"
-            for side, is_row, table in (
-                (asked, "false", f"{requests} r"),
-                (known, "true", f"{history.relation} {alias}"),
-            )
-        )
+        rows = f"{history.relation} {alias}"
+        if history.as_of.by and not requests.is_check:
+            rows += f" semi join {requests.relation} r on {' and '.join(map('{} = {}'.format, asked[1:], known[1:]))}"
+        ours, theirs = (", ".join(f"{sql} as p{i}" for i, sql in enumerate(side)) for side in (asked, known))
+        moments = f"select distinct {ours}, false as is_row from {requests.relation} r "
+        moments += f"union all select {theirs}, true from {rows}"
         entity = ", ".join(f"p{i}" for i in range(1, len(asked)))
         partition = f"partition by {entity}" if entity else ""
         window = f"{partition} order by p0 range between unbounded preceding and current row"
@@ -144,7 +143,7 @@ class Histories:
         versions = self._engine.store(
             f"select * from (select *, {since} from ({moments}) m where p0 is not null) l where not is_row", "versions"
         )
-        if must_meet:
+        if requests.is_check:
             self._check_history_meets_log(versions, history.table, history.as_of)
         version = f"{alias}_version"
         to_version = " and ".join(f"{sql} = {version}.p{i}" for i, sql in enumerate(asked))

@@ -1,23 +1,23 @@
 """The two sides with their rows paired: what every later step works from."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
-from typing import TypeVar
 
 import polars as pl
 
 from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
-from skewcheck.engine.types import TIME, DataType
+from skewcheck.engine.types import INTEGER, TIME, DataType
 from skewcheck.join.accounting import Side
 from skewcheck.join.align import Aligned
 from skewcheck.join.columns import Columns
 from skewcheck.join.direct import DirectColumns
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.nearest import PAIRED_AT
-from skewcheck.join.parts import OfflineQuery
+from skewcheck.join.parts import LAG, PROBE, TURN, OfflineQuery
+from skewcheck.join.recomputed import Recomputed
 from skewcheck.join.rows import REQUEST, ROW, Rows, unparsed_of
 from skewcheck.join.sampling import Sampler
 from skewcheck.join.sizes import Sizes
@@ -29,7 +29,6 @@ from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
 UNSERVED = "(not served)"
-Seen = TypeVar("Seen")
 
 
 @dataclass(frozen=True)
@@ -55,20 +54,16 @@ class Joined:
     outside_period: OutsidePeriod | None
     # Rows with a placeholder for a time, such as 1970, which `period` keeps.
     undated: BySide[int]
-    # Where offline is a history: every row that it gave for some serving rows, in that many seconds before them.
-    versions_within: Callable[[Rows, float], Rows] | None
     sizes: Sizes
     hash_is_key: bool
     # The matched rows in memory, where they fit.
     index: JoinIndex | None
     # With an index: each side's columns that can be read without the engine.
     direct_columns: BySide[DirectColumns | None]
-    # Where offline is recomputed: its rows for some serving rows, as they were that many seconds before.
-    recompute: Callable[[Rows, float], Rows] | None
+    # Where offline is recomputed, and may have been different at an earlier moment.
+    recompute: Recomputed | None
     # Where it is recomputed by the user's SQL.
     query: OfflineQuery | None
-    # Where `recompute` calls a function or Feast: tells it which rows and lags it will be asked for next.
-    prepare_lags: Callable[[Rows, Sequence[float]], None] | None
     # Where offline is recomputed, other than by one query: the histories, views or parts that give each feature.
     sources: Mapping[str, frozenset[str]]
     replay: Replay | None
@@ -121,32 +116,33 @@ class Joined:
             sides = [rows.where(f"{ROW} % {part[1]} = {part[0]}", [ROW]) for rows in sides]
         return _joined(sides[0], sides[1], on, names)
 
-    def pairs_at_lag(self, serving: Rows, names: Iterable[str], seconds: float) -> tuple[str, Rows]:
-        """As `pairs`, for these serving rows against offline recomputed that long before; and those offline rows."""
+    def pairs_earlier(self, turns: Rows, names: Sequence[str]) -> tuple[str, Rows]:
+        """As `pairs`, for serving rows in `TURN`s against offline recomputed their `LAG` before; and offline's rows."""
         assert self.recompute
-        offline = self.recompute(serving, seconds)
-        return self.pairs_with(serving, offline, names), offline
+        probes = turns.adding({PROBE: (turns.hash_of([*self.rules.key, TURN]), INTEGER)}, [*self.rules.key, TURN])
+        offline = self.recompute.earlier(probes, names)
+        return _joined(probes, offline, [PROBE], [ROW, REQUEST, LAG, TURN, *names]), offline
 
-    def at_each_lag(self, serving: Rows, look: Callable[[float], Seen], lags: Sequence[float]) -> list[Seen]:
-        """Returns a look at each lag. The user's code is called from this thread alone, as it would be in a script."""
-        if self.prepare_lags is None:
-            return self.engine.each(look, lags)
-        self.prepare_lags(serving, lags)
-        return [look(lag) for lag in lags]
-
-    def pairs_with(self, serving: Rows, offline: Rows, names: Iterable[str]) -> str:
-        """As `pairs`, for some serving rows and offline rows that were recomputed for them."""
-        return _joined(serving, offline, self.rules.key, names)
+    def pairs_within(self, serving: Rows, names: Sequence[str], seconds: float) -> tuple[str, Rows]:
+        """As `pairs_earlier`, against every version that a history gave in that many seconds before each row."""
+        assert self.recompute
+        offline = self.recompute.versions_within(serving, names, seconds)
+        return _joined(serving, offline, self.rules.key, [ROW, REQUEST, *names]), offline
 
     def unmatched(self, side: SideName) -> Rows:
         """Returns a side's rows whose key the other side lacks."""
         own, other = (self.serving, self.offline) if side == "serving" else (self.offline, self.serving)
         return own.unique.lacking_key_in(other.unique.select(self.key), self.key)
 
-    def served_requests(self, hashes: pl.Series) -> Rows:
-        """Returns the matched serving rows of the requests with these `REQUEST` hashes, stored in the engine."""
-        chosen = self.engine.register(hashes.unique().sort().to_frame(REQUEST), "chosen")
-        return self.serving.matched.having_key_in(chosen, [REQUEST]).kept_in(self.engine, "requests")
+    def kept_for_looking_back(self, serving: Rows, requests: str, names: Sequence[str]) -> Rows:
+        """Returns the rows of a table's `REQUEST`s, stored with the columns that it takes to recompute these features.
+
+        Requests are whole, since the user's SQL may compare a request's rows.
+        """
+        assert self.recompute
+        needed = serving.with_unparsed([ROW, REQUEST, *self.recompute.reads, *names])
+        chosen = replace(serving.having_key_in(requests, [REQUEST]), types={n: serving.types[n] for n in needed})
+        return chosen.kept_in(self.engine, "requests")
 
     def on_either_side(self, name: str) -> str:
         """SQL over `pairs` for a column: serving's, where serving has it."""
@@ -167,6 +163,13 @@ class Joined:
 
     def _unparsed(self, side: str, rows: Rows, name: str) -> str:
         return f"{side}.{rows.dialect.quote(unparsed_of(name))}" if unparsed_of(name) in rows.types else "null"
+
+
+def at_lags(serving: Rows, seconds: Sequence[float]) -> Rows:
+    """Returns each row once for each of these lags, whose place is its `TURN`."""
+    lags = ", ".join(f"({turn}, {round(lag * 1e6)})" for turn, lag in enumerate(seconds))
+    columns = {name: (f"cast(l.{name} as bigint)", INTEGER) for name in (TURN, LAG)}
+    return serving.adding(columns, [], f"cross join (values {lags}) as l({TURN}, {LAG})")
 
 
 def _joined(serving: Rows, offline: Rows, on: list[str], names: Iterable[str]) -> str:

@@ -16,7 +16,7 @@ from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import TIME, DataType
 from skewcheck.join.common_type import Reader, key_type
-from skewcheck.join.rows import Rows
+from skewcheck.join.rows import OWN, Rows
 from skewcheck.result.model import Input
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
@@ -24,15 +24,27 @@ from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.table import Table
 
+# To look back, each logged row is asked for in several turns, each time at a lag of its own in microseconds.
+TURN, LAG = f"{OWN}turn", f"{OWN}lag"
+# Names a row in a turn. The parts hand it back as they do the key, so it is a name that a source may have.
+PROBE = "skewcheck_probe"
+
 
 @dataclass(frozen=True)
 class StoredRequests:
-    """A stored table with one row for each key. Its times are `lag` microseconds before the logged ones."""
+    """A stored table with one row for each `key`. In a look back its times are `LAG` before the logged ones."""
 
     relation: str
-    lag: int
-    # The check's own look, as against one of the many that diagnosis takes at a few rows.
-    is_check: bool
+    key: Sequence[str]
+    # In a look back, the columns that will be read. None in the check's own look.
+    wanted: frozenset[str] | None = None
+
+    @property
+    def is_check(self) -> bool:
+        return self.wanted is None
+
+    def wants(self, name: str) -> bool:
+        return self.wanted is None or name in self.wanted
 
 
 class ComputedPart(Protocol):
@@ -66,10 +78,10 @@ class OfflineQuery:
     def runnable(self, text: str) -> str:
         return self.statement(text).replace("{date}", self.date)
 
-    def over(self, dialect: Dialect, text: str, relations: Mapping[str, str]) -> str:
+    def over(self, dialect: Dialect, text: str, relations: Mapping[str, str], columns: str = "*") -> str:
         """Returns a query that runs `text` with `requests` and each table's name bound to a relation."""
         named = ", ".join(f"{dialect.quote(name)} as (select * from {table})" for name, table in relations.items())
-        return f"with {named} select * from (\n{self.runnable(text)}\n) t"
+        return f"with {named} select {columns} from (\n{self.runnable(text)}\n) t"
 
 
 def load_in_utc(engine: Engine, source: Source, role: str, like: Table | None = None) -> Table:
@@ -87,6 +99,11 @@ def load_in_utc(engine: Engine, source: Source, role: str, like: Table | None = 
 def stored(engine: Engine, query: str, inputs: Sequence[Input], incidental: frozenset[str] = frozenset()) -> Table:
     relation = engine.store(query, "recomputed")
     return Table(relation, engine.describe(f"select * from {relation}"), "UTC", list(inputs), incidental)
+
+
+def viewed(engine: Engine, query: str) -> Table:
+    """For a look back, which is read once and for a few of its columns."""
+    return Table(engine.view(query, "recomputed"), engine.describe(query))
 
 
 class _OnePart:
@@ -125,8 +142,11 @@ class SqlPart(_OnePart):
         fingerprint = hashlib.sha256(query.runnable(query.text).encode()).hexdigest()[:16]
         inputs = [*self._inputs, Input(role="offline.sql", location=path, fingerprint=fingerprint)]
         relations = {"requests": requests.relation} | {name: table.relation for name, table in self._tables.items()}
+        dialect = self._engine.dialect
+        # The engine then skips what only the other columns need.
+        columns = "*" if requests.wanted is None else dialect.names(sorted({*requests.key, *requests.wanted}))
         try:
-            return stored(self._engine, query.over(self._engine.dialect, query.text, relations), inputs)
+            return stored(self._engine, query.over(dialect, query.text, relations, columns), inputs)
         except EngineError as error:
             raise SkewcheckError(
                 f"{path} failed: {str(error).rstrip('.')}. It must be one query over {listed(list(relations))}; "
@@ -206,22 +226,14 @@ class FeastPart(_OnePart):
         old = next((old for old, new in self._part.rename.items() if new == column), column)
         return self._features[old].views if old in self._features else frozenset()
 
-    def prefetch(self, requests: str, lags: Sequence[int]) -> None:
-        """Gets these requests' values at all the lags together."""
-        asked = self._engine.fetch(f"select * from {requests}")
-        self._service.prefetch([self._inputs_of(asked, lag) for lag in lags])
-
-    def _inputs_of(self, asked: pl.DataFrame, lag: int = 0) -> pl.DataFrame:
+    def compute(self, requests: StoredRequests) -> Table:
         from skewcheck.sources.computed.feast_service import EVENT_TIME
 
-        moment = pl.col(str(self._rules.time)).dt.replace_time_zone("UTC") - pl.duration(microseconds=lag)
-        return asked.select(*self.needs, moment.alias(EVENT_TIME))
-
-    def compute(self, requests: StoredRequests) -> Table:
         asked = self._engine.fetch(f"select * from {requests.relation}")
-        found = self._service.historical(self._inputs_of(asked), must_meet=requests.is_check)
+        moment = pl.col(str(self._rules.time)).dt.replace_time_zone("UTC").alias(EVENT_TIME)
+        found = self._service.historical(asked.select(*self.needs, moment), is_check=requests.is_check)
         features = (found[feature.full_name].alias(name) for name, feature in self._features.items())
-        return self._read(asked.select(*self._rules.key, *features))
+        return self._read(asked.select(*requests.key, *features))
 
 
 class TablePart(_OnePart):
@@ -240,23 +252,18 @@ class TablePart(_OnePart):
                 f"{self._part.location} has none of the key's columns ({listed(self._rules.key)}) and none of the "
                 "`entities`, so it cannot be joined."
             )
-        if time in by:
-            table = with_time_moved(self._engine, table, time, -requests.lag)
+        logged = requests.relation
+        if time in by and LAG in asked:
+            moment = Reader(dialect, "UTC").value(dialect.quote(time), asked[time], TIME)
+            others = dialect.names(name for name in asked if name != time)
+            logged = (
+                f"(select {others}, {dialect.timestamp(f'{moment} + {LAG}')} as {dialect.quote(time)} from {logged})"
+            )
         own = [name for name in table.types if name not in (*self._rules.key, *by, time)]
-        columns = filter(None, [dialect.names(self._rules.key, "r"), dialect.names(own, "p")])
+        columns = filter(None, [dialect.names(requests.key, "r"), dialect.names(own, "p")])
         on = same_values(dialect, by, asked, "p", table.types)
-        query = f"select {', '.join(columns)} from {requests.relation} r join {table.relation} p on {on}"
+        query = f"select {', '.join(columns)} from {logged} r join {table.relation} p on {on}"
         return stored(self._engine, query, table.inputs, table.incidental)
-
-
-def with_time_moved(engine: Engine, table: Table, time: str, micros: int) -> Table:
-    """Returns the table with that column so many microseconds later, if it has it."""
-    if not micros or time not in table.types:
-        return table
-    dialect = engine.dialect
-    later = Reader(dialect, "UTC").value(dialect.quote(time), table.types[time], TIME) + f" + ({micros})"
-    columns = {name: dialect.timestamp(later) if name == time else dialect.quote(name) for name in table.types}
-    return selected(engine, table, columns)
 
 
 def selected(engine: Engine, table: Table, columns: Mapping[str, str]) -> Table:

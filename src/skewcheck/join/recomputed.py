@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import PurePath
 
 from skewcheck.common.errors import SkewcheckError, suggestion
@@ -13,6 +14,9 @@ from skewcheck.join.align import align
 from skewcheck.join.as_of import Histories
 from skewcheck.join.common_type import Reader
 from skewcheck.join.parts import (
+    LAG,
+    PROBE,
+    TURN,
     ComputedPart,
     FeastPart,
     PythonPart,
@@ -22,10 +26,11 @@ from skewcheck.join.parts import (
     same_values,
     selected,
     stored,
-    with_time_moved,
+    viewed,
 )
 from skewcheck.join.replayed import Sent
 from skewcheck.join.rows import Rows
+from skewcheck.join.stacked import Stacker
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
 from skewcheck.sources.raw import folded
@@ -51,14 +56,13 @@ class Recomputed:
         self._from_sent = [n for n in (sent.table.types if sent else ()) if n not in (*rules.key, self._time)]
         logged = [n for n in (*rules.entities, *needed, *self._group, self._time) if n and n in stored_types]
         self._from_log = [name for name in dict.fromkeys(logged) if name not in (*rules.key, *self._from_sent)]
+        # The log's columns that a look back needs.
+        self.reads = [*rules.key, *self._from_log, *(sent.key if sent else ())]
         # What the check's own look found: the columns that only repeat the log's, and which part gave each column.
         self._copied, self._owners = frozenset(self._from_log), dict[str, ComputedPart]()
+        self._stackers = dict[ComputedPart, Stacker]()
         columns = [*rules.key, *self._from_log, *(name for name in self._from_sent if name in stored_types)]
-        queries = [
-            part.query(columns, lambda logged, carried: self._requests(logged, 0, carried))
-            for part in self._parts
-            if isinstance(part, SqlPart)
-        ]
+        queries = [part.query(columns, self._requests) for part in self._parts if isinstance(part, SqlPart)]
         # Only a query that gives every feature can be searched for a change.
         self.query = queries[0] if queries and len(self._parts) == 1 else None
 
@@ -67,8 +71,9 @@ class Recomputed:
         return bool(self._time) and not all(isinstance(part, TablePart) for part in self._parts)
 
     @property
-    def runs_code(self) -> bool:
-        return any(isinstance(part, PythonPart | FeastPart) for part in self._parts)
+    def stacks(self) -> bool:
+        """Whether many turns take one run, as far as is known."""
+        return all(stacker.stacks for stacker in self._stackers.values())
 
     @property
     def lists_versions(self) -> bool:
@@ -79,14 +84,14 @@ class Recomputed:
         """Returns the histories, feature views or parts that a feature comes from. One query's lineage says more."""
         if self.query:
             return frozenset()
-        column = name if name in self._owners else name.partition(".")[0]
+        column = self._column_of(name)
         return self._owners[column].sources_of(column) if column in self._owners else frozenset()
 
     def checked_table(self, logged: Rows) -> Table:
         """The offline rows for these logged ones. Raises where they would not be a true comparison."""
         self._check_key(logged)
-        requests = StoredRequests(self._engine.store(self._requests(logged, 0), "requests"), 0, is_check=True)
-        tables = self._compute(requests)
+        requests = StoredRequests(self._engine.store(self._requests(logged), "requests"), self._rules.key)
+        tables = {part: self._compute(part, requests) for part in self._parts}
         if self._sent:
             self._copied = self._copied.union(self._sent.unchanged_in(self._engine, list(tables.values())))
         for part, table in tables.items():
@@ -97,27 +102,35 @@ class Recomputed:
                     twins = listed([self._parts[self._owners[name]], self._parts[part]])
                     raise SkewcheckError(f"{twins} both give {name}. Leave it out of one, or give one a `rename`.")
                 self._owners[name] = part
+            if isinstance(part, SqlPart | PythonPart):
+                compute, in_threads = partial(self._compute, part), isinstance(part, SqlPart)
+                self._stackers[part] = Stacker(self._engine, self._rules, compute, self._aligned, table, in_threads)
         return self._combined(requests, tables)
 
-    def earlier(self, logged: Rows, lag_seconds: float) -> Rows:
-        """Returns the offline rows for these logged ones, as they were that long before."""
-        lag = round(lag_seconds * 1e6)
+    def earlier(self, probes: Rows, names: Sequence[str]) -> Rows:
+        """Returns these features for each `PROBE`, as they were its `LAG` before its logged time."""
         # Stored, because the user's SQL over a filtered view can run many times slower.
-        requests = StoredRequests(self._engine.store(self._requests(logged, lag), "requests"), lag, is_check=False)
-        table = self._combined(requests, self._compute(requests))
-        return self._aligned(with_time_moved(self._engine, table, str(self._time), lag))
-
-    def prepare_lags(self, logged: Rows, lags: Sequence[float]) -> None:
-        """Lets Feast answer for these rows at all the lags at once, before `earlier` asks for each."""
+        relation = self._engine.store(self._requests(probes, [TURN, LAG, PROBE]), "requests")
+        wanted, tables = frozenset(map(self._column_of, names)), {}
+        requests = StoredRequests(relation, [*self._rules.key, PROBE], wanted)
         for part in self._parts:
-            if isinstance(part, FeastPart) and lags:
-                part.prefetch(f"({self._requests(logged, 0)}) t", [round(lag * 1e6) for lag in lags])
+            if stacker := self._stackers.get(part):
+                own = replace(requests, wanted=wanted.intersection(stacker.checked.types))
+                tables[part] = stacker.earlier(own, self._engine.store(self._requests(probes), "requests"))
+            else:
+                tables[part] = self._compute(part, requests)
+        return self._aligned(self._combined(requests, tables))
 
-    def versions_within(self, logged: Rows, seconds: float) -> Rows:
+    def versions_within(self, logged: Rows, names: Sequence[str], seconds: float) -> Rows:
         """Returns, for each logged row, every row that the histories gave in that many seconds up to its time."""
         (histories,) = (part for part in self._parts if isinstance(part, Histories))
-        requests = self._engine.store(self._requests(logged, 0), "requests")
+        relation = self._engine.store(self._requests(logged), "requests")
+        requests = StoredRequests(relation, self._rules.key, frozenset(map(self._column_of, names)))
         return self._aligned(histories.versions_within(requests, max(1, round(seconds * 1e6))))
+
+    def _column_of(self, feature: str) -> str:
+        """A field of a struct is a feature of its own."""
+        return feature if feature in self._owners else feature.partition(".")[0]
 
     def _aligned(self, table: Table) -> Rows:
         return align(self._dialect, self._rules, self._serving, table).offline
@@ -140,26 +153,23 @@ class Recomputed:
                 f"{duration(LONGEST_RETRY_SECONDS)} apart. Add the time: --key {','.join([*key, self._time])}"
             )
 
-    def _compute(self, requests: StoredRequests) -> dict[ComputedPart, Table]:
-        """Returns each part's rows, with their columns spelt as the log's."""
-        spelling, tables = {folded(name): name for name in self._stored}, {}
-        for part, name in self._parts.items():
-            table = part.compute(requests)
-            columns = {spelling.get(folded(own), own): self._dialect.quote(own) for own in table.types}
-            tables[part] = table if columns.keys() == table.types.keys() else selected(self._engine, table, columns)
-            if lacking := [column for column in self._rules.key if column not in columns]:
-                raise SkewcheckError(f"{name} must return {listed(lacking)} from `requests` too.")
-        return tables
+    def _compute(self, part: ComputedPart, requests: StoredRequests) -> Table:
+        """Returns a part's rows, with their columns spelt as the log's."""
+        spelling, table = {folded(name): name for name in self._stored}, part.compute(requests)
+        columns = {spelling.get(folded(own), own): self._dialect.quote(own) for own in table.types}
+        if lacking := [column for column in self._rules.key if column not in columns]:
+            raise SkewcheckError(f"{self._parts[part]} must return {listed(lacking)} from `requests` too.")
+        return table if columns.keys() == table.types.keys() else selected(self._engine, table, columns)
 
     def _combined(self, requests: StoredRequests, tables: dict[ComputedPart, Table]) -> Table:
         """Returns the parts as one table. A request that a part lacks has no values from it; one that all lack, no row.
 
         The requests' own data is added, since a model may read it.
         """
-        dialect, key, given = self._dialect, self._rules.key, {name for t in tables.values() for name in t.types}
+        dialect, key, given = self._dialect, requests.key, {name for t in tables.values() for name in t.types}
         data = [name for part in tables if isinstance(part, FeastPart) for name in part.needs]
         data += [name for name in self._from_sent if self._sent and name in self._sent.as_sent]
-        added = [name for name in (*self._group, *data) if name not in given]
+        added = [name for name in (*self._group, *data) if name not in given and requests.wants(name)]
         incidental = self._copied.union(added, *(table.incidental for table in tables.values())).difference(
             self._owners
         )
@@ -174,22 +184,24 @@ class Recomputed:
                     columns[name] = f"r.{dialect.quote(name)}"
                 elif self._owners.get(name) is part:
                     columns[name] = f"p{index}.{dialect.quote(name)}"
-            on = same_values(dialect, key, asked, f"p{index}", table.types)
+            on = same_values(dialect, key if requests.is_check else [PROBE], asked, f"p{index}", table.types)
             joins.append(f"left join {table.relation} p{index} on {on}")
             found.append(f"p{index}.{dialect.quote(key[0])} is not null")
         spelt = ", ".join(f"{sql} as {dialect.quote(name)}" for name, sql in columns.items())
         query = f"select {spelt} from {requests.relation} r {' '.join(joins)} where {' or '.join(found)}"
+        if not requests.is_check:
+            return viewed(self._engine, query)
         return stored(self._engine, query, [read for table in tables.values() for read in table.inputs], incidental)
 
-    def _requests(self, logged: Rows, lag: int, carried: Sequence[str] = ()) -> str:
-        """One row for each key, so that a retried request is not counted twice by a join."""
-        dialect, key = self._dialect, self._rules.key
+    def _requests(self, logged: Rows, carried: Sequence[str] = ()) -> str:
+        """One row for each key, or each `PROBE` if it is carried, so that a join does not count a retry twice."""
+        dialect, key = self._dialect, [*self._rules.key, *({PROBE} & {*carried})]
 
         def as_logged(name: str) -> str:
             value = dialect.quote(name) if name in key else f"min({dialect.quote(name)})"
             stored = self._stored.get(name, logged.types[name])
             if name == self._time:
-                return dialect.timestamp(f"{value} - ({lag})")
+                return dialect.timestamp(f"{value} - min({LAG})" if LAG in carried else value)
             if logged.types[name].kind == "time":
                 return (
                     f"cast({dialect.timestamp(value)} as date)" if stored.kind == "date" else dialect.timestamp(value)
@@ -198,7 +210,7 @@ class Recomputed:
                 return f"cast({value} as {dialect.wide_integer if stored.wide else 'bigint'})"
             return f"cast({value} as double)" if stored.kind in ("number", "decimal") else value
 
-        names = [*key, *self._from_log, *(name for name in carried if name not in self._from_sent)]
+        names = [*key, *self._from_log, *(name for name in carried if name not in (*key, *self._from_sent))]
         columns = ", ".join(f"{as_logged(name)} as _sc_{index}" for index, name in enumerate(names))
         # With no time there is no moment to recompute at: such a row stays unmatched.
         usable = logged.all_present([*key, *filter(None, [self._time])])

@@ -105,7 +105,6 @@ def join(
         fallback=fallback,
         outside_period=_outside_period(read, paired, fallback) if read else None,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
-        versions_within=recomputed.versions_within if recomputed and recomputed.lists_versions else None,
         sizes=Sizes(
             engine,
             BySide(aligned.serving, aligned.offline),
@@ -115,8 +114,7 @@ def join(
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),
-        recompute=recomputed.earlier if recomputed and recomputed.depends_on_time else None,
-        prepare_lags=recomputed.prepare_lags if recomputed and recomputed.runs_code else None,
+        recompute=recomputed if recomputed and recomputed.depends_on_time else None,
         query=recomputed.query if recomputed else None,
         sources={name: recomputed.sources_of(name) for name in columns.features} if recomputed else {},
         replay=_summary(engine, replay, paired, columns, rules) if replay else None,

@@ -16,7 +16,8 @@ from skewcheck.sources.computed.functions import calling
 EVENT_TIME = "event_timestamp"
 # The join key of a view with no entity.
 _NO_ENTITY = "__dummy_id"
-# The file store joins each row asked for to all of its entity's history, so rows are only pooled up to this many.
+# The file store joins each row asked for to all of its entity's history, so a look back asks for no
+# more rows at once than this, or than the check did.
 MOST_POOLED_ROWS = 5000
 
 
@@ -59,8 +60,7 @@ class FeastService:
             raise SkewcheckError(f"The registry of {repository} has no feature service {name}. {advice}")
         self._service, views = services[name], {view.name: view for view in stored}
         self._features, self._lookups = list[Feature](), dict[str, _Lookup]()
-        # What each view has given so far, since a call to a warehouse is slow however small.
-        self._found = dict[str, pl.DataFrame]()
+        self._most_rows = MOST_POOLED_ROWS
         self._on_demand = [on_demand[p.name] for p in self._service.feature_view_projections if p.name in on_demand]
         for projection in self._service.feature_view_projections:
             computed = on_demand.get(projection.name)
@@ -100,16 +100,18 @@ class FeastService:
         uses = Counter([*self.inputs, *(feature.name for feature in self._features)])
         return {f.full_name if f.full_name in known or uses[f.name] > 1 else f.name: f for f in self._features}
 
-    def historical(self, requests: pl.DataFrame, must_meet: bool) -> pl.DataFrame:
+    def historical(self, requests: pl.DataFrame, is_check: bool) -> pl.DataFrame:
         """Returns each feature under its full name, row for row with these `inputs` and `EVENT_TIME`s.
 
         Feast is asked for one view at a time: its file store drops the requests that share one view's keys and time,
         though they differ in another's.
         """
         rows = requests
-        for alias, lookup in self._lookups.items():
-            found = self._look_up(alias, [requests])
-            if must_meet and requests.height and not any(found[name].count() for name in lookup.features.values()):
+        if is_check:
+            self._most_rows = max(self._most_rows, requests.height)
+        for lookup in self._lookups.values():
+            found = self._look_up(lookup, requests)
+            if is_check and requests.height and not any(found[name].count() for name in lookup.features.values()):
                 raise SkewcheckError(_describe_no_row(lookup))
             rows = rows.join(found, on=[*lookup.keys.values(), EVENT_TIME], how="left", maintain_order="left")
         for view in self._on_demand:
@@ -118,28 +120,19 @@ class FeastService:
             rows = rows.with_columns(computed)
         return rows.select(feature.full_name for feature in self._features)
 
-    def prefetch(self, requests: Sequence[pl.DataFrame]) -> None:
-        """Looks up what `historical` will need for each of these, in as few calls as can be."""
-        for alias in self._lookups:
-            self._look_up(alias, requests)
-
-    def _look_up(self, alias: str, requests: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        """Returns a view's features by key and time, for these requests and all earlier ones."""
-        lookup = self._lookups[alias]
-        on = [EVENT_TIME, *lookup.keys.values()]
+    def _look_up(self, lookup: _Lookup, requests: pl.DataFrame) -> pl.DataFrame:
+        """Returns a view's features by key and time."""
         # Feast cannot look up a missing id. Such a request gets no values, as from any left join.
-        each = [rows.select(on).drop_nulls().unique() for rows in requests]
-        nothing = each[0].clear().with_columns(pl.lit(None).alias(name) for name in lookup.features.values())
-        found = [self._found.get(alias, nothing)]
-        asked = pl.concat(each).unique().join(found[0], on=on, how="anti").select(EVENT_TIME, **lookup.keys)
+        distinct = requests.select(EVENT_TIME, *lookup.keys.values()).drop_nulls().unique()
+        found = [distinct.clear().with_columns(pl.lit(None).alias(name) for name in lookup.features.values())]
+        asked = distinct.select(EVENT_TIME, **lookup.keys)
         references = [f"{lookup.reference}:{name}" for name in lookup.features]
         names = {EVENT_TIME: EVENT_TIME, **lookup.keys, **lookup.features}
-        for rows in asked.iter_slices(max(MOST_POOLED_ROWS, *map(len, each))):
+        for rows in asked.iter_slices(self._most_rows):
             with calling(self._label):
                 given = pl.DataFrame(self._store.get_historical_features(rows.to_pandas(), references).to_arrow())
             found.append(given.cast(rows.schema).select(pl.col(old).alias(new) for old, new in names.items()))
-        self._found[alias] = pl.concat(found, how="vertical_relaxed")
-        return self._found[alias]
+        return pl.concat(found, how="vertical_relaxed")
 
     def online(self, requests: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
         """Returns what the online store holds for each request, with each stored value's time as Feast logs it."""
