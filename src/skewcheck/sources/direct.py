@@ -1,6 +1,7 @@
 """Stored columns that Polars can read without the engine, which is several times faster."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import cast
@@ -32,8 +33,20 @@ class Scans:
     def add(self, rows: str, frame: pl.LazyFrame) -> None:
         self._frames[rows] = frame
 
+    def forget(self, name: str) -> None:
+        """Lets go of a relation's scan, and of those derived from it."""
+        self._frames = {rows: frame for rows, frame in self._frames.items() if not re.search(rf"\b{name}\b", rows)}
+
+    def __getitem__(self, rows: str) -> pl.LazyFrame:
+        return self._frames[rows]
+
     def of(self, rows: str) -> "Direct | None":
         return Direct(rows, self._frames[rows]) if rows in self._frames else None
+
+    def whole(self, rows: str, names: Iterable[str]) -> pl.LazyFrame | None:
+        """Returns the scan of some rows if it has all of these columns."""
+        frame = self._frames.get(rows)
+        return frame if frame is not None and frame.collect_schema().keys() >= set(names) else None
 
     def derive(self, rows: str, source: str, types: Mapping[str, DataType], columns: Mapping[str, str]) -> None:
         """Notes that `rows` selects `columns`, as SQL by name, from `source`, whose columns have `types`.

@@ -2,7 +2,7 @@
 
 import datetime as dt
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -27,6 +27,7 @@ MAX_DEPTH = 32
 MAX_LINE_BYTES = 16_000_000
 # How many rows suggest the types. Every row is then held to them.
 SAMPLE_ROWS = 500
+_COLUMNS_AT_ONCE = 200
 # The column that says which file a row is from, while a layout may still have to name it.
 FILE = "_sc_file"
 UNNAMED = "_unnamed_"
@@ -47,6 +48,11 @@ def folded(name: str) -> str:
     return name.strip().lower()
 
 
+def in_groups(names: Sequence[str], size: int = _COLUMNS_AT_ONCE) -> list[Sequence[str]]:
+    """Returns the columns in groups that one query can parse: DuckDB takes 32 kB for each step of each."""
+    return [names[start : start + size] for start in range(0, len(names), size)]
+
+
 @dataclass(frozen=True)
 class RawTable:
     # A name, a table function, or a query in brackets.
@@ -57,6 +63,8 @@ class RawTable:
     partitions: frozenset[str] = frozenset()
     # Whether reading the rows again would parse or flatten them again.
     costly: bool = False
+    # How long a row may be as text, where that is known. Fewer long ones are read at a time.
+    row_bytes: float = 0
     # The same rows with the given columns as DOUBLEs, where a reader is faster so. It fails on any other value.
     with_doubles: Callable[[Collection[str]], str] | None = None
     # The same rows in memory with the given columns typed, or None if they are too many or a value does not fit.
@@ -221,6 +229,10 @@ class Load:
 
     def as_they_are(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self.engine.dialect.quote(name) for name in names}
+
+    def query(self, rows: str, names: Iterable[str]) -> str:
+        """Returns a query for these columns, spelt so even if the rows have them in another case."""
+        return f"select {', '.join(f'{name} as {name}' for name in self.as_they_are(names).values())} from {rows} t"
 
     def select(self, rows: str, types: Mapping[str, DataType], columns: Mapping[str, str]) -> str:
         """Returns a query in brackets for `columns`, as SQL by name, of rows whose own columns have `types`."""

@@ -8,6 +8,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, count_bad_records, reshaped, value_named
 from skewcheck.sources.raw import Load, RawTable
+from skewcheck.sources.readers.holding import keep
 from skewcheck.sources.types.json_objects import (
     as_json_text,
     is_array,
@@ -103,10 +104,12 @@ def _store_uniform(load: Load, rows: str, kept: list[str], signs: dict[str, set[
     types = reading_types(kinds, [] if load.source.missing else doubles)
     is_other = f"{BAD} or {_OBJECT} is null and {INSTANCE} is not null"
     fields = f"cast(if({is_other}, error('unlike'), {_OBJECT})::json as {dialect.type_name(struct_of(types))})"
-    each = ", ".join(f"{dialect.field('_sc_fields', key)} as _sc_f{n}" for n, key in enumerate(types))
-    stored = load.engine.store(
-        f"select {', '.join([*kept, each])} from (select *, {fields} as _sc_fields from {rows})", "instances"
+    each = ", ".join(
+        f"{dialect.field('_sc_fields', key)}{'::string' * (type_ == JSON)} as _sc_f{n}"
+        for n, (key, type_) in enumerate(types.items())
     )
+    query = f"select {', '.join([*kept, each])} from (select *, {fields} as _sc_fields from {rows})"
+    stored = keep(load, [query])
     return stored, {
         key: Column(f"_sc_f{n}", NUMBER) if type_ == NUMBER else Column(f"_sc_f{n}", untyped=kinds[key])
         for n, (key, type_) in enumerate(types.items())

@@ -87,7 +87,11 @@ def reshaped(
     columns |= features
     return replace(
         raw,
-        rows=load.select(rows, raw.types, {name: column.sql for name, column in columns.items()}),
+        rows=load.select(
+            rows,
+            load.table(rows).types if load.scans.of(rows) else {},
+            {name: column.sql for name, column in columns.items()},
+        ),
         types={name: column.type for name, column in columns.items()},
         untyped={name: column.untyped for name, column in columns.items() if column.untyped},
         incidental=frozenset(incidental),

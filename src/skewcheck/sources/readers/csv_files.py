@@ -19,7 +19,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.csv_header import Header, read_header
-from skewcheck.sources.readers.holding import hold, room
+from skewcheck.sources.readers.holding import WIDE, hold, keep_wide, room
 from skewcheck.sources.readers.listing import File, compression_of, path_list
 from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import (
@@ -32,6 +32,7 @@ from skewcheck.sources.readers.text_files import (
     readable,
     rewritten,
 )
+from skewcheck.sources.types.parsers import may_be_code
 
 _PROBLEMS = {
     "MISSING COLUMNS": "has fewer cells than the header",
@@ -76,20 +77,29 @@ class CsvFiles:
             spellings.setdefault(folded(name), name)
         untyped: dict[str, Untyped] = {n: "quoted" if n in self.partitions else "cell" for n in spellings.values()}
         raw = RawTable.of_text(self._rows({}), untyped).with_partitions(self.partitions)
-        return replace(
+        raw = replace(
             raw,
             types=raw.types | {FILE: TEXT},
+            row_bytes=max(header.longest_line for header in self.headers.values()),
             with_doubles=lambda names: self._rows(dict.fromkeys(names, NUMBER)),
             in_memory=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
         )
+        return self._wide(raw) if len(untyped) > WIDE else raw
 
-    def _rows(self, types: Mapping[str, DataType]) -> str:
+    def _wide(self, raw: RawTable) -> RawTable:
+        """A test of every column in the engine would make it read them all at once."""
+        cells = (pl.nth(n) for n, name in enumerate(raw.types) if name != FILE and name not in self.partitions)
+        wanted = None if self.load.keeps_empty_rows else pl.any_horizontal(cell.is_not_null() for cell in cells)
+        every_row = replace(raw, rows=self._rows({}, keeps_blank_rows=True))
+        return keep_wide(self.load, every_row, f"select * from {raw.rows} t", wanted)
+
+    def _rows(self, types: Mapping[str, DataType], keeps_blank_rows: bool = False) -> str:
         types = {folded(name): type_ for name, type_ in types.items()}
         scans = []
         for rejects, files in self._scans.items():
             added = partitions_from_paths(self.load, files, self.headers[files[0]].names)
-            scans.append(with_columns(self.load, f"({self._scan(files, rejects, types)})", added))
+            scans.append(with_columns(self.load, f"({self._scan(files, rejects, types, keeps_blank_rows)})", added))
         return f"({' union all by name '.join(scans)})"
 
     def _held(self, types: Mapping[str, DataType]) -> RawTable | None:
@@ -101,7 +111,7 @@ class CsvFiles:
             frame = frame.filter(pl.any_horizontal(pl.exclude(FILE).is_not_null()))
         return hold(load, frame, files, self.partitions, f"select * from {self._rows(types)}")
 
-    def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType]) -> str:
+    def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType], keeps_blank_rows: bool) -> str:
         """Returns a query for the files. Bad lines go to `rejects`, unless `types` are given: then they fail it."""
         dialect, header = self.load.engine.dialect, self.headers[files[0]]
         named = [name for name in header.names if not name.startswith(UNNAMED)]
@@ -123,7 +133,7 @@ class CsvFiles:
             f"trim({dialect.quote(n)}::varchar, ' \ufeff') = {dialect.string(n)}" for n in named[:2]
         )
         is_empty = " and ".join(f"{dialect.quote(name)} is null" for name in header.names)
-        is_blank = "false" if self.load.keeps_empty_rows else is_empty
+        is_blank = "false" if keeps_blank_rows or self.load.keeps_empty_rows else is_empty
         keep = f" where not ({is_blank} or coalesce({is_header}, false))" if len(named) > 1 else ""
         return f"select * from read_csv({path_list([file.path for file in files])}, {', '.join(options)}){keep}"
 
@@ -209,10 +219,8 @@ def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataTy
         include_file_paths=FILE,
     )
     integers = [pl.nth(n) for n, name in enumerate(header.names) if types.get(name) == INTEGER]
-    # Polars alone would read the codes 007 and +33 as numbers. Ranges of text cost far less than a pattern.
-    has_code = pl.any_horizontal(
-        False, *((text < "-1") | text.is_between(pl.lit("00"), pl.lit("0:")) for text in integers)
-    )
+    # Polars alone would read the codes 007 and +33 as numbers.
+    has_code = pl.any_horizontal(False, *map(may_be_code, integers))
     fails_on_a_code = has_code.fill_null(False).replace_strict({False: True})
     return frame.filter(fails_on_a_code).with_columns(
         *(text.cast(pl.Int64) for text in integers),

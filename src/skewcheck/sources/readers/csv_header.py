@@ -4,7 +4,7 @@ import csv
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from skewcheck.sources.raw import MAX_LINE_BYTES, UNNAMED, Load
 from skewcheck.sources.readers.listing import File
@@ -27,6 +27,8 @@ class Header:
     in_file: bool
     # A writer that quotes plain names quotes its empty cells too, so there "" is not an empty text.
     quotes_everything: bool
+    # Of the first lines.
+    longest_line: int = field(default=0, compare=False)
 
 
 def read_header(load: Load, file: File, seen: dict[str, Header]) -> Header | None:
@@ -42,7 +44,7 @@ def read_header(load: Load, file: File, seen: dict[str, Header]) -> Header | Non
     if "\0" in head[0]:
         raise load.error(f"{file.name} {NOT_UTF8}.")
     try:
-        header = _header_of(load, file, head)
+        header = replace(_header_of(load, file, head), longest_line=max(map(len, head)))
     except csv.Error as error:
         raise load.error(f"{file.name} does not start with a CSV header.") from error
     if header.in_file and not header.skip and head[0].count('"') % 2 == 0:

@@ -1,19 +1,27 @@
-"""Rows that Polars reads into memory at once, where it is faster than the engine and there is room."""
+"""Rows that were costly to read, kept for Polars and the engine: in memory, and past that in scratch Parquet."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import polars as pl
 
+from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
-from skewcheck.sources.raw import FILE, Load, RawTable
-from skewcheck.sources.readers.listing import File
+from skewcheck.sources.raw import FILE, SAMPLE_ROWS, Load, RawTable, folded, in_groups
+from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import partition_table
 
 # What Polars holds for each text besides its characters, and leaves out of its estimate.
 _TEXT_BYTES = 16
 # Many small pieces are slow to work on. Joined a batch at a time, their memory is used again.
-_CELLS_PER_BATCH = 5_000_000
+_CELLS_PER_BATCH, _FEWEST_ROWS = 2_000_000, 1000
+_BYTES_PER_BATCH = 32_000_000
+_MOST_BYTES_PER_FILE = 500_000_000
+# DuckDB holds several copies of 2,048 rows of each column that it reads, and none of them can spill.
+WIDE = 1000
+_HELD_KINDS = {"boolean", "integer", "number", "text", "date", "local_time", "instant", "list", "struct"}
 
 
 def room(load: Load) -> int:
@@ -21,43 +29,120 @@ def room(load: Load) -> int:
     return (load.engine.join_memory or 0) // 2
 
 
+def rows_per_batch(columns: int, row_bytes: float = 0) -> int:
+    return max(1, min(max(_CELLS_PER_BATCH // columns, _FEWEST_ROWS), int(_BYTES_PER_BATCH // max(row_bytes, 1))))
+
+
+def first_rows(row_bytes: float) -> int:
+    """How many rows of that length suggest the types."""
+    return min(SAMPLE_ROWS, rows_per_batch(1, row_bytes))
+
+
+def can_hold(types: Iterable[DataType]) -> bool:
+    """Whether the engine gets these types back from Polars as it gave them."""
+    return all(
+        type_.kind in _HELD_KINDS
+        and not (type_.wide or type_.nanos or type_.json or (type_.nested and not type_.children))
+        and can_hold(child for _, child in type_.children)
+        for type_ in types
+    )
+
+
+class Holder:
+    """Takes batches of rows, of which the first may be empty, and gives them back as one table."""
+
+    def __init__(self, load: Load, share_of_room: float = 1) -> None:
+        self._room = room(load) * share_of_room
+        self._load, self._batches, self._paths = load, list[pl.DataFrame](), list[str]()
+        self._bytes, self._rows, self._column_bytes = 0.0, 0, Counter[str]()
+
+    def add(self, batch: pl.DataFrame) -> None:
+        self._batches.append(batch)
+        self._rows += batch.height
+        for column in batch:
+            size = int(column.estimated_size()) + len(column) * _TEXT_BYTES * (column.dtype == pl.String)
+            self._bytes += size
+            if column.dtype == pl.String or column.dtype.is_nested():
+                self._column_bytes[column.name] += size
+        if self._bytes > min(self._room, _MOST_BYTES_PER_FILE if self._paths else self._bytes):
+            self._spill()
+
+    def _spill(self) -> None:
+        self._paths.append(path := str(self._load.scratch(".parquet")))
+        with self._load.writing_scratch():
+            rows = pl.concat(self._batches, rechunk=False)
+            group = rows_per_batch(1, self._bytes / rows.height / rows.width**0.5)
+            rows.write_parquet(path, compression="lz4", statistics=False, row_group_size=min(group, 100_000))
+        self._batches, self._bytes = [], 0
+
+    def table(self, same_as: str) -> RawTable:
+        """`same_as` is a query for the same rows, which users are given."""
+        load, engine = self._load, self._load.engine
+        if self._paths:
+            if self._bytes:
+                self._spill()
+            name = engine.view(f"from read_parquet({path_list(self._paths)}, hive_partitioning = false)", "spilled")
+            load.scans.add(name, pl.scan_parquet(self._paths, glob=False, hive_partitioning=False))
+        else:
+            name = engine.register(frame := pl.concat(self._batches, rechunk=False), "held")
+            load.scans.add(name, frame.lazy())
+        engine.definitions[name] = same_as
+        sizes = self._column_bytes.items()
+        load.widths.update({folded(load.final_name(column)): size / max(self._rows, 1) for column, size in sizes})
+        return load.table(name)
+
+
+def keep(load: Load, queries: Sequence[str], row_bytes: float = 0, share_of_room: float = 1) -> str:
+    """Runs queries that have the same columns, and returns the name of all their rows."""
+    engine, whole = load.engine, " union all ".join(queries)
+    if not (engine.in_process and can_hold((types := engine.describe(queries[0])).values())):
+        return engine.store(whole, "kept")
+    holder = Holder(load, share_of_room)
+    for query in queries:
+        load.duckdb.stream(query, rows_per_batch(len(types), row_bytes), holder.add)
+    return holder.table(whole).rows
+
+
+def keep_wide(load: Load, raw: RawTable, same_as: str, wanted: pl.Expr | None = None) -> RawTable:
+    """Returns the `wanted` rows of a table of text, read some columns at a time."""
+    groups, holder = in_groups([*raw.types], WIDE), Holder(load, 1 / 2)
+    with load.engine.keeping_order():
+        texts = (", ".join(f"{name}::string as {name}" for name in load.as_they_are(g).values()) for g in groups)
+        parts = [keep(load, [f"select {text} from {raw.rows} t"], raw.row_bytes, 1 / 2 / len(groups)) for text in texts]
+    scan = pl.concat([load.scans[part] for part in parts], how="horizontal")
+    stream_scan(scan if wanted is None else scan.filter(wanted), holder.add, raw.row_bytes)
+    release(load, parts)
+    rows = holder.table(same_as).rows
+    return replace(raw, rows=rows, temporary=(rows,), with_doubles=None, in_memory=None)
+
+
+def release(load: Load, names: Iterable[str]) -> None:
+    """Frees rows that were kept or stored. Scratch files go when the engine closes."""
+    for name in names:
+        load.scans.forget(name)
+        if not name.startswith("spilled"):
+            load.engine.drop(name)
+
+
 def hold(
     load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collection[str], same_as: str
 ) -> RawTable | None:
-    """None if Polars refuses the rows or they outgrow the room.
-
-    `scan` has `FILE`, from which the partitions in `added` come as text. `same_as` is the query that users are given.
-    """
-    temporary = [] if load.source.layout else [FILE]
+    """Returns a scan's rows, or None if Polars refuses them. The partitions in `added` come as text from its `FILE`."""
+    temporary, holder = [] if load.source.layout else [FILE], Holder(load)
     paths, values = pl.Enum([file.path for file in files]), partition_table(load, files).select(*added)
 
-    def with_partitions(batch: pl.DataFrame) -> pl.DataFrame:
-        if not added:
-            return batch
-        return batch.drop(temporary).hstack(values[batch[FILE].cast(paths).to_physical()].get_columns())
+    def take(batch: pl.DataFrame) -> None:
+        partitions = values[batch[FILE].cast(paths).to_physical()].get_columns() if added else []
+        holder.add((batch.drop(temporary) if added else batch).hstack(partitions).rechunk())
 
     with suppress(*UNREADABLE):
-        if (frame := _collected(scan if added else scan.drop(temporary), with_partitions, room(load))) is None:
-            return None
-        name = load.engine.register(frame, "held")
-        load.engine.definitions[name] = same_as
-        load.scans.add(name, frame.lazy())
-        return load.table(name)
+        stream_scan(scan if added else scan.drop(temporary), take)
+        return holder.table(same_as)
     return None
 
 
-def _collected(
-    scan: pl.LazyFrame, finish: Callable[[pl.DataFrame], pl.DataFrame], most_bytes: int
-) -> pl.DataFrame | None:
-    schema = scan.collect_schema()
-    batches, size, texts = [finish(pl.DataFrame(schema=schema))], 0.0, schema.dtypes().count(pl.String())
-
-    def keep(batch: pl.DataFrame) -> bool:
-        nonlocal size
-        size += batch.estimated_size() + batch.height * texts * _TEXT_BYTES
-        batches.append(finish(batch.rechunk()))
-        return size > most_bytes
-
+def stream_scan(scan: pl.LazyFrame, take: Callable[[pl.DataFrame], None], row_bytes: float = 0) -> None:
+    """Gives a scan's rows to `take` in batches, at least one."""
+    take(pl.DataFrame(schema=(schema := scan.collect_schema())))
     # Where Polars panics, `collect_batches` would just end, as if there were no more rows.
-    scan.sink_batches(keep, chunk_size=_CELLS_PER_BATCH // len(schema))
-    return pl.concat(batches, rechunk=False) if size <= most_bytes else None
+    scan.sink_batches(take, chunk_size=rows_per_batch(len(schema), row_bytes))

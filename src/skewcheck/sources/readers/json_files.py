@@ -10,10 +10,14 @@ from skewcheck.common.errors import NoDataError
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT, struct_of
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, Load, RawTable, Untyped, folded
+from skewcheck.sources.readers.holding import WIDE, first_rows, keep_wide
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import is_in_where, partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import compression_option, explain_failure, lines_of, open_text, readable
 from skewcheck.sources.types.json_objects import is_object, keys_in, kinds_of, reading_types, signs_in_objects
+
+# How many times its length a line may take once its values are apart.
+_UNPACKED = 10
 
 
 class JsonFiles:
@@ -50,17 +54,19 @@ class JsonFiles:
         objects = f"(from {lines} where {is_object(load, 'j')})"
         is_bad = f"j is null or not {is_object(load, 'j')}"
         shapes = load.engine.store(
-            f"select hash(keys), first(keys) as keys, case when {is_bad} then {FILE} end as bad, count(*) as n "
+            f"select hash(keys), first(keys) as keys, case when {is_bad} then {FILE} end as bad, count(*) as n, "
+            "max(strlen(j)) as bytes "
             f"from (select *, json_keys(j) as keys from {lines}) group by all",
             "json_keys",
         )
         bad = load.engine.row(f"select coalesce(sum(n), 0) as n, min(bad) as path from {shapes} where bad is not null")
         load.count_bad_rows(bad["n"], lambda: self._first_bad_line(bad["path"]))
         keys = keys_in(load, shapes)
+        longest = load.engine.row(f"select coalesce(max(bytes), 0) as bytes from {shapes}")["bytes"]
         load.engine.drop(shapes)
         if not keys:
             raise load.error(f"{load.source.location} is empty.", NoDataError)
-        kinds = kinds_of(signs_in_objects(load, objects, "j"), keys)
+        kinds = kinds_of(signs_in_objects(load, objects, "j", first_rows(longest * _UNPACKED)), keys)
         added = partitions_from_paths(load, self.files, keys)
         # The lines that lack a partition's key must not fail `where` for that.
         folders = {folded(name): sql for name, sql in partitions_from_paths(load, self.files, added).items()}
@@ -84,7 +90,8 @@ class JsonFiles:
             fields = f"unnest({dialect.from_json('j', struct_of(reading_types(kinds)))})"
             good = f"(select {fields}, {FILE} from {objects})"
             raw = RawTable.of_text(with_columns(load, good, added, filled), untyped)
-        return replace(raw.with_partitions(added), types=raw.types | {FILE: TEXT})
+        raw = replace(raw.with_partitions(added), types=raw.types | {FILE: TEXT}, row_bytes=longest)
+        return keep_wide(load, raw, f"select * from {raw.rows} t") if len(keys) > WIDE else raw
 
     def _first_bad_line(self, path: str) -> str:
         file = next(file for file in self.files if file.path == path)

@@ -70,9 +70,9 @@ def signs_in(load: Load, rows: str, keys: str, values: str) -> dict[str, set[str
     return signs
 
 
-def signs_in_objects(load: Load, rows: str, column: str) -> dict[str, set[str]]:
+def signs_in_objects(load: Load, rows: str, column: str, count: int = SAMPLE_ROWS) -> dict[str, set[str]]:
     entries = load.engine.dialect.from_json(column, map_of(JSON))
-    first = f"(select {column} from {rows} t limit {SAMPLE_ROWS})"
+    first = f"(select {column} from {rows} t limit {count})"
     return signs_in(load, f"(select {entries} as entries from {first} t)", "map_keys(entries)", "map_values(entries)")
 
 

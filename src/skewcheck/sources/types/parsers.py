@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
+import polars as pl
+
 from skewcheck.engine import types
 from skewcheck.engine.dialect import Dialect
 from skewcheck.engine.types import DOUBLE_HOLDS_INTEGERS_TO, TEXT, DataType
@@ -31,6 +33,8 @@ class Parser:
     convert: Callable[[Dialect, str], str]
     # What the text must match, where the conversion alone would take too much.
     pattern: str | None = None
+    # The same in Polars, several times faster, for the usual spellings. It gives null for the rest.
+    quick: Callable[[pl.Expr], pl.Expr] | None = None
 
     def read(self, dialect: Dialect, text: str) -> str:
         """Returns SQL for the value, which is null where the text is not of this form."""
@@ -62,6 +66,10 @@ def _boolean(dialect: Dialect, text: str) -> str:
     return f"case when {is_true} then true when {is_false} then false end"
 
 
+def _true_or_false(_: Dialect, text: str) -> str:
+    return f"case lower({text}) when 'true' then true when 'false' then false end"
+
+
 def _seconds(dialect: Dialect, text: str) -> str:
     parts = (f"try_cast(regexp_extract({text}, {dialect.string(_DURATION)}, {n}) as double)" for n in range(1, 5))
     return " + ".join(f"coalesce({part}, 0) * {unit}" for part, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
@@ -81,12 +89,36 @@ def _written_date(pattern: str, days: list[str]) -> Parser:
     return Parser(_LOCAL_TIME, convert, pattern)
 
 
-INTEGER = Parser(types.INTEGER, _integer)
-NUMBER = Parser(types.NUMBER, lambda dialect, text: dialect.parse_number(text))
+def may_be_code(text: pl.Expr) -> pl.Expr:
+    """Whether it starts as 007, -01 and +33 do. Ranges of text cost far less than a pattern."""
+    return (text < "-1") | text.is_between(pl.lit("00"), pl.lit("0:"))
+
+
+def _quick_integer(text: pl.Expr) -> pl.Expr:
+    return pl.when(~may_be_code(text)).then(text.cast(pl.Int64, strict=False))
+
+
+def _quick_number(text: pl.Expr) -> pl.Expr:
+    return text.cast(pl.Float64, strict=False)
+
+
+def _quick_plain_number(text: pl.Expr) -> pl.Expr:
+    is_code = (text < "-") | text.is_between(pl.lit("00"), pl.lit("0:"))
+    is_exact = (text.str.len_bytes() < 16) | text.str.contains(".", literal=True)
+    return pl.when(~is_code & is_exact).then(_quick_number(text))
+
+
+def _quick_boolean(text: pl.Expr) -> pl.Expr:
+    is_true = (text == "true") | (text == "True")
+    return pl.when(is_true | (text == "false") | (text == "False")).then(is_true)
+
+
+INTEGER = Parser(types.INTEGER, _integer, quick=_quick_integer)
+NUMBER = Parser(types.NUMBER, lambda dialect, text: dialect.parse_number(text), quick=_quick_number)
 # A number that loses nothing of its text, for where nothing else says that it is one.
-PLAIN_NUMBER = Parser(types.NUMBER, _plain_number)
-TRUE_OR_FALSE = Parser(types.BOOLEAN, lambda _, x: f"case lower({x}) when 'true' then true when 'false' then false end")
-BOOLEAN = Parser(types.BOOLEAN, _boolean)
+PLAIN_NUMBER = Parser(types.NUMBER, _plain_number, quick=_quick_plain_number)
+TRUE_OR_FALSE = Parser(types.BOOLEAN, _true_or_false, quick=_quick_boolean)
+BOOLEAN = Parser(types.BOOLEAN, _boolean, quick=_quick_boolean)
 # In seconds, from the form that pandas writes: -1 days +23:59:55.
 DURATION = Parser(types.NUMBER, _seconds, _DURATION)
 # Still text. Its type is found from all of a column's values.

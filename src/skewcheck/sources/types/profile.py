@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from skewcheck.engine.types import BOOLEAN, DataType
-from skewcheck.sources.raw import Load, Untyped, folded
+from skewcheck.sources.raw import Load, Untyped, folded, in_groups
 from skewcheck.sources.types import parsers
 from skewcheck.sources.types.parsers import Parser
 
@@ -63,13 +65,20 @@ class Profiler:
         self.load, self.kinds = load, kinds
         self._profiles: dict[str, ColumnProfile] = {}
 
-    def add(self, rows: str, names: Sequence[str]) -> None:
+    def add(self, rows: str | pl.DataFrame, names: Sequence[str]) -> None:
         """Profiles these columns of `rows`, in place of what was known of them."""
+        engine = self.load.engine
         groups: dict[tuple[Untyped, tuple[Reading, ...]], list[str]] = {}
         for name in names:
             groups.setdefault((self.kinds[name], self._readings(name)), []).append(name)
-        for (kind, readings), group in groups.items():
-            for row in self.load.engine.fetch(self._query(rows, group, kind, readings)).iter_rows(named=True):
+        for (kind, readings), group in ((key, part) for key, alike in groups.items() for part in in_groups(alike)):
+            if isinstance(rows, str):
+                found = engine.fetch(self._query(rows, group, kind, readings))
+            else:
+                found = engine.evaluate(
+                    pl.DataFrame([rows[n] for n in group]), self._query("frame", group, kind, readings)
+                )
+            for row in found.iter_rows(named=True):
                 name, words = group[int(row.pop("n")[1:])], row.pop("words") or []
                 fitting = {reading: row.pop(f"fitting{n}") for n, reading in enumerate(readings)}
                 self._profiles[name] = ColumnProfile(words=words, fitting=fitting, **row)
