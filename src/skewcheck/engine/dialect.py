@@ -137,6 +137,10 @@ class Dialect(ABC):
         """That of the text of an array; null unless all of it is JSON."""
 
     @abstractmethod
+    def normal_json(self, value: str) -> str:
+        """JSON text with its keys sorted, no padding, and 1 for 1.0; null unless all of it is JSON."""
+
+    @abstractmethod
     def json_text(self, parsed: str) -> str:
         """A value that was read as JSON, as text again."""
 

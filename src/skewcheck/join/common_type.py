@@ -9,16 +9,19 @@ from skewcheck.sources.types import parsers
 _TIMES = {"date", "local_time", "instant", "time"}
 _LOCAL_TIME = DataType("local_time")
 _TEXTUAL = {"text", "binary", "other"}
+# Each level of lists or maps doubles the time and memory that DuckDB takes to plan a query.
+_MOST_LEVELS = 8
+_JSON_TEXT = DataType("text", json=True)
 
 
-def common_type(one: DataType, other: DataType) -> DataType | None:
-    """None where no value of one type could equal a value of the other."""
+def common_type(one: DataType, other: DataType, levels: int = _MOST_LEVELS) -> DataType | None:
+    """None where no value of one type could equal a value of the other. Lists below `levels` others are JSON text."""
     if "null" in (one.kind, other.kind):
         known = other if one.kind == "null" else one
-        return TEXT if known.kind == "null" else common_type(known, known)
+        return TEXT if known.kind == "null" else common_type(known, known, levels)
     kinds = {one.kind, other.kind}
     if one.nested or other.nested:
-        return _common_nested(one, other)
+        return _common_nested(one, other, levels) if levels or kinds == {"struct"} else _JSON_TEXT
     if kinds <= _TEXTUAL:
         return TEXT
     if kinds & {"binary", "other"}:
@@ -40,13 +43,13 @@ def key_type(one: DataType, other: DataType) -> DataType | None:
     return common if common.kind in ("integer", "boolean") else TEXT
 
 
-def _common_nested(one: DataType, other: DataType) -> DataType | None:
+def _common_nested(one: DataType, other: DataType, levels: int) -> DataType | None:
     if "text" in (one.kind, other.kind):
         held = other if one.kind == "text" else one
-        return _common_nested(held, _as_text_lists(held)) if held.kind == "list" else None
+        return _common_nested(held, _as_text_lists(held), levels) if held.kind == "list" else None
     if {one.kind, other.kind} == {"map", "struct"}:
         map_, struct = (one, other) if one.kind == "map" else (other, one)
-        values = {common_type(map_.children[1][1], type_) for _, type_ in struct.children}
+        values = {common_type(map_.children[1][1], type_, levels - 1) for _, type_ in struct.children}
         if len(values) > 1 and all(value and value.kind in ("integer", "number") for value in values):
             values = {NUMBER}
         value = values.pop()
@@ -56,8 +59,8 @@ def _common_nested(one: DataType, other: DataType) -> DataType | None:
     ours, theirs, nothing = dict(one.children), dict(other.children), DataType("null")
     children = []
     for name in sorted(ours.keys() | theirs.keys()):
-        meet = key_type if (one.kind, name) == ("map", "key") else common_type
-        if (child := meet(ours.get(name, nothing), theirs.get(name, nothing))) is None:
+        pair, is_key = (ours.get(name, nothing), theirs.get(name, nothing)), (one.kind, name) == ("map", "key")
+        if (child := key_type(*pair) if is_key else common_type(*pair, levels - (one.kind != "struct"))) is None:
             return None
         children.append((name, child))
     return DataType(one.kind, tuple(children))
@@ -87,6 +90,9 @@ class Reader:
             return f"cast(null as {self._sql_type(common)})"
         if common.kind == "time":
             return parsers.as_micros(self.dialect, sql, own, self.zone)
+        if common.json:
+            text = f"cast({f'to_json({sql})' if own.nested else sql} as string)"
+            return f"coalesce({self.dialect.normal_json(text)}, {text})"
         if common.kind == "text":
             return parsers.as_text(self.dialect, sql, own)
         if common.kind == "boolean" and own.kind == "text":

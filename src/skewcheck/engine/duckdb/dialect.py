@@ -119,6 +119,9 @@ class DuckDBDialect(Dialect):
     def json_length(self, value: str) -> str:
         return f"try(json_array_length({value}))"
 
+    def normal_json(self, value: str) -> str:
+        return self.replace(f"try(json_normalize({value}))", r'("(?:[^"\\]|\\.)*")|\.0\b', r"\1")
+
     def json_text(self, parsed: str) -> str:
         return f"cast({parsed} as varchar)"
 

@@ -178,6 +178,9 @@ class SparkDialect(Dialect):
     def json_length(self, value: str) -> str:
         return self.length(self.from_json(value, list_of(TEXT)))
 
+    def normal_json(self, value: str) -> str:
+        return f"to_json(try_parse_json({value}))"
+
     def json_text(self, parsed: str) -> str:
         return f"to_json({parsed})"
 
