@@ -51,6 +51,7 @@ SCALE = [
 ]
 OTHER_SCRIPTS = [
     "attribution.py",
+    "bounds.py",
     "bugs.py",
     "diagnosis.py",
     "drift.py",

@@ -15,7 +15,7 @@ from skewcheck.rules.model import Rules
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import POSITION
 from skewcheck.sources.log_columns import read_log_columns
-from skewcheck.sources.raw import COMPANIONS, FILE, MAX_COLUMNS, MAX_DEPTH, UNNAMED, Load, RawTable, folded
+from skewcheck.sources.raw import COMPANIONS, FILE, MAX_DEPTH, UNNAMED, Load, RawTable, folded
 from skewcheck.sources.readers.opening import Found, find
 from skewcheck.sources.reconcile import RawSide, reconciled, without_shared_cells, without_totals
 from skewcheck.sources.table import Sides, Table
@@ -116,8 +116,7 @@ def _read(found: Found, spellings: Mapping[str, str]) -> RawSide:
     if load.pruned_by - raw.partitions:
         # The files have a column of that name too, and late rows are filed under another day than their own.
         return _read(_find(replace(load, prunes_by_where=False, pruned_by=frozenset(), bad_rows=0)), spellings)
-    if len(raw.types) > MAX_COLUMNS:
-        raise load.error(f"{load.source.location} has more than {MAX_COLUMNS:,} columns.")
+    load.check_width(len(raw.types), load.source.location)
     for name, type_ in raw.types.items():
         if type_.children and _depth(type_) > MAX_DEPTH:
             raise load.error(f"{name} is nested more than {MAX_DEPTH} deep.")

@@ -248,9 +248,12 @@ class Load:
         rows = self.select(raw.rows, raw.types, {**self.as_they_are(raw.types), **values})
         return replace(raw, rows=rows, types=self.table(rows).types, with_doubles=None, in_memory=None)
 
-    def check_names(self, names: Collection[str], where: str) -> None:
-        if len(names) > MAX_COLUMNS:
+    def check_width(self, columns: int, where: str) -> None:
+        if columns > MAX_COLUMNS:
             raise self.error(f"{where} has more than {MAX_COLUMNS:,} columns.")
+
+    def check_names(self, names: Collection[str], where: str) -> None:
+        self.check_width(len(names), where)
         seen: dict[str, str] = {}
         for name in names:
             if not name.strip() or "\0" in name:

@@ -5,6 +5,7 @@ other is left to the engine, which names the bad line.
 """
 
 import itertools
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -41,6 +42,7 @@ _PROBLEMS = {
     "INVALID ENCODING": NOT_UTF8,
     "LINE SIZE OVER MAXIMUM": TOO_LONG,
 }
+_NOT_DECODED = re.compile(r"[\udc80-\udcff]")
 _MIXED_LINE_ENDS = "invalid state"
 _SQL_TYPES = {TEXT: "varchar", NUMBER: "double", INTEGER: "bigint", BOOLEAN: "boolean"}
 _BLOCK_BYTES = 2**17
@@ -85,7 +87,12 @@ class CsvFiles:
             in_memory=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
         )
-        return self._wide(raw) if len(untyped) > WIDE else raw
+        return self._wide(raw) if len(untyped) > WIDE and all(map(self._is_utf8, self.headers)) else raw
+
+    def _is_utf8(self, file: File) -> bool:
+        """The engine checks only the columns that it reads, so it would leave a bad line out of some and not others."""
+        with open_text(self.load, file, errors="surrogateescape") as text:
+            return all(line.isascii() or not _NOT_DECODED.search(line) for line in lines_of(self.load, file, text))
 
     def _wide(self, raw: RawTable) -> RawTable:
         """A test of every column in the engine would make it read them all at once."""

@@ -31,6 +31,9 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
     size, partitions = sum(file.size for file in files), partition_table(load, files)
     read_once = len(files) >= _MANY_FILES and size < min(len(files) * _SMALL_BYTES, room(load) // _UNPACKED)
     try:
+        # Binding a query to too many columns would take far longer than reading the footer.
+        root = load.engine.row(f"select num_children from parquet_schema({path_list([files[0].path])}) limit 1")
+        load.check_width(root["num_children"] or 0, files[0].name)
         if read_once and (held := _held(load, files, partitions)):
             return held
         raw = _in_place(load, files, partitions)

@@ -83,7 +83,7 @@ class Profiler:
                 fitting = {reading: row.pop(f"fitting{n}") for n, reading in enumerate(readings)}
                 self._profiles[name] = ColumnProfile(words=words, fitting=fitting, **row)
 
-    def _query(self, rows: str, names: list[str], kind: Untyped, readings: tuple[Reading, ...]) -> str:
+    def _query(self, rows: str, names: Sequence[str], kind: Untyped, readings: tuple[Reading, ...]) -> str:
         dialect = self.load.engine.dialect
         matches, missing = dialect.matches, is_missing(self.load, "x", kind)
         columns = {f"c{n}": dialect.quote(name) for n, name in enumerate(names)}
