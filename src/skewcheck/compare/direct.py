@@ -49,18 +49,15 @@ class DirectSide:
 
     def whole(self, names: Sequence[str]) -> pl.DataFrame:
         """Every row of the source, in its own types. Raises one of `UNREADABLE`."""
-        frame = self._plain(self._frame.select(names).collect())
+        frame = self._plain(self._frame.select(names).collect(engine="in-memory"))
         if frame.height != self.height:
             raise SkewcheckError(INPUT_CHANGED)
         return frame
 
     def picker(self, row_indexes: np.ndarray) -> Callable[[pl.DataFrame], Columns]:
         """From whole columns to their values at these row indexes."""
-        positions, wanted = self._positions[row_indexes], np.zeros(self.height, bool)
-        wanted[positions] = True
-        # Taking the rows as they come, and then reordering the few, is faster than fetching each from afar.
-        mask, order = pl.Series(wanted), pl.Series(numbered(positions), dtype=pl.UInt32)
-        return lambda whole: self._sampled(whole.filter(mask).rechunk()[order])
+        positions = pl.Series(self._positions[row_indexes], dtype=pl.UInt32)
+        return lambda whole: self._sampled(whole[positions])
 
     def in_index_order(self, whole: pl.Series) -> pl.Series:
         """A whole column's value at every row index."""

@@ -4,6 +4,8 @@ Each side is `shared` plus its own cells. On pairs, `shared` holds the matching 
 where the sides have equally many values, so that little needs sorting.
 """
 
+from bisect import bisect_left
+
 import numpy as np
 import polars as pl
 
@@ -88,7 +90,31 @@ class Ordered:
 
 
 def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) -> tuple[float, float | None]:
-    # In units of 1 / (offline * serving) the steps are whole numbers, so equal distributions give exactly 0.
+    _, one, other = parts
+    alike = weigh_the_same(one.weights) and weigh_the_same(other.weights) and len(one.values) == len(other.values)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if alike and offline == serving:
+            share = float(one.weights[0] / offline)
+            ks, distance = (share * figure for figure in _rank_by_rank(one.values, other.values))
+        else:
+            ks, distance = (float(figure / (offline * serving)) for figure in _merged(parts, offline, serving))
+    if not all(np.isfinite(part.values[[0, -1]]).all() for part in parts if len(part.values)):
+        return min(ks, 1.0), None
+    return min(ks, 1.0), 0.0 if not ks else distance if np.isfinite(distance) else None
+
+
+def _rank_by_rank(one: np.ndarray, other: np.ndarray) -> tuple[float, float]:
+    """Returns the largest gap and the area, in rows, between equally many ascending values. It needs no merging."""
+
+    def is_never_ahead(by: int) -> bool:
+        return not ((one[by:] < other[: len(one) - by]).any() or (other[by:] < one[: len(one) - by]).any())
+
+    gaps = one - other
+    return bisect_left(range(len(one)), True, key=is_never_ahead), float(np.abs(gaps, out=gaps).sum())
+
+
+def _merged(parts: list[Ordered], offline: float, serving: float) -> tuple[float, float]:
+    """Returns the largest gap and the area in units of 1 / (offline * serving), in which equal sides give exactly 0."""
     shared, in_offline, in_serving = parts
     # What a shared row adds to the gap between the two CDFs.
     tilt = offline - serving if len(shared.values) else 0
@@ -101,15 +127,8 @@ def _ks_and_wasserstein(parts: list[Ordered], offline: float, serving: float) ->
     # From each of `values` to the next, the gap is `own` plus `tilt` for each shared row so far.
     changes = np.flatnonzero(values[1:] != values[:-1])
     own, values = np.cumsum(steps.take(order)).take(changes), np.append(values.take(changes), values[-1:])
-    with np.errstate(over="ignore", invalid="ignore"):
-        largest, area = _tilted(values, own, shared, tilt) if tilt else (np.abs(own), np.abs(own) * np.diff(values))
-        ks, distance = (
-            min(float(largest.max(initial=0) / (offline * serving)), 1.0),
-            float(area.sum() / (offline * serving)),
-        )
-    if not all(np.isfinite(part.values[[0, -1]]).all() for part in parts if len(part.values)):
-        return ks, None
-    return ks, 0.0 if not ks else distance if np.isfinite(distance) else None
+    largest, area = _tilted(values, own, shared, tilt) if tilt else (np.abs(own), np.abs(own) * np.diff(values))
+    return largest.max(initial=0), area.sum()
 
 
 def _tilted(values: np.ndarray, own: np.ndarray, shared: Ordered, tilt: float) -> tuple[np.ndarray, np.ndarray]:

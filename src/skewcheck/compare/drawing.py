@@ -29,6 +29,8 @@ COLUMNS_PER_SCAN, MOST_SCANS = 56, 8
 MOST_MOMENTS = 20_000
 # A feature with mismatches in fewer of the sample's requests than this has more requests fetched for it.
 ENOUGH_REQUESTS = 150
+# Fetching them reads both sides again. For a feature that has this many, only twice as many are worth that.
+_FEW_REQUESTS = 30
 
 # Further aggregates to take over some of a side's columns, each with an alias of its own.
 Totals = Callable[[Rows, Sequence[str]], list[str]]
@@ -134,7 +136,8 @@ def gather_evidence(comparison: Comparison, moments: dict[str, pl.DataFrame]) ->
         # As many rows again as the sample holds, shared among the features that need them.
         requests = sample.room * sample.serving[UNIT].n_unique() // sample.uniform
         each = max(1, min(2 * ENOUGH_REQUESTS, requests // len(rare)))
-        if added := {name: units[name][seen[name] : each] for name in rare if seen[name] < each}:
+        added = {name: units[name][seen[name] : each] for name in rare if seen[name] < each}
+        if any(seen[name] < max(_FEW_REQUESTS, each / 2) for name in added):
             _add_requests(comparison, pl.Series(np.concatenate(list(added.values()))))
             last |= {name: int(found[-1]) for name, found in added.items()}
     rows, evidence = sample.serving[ROW], {}
