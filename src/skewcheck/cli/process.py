@@ -13,7 +13,7 @@ _MALLOC = {-1: 64 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
 
 def tune_process() -> None:
     # Importing makes many objects and no garbage; collecting as it goes, and again at exit, is a tenth of a short run.
-    gc.set_threshold(200_000, 10, 10)
+    gc.set_threshold(500_000, 10, 10)
     atexit.register(gc.freeze)
     # NumPy's idle threads would otherwise spin through the whole start.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")

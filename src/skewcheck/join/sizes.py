@@ -79,11 +79,19 @@ class Sizes:
         widths = {
             name: max(stored.get(folded(name), 0) for stored in self._stored) for names in varying for name in names
         }
-        for rows, names in zip(self._sides, varying, strict=True):
-            for group in batched({name: self._pages(widths[name]) for name in names}, self._memory):
+        pages = {name: self._pages(width) for name, width in widths.items()}
+
+        def measure(rows: Rows, names: list[str]) -> dict[str, float]:
+            found = widths.copy()
+            for group in batched({name: pages[name] for name in names}, self._memory):
                 head = self._engine.fetch(f"select * from {rows.select(group)} t limit {_HEAD_ROWS}")
-                _widen(widths, [head, *self._first_present(rows, head)])
-        return widths
+                _widen(found, [head, *self._first_present(rows, head)])
+            return found
+
+        sides = self._engine.each(
+            lambda side: measure(*side), zip(self._sides, varying, strict=True), sum(pages.values())
+        )
+        return {name: max(side[name] for side in sides) for name in widths}
 
     def _first_present(self, rows: Rows, head: pl.DataFrame) -> Iterator[pl.DataFrame]:
         """Yields the first values of each column that has none in the head, where its source is quick to read."""

@@ -43,7 +43,8 @@ class SampleColumns:
     def __init__(self, context: Context) -> None:
         self.context = context
         shared = [*context.comparison.columns.features, *filter(None, [context.rules.time])]
-        shared = [name for name in dict.fromkeys(shared) if name in context.sample.offline]
+        sampled = set(context.sample.offline.columns)
+        shared = [name for name in dict.fromkeys(shared) if name in sampled]
         self.ordered = [name for name in shared if context.types[name].ordered or context.types[name].kind == "boolean"]
         self.vectors = [n for n in shared if context.types[n].kind == "list" and context.types[n].item.ordered]
         # From all over the sample, since the rows of one request repeat its values.
@@ -315,9 +316,9 @@ class Search:
 
     def _linear(self, parents: Sequence[str]) -> Iterator[Formula]:
         """A weighted sum of many columns, of which at least one is skewed."""
-        names, correlations = self._columns.ordered, self._columns.correlations
         if not parents:
             return
+        names, correlations = self._columns.ordered, self._columns.correlations
         own, first = names.index(self._skew.name), [names.index(name) for name in parents]
         closest = np.argsort(-np.abs(correlations[own])).tolist()
         places = [place for place in dict.fromkeys([*first, *closest]) if place != own]
