@@ -73,3 +73,18 @@ def test_copies_whose_floats_differ_in_the_last_digit_are_repeats(value, factor,
     offline = f"select i id, {first} x from range(400) t(i)"
     counts = check_sql(f"{offline} union all select i, {again} from range(20) t(i)", offline).join.serving
     assert (counts.repeated, counts.ambiguous) == (repeated, 40 - 2 * repeated)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5, 1])
+@pytest.mark.parametrize("later", [0, 3600], ids=["the same row", "logged again"])
+def test_copies_count_the_same_whether_they_are_few_or_most_of_the_log(share, later):
+    again = f"select id, user_id, ts + to_seconds({later}), clicks + (id % 4 = 1)::int from ({ROWS})"
+    copied, offline = round(100 * share), f"select id, clicks + (id % 4 = 2)::int clicks from ({ROWS})"
+    result = check_sql(f"{ROWS} union all {again} where id < {copied}", offline, time="ts")
+    serving, conflicts = result.join.serving, len(range(1, copied, 4))
+    assert (serving.matched, serving.repeated, serving.ambiguous) == (
+        100 - conflicts,
+        copied - conflicts,
+        2 * conflicts,
+    )
+    assert (result.feature("clicks").compared, result.feature("clicks").mismatches) == (100 - conflicts, 25)

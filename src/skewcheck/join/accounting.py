@@ -11,11 +11,14 @@ from skewcheck.join.rows import OWN, Rows
 from skewcheck.join.same import Tolerance, is_tolerant, same_value
 from skewcheck.result.model import RowCounts
 from skewcheck.rules.features import FeatureRules
+from skewcheck.sources.direct import POSITION
 
 # False on the further copies of an offline row that is set against several variants.
 COUNTED = f"{OWN}counted"
 _SIDES = ("serving", "offline")
 _MOST_STORED_CELLS = 5_000_000
+# Past this share of a side's rows, copies are passed over as the source is read, and the others are not stored.
+_MANY_COPIES = 0.1
 # These rows set the tolerance within which copies are equal.
 _HEAD_ROWS = 2000
 
@@ -79,7 +82,7 @@ def account(
             kept = (rows.lacking_key_in(out, timed) if out else rows for rows, out in zip(scored, tries, strict=True))
             rest = account(engine, logged, BySide(*kept), key, request, content)
             return replace(rest, sides=BySide(*map(_with_repeats, rest.sides, sides)))
-        sides = _resolve_odd_keys(engine, sides, key, content)
+        sides = _resolve_odd_keys(engine, sides, key, content, is_listed=keys is not None)
     return Accounts(sides, one_to_one, _index_of(engine, keys, sides.serving, key) if keys else None)
 
 
@@ -114,16 +117,23 @@ def _index_of(engine: Engine, keys: BySide[Keys], serving: Side, key: Sequence[s
     return index if index.size == serving.counts.matched else None
 
 
-def _resolve_odd_keys(engine: Engine, sides: BySide[Side], key: Sequence[str], content: Sequence[str]) -> BySide[Side]:
-    """Returns the sides with a fate for each key that is not once on each."""
+def _resolve_odd_keys(
+    engine: Engine, sides: BySide[Side], key: Sequence[str], content: Sequence[str], is_listed: bool
+) -> BySide[Side]:
+    """Returns the sides with a fate for each key that is not once on each. `is_listed` if the keys fit in memory."""
     keyed: dict[str, Rows] = {name: side.unique for name, side in sides.items()}
     odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
     further = ", ".join(f"coalesce(sum(greatest(_sc_{name} - 1, 0)), 0) as {name}" for name in _SIDES)
-    repeated = {
-        name: _repeated_rows(engine, keyed[name], key, f"(select * from {odd_keys} where _sc_{name} > 1)", count)
-        for name, count in engine.row(f"select {further} from {odd_keys}").items()
-        if count
-    }
+    repeated, in_place = dict[str, Rows](), set[str]()
+    for name, count in engine.row(f"select {further} from {odd_keys}").items():
+        rows = keyed[name]
+        is_numbered = is_listed and rows.source and COUNTED not in rows.types
+        if is_numbered and count > _MANY_COPIES * getattr(sides, name).counts.rows:
+            repeated[name] = rows
+            in_place.add(name)
+        elif count:
+            keys = f"(select * from {odd_keys} where _sc_{name} > 1)"
+            repeated[name] = _repeated_rows(engine, rows, key, keys, count)
     copies = {name: _copies(engine, rows, key, content, keyed[name]) for name, rows in repeated.items()}
     fates = _fates(engine, odd_keys, list(copies.values()), key)
 
@@ -135,11 +145,14 @@ def _resolve_odd_keys(engine: Engine, sides: BySide[Side], key: Sequence[str], c
         # An offline row counts once, though it may be ambiguous against only a later variant.
         in_conflict = counts.ambiguous or (copies and COUNTED in unique.types)
         ambiguous = keyed[name].having_key_in(keys_where("_sc_conflict"), key) if counts.ambiguous else None
-        if name in copies or in_conflict:
+        if name in in_place:
+            unique = unique.lacking_key_in(keys_where("_sc_conflict"), key) if in_conflict else unique
+            unique = _one_copy_in_place(engine, unique, key, content)
+        elif name in copies or in_conflict:
             unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
-        if name in copies:
+        if name in copies.keys() - in_place:
             agreeing = repeated[name].lacking_key_in(keys_where("_sc_conflict"), key)
-            unique = unique.plus(_one_copy_each(engine, agreeing, key, copies[name]))
+            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
         # Whichever list of keys is shorter.
         if 2 * counts.unmatched > counts.rows:
             matched = unique.having_key_in(keyed[other].select(key), key)
@@ -204,16 +217,31 @@ def _repeated_rows(engine: Engine, rows: Rows, key: Sequence[str], keys: str, co
     return rows if count * len(rows.types) > _MOST_STORED_CELLS else rows.kept_in(engine, "repeated")
 
 
+def _kinds_of_column(rows: Rows, content: Sequence[str]) -> dict[str, list[str]]:
+    """Returns the columns in which copies agree `exact`ly, those in which they nearly do, and the `rest`."""
+    compared = dict.fromkeys(rows.with_unparsed(content))
+    floats = dict.fromkeys(name for name in compared if is_tolerant(rows.types[name], Tolerance()))
+    return {
+        "exact": [name for name in compared if name not in floats],
+        "floats": list(floats),
+        "rest": [name for name in rows.types if name not in compared],
+    }
+
+
+def _with_hashes(rows: Rows, content: Sequence[str]) -> str:
+    """Returns a query for the rows with a hash of each kind of column, and of `_sc_all`."""
+    hashes = {f"_sc_{kind}": rows.hash_of(names) for kind, names in _kinds_of_column(rows, content).items()}
+    spelt = ", ".join(f"{sql} as {alias}" for alias, sql in hashes.items())
+    return f"(select *, {rows.dialect.hash(*hashes)} as _sc_all from (select *, {spelt} from {rows.select(rows.types)} t) t)"
+
+
 def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], side: Rows) -> str:
     """Returns a table of each repeated key: whether its rows differ, and which to keep whatever their order."""
-    dialect, compared = engine.dialect, rows.with_unparsed(content)
-    floats = [name for name in compared if is_tolerant(rows.types[name], Tolerance())]
-    hashes = {"exact": [name for name in compared if name not in floats], "floats": floats, "all": list(rows.types)}
-    spelt = ", ".join(f"{rows.hash_of(names)} as _sc_{alias}" for alias, names in hashes.items())
-    keys, hashed = dialect.names(key), f"(select *, {spelt} from {rows.select(rows.types)} t)"
+    dialect, floats = engine.dialect, _kinds_of_column(rows, content)["floats"]
+    keys, hashed = dialect.names(key), _with_hashes(rows, content)
     copies = engine.store(
         f"select {keys}, min(_sc_exact) <> max(_sc_exact) as _sc_conflict, min(_sc_floats) <> max(_sc_floats) "
-        f"as _sc_unsure, min(_sc_all) as _sc_keep from {hashed} t group by {keys}",
+        f"as _sc_unsure, min(_sc_all) as _sc_keep from {hashed} t group by {keys} having count(*) > 1",
         "copies",
     )
     unsure = f"(select * from {copies} where _sc_unsure and not _sc_conflict)"
@@ -263,8 +291,19 @@ def _count_fates(engine: Engine, fates: str, side: str, other: str, counts: RowC
     return counts.model_copy(update={**found, "matched": counts.matched - sum(found.values())})
 
 
-def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], copies: str) -> str:
-    hashed = f"(select *, {rows.hash_of(rows.types)} as _sc_all from {rows.select(rows.types)} t)"
+def _one_copy_in_place(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> Rows:
+    """Returns one of each key's rows, which all agree in `content`. The other columns choose it, and not the order."""
+    rest = _kinds_of_column(rows, content)["rest"]
+    kept = engine.store(
+        f"select min_by({POSITION}, {rows.hash_of(rest)}) as {POSITION} from {rows.select([*key, *rest, POSITION])} t "
+        f"group by {rows.dialect.names(key)}",
+        "kept_copies",
+    )
+    return rows.having_key_in(kept, [POSITION])
+
+
+def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], copies: str) -> str:
+    hashed = _with_hashes(rows, content)
     return engine.store(
         f"select distinct {rows.dialect.names(rows.types, 't')} from {hashed} t semi join {copies} k "
         f"on {rows.dialect.same_key(key, 't', 'k')} and t._sc_all = k._sc_keep",

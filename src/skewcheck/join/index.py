@@ -72,7 +72,9 @@ def _order_of(hashes: np.ndarray) -> np.ndarray:
     order: np.ndarray = packed & low
     packed -= order
     tied = np.flatnonzero(packed[1:] == packed[:-1])
-    tied = np.union1d(tied, tied + 1) if len(tied) else tied
+    # The copies of a repeated key are tied too, but in order already.
+    unsorted = packed[tied[hashes[order[tied]] > hashes[order[tied + 1]]]]
+    tied = np.flatnonzero(np.isin(packed, unsorted)) if len(unsorted) else tied[:0]
     order[tied] = order[tied][np.argsort(hashes[order[tied]], kind="stable")]
     return order
 
