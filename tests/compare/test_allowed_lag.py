@@ -83,3 +83,22 @@ def test_text_that_was_right_only_between_the_round_lags_is_excused():
     served = [f"page {time // 10}" for time in TIME - 35]
     feature = checked(served, by_sql(f"select id, {page} as level from requests")).feature("level")
     assert (feature.mismatches, feature.within_lag) == (0, 200)
+
+
+@pytest.mark.parametrize(
+    ("term", "added"),
+    [("id % 7", np.arange(200) % 7), ("cast(count(*) over (partition by user) > 100 as int)", 0)],
+    ids=["reads the id", "counts the requests"],
+)
+def test_a_query_that_would_notice_copies_of_a_request_is_run_for_one_lag_at_a_time(term, added):
+    query = f"select id, level + {term} as level from ({LATEST})"
+    fallen = np.arange(200) % 10 == 0
+    feature = checked(np.where(fallen, -1, level_at(TIME - 600) + added), by_sql(query)).feature("level")
+    assert (feature.mismatches, feature.within_lag) == (20, 180)
+
+
+def test_a_feature_that_is_wholly_excused_keeps_its_share_of_missing_values():
+    offline, served = level_at(TIME, 60), level_at(TIME - 600, 60)
+    feature = checked(served, as_of(max_age="60s")).feature("level")
+    assert (feature.mismatches, feature.within_lag) == (0, (np.nan_to_num(offline) != np.nan_to_num(served)).sum())
+    assert feature.distribution.missing_rate_offline == pytest.approx(np.isnan(offline).mean())

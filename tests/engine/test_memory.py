@@ -11,10 +11,10 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from skewcheck.compare import in_engine as joined
 from skewcheck.engine import memory
 from skewcheck.engine.base import DiskFullError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
+from skewcheck.join import joined
 from tests.support import check_sql, write
 
 TOO_LARGE = "select hash(i) a, hash(i, 1) b, hash(i, 2) c, hash(i, 3) d from range(12000000) t(i)"

@@ -5,8 +5,11 @@ A history lists its changes, so every value within the lag is known. A query doe
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from skewcheck.compare.comparer import Clean
 from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.in_engine import batches
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.joined import at_lags
 from skewcheck.join.parts import LAG, TURN
@@ -30,16 +33,27 @@ RERUN_NOISE = 1e-3
 _CELL = f"{ROW}, feature"
 
 
-def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, str]:
-    """Returns, for each feature that has mismatches, a table of the `ROW`s on which its lag excuses them."""
+class Excused(NamedTuple):
+    # A table of the `ROW`s on which the lag excuses a feature's mismatches, and how many they are.
+    table: str
+    rows: int
+    # The feature's outcome, if that leaves none.
+    clean: Clean | None
+
+
+def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, Excused]:
+    """Returns what the lag excuses of each of these features that is allowed one."""
     allowed = {name: lag.total_seconds() for name in names if (lag := comparison.rules.for_column(name).max_lag)}
-    excused: dict[str, str] = {}
+    engine, found = comparison.engine, dict[str, Excused]()
     for seconds in sorted(set(allowed.values())):
-        own = [name for name in allowed if allowed[name] == seconds]
-        if cells := _excused_cells(_Cells(comparison, own), seconds):
-            for number, name in enumerate(own):
-                excused[name] = comparison.engine.view(f"select {ROW} from {cells} where feature = {number}", "excused")
-    return excused
+        cells = _Cells(comparison, [name for name in allowed if allowed[name] == seconds])
+        wrong = cells.wrong()
+        right = _excused_cells(cells, wrong, seconds) if engine.count(wrong) else wrong
+        counts = zip(cells.names, cells.count(wrong), cells.count(right), cells.count_missing(), strict=True)
+        for number, (name, mismatches, excused, missing) in enumerate(counts):
+            table = engine.view(f"select {ROW} from {right} where feature = {number}", "excused")
+            found[name] = Excused(table, excused, Clean(missing) if excused == mismatches else None)
+    return found
 
 
 def lags_to_try(seconds: float) -> list[float]:
@@ -60,22 +74,53 @@ class _Cells:
     comparison: Comparison
     names: Sequence[str]
 
-    def looks(self, pairs: str, offline: Rows, lag: str) -> str:
+    def wrong(self) -> str:
+        """Returns a table of the cells that mismatch, each with its `gap`."""
+        comparison, engine, tables = self.comparison, self.comparison.engine, []
+        for batch in batches(comparison, self.names):
+            any_wrong = " or ".join(f"not {comparison.same(name)}" for name in batch)
+            numbers = engine.dialect.make_list(str(self.names.index(name)) for name in batch)
+            cells = engine.dialect.unnest({"feature": numbers, "gap": self._gaps(batch, comparison.offline.unique)})
+            for pairs in comparison.pairs_in_parts([ROW, REQUEST], batch):
+                now = f"select s.{ROW}, s.{REQUEST}, {cells} from {pairs} where {any_wrong}"
+                tables.append(engine.store(f"select * from ({now}) t where gap is distinct from 0", "wrong"))
+        return engine.view(" union all ".join(f"select * from {table}" for table in tables), "wrong")
+
+    def count(self, cells: str) -> list[int]:
+        """Returns how many of the cells each feature has."""
+        found = self.comparison.engine.fetch(f"select feature, count(*) as n from {cells} group by feature")
+        counts = dict(found.iter_rows())
+        return [counts.get(number, 0) for number in range(len(self.names))]
+
+    def count_missing(self) -> list[int]:
+        """Returns on how many matched rows offline has no value, for each feature."""
+        comparison, rows = self.comparison, self.comparison.offline.matched
+        counts = (f"count(case when {comparison.missing('o', name)} then 1 end)" for name in self.names)
+        spelt = ", ".join(f"{count} as n{number}" for number, count in enumerate(counts))
+        found = comparison.engine.row(f"select {spelt} from {rows.select(rows.with_unparsed(self.names))} o")
+        return list(found.values())
+
+    def looks(self, cells: str, pairs: str, offline: Rows, lag: str) -> str:
+        """Returns a query for the looks that these pairs of rows give at these cells."""
+        rows = f"select s.{ROW}, cast({lag} as bigint) as lag, {self._gaps(self.names, offline)} as gaps from {pairs}"
+        gap = offline.dialect.item("gaps", "feature")
+        return f"select {_CELL}, {REQUEST}, lag, {gap} as gap from ({rows}) t join {cells} c using ({ROW})"
+
+    def look_back(self, cells: str, turns: Rows) -> str:
+        """Returns a table of the looks at these cells in those turns."""
+        looks = self.looks(cells, *self.comparison.pairs_earlier(turns, self.names), f"s.{LAG}")
+        return self.comparison.engine.store(looks, "looks")
+
+    def _gaps(self, names: Sequence[str], offline: Rows) -> str:
         dialect, gaps = offline.dialect, []
-        for name in self.names:
+        for name in names:
             column = dialect.quote(name)
             gap = f"cast(o.{column} as double) - cast(s.{column} as double)"
             if not offline.types[name].ordered:
                 # It has no size, but its hash shows when it changes.
                 gap = f"cast({dialect.hash(offline.hashable(name, f'o.{column}'))} as double)"
             gaps.append(f"case when {self.comparison.same(name, offline)} then 0 else nullif({gap}, 0) end")
-        lists = {"feature": dialect.places(str(len(gaps))), "gap": dialect.make_list(gaps)}
-        return f"(select s.{ROW}, s.{REQUEST}, cast({lag} as bigint) as lag, {dialect.unnest(lists)} from {pairs})"
-
-    def look_back(self, cells: str, turns: Rows) -> str:
-        """Returns a table of the looks at these cells in those turns."""
-        looks = self.looks(*self.comparison.pairs_earlier(turns, self.names), f"s.{LAG}")
-        return self.comparison.engine.store(f"select * from {looks} t semi join {cells} c using ({_CELL})", "looks")
+        return dialect.make_list(gaps)
 
     @property
     def is_number(self) -> str:
@@ -83,18 +128,14 @@ class _Cells:
         return f"feature in ({', '.join(str(n) for n, name in enumerate(self.names) if types[name].ordered) or -1})"
 
 
-def _excused_cells(cells: _Cells, seconds: float) -> str | None:
-    """Returns a table of the mismatches that were right within the lag; None if there is no mismatch."""
+def _excused_cells(cells: _Cells, wrong: str, seconds: float) -> str:
+    """Returns a table of the mismatches that were right within the lag."""
     comparison, engine, names = cells.comparison, cells.comparison.engine, cells.names
-    any_wrong = " or ".join(f"not {comparison.same(name)}" for name in names)
-    now = cells.looks(f"{comparison.pairs([ROW, REQUEST, *names])} where {any_wrong}", comparison.offline.unique, "0")
-    wrong = engine.store(f"select * from {now} t where gap is distinct from 0", "wrong")
-    if not (comparison.recompute and engine.count(wrong)):
-        return None
+    assert comparison.recompute
     serving = comparison.kept_for_looking_back(comparison.serving.matched, wrong, names)
     if comparison.recompute.lists_versions:
-        right = f"select * from {cells.looks(*comparison.pairs_within(serving, names, seconds), '1')} t where gap = 0"
-        return engine.store(f"select {_CELL} from {wrong} semi join ({right}) r using ({_CELL})", "excused")
+        looks = cells.looks(wrong, *comparison.pairs_within(serving, names, seconds), "1")
+        return engine.store(f"select distinct {_CELL} from ({looks}) t where gap = 0", "excused")
     if engine.count(f"(select distinct {REQUEST} from {wrong})") <= 2 * TRIAL_REQUESTS:
         return _Search(cells, wrong, serving, seconds).run()
     return _search_by_trial(cells, wrong, serving, seconds)

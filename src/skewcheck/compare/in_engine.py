@@ -20,8 +20,6 @@ from skewcheck.join.sizes import batched
 from skewcheck.stats.clusters import ClusterSums
 
 FEATURES_PER_JOIN = 20
-# What a join holds for each row, besides its features.
-KEY_BYTES = 80
 # What became of a cell. Positive ones are mismatches.
 BOTH_MISSING, SAME, DIFFERENT, MISSING_IN_SERVING, MISSING_IN_OFFLINE = -1, 0, 1, 2, 3
 
@@ -117,15 +115,9 @@ class _Pairs:
         context = [f"s.{ROW}", f"s.{REQUEST}"]
         context += [f"{spell(comparison.on_either_side(n))} as {alias}" for alias, (n, spell) in self._context.items()]
         cells = [cell for index, name in enumerate(names) for cell in self._cells(index, name)]
-        # A join that spills is many times slower than several that each take a part of the keys.
-        held = (comparison.sizes.width(*names) + KEY_BYTES) * comparison.matched_rows
-        parts = math.ceil(held / self.engine.join_memory) if self.engine.join_memory else 1
         self._parts = [
-            self.engine.store(
-                f"select {', '.join([*context, *cells])} from {comparison.pairs([*needs, *names], part=(part, parts))}",
-                "pairs",
-            )
-            for part in range(parts)
+            self.engine.store(f"select {', '.join([*context, *cells])} from {pairs}", "pairs")
+            for pairs in comparison.pairs_in_parts(needs, names)
         ]
         self.table = f"({' union all '.join(f'select * from {part}' for part in self._parts)}) pairs"
         self.counts, self.positive_rows = self._count()

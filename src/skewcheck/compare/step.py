@@ -6,6 +6,7 @@ from functools import partial
 
 import polars as pl
 
+from skewcheck.common.text import plural
 from skewcheck.compare.comparer import Clean, Comparer, Recorder, Skewed
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.drawing import draw_sample, gather_evidence, moments_of
@@ -44,10 +45,8 @@ def compare(
     progress(f"Checking {len(names):,} features")
     _first_pass(comparison, names, in_memory, record)
     suspects = [name for name in names if name not in clean and name not in skewed]
-    if lagging := [name for name in suspects if joined.rules.for_column(name).max_lag]:
-        from skewcheck.compare.allowed_lag import find_excused
-
-        comparison.excused.update(find_excused(comparison, lagging))
+    within_lag = _allow_lags(comparison, suspects, record, progress)
+    suspects = [name for name in suspects if name not in clean]
     for batch in batches(abridged, suspects):
         progress(f"Comparing {len(suspects):,} features row by row ({suspects.index(batch[0]):,} done)")
         for comparer in comparers:
@@ -58,13 +57,32 @@ def compare(
 
     comparison.evidence.update(gather_evidence(comparison, {name: moments[name] for name in names if name in moments}))
     measured = describe_clean(comparison, clean) | skewed
-    for name, excused in comparison.excused.items():
-        measured[name].within_lag = joined.engine.count(excused)
+    for name, rows in within_lag.items():
+        measured[name].within_lag = rows
     for feature in skewed.values():
         illustrate(comparison, feature)
     comparison.features.update({name: measured[name] for name in names})
     wrong_rows = in_memory.count_wrong_rows(in_engine.wrong_rows) if in_memory else in_engine.count_wrong_rows()
     return replace(comparison, mismatching_rows=wrong_rows)
+
+
+def _allow_lags(
+    comparison: Comparison, names: Sequence[str], record: Recorder, progress: Callable[[str], None]
+) -> dict[str, int]:
+    """Returns how many of each feature's mismatches `max_lag` excuses, and records those that have no others."""
+    lagging = [name for name in names if comparison.rules.for_column(name).max_lag]
+    if not (lagging and comparison.recompute):
+        return {}
+    from skewcheck.compare.allowed_lag import find_excused
+
+    progress(f"Looking back within the allowed lag of {plural(len(lagging), 'feature')}")
+    found = find_excused(comparison, lagging)
+    for name, excused in found.items():
+        if excused.rows:
+            comparison.excused[name] = excused.table
+        if excused.clean:
+            record(name, excused.clean)
+    return {name: excused.rows for name, excused in found.items()}
 
 
 def _first_pass(

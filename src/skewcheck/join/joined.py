@@ -1,5 +1,6 @@
 """The two sides with their rows paired: what every later step works from."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -29,6 +30,8 @@ from skewcheck.rules.model import Rules
 
 # The variant of an offline row that no variant served. It belongs to every variant's list.
 UNSERVED = "(not served)"
+# What a join holds for each row, besides its features.
+KEY_BYTES = 80
 
 
 @dataclass(frozen=True)
@@ -115,6 +118,12 @@ class Joined:
         if part[1] > 1:
             sides = [rows.where(f"{ROW} % {part[1]} = {part[0]}", [ROW]) for rows in sides]
         return _joined(sides[0], sides[1], on, names)
+
+    def pairs_in_parts(self, context: Sequence[str], features: Sequence[str]) -> list[str]:
+        """As `pairs`, in shares of the keys. A join that spills is many times slower than several that do not."""
+        held = (self.sizes.width(*features) + KEY_BYTES) * self.matched_rows
+        parts = math.ceil(held / self.engine.join_memory) if self.engine.join_memory else 1
+        return [self.pairs([*context, *features], part=(part, parts)) for part in range(parts)]
 
     def pairs_earlier(self, turns: Rows, names: Sequence[str]) -> tuple[str, Rows]:
         """As `pairs`, for serving rows in `TURN`s against offline recomputed their `LAG` before; and offline's rows."""

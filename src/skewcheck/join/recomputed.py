@@ -89,8 +89,8 @@ class Recomputed:
 
     def checked_table(self, logged: Rows) -> Table:
         """The offline rows for these logged ones. Raises where they would not be a true comparison."""
-        self._check_key(logged)
         requests = StoredRequests(self._engine.store(self._requests(logged), "requests"), self._rules.key)
+        self._check_key(logged, requests)
         tables = {part: self._compute(part, requests) for part in self._parts}
         if self._sent:
             self._copied = self._copied.union(self._sent.unchanged_in(self._engine, list(tables.values())))
@@ -135,11 +135,13 @@ class Recomputed:
     def _aligned(self, table: Table) -> Rows:
         return align(self._dialect, self._rules, self._serving, table).offline
 
-    def _check_key(self, logged: Rows) -> None:
+    def _check_key(self, logged: Rows, requests: StoredRequests) -> None:
         """A key is recomputed once, so a served value that never changed would pass on all its later requests."""
         if not (self._time and self.depends_on_time) or self._time in self._rules.key:
             return
         key, time = self._rules.key, self._dialect.quote(self._time)
+        if self._engine.count(logged.select(key)) == self._engine.count(requests.relation) and not self._sent:
+            return
         spans = (
             f"select max({time}) - min({time}) as span from {logged.select([*key, self._time])} t "
             f"where {logged.all_present(key)} group by {self._dialect.names(key)}"
