@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -188,6 +189,7 @@ def split_gap(
         return splits
     ends = scores.serving, scores.offline
 
+    @cache
     def game(subset: int) -> Floats:
         mixed = mix(subset)
         # Every mix must be measured on the same rows: one that the model refuses keeps the nearer side's score.

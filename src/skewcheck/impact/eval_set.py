@@ -133,6 +133,10 @@ class Scored:
         return self.cases.lists.sort(self.scores)
 
     @cached_property
+    def levels(self) -> "Levels":
+        return Levels.of(self)
+
+    @cached_property
     def positives(self) -> "Places":
         rows = self.cases.positive_rows
         return Places.find(self.ranking, self.cases.request[rows], self.scores[rows])
@@ -153,6 +157,28 @@ class Scored:
     @cached_property
     def predicted_class(self) -> Ints:
         return self.scores.argmax(axis=1) if self.scores.ndim == 2 else self.decisions.astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The rows from best score to worst, and the counts at each distinct score."""
+
+    blocks: Ints
+    positive: Flags
+    level: Ints
+    positives: Ints
+    negatives: Ints
+
+    @classmethod
+    def of(cls, scored: Scored) -> "Levels":
+        order = np.argsort(-scored.scores)
+        level, positive = run_ids(scored.scores[order]), scored.cases.positive[order]
+        positives = np.bincount(level[positive], minlength=level[-1] + 1)
+        return cls(scored.cases.blocks[order], positive, level, positives, np.bincount(level) - positives)
+
+    def figure(self, estimate: float, of_positive: Floats, of_negative: Floats) -> BootstrapEstimate:
+        influence = np.where(self.positive, of_positive[self.level], of_negative[self.level])
+        return bootstrap.linearised(self.blocks, estimate, influence)
 
 
 class Lists:

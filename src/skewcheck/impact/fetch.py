@@ -163,7 +163,9 @@ class _Fetch:
         offline = query.column("o", name)
         if not self._is_served(name):
             return query.add(offline), None
-        shared = f"case when {query.present('o')} then {offline} else {query.column('s', name)} end"
+        shared = offline
+        if not self.sides.are_matched:
+            shared = f"case when {query.present('o')} then {offline} else {query.column('s', name)} end"
         if not self._may_differ(name):
             return (query.add(shared),) * 2
         served = f"case when {query.difference(name)} then {query.column('s', name)} else {shared} end"
@@ -324,6 +326,7 @@ class _PairedQuery:
     def __init__(self, comparison: Comparison, sides: SideRows) -> None:
         self._comparison, self._dialect = comparison, comparison.engine.dialect
         self._sides = {"o": sides.offline} | ({"s": sides.serving} if sides.serving else {})
+        self._join = " join " if sides.are_matched else " full join "
         self._needed = dict.fromkeys(comparison.key)
         self._aliases: dict[str, str] = {}
 
@@ -365,7 +368,7 @@ class _PairedQuery:
         relations = [f"{rows.select(rows.with_unparsed(self._needed))} {side}" for side, rows in self._sides.items()]
         on = f" on {self._dialect.same_key(self._comparison.key, 's', 'o')}" if len(relations) == 2 else ""
         columns = ", ".join(f"{sql} as {alias}" for sql, alias in self._aliases.items())
-        return self._comparison.engine.fetch(f"select {columns} from {' full join '.join(relations)}{on}")
+        return self._comparison.engine.fetch(f"select {columns} from {self._join.join(relations)}{on}")
 
     def add_all(self, names: Iterable[str], order: str = "os") -> dict[str, str]:
         """Each of these columns that some side has."""

@@ -24,6 +24,8 @@ class SideRows:
     sampler: Sampler
     most_rows: int
     """Neither side has more."""
+    are_matched: bool = False
+    """Whether every row is on both sides."""
 
     def sampled(self, comparison: Comparison, wanted: int, at_most: float = 1.0) -> "SideRows":
         """Returns whole requests that hold up to `wanted` rows of a side, or one request if it alone holds more."""
@@ -40,7 +42,7 @@ def shared_requests(comparison: Comparison, rules: ImpactRules) -> SideRows:
     serving, offline = comparison.serving, comparison.offline
     request, sampler = _request(comparison, rules)
     if rules.task != "ranking":
-        return SideRows(offline.matched, serving.matched, request, sampler, comparison.matched_rows)
+        return SideRows(offline.matched, serving.matched, request, sampler, comparison.matched_rows, are_matched=True)
     served = _with_columns(serving.unique, offline.unique, request, comparison.key)
     known = _with_columns(offline.unique, serving.unique, request, comparison.key)
     both = [*request, *filter(None, [comparison.rules.variant])]

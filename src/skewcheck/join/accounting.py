@@ -232,7 +232,8 @@ def _with_hashes(rows: Rows, content: Sequence[str]) -> str:
     """Returns a query for the rows with a hash of each kind of column, and of `_sc_all`."""
     hashes = {f"_sc_{kind}": rows.hash_of(names) for kind, names in _kinds_of_column(rows, content).items()}
     spelt = ", ".join(f"{sql} as {alias}" for alias, sql in hashes.items())
-    return f"(select *, {rows.dialect.hash(*hashes)} as _sc_all from (select *, {spelt} from {rows.select(rows.types)} t) t)"
+    hashed = f"select *, {spelt} from {rows.select(rows.types)} t"
+    return f"(select *, {rows.dialect.hash(*hashes)} as _sc_all from ({hashed}) t)"
 
 
 def _copies(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], side: Rows) -> str:

@@ -1,10 +1,8 @@
 """Metrics of a classifier."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from skewcheck.impact.arrays import Flags, Floats, Ints, ratio, run_ids
+from skewcheck.impact.arrays import Flags, Floats, Ints, ratio
 from skewcheck.impact.bootstrap import BootstrapEstimate, linearised, total, undefined
 from skewcheck.impact.eval_set import Scored, expected_precision
 from skewcheck.impact.metrics.base import MANY_CLASSES, metric
@@ -14,31 +12,9 @@ from skewcheck.rules.impact import Cell
 _EPSILON = float(np.finfo(np.float64).eps)
 
 
-@dataclass(frozen=True)
-class _Levels:
-    """The rows from best score to worst, and the counts at each distinct score."""
-
-    blocks: Ints
-    positive: Flags
-    level: Ints
-    positives: Ints
-    negatives: Ints
-
-    @classmethod
-    def of(cls, scored: Scored) -> "_Levels":
-        order = np.argsort(-scored.scores)
-        level, positive = run_ids(scored.scores[order]), scored.cases.positive[order]
-        positives = np.bincount(level[positive], minlength=level[-1] + 1)
-        return cls(scored.cases.blocks[order], positive, level, positives, np.bincount(level) - positives)
-
-    def figure(self, estimate: float, of_positive: Floats, of_negative: Floats) -> BootstrapEstimate:
-        influence = np.where(self.positive, of_positive[self.level], of_negative[self.level])
-        return linearised(self.blocks, estimate, influence)
-
-
 @metric("AUC", "classification", higher_is_better=True)
 def auc(scored: Scored) -> BootstrapEstimate:
-    levels = _Levels.of(scored)
+    levels = scored.levels
     positives, negatives = levels.positives.sum(), levels.negatives.sum()
     if not positives or not negatives:
         return undefined()
@@ -50,7 +26,7 @@ def auc(scored: Scored) -> BootstrapEstimate:
 
 @metric("average precision", "classification", higher_is_better=True)
 def average_precision(scored: Scored) -> BootstrapEstimate:
-    levels = _Levels.of(scored)
+    levels = scored.levels
     tied, positives = levels.positives + levels.negatives, levels.positives.sum()
     if not positives:
         return undefined()
