@@ -14,11 +14,11 @@ counted apart and must be within 0.0002. CPU time is that of the check with SQL 
 import argparse
 from pathlib import Path
 
-from pipelines import blind, delays, returns, shop
+from pipelines import arrivals, delays, returns, shop
 from pipelines.score import Bench, Mark
 
 WORK = Path(__file__).parent / ".work" / "pipelines"
-SETS = {"open": [(module.PAIR, module.CASES) for module in (delays, returns, shop)], "held-out": blind.HELD_OUT}
+SETS = {"open": [delays, returns, shop, arrivals]}
 SMALL_GAIN = 0.002
 
 
@@ -66,7 +66,7 @@ def main() -> None:
     asked = parser.parse_args()
     marks: dict[str, list[Mark]] = {}
     for name in asked.sets:
-        for pair, every_case in SETS[name]:
+        for pair, every_case in ((module.PAIR, module.CASES) for module in SETS[name]):
             cases = [case for case in every_case if not asked.bug or any(b.name in asked.bug for b in case.bugs)]
             if (
                 not cases

@@ -3,11 +3,12 @@
 import math
 import statistics
 import time
+from zlib import crc32
 
 import numpy as np
 import polars as pl
 
-from .pair import DAY, HOUR, Bug, Case, Data, Pair, Service, delivered, luck, mean, ratio, since
+from .pair import DAY, HOUR, Bug, Case, Data, Pair, Service, amended, delivered, luck, mean, ratio, since
 from .tables import during, flights, nyc
 
 
@@ -134,6 +135,18 @@ def gust_for_wind(self, report):
     self.keep(report.origin, report._replace(wind_speed=report.wind_gust))
 
 
+def mean_wind(self, r):
+    return mean([w.wind_speed for w in self.after(r.origin, r.ts - self.WEATHER) if w.wind_speed is not None])
+
+
+def outliers_dropped(self, flights):
+    return [delay for delay in Delays.delays(self, flights) if delay <= 120]
+
+
+def bucket(flight):
+    return flight._replace(tailnum=crc32(flight.tailnum.encode()) % 16384)
+
+
 PAIR = Pair("delays", load, Delays, ["flight_id"], ["tailnum", "carrier", "origin", "dest"], ["origin", "carrier"])
 CASES = [
     Case(Bug("month_of_28_days", MONTH=28 * DAY)),
@@ -158,5 +171,22 @@ CASES = [
     Case(Bug("behind_from_30_minutes", BEHIND=30), where=since("2013-06-13 15:00")),
     Case(
         Bug("departures_lost", expressible=False, arrivals=delivered("departures", lambda e: [e.ts] * (luck(e) > 0.05)))
+    ),
+    Case(Bug("week_resets_on_monday", week_start=lambda s, now: now - (now + 3 * DAY) % (7 * DAY))),
+    Case(Bug("outliers_dropped", delays=outliers_dropped), noise=True),
+    Case(
+        Bug("mean_wind", sky=amended(Delays.sky, wind_6h=mean_wind)),
+        Bug(
+            "log_base_10",
+            derive=amended(Delays.derive, log_plane_miles_7d=lambda s, f: math.log10(1 + f["plane_miles_7d"])),
+        ),
+    ),
+    Case(
+        Bug(
+            "tail_numbers_collide",
+            expressible=False,
+            on_departures=lambda s, flight: Delays.on_departures(s, bucket(flight)),
+            plane=lambda s, r: Delays.plane(s, bucket(r)) | {"plane_age": Delays.plane(s, r)["plane_age"]},
+        )
     ),
 ]

@@ -79,6 +79,11 @@ def delivered(table: str, when: Callable) -> Callable:
     return lambda service, name, event: when(event) if name == table else [event.ts]
 
 
+def amended(method, **features):
+    """The method with some of its features computed otherwise, each from the service and the method's argument."""
+    return lambda self, given: method(self, given) | {name: value(self, given) for name, value in features.items()}
+
+
 class Bug:
     """Constants and methods that replace a service's own. `expressible` says that an edit of the query can match it."""
 

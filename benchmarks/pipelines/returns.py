@@ -4,7 +4,7 @@ import math
 
 import polars as pl
 
-from .pair import DAY, Bug, Case, Data, Pair, Service, delivered, luck, mean, moment, ratio, records, since
+from .pair import DAY, Bug, Case, Data, Pair, Service, amended, delivered, luck, mean, moment, ratio, records, since
 from .tables import during, invoice_lines
 
 
@@ -118,6 +118,18 @@ def no_order_is_zero_days(self, r):
     return features | {"days_since_order": features["days_since_order"] or 0}
 
 
+def refunds_added(self, r):
+    return sum((abs(invoice.total) for invoice in self.after(r.customer_id, r.ts - self.MONTH)), 0.0)
+
+
+def every_cancellation(self, r):
+    return sum(invoice.kind == "cancellation" for invoice in self.history[r.customer_id])
+
+
+def wrong_account(self, invoice):
+    self.keep(invoice.customer_id + (luck(invoice) < 0.05), invoice)
+
+
 RESTART, TIERS_COPIED = moment("2011-07-20 09:30"), moment("2011-06-15")
 
 PAIR = Pair("returns", load, Returns, ["invoice"], ["customer_id"], ["country"], needs_retail=True)
@@ -141,4 +153,23 @@ CASES = [
             arrivals=delivered("invoices", lambda e: [e.ts] * (1 + (luck(e) < 0.08))),
         )
     ),
+    Case(Bug("refunds_added_to_spend", month=amended(Returns.month, spend_30d=refunds_added))),
+    Case(Bug("first_tier_sticks", on_tiers=lambda s, change: s.tiers.setdefault(change.customer_id, change.tier))),
+    Case(
+        Bug(
+            "cancellations_never_expire",
+            quarter=amended(Returns.quarter, cancellations_90d=every_cancellation),
+        ),
+        Bug(
+            "rate_not_smoothed",
+            derive=amended(
+                Returns.derive, cancel_rate_90d=lambda s, f: f["cancellations_90d"] / (f["orders_90d"] or 1)
+            ),
+        ),
+        noise=True,
+    ),
+    Case(
+        Bug("weekly_export", arrivals=delivered("invoices", lambda e: [e.ts + 7 * DAY - (e.ts + 3 * DAY) % (7 * DAY)]))
+    ),
+    Case(Bug("wrong_account", expressible=False, on_invoices=wrong_account)),
 ]

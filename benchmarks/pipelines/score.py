@@ -65,7 +65,7 @@ class Bench:
 
     def __init__(self, pair: Pair, retail: Path | None, work: Path) -> None:
         self.pair, self.data = pair, pair.load(retail)
-        code = b"".join(file.read_bytes() for file in sorted(HERE.glob("*.py")) if file.name != "score.py")
+        code = b"".join((HERE / f"{name}.py").read_bytes() for name in ("pair", "tables", pair.name))
         self.folder = work / f"{pair.name}-{hashlib.sha256(code).hexdigest()[:8]}"
         self.folder.mkdir(parents=True, exist_ok=True)
         for name, table in self.data.tables.items():

@@ -6,7 +6,23 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from .pair import DAY, HOUR, Bug, Case, Data, Pair, Service, delivered, luck, mean, moment, ratio, records, since
+from .pair import (
+    DAY,
+    HOUR,
+    Bug,
+    Case,
+    Data,
+    Pair,
+    Service,
+    amended,
+    delivered,
+    luck,
+    mean,
+    moment,
+    ratio,
+    records,
+    since,
+)
 from .tables import during, invoice_lines
 
 ITEMS, CANDIDATES = 200, 5
@@ -178,7 +194,22 @@ def cache_misses(self, r):
     return Shop.customer(self, r._replace(customer_id=None) if luck(r.request_id) < 0.1 else r)
 
 
-PRICES_COPIED = moment("2011-08-17")
+def pair_expires(self, r):
+    self.history[r.customer_id, r.item_id] = self.after((r.customer_id, r.item_id), r.ts - 60 * DAY)
+    return Shop.pair(self, r)
+
+
+def least_popular_first(self, f, candidates):
+    rank = self.rank(f["item_lines_7d"], [other["item_lines_7d"] for other in candidates])
+    return Shop.within_list(self, f, candidates) | {"popularity_rank": rank}
+
+
+def whole_idle_hours(self, r):
+    sales = self.history[r.item_id]
+    return (r.ts - sales[-1].ts) // HOUR if sales else None
+
+
+PRICES_COPIED, FLUSH = moment("2011-08-17"), "2011-09-18 03:00"
 
 PAIR = Pair("shop", load, Shop, ["request_id", "item_id"], ["customer_id", "item_id"], ["country"], needs_retail=True)
 CASES = [
@@ -197,5 +228,22 @@ CASES = [
     Case(
         Bug("lines_lost", expressible=False, arrivals=delivered("lines", lambda e: [e.ts] * (luck(e) > 0.03))),
         noise=True,
+    ),
+    Case(Bug("next_weeks_prices", arrivals=delivered("prices", lambda e: [e.ts - 7 * DAY]))),
+    Case(Bug("pair_expires", pair=pair_expires)),
+    Case(Bug("least_popular_first", within_list=least_popular_first), where=pl.col("country") != "United Kingdom"),
+    Case(
+        Bug("store_flushed", arrivals=delivered("lines", lambda e: [e.ts] * (e.ts >= moment(FLUSH)))),
+        where=since(FLUSH),
+    ),
+    Case(
+        Bug("whole_idle_hours", item=amended(Shop.item, item_idle_hours=whole_idle_hours)), Bug("hot_from_three", HOT=3)
+    ),
+    Case(
+        Bug(
+            "hours_replayed",
+            expressible=False,
+            arrivals=delivered("lines", lambda e: [e.ts, e.ts + HOUR][: 1 + (luck(e.ts // HOUR) < 0.04)]),
+        )
     ),
 ]

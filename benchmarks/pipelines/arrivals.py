@@ -1,4 +1,4 @@
-"""Held out with its query. Late arrivals: 21 features, from RANGE frames over a timeline, row numbers and LATERAL."""
+"""Late arrivals: 21 features, from RANGE frames over a timeline, row numbers and LATERAL."""
 
 import math
 
@@ -120,9 +120,7 @@ def straggling(landing):
     return [landing.ts + (luck(landing) < 0.15) * luck(landing, "by") * 8 * HOUR]
 
 
-PAIR = Pair(
-    "blind_arrivals", load, Arrivals, ["flight_id"], ["tailnum", "carrier", "origin", "dest"], ["origin", "carrier"]
-)
+PAIR = Pair("arrivals", load, Arrivals, ["flight_id"], ["tailnum", "carrier", "origin", "dest"], ["origin", "carrier"])
 CASES = [
     Case(Bug("shuttles_kept", SHUTTLE_MILES=0)),
     Case(Bug("late_above_30", LATE=31)),
