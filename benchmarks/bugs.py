@@ -14,11 +14,11 @@ counted apart and must be within 0.0002. CPU time is that of the check with SQL 
 import argparse
 from pathlib import Path
 
-from pipelines import arrivals, delays, returns, shop
+from pipelines import arrivals, delays, reorders, returns, shop, taxi
 from pipelines.score import Bench, Mark
 
 WORK = Path(__file__).parent / ".work" / "pipelines"
-SETS = {"open": [delays, returns, shop, arrivals]}
+SETS = {"open": [delays, returns, shop, arrivals, reorders, taxi]}
 SMALL_GAIN = 0.002
 
 

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 import skewcheck
 
-from .pair import Bug, Case, Pair, differences
+from .pair import TIMEOUTS, Bug, Case, Pair, differences
 
 HERE = Path(__file__).parent
 # An edit predicts a period if it leaves at most this share of the cells that the bugs make wrong there.
@@ -113,7 +113,10 @@ class Bench:
         with tempfile.TemporaryDirectory() as folder:
             skewcheck.check(requests.hstack(log), offline, out=f"{folder}/run", reports=folder, **rules)
             result = json.loads(Path(folder, "run", "result.json").read_text())
-        return [f for f in result["findings"] if f["id"].startswith("feature/") and f["status"] != "pass"]
+        # The timeouts of everyday noise are a fault of their own, and no part of any bug.
+        noise = {f["id"] for f in result["faults"] if f["kinds"][0] == "missing" and f["rate"] < 3 * TIMEOUTS}
+        found = (f for f in result["findings"] if f["id"].startswith("feature/") and f["status"] != "pass")
+        return [f for f in found if f["id"] not in noise or f.get("edit")]
 
     def predicts(self, case: Case, finding: dict, features: set[str]) -> bool:
         """Whether the edit gives these features as the buggy service does later, within the case's slice."""

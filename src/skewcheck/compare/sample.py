@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from skewcheck.join.rows import REQUEST, unparsed_of
+from skewcheck.join.rows import REQUEST, UNIT, unparsed_of
 from skewcheck.result.base import Value, as_value
 from skewcheck.result.diagnosis import Example
 
@@ -30,6 +30,11 @@ class Sample:
     unit: str = REQUEST
     # About how many rows of this width a sample may have.
     room: int = 0
+
+    @property
+    def held_out(self) -> np.ndarray:
+        """Marks half of the requests. They confirm the slices and edits that the other half suggests."""
+        return np.asarray(self.serving[UNIT].to_numpy() % 2 == 1)
 
     def column(self, name: str) -> pl.Series:
         """From serving where it has the column."""

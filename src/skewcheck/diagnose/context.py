@@ -9,15 +9,27 @@ import polars as pl
 from skewcheck.compare.arrays import distinct, hashes, median, nulls, numbered
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
-from skewcheck.join.rows import REQUEST, ROW, UNIT
+from skewcheck.join.rows import REQUEST, ROW
 from skewcheck.result.base import SideName
 from skewcheck.rules.sensitivity import Sensitivity
 
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
+# With fewer features, or on more of the rows, a bug may be why all of them are missing.
+FEWEST_FEATURES, MOST_TIMEOUTS = 5, 0.05
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 Labels = Callable[[], pl.Series | None]
+
+
+def timeouts(comparison: Comparison) -> np.ndarray:
+    """Marks the sample's rows that were served no feature at all, if they are few enough to be everyday noise."""
+    sample, features = comparison.sample, comparison.columns.features
+    empty = np.full(sample.serving.height, len(features) >= FEWEST_FEATURES)
+    for name in features:
+        if empty.any() and name in sample.serving:
+            empty &= nulls(sample.serving[name])
+    return empty if empty[: sample.uniform].mean() <= MOST_TIMEOUTS else np.zeros_like(empty)
 
 
 class Context:
@@ -45,9 +57,12 @@ class Context:
         return numbered(self.sample.serving[REQUEST].to_numpy())
 
     @cached_property
+    def timeouts(self) -> np.ndarray:
+        return timeouts(self.comparison)
+
+    @cached_property
     def held_out(self) -> np.ndarray:
-        """Marks half of the requests. They confirm the slices that the other half suggests."""
-        return np.asarray(self.sample.serving[UNIT].to_numpy() % 2 == 1)
+        return self.sample.held_out
 
     @cached_property
     def times(self) -> np.ndarray | None:

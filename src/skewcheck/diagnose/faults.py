@@ -83,7 +83,10 @@ def find_faults(
     for part in parts:
         part.group.append(part)
     rest, lost = [part for part in parts if not part.edit], edits.search.lost_events
-    ties = _same_edit(parts), _same_cause(rest), _same_table(rest, tables, lost), _nested(rest), _one_hot(rest)
+    timed_out = [part for part in rest if part.of.explanation.skew.context.timeouts[part.rows].mean() > 0.5]
+    rest = [part for part in rest if part not in timed_out]
+    ties = [_same_edit(parts), itertools.pairwise(timed_out), _same_cause(rest), _same_table(rest, tables, lost)]
+    ties += [_nested(rest), _one_hot(rest)]
     for one, other in itertools.chain(*ties):
         if one.group is not other.group:
             one.group.extend(joined := other.group)
@@ -200,11 +203,11 @@ def _nested(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
         return
     skews = [part.of.explanation.skew for part in vague]
     context, size = skews[0].context, skews[0].context.sample.uniform
-    # A request that gets no features at all is wrong in each of them, and would tie all their faults together.
-    timeouts = np.all([skew.serving.missing[:size] for skew in skews], axis=0)
+    # A request that gets none of these features is wrong in each of them, and would tie all their faults together.
+    unserved = np.all([skew.serving.missing[:size] for skew in skews], axis=0)
     wrong, expected = np.zeros((2, len(skews), size), np.float32)
     for place, skew in enumerate(skews):
-        wrong[place], bands = skew.evidence.differs & ~timeouts, skew.bands[:size]
+        wrong[place], bands = skew.evidence.differs & ~unserved, skew.bands[:size]
         expected[place] = (np.bincount(bands, wrong[place]) / np.maximum(np.bincount(bands), 1))[bands]
     counts = wrong.sum(axis=1)
     seen, chance = (wrong @ marks.T / np.maximum(counts, 1)[:, None] for marks in (wrong, expected))

@@ -62,14 +62,14 @@ def diagnose(
     context = Context(comparison, private, labels) if comparison.sample.uniform else None
     features, faults, together = [feature.model_copy() for feature in measured], list[Fault](), list[FailingTogether]()
     skewed = [f for f in features if f.name in comparison.evidence and len(comparison.evidence[f.name].wrong)]
-    edits = _find_edits(comparison, [f for f in skewed if f.name not in usual], private, progress)
+    edits = FoundEdits()
     # Missing values are NaN, which no fit should meet with a warning.
     with np.errstate(all="ignore"):
         for feature in features:
             if feature.uncompared and feature.uncompared.kind == "not_in_serving":
                 feature.causes = [absence(feature, context)]
         if context and skewed:
-            faults, together = _diagnose_skewed(context, skewed, edits, usual)
+            faults, together, edits = _diagnose_skewed(context, skewed, usual, progress)
     return Diagnosis(
         features,
         faults,
@@ -80,19 +80,28 @@ def diagnose(
 
 
 def _find_edits(
-    comparison: Comparison, skewed: Sequence[FeatureResult], private: Sensitivity, progress: Callable[[str], None]
+    context: Context,
+    skewed: Sequence[FeatureResult],
+    inheritance: Mapping[str, Inheritance],
+    progress: Callable[[str], None],
 ) -> FoundEdits:
+    comparison = context.comparison
     failing = [f.name for f in skewed if (f.rate or 0) > comparison.rules.for_column(f.name).max_mismatch_rate]
     if not (comparison.query and failing):
         return FoundEdits()
     from skewcheck.diagnose.edits.step import find_edits
 
-    return find_edits(comparison, failing, private, progress)
+    inherited = [
+        name
+        for name, found in inheritance.items()
+        if found.rows.keys() & failing and found.all_rows.sum() >= SAME_ROWS * len(comparison.evidence[name].wrong)
+    ]
+    return find_edits(comparison, failing, context.private, progress, inherited=inherited)
 
 
 def _diagnose_skewed(
-    context: Context, features: Sequence[FeatureResult], edits: FoundEdits, usual: Collection[str]
-) -> tuple[list[Fault], list[FailingTogether]]:
+    context: Context, features: Sequence[FeatureResult], usual: Collection[str], progress: Callable[[str], None]
+) -> tuple[list[Fault], list[FailingTogether], FoundEdits]:
     segments, traffic = Segments(context), TimeBins.of(context)
     skews = {feature.name: FeatureSkew(context, feature.name) for feature in features}
     lineage = _read_lineage(context.comparison) if len(skews) > 1 else None
@@ -100,6 +109,7 @@ def _diagnose_skewed(
     # A logarithm or a scaled copy gives its input away.
     derived = (child for name in skews if context.private.hides(name) for child in descendants(name, inheritance))
     context.private = context.private.including([name for name in derived if not context.private.hides(name)])
+    edits = _find_edits(context, [feature for feature in features if feature.name not in usual], inheritance, progress)
     found, scopes = list(zip(features, _explain(context, skews, inheritance, edits, usual), strict=True)), []
     for feature, explanation in found:
         scope = Scope.of(explanation, feature, segments)
@@ -118,7 +128,7 @@ def _diagnose_skewed(
     together = find_together(found)
     diagnosed = [Diagnosed(*pair, scope) for pair, (_, scope) in zip(found, scopes, strict=True)]
     tables = {name: frozenset(lineage.feed(name).tables) for name in skews} if lineage else context.comparison.sources
-    return find_faults(diagnosed, inheritance, edits, tables), together
+    return find_faults(diagnosed, inheritance, edits, tables), together, edits
 
 
 def _read_lineage(comparison: Comparison) -> "Lineage | None":

@@ -1,7 +1,7 @@
 """Dividing the gap among the candidates, the model and the players, each of which is a fault or a skewed feature."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -24,6 +24,8 @@ from skewcheck.stats.intervals import excludes_zero
 
 # Sums of the same figures in another order differ by about this share of the metric.
 _ROUNDING = 1e-12
+# One fault may well leave every input of a smaller model missing.
+_FEWEST_INPUTS = 5
 
 # The scores of the matched rows when the players whose bits are set take their serving values.
 Mix = Callable[[int], Floats]
@@ -187,20 +189,34 @@ def split_gap(
     splits = [Split(scope.cases, offline[at, 0], gap[at, 0], matched[at, 0]) for at, scope in enumerate(scopes)]
     if mix is None:
         return splits
-    ends = scores.serving, scores.offline
+    ends, everyone = (scores.serving, scores.offline), (1 << len(players)) - 1
+    as_served = mix(everyone)
 
-    @cache
-    def game(subset: int) -> Floats:
-        mixed = mix(subset)
+    def measured(subset: int, mixed: Floats) -> Floats:
         # Every mix must be measured on the same rows: one that the model refuses keeps the nearer side's score.
         if (refused := is_missing(mixed) & rows.matched).any():
             served = (flags for at, cells in enumerate(players) if subset >> at & 1 for flags in cells.values())
             mixed = choose(refused, choose(any_of(served, len(rows)), *ends), mixed)
         return measure(choose(shared, mixed))
 
+    game = cache(lambda subset: measured(subset, mix(subset)))
     shares = shapley(game, len(players), max_subsets)
-    features = game((1 << len(players)) - 1) - game(0)
+    for at, unfixed in _beyond_a_fix(rows, players):
+        fixed = everyone ^ 1 << at
+        shares.removal[at] = measured(fixed, choose(unfixed, as_served, mix(fixed))) - game(everyone)
+    features = game(everyone) - game(0)
     return [replace(split, features=features[at, 0], shares=shares.part(at)) for at, split in enumerate(splits)]
+
+
+def _beyond_a_fix(rows: Requests, players: Sequence[Cells]) -> Iterator[tuple[int, Flags]]:
+    """Yields each player's few rows that were served no input at all. Those are timeouts, which its fix would leave."""
+    if len(rows.serving) < _FEWEST_INPUTS:
+        return
+    is_empty = ~any_of((values.is_not_null().to_numpy() for values in rows.serving.values()), len(rows))
+    for at, cells in enumerate(players):
+        own = any_of(cells.values(), len(rows))
+        if 0 < (own & is_empty).sum() < own.sum() / 2:
+            yield at, own & is_empty
 
 
 def _dropped(scores: Floats, modelled: Floats | None) -> Flags:

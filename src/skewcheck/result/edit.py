@@ -8,7 +8,7 @@ from skewcheck.result.base import Part, Value
 DifferenceKind = Literal[
     # Time.
     "window_length", "window_added", "window_start", "end_added", "edge", "lag", "batch", "frozen", "latest",
-    "restart", "reset", "zone",
+    "behind", "restart", "reset", "zone",
     # Rows.
     "filter_dropped", "filter_added", "filter_changed", "join_dropped", "join_added", "distinct_added",
     "distinct_dropped", "cap", "table",

@@ -53,7 +53,7 @@ def only_where(bug, condition):
         ("correlated", "tokyo_midnight", "at the start of a day, from 15:00 UTC"),
         ("lateral", "hops", "refreshes from events only every 6 hours"),
         ("running", "own_event", "includes events at the request's own moment"),
-        ("frame", "open_start", "uses 604,799 seconds"),
+        ("frame", "open_start", "excludes events exactly at the window's start"),
         ("join", "late", "sees events 3 hours late"),
         ("filter", "nightly", "only once a day, from 02:00 UTC"),
         ("case", "every_kind", "takes all events; offline keeps only those with kind = 'order'"),
@@ -199,7 +199,7 @@ def test_a_query_that_cannot_be_searched_costs_only_the_edit(tmp_path, old, new,
 def test_explain_searches_further(tmp_path, capsys, monkeypatch):
     from skewcheck.cli.runs import explain
 
-    monkeypatch.setattr("skewcheck.diagnose.edits.step.find_edits.__defaults__", (lambda _: None, Effort(20, 1)))
+    monkeypatch.setattr("skewcheck.diagnose.edits.step.find_edits.__defaults__", (lambda _: None, Effort(20, 1), ()))
     result = skewcheck.check(**rules_for(tmp_path, QUERIES["join"], served("largest")), out=str(tmp_path / "run"))
     assert not any(finding.edit for finding in result.findings)
     explain(tmp_path / "run", "spend_7d", search=True)
@@ -214,7 +214,7 @@ EVER = QUERIES["join"].replace(" and e.ts >= r.ts - interval 7 day", "")
     ("sql", "start", "said"),
     [
         (TODAY, lambda now: floor(now, DAY, 5 * HOUR), "counts days from 05:00 UTC"),
-        (TODAY, lambda now: now - DAY, "uses a sliding window where offline uses date_trunc('day', r.ts)"),
+        (TODAY, lambda now: now - DAY, "uses the last 24 hours where offline uses date_trunc('day', r.ts)"),
         (EVER, lambda now: now - 12 * DAY, "keeps only the last 12 days of events"),
         (QUERIES["join"].replace("and e.ts < r.ts ", ""), lambda now: now - 7 * DAY, "offline takes later ones too"),
     ],

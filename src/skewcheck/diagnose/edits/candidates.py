@@ -270,6 +270,12 @@ def conjuncts(condition: Node | None) -> list[Node]:
     return [] if condition is None else [condition]
 
 
+def whole_condition(conjunct: Node) -> Node:
+    while isinstance(conjunct.parent, exp.And):
+        conjunct = conjunct.parent
+    return conjunct
+
+
 def is_passed_on(column: Node) -> bool:
     """Returns whether a column is selected as it is."""
     return isinstance(column.parent, exp.Select | exp.Alias)

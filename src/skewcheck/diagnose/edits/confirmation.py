@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +11,11 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from skewcheck.diagnose.edits.candidates import Candidate, moment
+from skewcheck.diagnose.edits.confining import confined
 from skewcheck.diagnose.edits.finalists import FEWEST_REQUESTS, EditScope, SampledTraffic, is_confirmed, within
 from skewcheck.diagnose.edits.found import Explained, FoundEdit
 from skewcheck.diagnose.edits.search import Combination, patches_of
+from skewcheck.diagnose.edits.text import NotLocatedError
 from skewcheck.diagnose.edits.trials import TrialOutcome, Trials, Workspace, as_written, whole_requests
 from skewcheck.result.edit import Edit, EditFacts, Rival
 
@@ -60,6 +62,23 @@ class Confirmation:
             return False
         wrong = self._held_out.usable(name) & ~self._held_out.original[name].same
         return self._holds(name, outcome) and outcome.same[wrong].mean() >= share
+
+    def sparing(self, bugs: Sequence[Bug], place: int) -> Bug:
+        """Returns one of the bugs, confined to some aggregates if it breaks features that share its lines."""
+        trials, bug = self._held_out, bugs[place]
+        gains = {}
+        for name in (name for name in trials.features if self._touching(name, [bug])):
+            outcomes = _predicted(trials, name, bugs), _predicted(trials, name, [*bugs[:place], *bugs[place + 1 :]])
+            if outcomes[0] and outcomes[1]:
+                now, before = (trials.usable(name) & outcome.same for outcome in outcomes if outcome)
+                gains[name] = (now & ~before).sum(), (before & ~now).sum()
+        harmed = [name for name, (_, broken) in gains.items() if broken >= FEWEST_REQUESTS]
+        helped = [name for name, (fixed, _) in gains.items() if fixed and name not in harmed]
+        ways = [bug.edits]
+        with suppress(NotLocatedError):
+            ways += confined(self._space.text, self._space.lineage, bug.edits, helped, harmed) if harmed else ()
+        best = min(ways, key=lambda edits: self._misses(bugs, place, edits))
+        return bug if best is bug.edits else replace(bug, edits=best, rivals=())
 
     def confirmed(self, bugs: Sequence[Bug]) -> Iterator[FoundEdit]:
         if not bugs or not self._held_out.original:
@@ -109,18 +128,18 @@ class Confirmation:
 
     def _among_rivals(self, bugs: Sequence[Bug], place: int) -> Bug:
         """One feature often cannot tell rivals apart where all of them together can."""
-        trials, bug = self._held_out, bugs[place]
-
-        def misses(edits: Combination) -> float:
-            tried = [*bugs[:place], replace(bug, edits=edits), *bugs[place + 1 :]]
-            outcomes = ((name, _predicted(trials, name, tried)) for name in trials.features)
-            return sum((trials.usable(name) & ~found.same).sum() if found else math.inf for name, found in outcomes)
-
+        bug = bugs[place]
         if not bug.rivals:
             return bug
-        missed = {edits: misses(edits) for edits in (bug.edits, *bug.rivals)}
+        missed = {edits: self._misses(bugs, place, edits) for edits in (bug.edits, *bug.rivals)}
         best, *others = (edits for edits in missed if missed[edits] <= min(missed.values()) + 1)
         return replace(bug, edits=best, rivals=tuple(others))
+
+    def _misses(self, bugs: Sequence[Bug], place: int, edits: Combination) -> float:
+        """The cells that are left wrong when one of the bugs has these edits in place of its own."""
+        trials, tried = self._held_out, [*bugs[:place], replace(bugs[place], edits=edits), *bugs[place + 1 :]]
+        outcomes = ((name, _predicted(trials, name, tried)) for name in trials.features)
+        return sum((trials.usable(name) & ~found.same).sum() if found else math.inf for name, found in outcomes)
 
     def _touching(self, name: str, bugs: Sequence[Bug]) -> list[Bug]:
         feed = self._space.lineage.feed(name)
@@ -128,7 +147,7 @@ class Confirmation:
 
     def _holds(self, name: str, outcome: TrialOutcome) -> bool:
         trials = self._held_out
-        return is_confirmed(self._traffic, trials.rows, trials.original[name], outcome, trials.usable(name))
+        return is_confirmed(self._traffic, trials.rows, trials.original[name], outcome, trials.usable(name), name)
 
     def _account(self, name: str, found: Sequence[Bug]) -> _Account | None:
         trials, bugs, touching = self._held_out, list(found), self._touching(name, found)
@@ -189,7 +208,7 @@ def _explained(everything: Trials, name: str, bug: Bug, account: _Account) -> Ex
 
 
 def _kind(difference: EditFacts) -> Literal["logic", "stale", "leak"]:
-    if difference.kind in ("lag", "batch", "frozen"):
+    if difference.kind in ("lag", "batch", "frozen", "behind"):
         return "stale"
     is_at_request = (difference.kind, difference.offline, difference.serving) == ("edge", "end", "excludes")
     return "leak" if is_at_request or difference.kind == "end_added" else "logic"

@@ -1,9 +1,9 @@
 """Choosing among the combinations that fit, finding where they apply, and deciding whether they are true."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import polars as pl
@@ -12,8 +12,8 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
 from skewcheck.diagnose.edits.candidates import Candidate
 from skewcheck.diagnose.edits.search import Combination, FeatureSearch, cost_of, patches_of
-from skewcheck.diagnose.edits.trials import TrialOutcome, Trials
-from skewcheck.join.rows import REQUEST, UNIT
+from skewcheck.diagnose.edits.trials import TrialOutcome, Trials, Workspace
+from skewcheck.join.rows import REQUEST
 from skewcheck.result.base import Value, as_value
 from skewcheck.rules.sensitivity import Sensitivity
 
@@ -22,8 +22,11 @@ FEWEST_REQUESTS, FEWEST_ENTITIES = 5, 3
 # fewer of the wrong ones where what is left is no more than everyday noise.
 LEAST_PRECISION, LEAST_COVERAGE = 0.85, 0.85
 LEAST_COVERAGE_IN_NOISE, MOST_NOISE = 0.5, 0.1
+# Both shares, where there is no noise to blame for the rest. Ties may still be broken otherwise.
+NEARLY_ALL = 0.97
 MOST_FINALISTS, MOST_RIVALS, MOST_SLICE_VALUES, MOST_LEVELS = 10, 3, 5, 300
 CONFINED_COST = 3
+_OF_FORMULAS = ("function", "constant", "column", "scale", "integer_division")
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,16 @@ class Solution(NamedTuple):
 class SampledTraffic:
     """The sample's rows, as the search needs them. Arrays have one item for each."""
 
-    comparison: Comparison
+    space: Workspace
     private: Sensitivity
+
+    @property
+    def comparison(self) -> Comparison:
+        return self.space.comparison
 
     @cached_property
     def held_out(self) -> np.ndarray:
-        """Half of the requests, which the search never fits to."""
-        return np.asarray(self.comparison.sample.serving[UNIT].to_numpy() % 2 == 1)
+        return self.comparison.sample.held_out
 
     @cached_property
     def times(self) -> np.ndarray:
@@ -85,10 +91,29 @@ class SampledTraffic:
                     found[name] = values, values.rank("dense").fill_null(0).to_numpy().astype(int)
         return found
 
+    def wrong(self, feature: str) -> np.ndarray:
+        """Returns the rows on which a feature mismatches, other than timeouts."""
+        rows = self.comparison.evidence[feature].wrong
+        return np.asarray(rows[~self.space.timeouts[rows]])
+
+    def is_noisy(self, feature: str) -> bool:
+        """Returns False if most of the other features that have no large fault match on every row.
+
+        Those from its own tables decide, if there are any.
+        """
+        comparison, lineage = self.comparison, self.space.lineage
+        rates = {
+            name: (self.wrong(name) < comparison.sample.uniform).sum() / comparison.sample.uniform
+            for name in comparison.evidence
+        }
+        calm = [n for n in comparison.columns.features if n != feature and rates.get(n, 0) <= MOST_NOISE]
+        near = [n for n in filter(lineage.has, calm) if {*lineage.feed(n).tables} & {*lineage.feed(feature).tables}]
+        return 2 * sum(rates.get(name, 0) > 0 for name in near or calm) >= len(near or calm)
+
     def rows(self, names: Sequence[str], among: np.ndarray, wrong: int, fair: int) -> np.ndarray:
         """Returns some wrong rows of each feature and some of a fair sample, interleaved, from many requests."""
         comparison, requests = self.comparison, self.comparison.sample.serving[REQUEST].to_numpy()
-        pools = [(comparison.evidence[name].wrong, wrong) for name in names]
+        pools = [(self.wrong(name), wrong) for name in names]
         taken = []
         for pool, most in [*pools, (np.arange(comparison.sample.uniform), fair)]:
             pool = pool[among[pool]]
@@ -147,7 +172,12 @@ class SampledTraffic:
 
 
 def is_confirmed(
-    traffic: SampledTraffic, rows: np.ndarray, original: TrialOutcome, edited: TrialOutcome, among: np.ndarray
+    traffic: SampledTraffic,
+    rows: np.ndarray,
+    original: TrialOutcome,
+    edited: TrialOutcome,
+    among: np.ndarray,
+    feature: str,
 ) -> bool:
     """Returns whether an outcome, within its scope, is serving's on the rows `among`."""
     wrong, changed = among & ~original.same, among & edited.changed
@@ -162,6 +192,9 @@ def is_confirmed(
     precision = fixed.sum() / (
         fixed.sum() + (changed & wrong & ~fixed).sum() + boost * (changed & ~wrong & ~edited.same).sum()
     )
+    if not traffic.is_noisy(feature):
+        # One row is forgiven, so that a few dozen need not be perfect.
+        return bool(min(precision, coverage) >= NEARLY_ALL - 1 / wrong.sum())
     is_most = coverage >= LEAST_COVERAGE or (coverage >= LEAST_COVERAGE_IN_NOISE and left <= MOST_NOISE)
     return bool(is_most and precision >= LEAST_PRECISION)
 
@@ -220,7 +253,7 @@ def choose(traffic: SampledTraffic, trials: Trials, combinations: Sequence[Combi
     least = min(score(edits, usable) for edits in close)
     close = [edits for edits in close if score(edits, usable) <= least + 2 + CONFINED_COST]
     best = min(close, key=lambda edits: misses(edits) + score(edits, np.zeros(len(rows), bool)))
-    if not is_confirmed(traffic, rows, original, outcomes[best], usable & unseen):
+    if not is_confirmed(traffic, rows, original, outcomes[best], usable & unseen, feature):
         return None
     rivals: dict[Candidate, dict[object, Candidate]] = {edit: {} for edit in best}
     for edits in sorted(close, key=cost_of):
@@ -231,7 +264,34 @@ def choose(traffic: SampledTraffic, trials: Trials, combinations: Sequence[Combi
             is_nearby = rival.family is not None and rival.family is edit.family and rival.cost > edit.cost
             if rival.signature != edit.signature and not is_nearby:
                 rivals[edit].setdefault(rival.family or rival.signature, rival)
-    return Solution(best, scopes[best], {edit: [*found.values()][:MOST_RIVALS] for edit, found in rivals.items()})
+    search.run((edit,) for edit in best)
+    idle = [edit for edit in best if (edit,) in search.tried and not search.tried[edit,].changed.any()]
+    others = {edit: [*found.values()][:MOST_RIVALS] for edit, found in rivals.items()}
+    return Solution(tuple(_merged(best, idle, trials.space.text.text)), scopes[best], others)
+
+
+def _merged(edits: Combination, idle: Sequence[Candidate], sql: str) -> Iterator[Candidate]:
+    """The edits, with those that are parts of one mistake made into one.
+
+    Those are filters that each leave out a value of one column, changes to the formula on one line, and an `idle`
+    edit, which does nothing without another.
+    """
+    groups: dict[object, list[Candidate]] = {}
+    for edit in sorted(edits, key=idle.__contains__):
+        found, key = edit.difference, cast(object, edit)
+        if edit in idle and groups:
+            key = next(iter(groups))
+        elif (found.kind, found.serving) == ("filter_added", "<>"):
+            key = found.table, found.column
+        elif found.kind in _OF_FORMULAS:
+            key = sql.count("\n", 0, edit.patches[0].start)
+        groups.setdefault(key, []).append(edit)
+    for first, *others in groups.values():
+        difference = first.difference
+        if difference.kind == "filter_added":
+            values = sorted((value for edit in (first, *others) for value in edit.difference.values), key=str)
+            difference = difference.model_copy(update={"values": values})
+        yield replace(first, patches=tuple(patches_of([first, *others])), difference=difference) if others else first
 
 
 def _is_default(original: TrialOutcome, edited: TrialOutcome, inside: np.ndarray) -> bool:

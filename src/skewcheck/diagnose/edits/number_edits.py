@@ -22,7 +22,7 @@ from skewcheck.diagnose.edits.candidates import (
     tidy,
 )
 from skewcheck.diagnose.edits.text import HOLE
-from skewcheck.diagnose.edits.time_edits import UNITS
+from skewcheck.diagnose.edits.time_sql import UNITS
 from skewcheck.diagnose.lag import TIME_STEPS
 from skewcheck.diagnose.sql_lineage import Node
 
@@ -64,13 +64,44 @@ def _typical(values: np.ndarray) -> float | None:
     if len(values := values[np.isfinite(values)]) < 3:
         return None
     middle = float(np.median(values))
-    return rounded(middle, 6) if np.isclose(values, middle, rtol=1e-4).mean() > 0.6 else None
+    if (near := np.isclose(values, middle, rtol=1e-4)).mean() <= 0.6:
+        return None
+    # As few digits as the values' own scatter allows.
+    scatter = max(3 * float(np.median(np.abs(values[near] - middle))), 1e-10 * abs(middle))
+    return next(short for digits in range(1, 18) if abs((short := rounded(middle, digits)) - middle) <= scatter)
 
 
 def _ratio(target: Target) -> float | None:
     if target.type.kind not in ("integer", "number") or not target.may_quote(target.name):
         return None
     return _typical(as_numbers(target.served) / as_numbers(target.offline))
+
+
+def straight_line(target: Target, output: Node) -> Iterator[Proposal]:
+    """Yields the edit that multiplies a feature and adds to it, if one line goes through most of the wrong values."""
+    offline, served = as_numbers(target.offline), as_numbers(target.served)
+    slope = _typical(np.diff(served) / np.diff(offline)) if target.may_quote(target.name) else None
+    if slope and (shift := _typical((served - slope * offline).round(3))) is not None:
+        times = f" * {target.literal(slope)}" if slope != 1 else ""
+        plus = f" {'+' if shift > 0 else '-'} {target.literal(abs(shift))}" if shift else ""
+        patches = target.text.extend(output, times + plus)
+        if times and not plus:
+            yield candidate(patches, "scale", 1.5, column=target.name, values=[tidy(slope)])
+        elif plus:
+            yield candidate(patches, "column", 1.5, column=target.name, serving=target.name + times + plus)
+
+
+def other_members(target: Target, test: exp.In) -> Iterator[Proposal]:
+    """Yields a list of whole numbers, such as months or weekdays, with one fewer or with a neighbour more."""
+    if target.lineage.origin(test.this) or not all(item.is_int for item in test.expressions):
+        return
+    now = [int(item.to_py()) for item in test.expressions]
+    near = sorted({number + step for number in now for step in (-1, 1)} - {*now})
+    for numbers in [*(sorted([*now, more]) for more in near), *([n for n in now if n != less] for less in now)]:
+        spelt = ", ".join(map(str, numbers))
+        if numbers:
+            patches = target.text.replace(test, f"{target.text.of(test.this)} in ({spelt})")
+            yield candidate(patches, "function", 0.5, offline=target.text.shown(test), serving=f"in ({spelt})")
 
 
 def constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
@@ -85,6 +116,9 @@ def constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
 
     elapsed = around.this if isinstance(around, (*INEQUALITIES, exp.Between)) else None
     unit = UNITS.get(elapsed.text("unit").lower() or "day") if isinstance(elapsed, exp.DateDiff) and now > 1 else None
+    if isinstance(around, exp.Sub) and first.is_int and target.kind(around.this) == "time":
+        # A whole number is taken from a date as days.
+        unit, is_whole = UNITS["day"], True
     shown = f"{'-' * (sign < 0)}{first.name}"
     if isinstance(around, exp.WindowSpec | exp.Limit):
         shown = f"limit {shown}" if isinstance(around, exp.Limit) else f"{shown} preceding"
@@ -115,6 +149,9 @@ def constants(target: Target, nodes: list[exp.Literal]) -> Iterator[Proposal]:
     ):
         gap = _typical(as_numbers(target.served) - as_numbers(target.offline))
         fitted += [now + gap, now - gap] if gap else []
+    if first.find_ancestor(exp.Exp, exp.Pow):
+        # A half-life taken for a time constant, or the other way.
+        fitted += [now * math.log(2), now / math.log(2)]
     scaled = [rounded(now * share, 2) for share in (0.1, 0.5, 0.8, 1.25, 2, 10)] if now else [0.5, 5, 20, 100]
     scaled = [max(1, round(value / HOUR)) * HOUR for value in scaled] if is_seconds else scaled
     coarse = {float(round(v) if is_whole else v) for v in (0, *scaled, *fitted, *([now - 1, now + 1] * first.is_int))}

@@ -24,9 +24,10 @@ from skewcheck.diagnose.edits.candidates import (
     rounded,
     tidy,
     timestamp,
+    whole_condition,
 )
+from skewcheck.diagnose.edits.state_edits import moments_before
 from skewcheck.diagnose.edits.text import HOLE, Patch
-from skewcheck.diagnose.edits.time_edits import moments_before
 from skewcheck.diagnose.lag import TIME_STEPS
 from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Origin, Relation
 from skewcheck.result.base import Value
@@ -76,7 +77,7 @@ def _changed_conditions(target: Target, nodes: list[Node]) -> Iterator[Proposal]
     if _is_join_key(target, first):
         # With no key left, every request would meet every event.
         if all(
-            sum(_is_join_key(target, each) for each in conjuncts(_whole(node))) > 1 for node in nodes
+            sum(_is_join_key(target, each) for each in conjuncts(whole_condition(node))) > 1 for node in nodes
         ) or first.find_ancestor(exp.Filter, exp.AggFunc):
             yield candidate(dropped, "join_dropped", **facts)
         yield from _other_keys(target, nodes)
@@ -107,6 +108,15 @@ def _other_keys(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         patches = widening([side for node in nodes for side in (node.this, node.expression)], f"lower({HOLE})")
         facts = {"offline": text.shown(first), "serving": "a comparison that ignores case", **target.about(first)}
         yield candidate(patches, "function", 1, **facts)
+    relations = [target.relation_of(side) for side in first.iter_expressions()]
+    if relations[0] and relations[1] and first.this.name == first.expression.name:
+        own, theirs = (target.lineage.names(relation) for relation in relations if relation)
+        joined = {column.name.lower() for column in whole_condition(first).find_all(exp.Column)}
+        for name in [name for name in own if name in theirs and name not in joined][:MOST_KEYS]:
+            sides = (side for node in nodes for side in node.iter_expressions() if isinstance(side, exp.Column))
+            patches = widening([side.this for side in sides], target.name_of(name))
+            patches = [patch._replace(anchor=id(first)) for patch in patches]
+            yield candidate(patches, "column", 0.5, column=first.this.name, serving=name, **_table_of(target, first))
     for side in first.iter_expressions() if len(nodes) == 1 else ():
         if relation := target.relation_of(side):
             names = (name for name in target.lineage.names(relation) if name != side.name.lower())
@@ -114,6 +124,10 @@ def _other_keys(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
             for name in alike[:MOST_KEYS]:
                 patches = widening([side], target.name_of(name, relation))
                 yield candidate(patches, "column", 0.5, column=side.name, serving=name, table=relation.table)
+
+
+def _table_of(target: Target, node: Node) -> Facts:
+    return {"table": target.about(node).get("table")}
 
 
 def _could_be_key(target: Target, other: Field, key: Node) -> bool:
@@ -160,12 +174,6 @@ def _is_join_key(target: Target, condition: Node) -> bool:
     if not isinstance(condition, exp.EQ | exp.NullSafeEQ):
         return False
     return all(side.find(exp.Column) for side in condition.iter_expressions())
-
-
-def _whole(conjunct: Node) -> Node:
-    while isinstance(conjunct.parent, exp.And):
-        conjunct = conjunct.parent
-    return conjunct
 
 
 def _changed_tables(target: Target, relations: list[Relation]) -> Iterator[Proposal]:
@@ -304,7 +312,7 @@ def _changed_joins(target: Target, relation: Relation) -> Iterator[Proposal]:
         *lineage.relations(relation.select),
         *(lineage.relations(outer) if isinstance(outer, exp.Select) else []),
     ]
-    joined = {column.name.lower() for column in _whole(existing[0]).find_all(exp.Column)}
+    joined = {column.name.lower() for column in whole_condition(existing[0]).find_all(exp.Column)}
     for other in visible[: visible.index(relation)] if join else visible:
         theirs = [Field(other, name) for name in lineage.names(other) if other is not relation]
         now = next((of.name for of in theirs if lineage.origin(of) == (REQUESTS, target.time.lower())), None)

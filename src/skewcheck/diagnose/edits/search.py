@@ -17,6 +17,8 @@ MOST_EDITS, MOST_TUNED, TUNING_ROUNDS, VALUES_PER_GAP = 3, 4, 7, 3
 BEAM, MOST_PAIRS = 12, 32
 # A number is tuned if some value of it does better than this; the unedited query scores 1.
 LEAST_PROMISE = 0.9
+# An edit is built on if it comes this near, where the unedited query is at 0.5, or changes just the wrong rows.
+HALFWAY, SAME_ROWS, FEWEST_RIGHT = 0.3, 0.9, 10
 # The kinds that have many candidates. They wait until the others have shown which topic is likeliest.
 NUMEROUS = (
     "batch",
@@ -60,7 +62,7 @@ class FeatureSearch:
         is_gap = self.wrong & (gaps > 0) & np.isfinite(gaps)
         # Each row's error is judged against its own error offline, so that no large value decides alone.
         self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
-        self._families: set[Family] = set()
+        self._families: set[tuple[Combination, Family]] = set()
         self.tried: dict[Combination, TrialOutcome] = {(): self.original}
 
     def run(self, combinations: Iterable[Combination]) -> None:
@@ -79,10 +81,18 @@ class FeatureSearch:
         """Returns what was tried, from the one that leaves the fewest rows wrong."""
         return sorted(filter(None, self.tried), key=lambda edits: self.misses(edits) + cost_of(edits))
 
-    def explore(self, topics: Sequence[Sequence[Proposal]], breadth: int) -> None:
-        """Tries proposals, which come by topic. Once one fits, only its own topic is searched further for rivals."""
+    def explore(self, topics: Sequence[Sequence[Proposal]], breadth: int, known: Combination = ()) -> None:
+        """Tries proposals, which come by topic. Once one fits, only its own topic is searched further for rivals.
+
+        `known` are the edits that other features need, to lines which this one shares.
+        """
+        self.run([known])
+        if known in self.tried and self._distance(known) < self._distance(()):
+            self.try_simplest(topics, breadth, known)
+            if self._is_solved():
+                return
         self.try_simplest(topics, breadth)
-        nearest = sorted(filter(None, self.tried), key=self._promise)
+        nearest = sorted((edits for edits in self.tried if len(edits) == 1), key=self._promise)
         rank = {edits[0].family or edits[0]: place for place, edits in reversed([*enumerate(nearest)])}
         for place, topic in enumerate(
             sorted(topics, key=lambda topic: min((rank.get(each, np.inf) for each in topic), default=np.inf))
@@ -94,22 +104,39 @@ class FeatureSearch:
         for size in range(1, MOST_EDITS):
             if self._is_solved() or not self._combine(size, breadth):
                 break
+        for base in self._halfway():
+            if not self._is_solved():
+                self.try_simplest(topics, breadth, base)
 
-    def try_simplest(self, topics: Sequence[Sequence[Proposal]], breadth: int = 1) -> None:
-        self._try([each for topic in topics for each in topic if kind_of(each) not in NUMEROUS], breadth)
+    def try_simplest(self, topics: Sequence[Sequence[Proposal]], breadth: int = 1, base: Combination = ()) -> None:
+        self._try([each for topic in topics for each in topic if kind_of(each) not in NUMEROUS], breadth, base)
 
-    def _try(self, proposals: Sequence[Proposal], breadth: int) -> None:
-        families = [each for each in proposals if isinstance(each, Family) and each not in self._families]
-        self._families.update(families)
+    def _try(self, proposals: Sequence[Proposal], breadth: int, base: Combination = ()) -> None:
+        """Runs each proposal on top of `base`, and tunes the most promising numbers."""
+        families = [each for each in proposals if isinstance(each, Family) and (base, each) not in self._families]
+        self._families.update((base, family) for family in families)
         singles = [each for each in proposals if isinstance(each, Candidate)]
-        self.run((edit,) for edit in [*singles, *(family.at(value) for family in families for value in family.coarse)])
+        singles += [family.at(value) for family in families for value in family.coarse]
+        self.run((*base, edit) for edit in singles if not any(_clash(edit, other) for other in base))
         promising: dict[Family, Combination] = {}
-        for edits in sorted(filter(None, self.tried), key=self._promise):
-            if len(edits) == 1 and edits[0].family and self._promise(edits) < LEAST_PROMISE:
-                promising.setdefault(edits[0].family, edits)
+        for edits in sorted((edits for edits in self.tried if edits and edits[:-1] == base), key=self._promise):
+            if edits[-1].family and self._promise(edits) < LEAST_PROMISE:
+                promising.setdefault(edits[-1].family, edits)
         for family, edits in list(promising.items())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED * breadth]:
             if family in families:
-                self.tune(edits, 0)
+                self.tune(edits, len(base))
+
+    def _halfway(self) -> list[Combination]:
+        """The edits that may be half of the answer: the nearest, and the one that changes just the wrong rows."""
+        singles = [edits for edits in self.ranked() if len(edits) == 1]
+
+        def overlap(edits: Combination) -> float:
+            changed = self.tried[edits].changed
+            return float((changed & self.wrong).sum() / (self.wrong.sum() + (changed & self.right).sum()))
+
+        nearest = [edits for edits in singles if self._distance(edits) < HALFWAY]
+        same_rows = [e for e in singles if self.right.sum() >= FEWEST_RIGHT and overlap(e) >= SAME_ROWS]
+        return list(dict.fromkeys(min(each, key=self._distance) for each in (nearest, same_rows) if each))
 
     def tune(self, edits: Combination, place: int) -> Combination:
         """Searches one candidate's number with the others fixed, and returns the best combination."""
@@ -193,10 +220,12 @@ class FeatureSearch:
 
     def _promise(self, edits: Combination) -> float:
         """Lower is better. A number that overshoots still moves the wrong values the right way."""
-        outcome, base = self.tried[edits], self.original.value
-        towards = np.sign((outcome.value - base) * (self.served - base))
-        agrees = np.where(outcome.same, 1, np.nan_to_num(towards))[self.wrong].mean()
-        return float(min(self._distance(edits) / self._distance(()), 1.2) - 0.5 * agrees)
+        before = edits[:-1] if edits[:-1] in self.tried else ()
+        outcome, base = self.tried[edits], self.tried[before]
+        towards = np.sign((outcome.value - base.value) * (self.served - base.value))
+        agrees = np.where(outcome.same, 1, np.nan_to_num(towards))[self.wrong & ~base.same]
+        nearness = min(self._distance(edits) / (self._distance(before) or 1), 1.2)
+        return float(nearness - 0.5 * agrees.sum() / max(len(agrees), 1))
 
     def _distance(self, edits: Combination) -> float:
         return float(self._distances(self.tried[edits].same, self.tried[edits].value))

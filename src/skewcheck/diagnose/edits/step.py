@@ -1,6 +1,6 @@
 """The search for edits, feature by feature, and their confirmation with the user's own text and tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
@@ -16,6 +16,7 @@ from skewcheck.diagnose.edits.confirmation import Bug, Confirmation, touched_by
 from skewcheck.diagnose.edits.finalists import (
     LEAST_COVERAGE,
     LEAST_PRECISION,
+    NEARLY_ALL,
     EditScope,
     SampledTraffic,
     choose,
@@ -24,7 +25,7 @@ from skewcheck.diagnose.edits.finalists import (
 from skewcheck.diagnose.edits.found import USUAL, Effort, FoundEdits
 from skewcheck.diagnose.edits.lost_events import is_of_one_kind, lost_events
 from skewcheck.diagnose.edits.row_edits import row_edits
-from skewcheck.diagnose.edits.search import Combination, FeatureSearch, patches_of
+from skewcheck.diagnose.edits.search import Combination, FeatureSearch
 from skewcheck.diagnose.edits.time_edits import time_edits
 from skewcheck.diagnose.edits.trials import (
     BudgetSpentError,
@@ -46,10 +47,9 @@ MOST_SIBLINGS, MOST_KNOWN = 6, 8
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
 # These move values by various amounts, so they are not tried where many different values all become one.
-GRADUAL = ("lag", "batch", "window_start", "column", "zone", "reset")
+GRADUAL = ("lag", "batch", "behind", "window_start", "column", "zone", "reset")
 # What narrowing the query for a feature costs, in trials.
 SETTING_UP = 10
-NEARLY_ALL = 0.97
 # After this many features that are wrong on the same rows have found nothing, the rest of them are not searched.
 MOST_FAILURES = 2
 
@@ -60,15 +60,20 @@ def find_edits(
     private: Sensitivity,
     progress: Callable[[str], None] = lambda _: None,
     effort: Effort = USUAL,
+    inherited: Collection[str] = (),
 ) -> FoundEdits:
-    """Returns the confirmed edits of the offline SQL that explain any of these features, which have mismatches."""
+    """Returns the confirmed edits of the offline SQL that explain any of these features, which have mismatches.
+
+    The `inherited` ones are wrong only because others are, so they get those features' edits and no search.
+    """
     if comparison.query is None or not features:
         return FoundEdits()
     if (lineage := lineage_of(comparison)) is None:
         return FoundEdits(search=EditSearch(budget=effort.trials, skipped=dict.fromkeys(features, "not_parsed")))
     # Missing values are NaN, and a guess may divide by zero.
     with workspace(comparison, lineage, effort.trials) as space, ExitStack() as cleanup, np.errstate(all="ignore"):
-        return _Investigation(space, SampledTraffic(comparison, private), features, effort, cleanup).run(progress)
+        traffic = SampledTraffic(space, private)
+        return _Investigation(space, traffic, features, effort, cleanup).run(progress, inherited)
 
 
 class _Investigation:
@@ -87,9 +92,10 @@ class _Investigation:
         self._enough = LEAST_COVERAGE if self._comparison.evidence.keys() - set(features) else NEARLY_ALL
         self._confirmation = Confirmation(space, traffic, self._failing, cleanup)
 
-    def run(self, progress: Callable[[str], None]) -> FoundEdits:
-        for done, name in enumerate(self._failing):
-            progress(f"Searching for an edit of the SQL ({done} of {len(self._failing)} features done)")
+    def run(self, progress: Callable[[str], None], inherited: Collection[str]) -> FoundEdits:
+        searched = [name for name in self._failing if name not in inherited]
+        for done, name in enumerate(searched):
+            progress(f"Searching for an edit of the SQL ({done} of {len(searched)} features done)")
             try:
                 self._investigate(name)
             except BudgetSpentError:
@@ -117,9 +123,9 @@ class _Investigation:
         return list(dict.fromkeys([*ordered[:1], *islice(counts, 1), *ordered]))
 
     def _investigate(self, name: str) -> None:
-        traffic, wrong = self._traffic, self._comparison.evidence[name].wrong
+        traffic, wrong = self._traffic, self._traffic.wrong(name)
         if not all(traffic.is_ample(wrong[traffic.held_out[wrong] == half]) for half in (False, True)):
-            self._notes.skipped[name] = "too_few_rows"
+            self._notes.skipped |= {name: "too_few_rows"} if len(wrong) else {}
             return
         # Two bugs at once can look like a random loss in a count, and still be found in a sum.
         is_settled = len(self._fruitless) >= MOST_FAILURES
@@ -144,7 +150,8 @@ class _Investigation:
             if lossy and is_settled:
                 search.try_simplest(topics)
             else:
-                search.explore(topics, self._breadth)
+                known = (edit for bug in self._bugs for edit in bug.edits if edit.touches(target.feed))
+                search.explore(topics, self._breadth, tuple(known))
         solution = None
         if best := finalists(search):
             rows = traffic.rows([name], traffic.everywhere.rows, *(size * self._breadth for size in COMPARED))
@@ -160,10 +167,15 @@ class _Investigation:
                 lost.untried_filters = not all(map(target.may_quote, _text_columns(target.events[lost.table])))
                 self._notes.lost_events.append(lost)
             return
-        for edit in _merged(solution.edits):
-            self._add(edit, solution.scope, solution.rivals.get(edit, ()), name)
+        self._add([(edit, solution.scope, solution.rivals.get(edit, ())) for edit in solution.edits], name)
 
-    def _add(self, edit: Candidate, scope: EditScope, rivals: Sequence[Candidate], feature: str) -> None:
+    def _add(self, found: Iterable[tuple[Candidate, EditScope, Sequence[Candidate]]], feature: str) -> None:
+        # All go in first, since one of two edits may harm a feature that the two together get right.
+        for place in [self._place(edit, scope, rivals, feature) for edit, scope, rivals in found]:
+            self._bugs[place] = self._confirmation.sparing(self._bugs, place)
+
+    def _place(self, edit: Candidate, scope: EditScope, rivals: Sequence[Candidate], feature: str) -> int:
+        """Makes an edit part of a known bug or a new one, and returns which."""
         fits = {each.signature: each for each in (*rivals, edit)}
         for place, bug in enumerate(self._bugs):
             # A rival for an earlier feature may be the only thing that fits this one.
@@ -172,8 +184,9 @@ class _Investigation:
                 left = (edits for edits in own if edits[0].signature in fits)
                 best, *others = (tuple(dict.fromkeys([*edits, fits[edits[0].signature]])) for edits in left)
                 self._bugs[place] = replace(bug, edits=best, rivals=tuple(others))
-                return
+                return place
         self._bugs.append(Bug((edit,), scope, tuple((rival,) for rival in rivals), feature))
+        return len(self._bugs) - 1
 
     def _is_known_bug(self, search: FeatureSearch, target: Target, proposals: list[Proposal]) -> bool:
         """Tries the bugs found so far, where they were found and in this feature's own lines, before anything else."""
@@ -191,13 +204,15 @@ class _Investigation:
             same = search.tried[edits].same
             if search.fixed_share(edits) < self._enough or same[right].sum() < LEAST_PRECISION * right.sum():
                 return False
+            found = []
             for edit in edits:
                 others = tuple(other for other in edits if other != edit)
                 rivals = [each for rival in bug_of[edit].rivals for each in _like(rival[0], proposals)]
                 search.run((*others, rival) for rival in rivals)
                 fits = (rival for rival in rivals if (*others, rival) in search.tried)
                 rivals = [rival for rival in fits if search.misses((*others, rival)) <= search.misses(edits) + 1]
-                self._add(edit, bug_of[edit].scope, rivals, target.name)
+                found.append((edit, bug_of[edit].scope, rivals))
+            self._add(found, target.name)
             return True
         return False
 
@@ -247,7 +262,7 @@ class _Investigation:
             type=comparison.offline.unique.types[name],
             served=comparison.sample.serving[name].gather(rows),
             offline=comparison.sample.offline[name].gather(rows),
-            times=self._traffic.times[comparison.evidence[name].wrong],
+            times=self._traffic.times[self._traffic.wrong(name)],
             shows_time=not self._traffic.private.hides(comparison.rules.time),
             events=events,
             may_quote=partial(self._may_quote, name, self._hidden_columns | self._holding_secrets(events.values())),
@@ -289,19 +304,6 @@ def _words(column: pl.Series) -> set[str]:
     """Returns the text in a column or its lists, without case or padding."""
     column = column.explode() if column.dtype == pl.List(pl.String) else column
     return {text.strip().lower() for text in column.drop_nulls().unique()} if column.dtype == pl.String else set()
-
-
-def _merged(edits: Combination) -> Iterator[Candidate]:
-    """The edits, with filters that each leave out one value of the same column made into one."""
-    groups: dict[object, list[Candidate]] = {}
-    for edit in edits:
-        found = edit.difference
-        is_exclusion = (found.kind, found.serving) == ("filter_added", "<>")
-        groups.setdefault((found.table, found.column) if is_exclusion else edit, []).append(edit)
-    for first, *others in groups.values():
-        values = sorted((value for edit in (first, *others) for value in edit.difference.values), key=str)
-        difference = first.difference.model_copy(update={"values": values})
-        yield replace(first, patches=tuple(patches_of([first, *others])), difference=difference) if others else first
 
 
 def _like(edit: Candidate, proposals: Iterable[Proposal]) -> Iterator[Candidate]:

@@ -55,6 +55,10 @@ class SqlText:
         start, end = self._span(self._range(node))
         return self.text[start:end]
 
+    def edited(self, node: Node, patches: Iterable[Patch]) -> str:
+        """Returns a node with the patches inside it made."""
+        return self.patched(patches, *self._span(self._range(node)))
+
     def shown(self, node: Node) -> str:
         """Returns a node as the user wrote it, on one line and without comments."""
         tokens = [self._tokens[place] for place in self._range(node)]

@@ -1,11 +1,8 @@
-"""Candidate edits about time: windows, lags, batches, restarts and caps on the events kept."""
+"""Candidate edits about time: windows, lags, batches and clocks."""
 
-import datetime as dt
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from zoneinfo import ZoneInfo
 
-import numpy as np
 from sqlglot import exp
 
 from skewcheck.diagnose.context import DAY, HOUR, MINUTE
@@ -18,104 +15,57 @@ from skewcheck.diagnose.edits.candidates import (
     Target,
     alone_and_together,
     candidate,
-    conjuncts,
     interval,
-    is_passed_on,
-    moment,
     proposals_for,
-    timestamp,
 )
+from skewcheck.diagnose.edits.state_edits import CAP_STEPS, CAPS, LENGTHS, state_edits
 from skewcheck.diagnose.edits.text import HOLE, Patch
+from skewcheck.diagnose.edits.time_sql import (
+    MONTH,
+    UNITS,
+    WEEK,
+    days_from,
+    floored,
+    in_zone,
+    role_of,
+    seconds_in,
+    table_about,
+    uses_of_time,
+    wrapped,
+    zones_at,
+)
 from skewcheck.diagnose.lag import TIME_STEPS
-from skewcheck.diagnose.sql_lineage import Node, using
-from skewcheck.result.edit import DifferenceKind
+from skewcheck.diagnose.sql_lineage import Node
 
-WEEK, MONTH = 7 * DAY, 30 * DAY
-UNITS = {"second": 1, "minute": MINUTE, "hour": HOUR, "day": DAY, "week": WEEK, "month": MONTH, "year": 365 * DAY}
 _LAGS = (5, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK, MONTH, -1, -5 * MINUTE, -HOUR, -DAY, -WEEK)
 _PERIODS = (
     MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR,
     12 * HOUR, DAY, WEEK, MONTH,
-)  # fmt: skip
-_LENGTHS = (HOUR, DAY, WEEK, MONTH, 90 * DAY, 180 * DAY, 365 * DAY)
-_CAPS, _CAP_STEPS = (1, 3, 5, 10, 20, 50, 100, 200, 500, 1000), (100, 50, 10, 5, 1)
-# A fixed offset stands for any zone that has no summer time.
-_ZONES = (
-    "Europe/London", "Europe/Berlin", "Europe/Athens", "America/New_York", "America/Chicago", "America/Denver",
-    "America/Los_Angeles", "Australia/Sydney",
 )  # fmt: skip
 _OPERATORS = {"gt": (">", ">="), "gte": (">=", ">"), "lt": ("<", "<="), "lte": ("<=", "<")}
 _CLOCK_PARTS = (exp.Hour, exp.DayOfWeek, exp.DayOfWeekIso, exp.Day, exp.DayOfMonth, exp.Month, exp.Extract)
 
 
 def time_edits(target: Target) -> list[Proposal]:
-    uses = [node for node in target.nodes(exp.Column) if target.is_request_time(node) and _is_used(target, node)]
-    if not uses and target.feed.tables:
-        # Requests may be put into one stream with the events, for a window frame to run over.
-        direct = (node for node in target.nodes(exp.Column) if target.is_request_time(node))
-        uses = [node for node in direct if (relation := target.relation_of(node)) and relation.table]
-    ends, starts = ([use for use in uses if _role(use) == role] for role in ("end", "start"))
-    intervals = [node for node in target.nodes(exp.Interval) if _seconds(node) is not None]
+    uses = uses_of_time(target)
+    ends, starts = ([use for use in uses if role_of(use) == role] for role in ("end", "start"))
+    intervals = [node for node in target.nodes(exp.Interval) if seconds_in(node) is not None]
     comparisons = target.nodes(*INEQUALITIES)
     frames = [node for node in target.nodes(exp.Window) if node.args.get("spec") and node.args.get("order")]
     cuts = target.nodes(exp.DateTrunc, exp.TimestampTrunc)
-    midnights = [node for node in cuts if node.text("unit").lower() == "day" and target.is_request_time(node.this)]
+    cuts = [node for node in cuts if node.text("unit").lower() in UNITS and target.is_request_time(node.this)]
     clocks = [node for node in target.nodes(exp.Func) if _is_clock_part(target, node)]
     return [
-        *proposals_for(alone_and_together(intervals, _seconds), partial(_lengths, target)),
+        *proposals_for(alone_and_together(intervals, seconds_in), partial(_lengths, target)),
         *proposals_for(alone_and_together(comparisons, partial(_edge_of, target)), partial(_edges, target)),
         *proposals_for(target.nodes(exp.Between), partial(_between_edges, target)),
         *proposals_for(_cutoff_sites(target, uses, ends, starts), lambda sites: _cutoffs(target, *sites)),
         *proposals_for(alone_and_together(starts, lambda _: 0), partial(_starts, target)),
-        *proposals_for([ends] if ends else [], partial(_table_versions, target)),
-        *proposals_for(ends, partial(_forgetting, target)),
+        *state_edits(target),
         *proposals_for(alone_and_together(frames, lambda node: node.args["spec"]), partial(_frames, target)),
-        *proposals_for(alone_and_together(midnights, lambda _: 0), partial(_midnights, target)),
+        *proposals_for(alone_and_together(cuts, lambda node: node.text("unit")), partial(_boundaries, target)),
         *proposals_for(alone_and_together(clocks, lambda _: 0), partial(_clocks, target)),
     ]
-
-
-def _is_used(target: Target, time: Node) -> bool:
-    """False where the request's time is only passed on, or joined on as a key."""
-    parent = time.parent
-    is_key = isinstance(parent, exp.EQ) and all(map(target.is_request_time, parent.iter_expressions()))
-    return not (is_passed_on(time) or is_key or isinstance(parent, exp.Ordered))
-
-
-def _comparison(time: Node) -> Node | None:
-    found = time.find_ancestor(*INEQUALITIES, exp.Between, exp.EQ, exp.Select)
-    return None if isinstance(found, exp.Select) else found
-
-
-def _role(time: Node) -> str:
-    """Whether a use of the request's time is where a window ends, where it starts, or part of a value."""
-    comparison = _comparison(time)
-    if comparison is None:
-        return (
-            "start"
-            if isinstance(time.parent, exp.Sub) and isinstance(time.parent.expression, exp.Interval)
-            else "value"
-        )
-    parts = [comparison]
-    if isinstance(comparison, exp.Between):
-        own = next(side for side in comparison.iter_expressions() if any(node is time for node in side.walk()))
-        parts = parts if own is comparison.this else [own]
-    lengths = (node for part in parts for node in part.walk() if isinstance(node, exp.Interval) or node.is_number)
-    return "start" if any(node.name != "0" for node in lengths) else "end"
-
-
-def _table(target: Target, nodes: Sequence[Node]) -> str | None:
-    """The one table that the comparisons around these nodes are about."""
-    around = (node if isinstance(node, exp.Predicate) else _comparison(node) for node in nodes)
-    tables = {origin.table for node in around if node for origin in target.origins(node)} or set(target.feed.tables)
-    return tables.pop() if len(tables) == 1 else None
-
-
-def _seconds(node: Node) -> float | None:
-    try:
-        return float(node.this.name) * UNITS[node.text("unit").lower().removesuffix("s")]
-    except (KeyError, ValueError, AttributeError):
-        return None
 
 
 def _respelt(target: Target, node: Node, seconds: float) -> list[Patch]:
@@ -128,7 +78,7 @@ def _respelt(target: Target, node: Node, seconds: float) -> list[Patch]:
 
 
 def _lengths(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
-    now, table = _seconds(nodes[0]) or 0, _table(target, nodes)
+    now, table = seconds_in(nodes[0]) or 0, table_about(target, nodes)
 
     def make(seconds: float) -> Candidate:
         patches = [patch for node in nodes for patch in _respelt(target, node, seconds)]
@@ -139,10 +89,12 @@ def _lengths(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     scaled = (round(now * share / step) * step for share in (0.25, 0.5, 0.8, 1.25, 2, 4, 12))
     is_calendar = nodes[0].text("unit").lower().startswith(("month", "year"))
     coarse = {0, now / 24, now / 60, now * 24, now * 60, now - step, now + step, *scaled}
-    # A frame has no `<` to say that its edge is left out.
-    coarse |= {now - 1, now + 1} if isinstance(nodes[0].parent, exp.WindowSpec) else set()
     coarse = {seconds for seconds in coarse if seconds >= 0 and seconds == round(seconds)} - {now}
     yield Family(make, sorted(coarse | ({now} if is_calendar else set())), steps or [DAY], None if is_calendar else now)
+    if isinstance(nodes[0].parent, exp.WindowSpec) and nodes[0].arg_key == "start":
+        # A frame has no `<` to say that its edge is left out.
+        for seconds, serving in ((now - 1, "excludes"), (now + 1, "includes")):
+            yield candidate(make(seconds).patches, "edge", table=table, offline="start", serving=serving)
     if (months := round(now / MONTH)) and not is_calendar and abs(now - months * MONTH) <= 5 * DAY:
         patches = [patch for node in nodes for patch in target.text.replace(node, f"interval {months} month")]
         yield candidate(
@@ -153,7 +105,7 @@ def _lengths(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
 def _edge_of(target: Target, comparison: Node) -> object:
     """What comparisons that are likely to be wrong together have in common."""
     time = next((node for node in comparison.find_all(exp.Column) if target.is_request_time(node)), None)
-    return (type(comparison), _role(time)) if time else comparison
+    return (type(comparison), role_of(time)) if time else comparison
 
 
 def _edges(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
@@ -161,7 +113,7 @@ def _edges(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
     patches = [patch for node in nodes for patch in target.text.replace_word(node, [old], new)]
     if isinstance(edge := _edge_of(target, nodes[0]), tuple) and edge[1] != "value":
         included = "includes" if "=" in new else "excludes"
-        yield candidate(patches, "edge", table=_table(target, nodes), offline=edge[1], serving=included)
+        yield candidate(patches, "edge", table=table_about(target, nodes), offline=edge[1], serving=included)
     else:
         shown = target.text.shown(nodes[0])
         yield candidate(
@@ -176,7 +128,7 @@ def _between_edges(target: Target, node: exp.Between) -> Iterator[Proposal]:
         both = f"{value} {above} {low} and {value} {below} {high}"
         patches = target.text.replace(node, f"({both})" if isinstance(node.parent, exp.Not) else both)
         if is_time:
-            yield candidate(patches, "edge", table=_table(target, [node]), offline=edge, serving="excludes")
+            yield candidate(patches, "edge", table=table_about(target, [node]), offline=edge, serving="excludes")
         else:
             yield candidate(patches, "function", offline=target.text.shown(node), serving=f"{above} and {below}")
 
@@ -186,9 +138,9 @@ def _cutoff_sites(
 ) -> list[tuple[list[Node], str]]:
     """The sets of uses that a delay could move, each with whether windows move whole or only lose their end."""
     sites = [(uses, "moment"), ([*ends, *starts], "window"), (ends, "end")]
-    tables = dict.fromkeys(_table(target, [use]) for use in ends)
+    tables = dict.fromkeys(table_about(target, [use]) for use in ends)
     for table in tables if len(tables) > 1 else ():
-        sites += [([use for use in group if _table(target, [use]) == table], part) for group, part in sites[1:3]]
+        sites += [([use for use in group if table_about(target, [use]) == table], part) for group, part in sites[1:3]]
     if 1 < len(ends) <= 3:
         sites += [([use], "end") for use in ends]
     # Where two sets are the same, the narrower description is the true one.
@@ -197,27 +149,27 @@ def _cutoff_sites(
 
 
 def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
-    facts: Facts = {"table": _table(target, uses), "serving": part}
+    facts: Facts = {"table": table_about(target, uses), "serving": part}
 
     def lagged(seconds: float) -> Candidate:
         suffix = f" {'-' if seconds > 0 else '+'} {interval(abs(seconds))}"
         return candidate([p for use in uses for p in target.text.extend(use, suffix)], "lag", seconds=seconds, **facts)
 
     def delayed(period: int, delay: float) -> Candidate:
-        floor = _floor(target, period, f"{HOLE} - {interval(delay)}")
-        return candidate(_wrapped(target, uses, floor), "batch", 1, seconds=period, delay_seconds=delay, **facts)
+        floor = floored(target, period, f"{HOLE} - {interval(delay)}")
+        return candidate(wrapped(target, uses, floor), "batch", 1, seconds=period, delay_seconds=delay, **facts)
 
     def weekly(offset: float) -> Candidate:
-        floor = f"{_floor(target, WEEK, f'{HOLE} - {interval(offset)}')} + {interval(offset)}"
+        floor = f"{floored(target, WEEK, f'{HOLE} - {interval(offset)}')} + {interval(offset)}"
         return candidate(
-            _wrapped(target, uses, floor), "batch", 1, seconds=WEEK, offset_seconds=offset % WEEK or None, **facts
+            wrapped(target, uses, floor), "batch", 1, seconds=WEEK, offset_seconds=offset % WEEK or None, **facts
         )
 
     yield Family(lagged, _LAGS, TIME_STEPS, 0)
     for period in _PERIODS:
-        yield candidate(_wrapped(target, uses, _floor(target, period)), "batch", 0.4, seconds=period, **facts)
+        yield candidate(wrapped(target, uses, floored(target, period)), "batch", 0.4, seconds=period, **facts)
     yield Family(weekly, (2 * DAY, 4 * DAY, 6 * DAY), (DAY, HOUR))
-    yield _days_from(target, "batch", partial(_wrapped, target, uses), facts)
+    yield days_from(target, "batch", partial(wrapped, target, uses), facts)
     yield Family(partial(delayed, DAY), (2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY), TIME_STEPS[:5], 0)
     yield Family(partial(delayed, HOUR), (10 * MINUTE, HOUR), TIME_STEPS[2:6], 0)
 
@@ -225,59 +177,46 @@ def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
 def _starts(target: Target, uses: list[Node]) -> Iterator[Proposal]:
     """Windows that start on a boundary: the one before the sliding start (`down`), or the one after (`up`)."""
     lengths = [use.parent.expression if isinstance(use.parent, exp.Sub) else None for use in uses]
-    seconds = [_seconds(length) if isinstance(length, exp.Interval) else None for length in lengths]
-    facts: Facts = {"table": _table(target, uses), "offline_seconds": seconds[0]}
+    seconds = [seconds_in(length) if isinstance(length, exp.Interval) else None for length in lengths]
+    facts: Facts = {"table": table_about(target, uses), "offline_seconds": seconds[0]}
 
     def up(period: int, floor: str) -> list[Patch]:
         patches = []
         for use, length, now in zip(uses, lengths, seconds, strict=True):
             if length and now and now >= period:
-                patches += [*_wrapped(target, [use], floor), *_respelt(target, length, now - period)]
+                patches += [*wrapped(target, [use], floor), *_respelt(target, length, now - period)]
             else:
-                patches += _wrapped(target, [use], f"{floor} + {interval(period)}")
+                patches += wrapped(target, [use], f"{floor} + {interval(period)}")
         return patches
 
     for period in (period for period in _PERIODS if period <= (seconds[0] or DAY)):
-        floor = _floor(target, period)
-        yield candidate(_wrapped(target, uses, floor), "window_start", 0.3, seconds=period, serving="down", **facts)
+        floor = floored(target, period)
+        yield candidate(wrapped(target, uses, floor), "window_start", 0.3, seconds=period, serving="down", **facts)
         yield candidate(up(period, floor), "window_start", 0.3, seconds=period, serving="up", **facts)
     if (seconds[0] or DAY) >= DAY:
-        yield _days_from(target, "window_start", partial(_wrapped, target, uses), facts | {"serving": "down"})
-        yield _days_from(target, "window_start", partial(up, DAY), facts | {"serving": "up"})
+        yield days_from(target, "window_start", partial(wrapped, target, uses), facts | {"serving": "down"})
+        yield days_from(target, "window_start", partial(up, DAY), facts | {"serving": "up"})
 
 
-def _days_from(target: Target, kind: DifferenceKind, patch: Callable[[str], list[Patch]], facts: Facts) -> Family:
-    """Days that start at another hour than midnight UTC."""
-
-    def make(offset: float) -> Candidate:
-        shift = interval(offset)
-        floor = f"{_floor(target, DAY, f'{HOLE} - {shift}')} + {shift}"
-        return candidate(patch(floor), kind, 0.5, seconds=DAY, offset_seconds=offset % DAY or None, **facts)
-
-    def in_zones(offset: float) -> Iterator[Candidate]:
-        for zone in _zones_at(target, -offset):
-            local = _floor(target, DAY, _in_zone(target, HOLE, zone))
-            floor = (
-                f"to_utc_timestamp({local}, '{zone}')"
-                if target.is_spark
-                else f"timezone('UTC', timezone('{zone}', {local}))"
-            )
-            yield candidate(patch(floor), kind, 1, seconds=DAY, zone=zone, **facts)
-
-    hours = [hour * HOUR for hour in (1, 4, 8, 12, 16, 20, 23)]
-    return Family(make, hours, (HOUR, 30 * MINUTE, 15 * MINUTE), variants=in_zones)
-
-
-def _midnights(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
-    """Where offline counts from midnight UTC: another zone's midnight, or the last 24 hours."""
+def _boundaries(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    """Where offline counts from the start of a day, week or month: another such start, or a sliding window."""
+    period = UNITS[nodes[0].text("unit").lower()]
     times, shown = [target.text.of(node.this) for node in nodes], target.text.shown(nodes[0])
 
     def rewritten(template: str) -> list[Patch]:
         pairs = zip(nodes, times, strict=True)
-        return [patch for node, time in pairs for patch in _wrapped(target, [node], template.replace(HOLE, time))]
+        return [patch for node, time in pairs for patch in wrapped(target, [node], template.replace(HOLE, time))]
 
-    yield _days_from(target, "zone", rewritten, {})
-    yield candidate(rewritten(f"{HOLE} - {interval(DAY)}"), "function", 0.2, offline=shown, serving="a sliding window")
+    def sliding(seconds: float) -> Candidate:
+        serving = f"the last {interval(seconds).removeprefix('interval ')}s".replace(" 1 days", " 24 hours")
+        return candidate(rewritten(f"{HOLE} - {interval(seconds)}"), "function", offline=shown, serving=serving)
+
+    yield Family(sliding, [period], [step for step in TIME_STEPS if step <= period][:3])
+    if period == DAY:
+        yield days_from(target, "zone", rewritten, {})
+    if period == WEEK:
+        sunday = f"{floored(target, WEEK, f'{HOLE} + {interval(DAY)}')} - {interval(DAY)}"
+        yield candidate(rewritten(sunday), "function", 0.2, offline=shown, serving="weeks that start on Sunday")
 
 
 def _clocks(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
@@ -292,8 +231,8 @@ def _clocks(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         )
 
     def in_zones(offset: float) -> Iterator[Candidate]:
-        for zone in _zones_at(target, offset):
-            yield candidate(_wrapped(target, times, _in_zone(target, HOLE, zone)), "zone", 0.5, zone=zone)
+        for zone in zones_at(target, offset):
+            yield candidate(wrapped(target, times, in_zone(target, HOLE, zone)), "zone", 0.5, zone=zone)
 
     hours = [hour * HOUR for hour in (-8, -5, -3, -1, 1, 3, 5, 8, 11)]
     yield Family(make, hours, (HOUR, 30 * MINUTE, 15 * MINUTE), 0, in_zones)
@@ -307,49 +246,9 @@ def _is_clock_part(target: Target, node: Node) -> bool:
     return isinstance(node, _CLOCK_PARTS) or is_named or (is_day and bool(node.find(exp.Column)))
 
 
-def _zones_at(target: Target, offset: float) -> list[str]:
-    """The zones that were within an hour of this offset from UTC."""
-    then = moment(float(np.median(target.times)))
-    gaps = {
-        zone: ((then.astimezone(ZoneInfo(zone)).utcoffset() or dt.timedelta()).total_seconds() - offset)
-        for zone in _ZONES
-    }
-    return [zone for zone, gap in gaps.items() if min(gap % DAY, -gap % DAY) <= HOUR]
-
-
-def _in_zone(target: Target, time: str, zone: str) -> str:
-    return (
-        f"from_utc_timestamp({time}, '{zone}')"
-        if target.is_spark
-        else f"timezone('{zone}', timezone('UTC', {time}::timestamp))"
-    )
-
-
-def _table_versions(target: Target, ends: list[Node]) -> Iterator[Proposal]:
-    """Tables as they were at one past moment, or as they are now."""
-    for table in dict.fromkeys(_table(target, [use]) for use in ends):
-        uses = [use for use in ends if _table(target, [use]) == table]
-
-        def frozen(seconds: float, uses: list[Node] = uses, table: str | None = table) -> Candidate:
-            patches = _wrapped(target, uses, f"least({HOLE}, {timestamp(seconds)})")
-            return candidate(patches, "frozen", 0.5, table=table, moment=moment(seconds))
-
-        yield Family(frozen, moments_before(target), TIME_STEPS[:6])
-        yield candidate(_wrapped(target, uses, f"{HOLE} + interval 100 year"), "latest", table=table)
-
-
-def moments_before(target: Target) -> list[float]:
-    """Returns moments at which something may have happened that made the requests after it wrong."""
-    if not target.shows_time:
-        return []
-    first, early = np.quantile(target.times, [0, 0.15])
-    before = (first - days * DAY for days in (0, 1, 3, 10, 30, 90, 300))
-    return sorted({float(at // DAY * DAY) for at in (*before, early)} | {float(-(-first // HOUR) * HOUR)})
-
-
 def _frames(target: Target, windows: list[Node]) -> Iterator[Proposal]:
     """A window frame that leaves out its own row, or that has a start where it had none."""
-    is_rows, table = windows[0].args["spec"].text("kind").lower() == "rows", _table(target, [])
+    is_rows, table = windows[0].args["spec"].text("kind").lower() == "rows", table_about(target, [])
 
     def phrased(old: str, new: str) -> list[Patch]:
         keys = (window.args["order"].expressions[-1].this for window in windows)
@@ -362,81 +261,29 @@ def _frames(target: Target, windows: list[Node]) -> Iterator[Proposal]:
         return candidate(phrased("unbounded", interval(seconds)), "window_added", 1, table=table, seconds=seconds)
 
     if windows[0].args["spec"].text("start").lower() == "unbounded":
-        yield Family(capped, _CAPS, _CAP_STEPS) if is_rows else Family(windowed, _LENGTHS, TIME_STEPS[:4])
+        yield Family(capped, CAPS, CAP_STEPS) if is_rows else Family(windowed, LENGTHS, TIME_STEPS[:4])
+    yield from _aligned_frames(target, windows) if not (is_rows or target.is_spark) else ()
     before = phrased("current row", f"{1 if is_rows else interval(1)} preceding")
     yield candidate(before, "edge", table=table, offline="end", serving="excludes")
 
 
-def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
-    """Serving keeps only the recent events: those of a window that offline lacks, or the last so many."""
-    comparison = end.parent
-    if not isinstance(comparison, (*INEQUALITIES, exp.Between)):
-        return
-    event = comparison.this if comparison.this is not end else comparison.args.get("expression")
-    if event is None or not (relation := target.relation_of(event)):
-        return
-    time, then, table = target.text.of(end), target.text.of(event), _table(target, [end])
+def _aligned_frames(target: Target, windows: list[Node]) -> Iterator[Proposal]:
+    """A frame of time that starts or ends on a boundary. Only DuckDB lets its length vary from row to row."""
+    specs, table = [window.args["spec"] for window in windows], table_about(target, [])
+    times = [target.text.of(window.args["order"].expressions[0].this) for window in windows]
+    starts, ends = ([spec.args.get(part) for spec in specs] for part in ("start", "end"))
 
-    is_as_of = relation.join is not None and relation.join.method == "ASOF"
-    read = [c for c in target.nodes(exp.Column) if target.relation_of(c) is relation and not c.find_ancestor(exp.Join)]
+    def back_to(bounds: Sequence[Node], floor: str, more: str) -> list[Patch]:
+        pairs = zip(bounds, times, strict=True)
+        return [p for at, t in pairs for p in target.text.replace(at, f"({t} - {floor.replace(HOLE, t)} + {more})")]
 
-    def since(start: str) -> list[Patch]:
-        if is_as_of:
-            # Such a join takes only one inequality, so the row is dropped where it is read.
-            return _wrapped(target, read, f"(case when {then} >= {start} then {HOLE} end)")
-        return target.text.conjoin(comparison, f"{then} >= {start}")
-
-    def windowed(seconds: float) -> Candidate:
-        return candidate(since(f"{time} - {interval(seconds)}"), "window_added", 1, table=table, seconds=seconds)
-
-    yield Family(windowed, _LENGTHS, TIME_STEPS[:4])
-    if is_as_of:
-        return
-    for period in (DAY, WEEK, MONTH):
-        yield candidate(since(_floor(target, period, time)), "reset", 1, table=table, seconds=period)
-    yield _days_from(target, "reset", lambda floor: since(floor.replace(HOLE, time)), {"table": table})
-    if not isinstance(relation.node, exp.Table):
-        return
-    where = relation.select.args.get("where")
-    conditions = [*conjuncts(relation.join and relation.join.args.get("on")), *conjuncts(where and where.this)]
-    sides = (
-        side
-        for each in conditions
-        if isinstance(each, exp.EQ) and not each.find(exp.Literal)
-        for side in each.iter_expressions()
-    )
-    keys = [target.name_of(side.name) for side in sides if target.relation_of(side) is relation]
-    keys += [target.name_of(of.name) for _, of in using(target.lineage, relation)]
-    own = [each for each in conditions if {target.relation_of(c) for c in each.find_all(exp.Column)} == {relation}]
-    evicted, column = target.name_of("evicted_at", relation), target.name_of(event.name)
-    is_strict = isinstance(comparison, exp.LT | exp.GT)
-
-    def capped(by: Sequence[str], kept: Sequence[Node], most: float) -> Candidate:
-        lead = f"lead({column}, {most:.0f}) over (partition by {', '.join(by)} order by {column})"
-        only = f" {target.name_of(relation.alias)} where {' and '.join(map(target.text.shown, kept))}" if kept else ""
-        patches = [
-            *target.text.replace_table(relation.node, f"(select *, {lead} as evicted_at from {HOLE}{only})"),
-            *target.text.conjoin(comparison, f"coalesce({evicted} {'>=' if is_strict else '>'} {time}, true)"),
-        ]
-        return candidate(patches, "cap", 0.5, table=table, amount=most)
-
-    for by in dict.fromkeys([tuple(keys), *((key,) for key in keys)]) if keys else ():
-        for kept in [own, []] if own else [[]]:
-            yield Family(partial(capped, by, kept), _CAPS, _CAP_STEPS)
-
-
-def _wrapped(target: Target, nodes: Sequence[Node], template: str) -> list[Patch]:
-    def bracketed(node: Node) -> str:
-        is_first_term = isinstance(node.parent, exp.Add | exp.Sub) and node.arg_key == "this"
-        is_safe = template.endswith(")") or is_first_term or isinstance(node.parent, exp.Predicate)
-        return template if is_safe else f"({template})"
-
-    return [patch for node in nodes for patch in target.text.replace(node, bracketed(node))]
-
-
-def _floor(target: Target, period: int, time: str = HOLE) -> str:
-    if unit := next((unit for unit, size in UNITS.items() if size == period), None):
-        return f"date_trunc('{unit}', {time})"
-    if target.is_spark:
-        return f"timestamp_seconds(floor(unix_timestamp({time}) / {period}) * {period})"
-    return f"time_bucket({interval(period)}, {time})"
+    if isinstance(starts[0], exp.Interval) and (length := seconds_in(starts[0])):
+        facts: Facts = {"table": table, "offline_seconds": length}
+        for period in (period for period in _PERIODS if period <= length):
+            for way, rest in (("down", length), ("up", length - period)):
+                patches = back_to(starts, floored(target, period), interval(rest))
+                yield candidate(patches, "window_start", 0.3, seconds=period, serving=way, **facts)
+    for period in _PERIODS if isinstance(ends[0], exp.Interval) else ():
+        for part, moved in [("end", [ends]), ("window", [starts, ends])][: 1 + isinstance(starts[0], exp.Interval)]:
+            patches = [patch for bounds in moved for patch in back_to(bounds, floored(target, period), HOLE)]
+            yield candidate(patches, "batch", 0.4, seconds=period, table=table, serving=part)

@@ -12,6 +12,7 @@ import polars as pl
 import sqlglot
 
 from skewcheck.compare.comparison import Comparison
+from skewcheck.diagnose.context import timeouts
 from skewcheck.diagnose.edits.candidates import Events
 from skewcheck.diagnose.edits.narrowing import dependents, from_spark, links, pruning, spare_aggregates, used_ctes
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
@@ -74,6 +75,10 @@ class Workspace:
     def requests(self) -> np.ndarray:
         return self.comparison.sample.serving[REQUEST].to_numpy()
 
+    @cached_property
+    def timeouts(self) -> np.ndarray:
+        return timeouts(self.comparison)
+
 
 class TrialOutcome(NamedTuple):
     """One feature under one set of patches, for each row."""
@@ -131,10 +136,10 @@ class Trials:
         return self.run([()])[0]
 
     def usable(self, feature: str) -> np.ndarray:
-        """Returns the rows on which the unedited query gives the offline value, other than those a lag excuses."""
+        """Returns the rows on which the unedited query gives the offline value, other than timeouts and late ones."""
         original, evidence = self.original[feature], self.space.comparison.evidence.get(feature)
         is_wrong = np.isin(self.rows, evidence.wrong) if evidence else False
-        return np.asarray(~original.changed & (original.same | is_wrong))
+        return np.asarray(~original.changed & (original.same | is_wrong) & ~self.space.timeouts[self.rows])
 
     def run(self, trials: Sequence[Patches]) -> list[Outcomes]:
         new = [key for key in dict.fromkeys(map(frozenset, trials)) if key not in self._results]
@@ -255,7 +260,11 @@ class Trials:
         kept = (patch for key, (patch, _) in self._stored.items() if key not in stale and not widens)
         # An edit may bring in a column that the feature did not read.
         named = set(re.findall(r"\w+", " ".join(patch.template for patch in patches).lower()))
-        spare = (patch for patch, name in self._spare.items() if name not in named)
+        spare = (
+            patch
+            for patch, name in self._spare.items()
+            if name not in named and not any(patch.start == own.start and own.end <= patch.end for own in patches)
+        )
         return self._bound(self.space.text.patched([*patches, *self._pruning, *spare, *kept]), widens)
 
     def _run_together(self, batch: Sequence[frozenset[Patch]]) -> list[Outcomes]:

@@ -5,6 +5,7 @@ from functools import partial
 
 from sqlglot import exp
 
+from skewcheck.diagnose.edits.aggregate_edits import other_aggregates
 from skewcheck.diagnose.edits.candidates import (
     Candidate,
     Facts,
@@ -14,10 +15,10 @@ from skewcheck.diagnose.edits.candidates import (
     candidate,
     proposals_for,
 )
-from skewcheck.diagnose.edits.number_edits import constants, fitted_numbers
-from skewcheck.diagnose.edits.text import HOLE, Patch
-from skewcheck.diagnose.edits.time_edits import UNITS
-from skewcheck.diagnose.sql_lineage import REQUESTS, Field, Node, Relation
+from skewcheck.diagnose.edits.number_edits import constants, fitted_numbers, other_members, straight_line
+from skewcheck.diagnose.edits.text import HOLE, Patch, SqlText
+from skewcheck.diagnose.edits.time_sql import UNITS
+from skewcheck.diagnose.sql_lineage import Field, Node, Relation
 
 # Functions that take the same arguments and are mistaken for each other. Those after `|` are only ever replaced.
 _ALIKE = (
@@ -28,7 +29,7 @@ _ALIKE = (
     "first_value last_value",
     "lag lead",
     "rank dense_rank row_number percent_rank",
-    "floor ceil round trunc | ceiling",
+    "floor ceil round trunc round_even | ceiling",
     "ln log10 log2 sqrt | log log1p",
     "least greatest",
     "lower upper",
@@ -48,6 +49,8 @@ _WEEKDAYS = {
     "Sunday = 0": ("dayofweek({})", "(dayofweek({}) - 1)"),
     "Sunday = 1": ("(dayofweek({}) + 1)", "dayofweek({})"),
 }
+_OPPOSITES = {"add": ("+", "-"), "sub": ("-", "+"), "mul": ("*", "/"), "div": ("/", "*")}
+_OPPOSITES |= {"and": ("and", "or"), "or": ("or", "and")}
 _ELAPSED = ("second", "minute", "hour", "day", "week")
 MOST_COLUMNS = 12
 
@@ -68,12 +71,17 @@ def value_edits(target: Target) -> list[Proposal]:
             partial(_renamed, target),
         ),
         *proposals_for(alone_and_together(functions, lambda node: node), partial(_removed, target)),
-        *proposals_for(alone_and_together(target.nodes(exp.AggFunc), lambda node: node), partial(_aggregates, target)),
+        *proposals_for(
+            alone_and_together(target.nodes(exp.AggFunc), lambda node: node), partial(other_aggregates, target)
+        ),
         *proposals_for(functions, partial(_calendar, target)),
         *proposals_for(target.nodes(exp.Ordered), partial(_reversed, target)),
+        *proposals_for(alone_and_together(target.nodes(exp.Like, exp.ILike), type), partial(_letter_case, target)),
+        *proposals_for(target.nodes(exp.In), partial(other_members, target)),
         *proposals_for(alone_and_together(columns, target.lineage.resolve), partial(_other_columns, target)),
         *proposals_for(alone_and_together(numbers, lambda node: node.name), partial(constants, target)),
         *proposals_for(target.nodes(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.IntDiv), partial(_arithmetic, target)),
+        *proposals_for(target.nodes(exp.Add, exp.Sub, exp.Mul, exp.Div, exp.And, exp.Or), partial(_operators, target)),
         *proposals_for(
             alone_and_together(target.nodes(exp.Coalesce, exp.Nullif, exp.Case), type), partial(_nulls, target)
         ),
@@ -119,69 +127,6 @@ def _removed(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
             )
 
 
-def _aggregates(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
-    first, text = nodes[0], target.text
-    argument, facts = first.this, target.about(first)
-    if not isinstance(first, exp.Count | exp.Sum | exp.Avg | exp.Min | exp.Max | exp.Median | exp.ApproxDistinct):
-        return
-    shown = text.shown(first)
-
-    def rewritten(sql: str, cost: float) -> Candidate:
-        return candidate(target.text.replace_all(nodes, sql), "function", cost, offline=shown, serving=sql, **facts)
-
-    if isinstance(argument, exp.Distinct):
-        patches = [patch for node in nodes for patch in text.replace_nearby(node.this, "distinct", "", -1, node)]
-        yield candidate(patches, "distinct_dropped", **facts)
-        return
-    select = first.find_ancestor(exp.Select)
-    relations = [r for r in target.lineage.relations(select) if r.table != REQUESTS] if select else []
-    fields = [Field(r, name) for r in relations for name in target.lineage.names(r)]
-    fields = [of for of in fields if not target.is_from_request(of)][: 2 * MOST_COLUMNS]
-    if isinstance(first, exp.Count):
-        for of in fields:
-            column, origin = target.name_of(of.name, of.relation), target.lineage.origin(of)
-            counted: Facts = {"table": origin and origin.table, "column": of.name}
-            yield candidate(
-                target.text.replace_all(nodes, _recounted(target, first, f"distinct {HOLE}", column)),
-                "distinct_added",
-                0.2,
-                **counted,
-            )
-            if target.kind(of) == "time":
-                days = _recounted(target, first, f"distinct {HOLE}", f"cast({column} as date)")
-                yield rewritten(days, 0.5)
-            if target.kind(of) == "number" and not first.find(exp.Case):
-                yield rewritten(f"sum({column})", 0.6)
-        if not isinstance(argument, exp.Star) and argument is not None:
-            yield rewritten("count(*)", 0.3)
-        return
-    if isinstance(first, exp.Sum | exp.Avg):
-        yield candidate(
-            target.text.replace_all([node.this for node in nodes], f"distinct {HOLE}"), "distinct_added", 0.4, **facts
-        )
-        yield rewritten(f"{text.function_name(first)}(abs({text.of(argument)}))", 0.5)
-    if isinstance(first, exp.Median) and not target.is_spark:
-        yield rewritten(f"quantile_disc({text.of(argument)}, 0.5)", 0.3)
-        yield rewritten(f"quantile_disc({text.of(argument)}, -0.5)", 0.3)
-    if isinstance(first, exp.Sum):
-        yield rewritten(f"count(distinct {text.of(argument)})", 0.8)
-    elif target.kind(argument) != "time":
-        patches = target.text.replace_all([node.this for node in nodes], f"coalesce({HOLE}, 0)")
-        yield candidate(patches, "nulls", 0.3, offline=text.shown(argument), serving="filled", values=[0], **facts)
-        patches = target.text.replace_all([node.this for node in nodes], f"nullif({HOLE}, 0)")
-        yield candidate(patches, "filter_added", 0.9, serving="<>", values=[0], **facts)
-    for of in [of for of in fields if target.kind(of) == "time"][:2]:
-        for function in ("max_by", "min_by"):
-            yield rewritten(f"{function}({text.of(argument)}, {target.name_of(of.name, of.relation)})", 0.5)
-
-
-def _recounted(target: Target, count: Node, template: str, column: str) -> str:
-    """A count of another column, over the same rows where a CASE picks them."""
-    if isinstance(count.this, exp.Case) and len(branches := count.this.args["ifs"]) == 1:
-        column = f"case when {target.text.shown(branches[0].this)} then {column} end"
-    return f"count({template.replace(HOLE, column)})"
-
-
 def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
     """Weekdays numbered otherwise, and elapsed time counted otherwise."""
     text = target.text
@@ -218,6 +163,13 @@ def _reversed(target: Target, ordered: exp.Ordered) -> Iterator[Proposal]:
         yield candidate(target.text.replace_nearby(key, old, new, 1, key), "function", 0.2, **facts)
 
 
+def _letter_case(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
+    old, new = ("ilike", "like") if isinstance(nodes[0], exp.ILike) else ("like", "ilike")
+    patches = [patch for node in nodes for patch in target.text.replace_word(node, [old], new)]
+    serving = f"a comparison that {'ignores' if new == 'ilike' else 'respects'} case"
+    yield candidate(patches, "function", 0.3, offline=target.text.shown(nodes[0]), serving=serving)
+
+
 def _is_replaceable(target: Target, column: exp.Column) -> bool:
     """False for the request's own columns, and for the keys that tables are joined on."""
     origin, keys = target.lineage.origin(column), target.links
@@ -242,7 +194,12 @@ def _other_columns(target: Target, nodes: list[exp.Column]) -> Iterator[Proposal
     for of in alike[:MOST_COLUMNS]:
         other = target.name_of(of.name, of.relation if first.table or of.relation is not relation else None)
         serving = of.name if of.relation is relation else other
-        yield candidate(target.text.replace_all(list(nodes), other), "column", 0.3, serving=serving, **facts)
+        # A time and its date are told apart by few requests, so a window's length or edge is the likelier mistake.
+        cost = 2 if kind == "time" else 0.3
+        yield candidate(target.text.replace_all(list(nodes), other), "column", cost, serving=serving, **facts)
+        if kind == "number" and target.offline.is_null().all():
+            patches = target.text.replace_all(list(nodes), f"coalesce({HOLE}, {other})")
+            yield candidate(patches, "column", 0.6, serving=f"coalesce({name}, {serving})", **facts)
         if kind == "number" and relation.table and len(alike) <= 4 and not first.find_ancestor(exp.Predicate):
             patches = [patch for node in nodes for patch in target.text.replace(node, f"({HOLE} * {other})")]
             yield candidate(patches, "column", 0.8, serving=f"{name} * {serving}", **facts)
@@ -290,20 +247,83 @@ def _arithmetic(target: Target, node: Node) -> Iterator[Proposal]:
         yield candidate(text.replace(node, f"floor({HOLE})"), "integer_division", offline=shown)
         towards_zero = f"(sign({HOLE}) * floor(abs({HOLE})))" if target.is_spark else f"trunc({HOLE})"
         yield candidate(text.replace(node, towards_zero), "integer_division", 0.1, offline=shown)
-        divisor = right.this if isinstance(right, exp.Nullif) else right
-        for other in (f"({text.of(divisor)} + 1)", f"greatest({text.of(divisor)}, 1)"):
-            if divisor.find(exp.Column, exp.Star):
-                yield candidate(
-                    text.replace(right, other), "function", 0.4, offline=text.shown(right), serving=other, **facts
-                )
+        for function in ("round", "ceil"):
+            yield rewritten(text.replace(node, f"{function}({HOLE})"), f"{function}({shown})", 0.5)
+        yield from _other_ratios(target, node)
+        yield from _boundaries_crossed(target, node)
         yield rewritten(text.replace(node, f"(1 / nullif({HOLE}, 0))"), "its inverse", 0.6)
     if isinstance(node, exp.IntDiv):
         yield rewritten(text.replace_word(node, ["//", "div"], "/"), "a division that keeps the fraction", 0)
     if isinstance(node, exp.Sub):
         yield rewritten(text.replace(node, f"(-({HOLE}))"), "the opposite sign", 0.5)
         yield rewritten(text.replace(node, f"abs({HOLE})"), "its absolute value", 0.5)
-    for kept in (side for side in (left, right) if side.find(exp.Column, exp.Star)):
-        yield rewritten(text.replace(node, text.of(kept)), text.shown(kept), 0.3)
+    for kept in _terms(node):
+        bracketed = isinstance(kept, exp.Binary) and isinstance(node.parent, exp.Binary)
+        yield rewritten(text.replace(node, f"({text.of(kept)})" if bracketed else text.of(kept)), text.shown(kept), 0.3)
+
+
+def _boundaries_crossed(target: Target, node: exp.Div) -> Iterator[Proposal]:
+    """Where offline divides an elapsed time into days or hours, serving may count the midnights or hours between."""
+    gap = node.this.find(exp.DateDiff, exp.Sub)
+    if not (gap and node.expression.is_number) or target.is_spark:
+        return
+    sides = [side.this if isinstance(side, exp.TimeToUnix) else side for side in (gap.expression, gap.this)]
+    size = UNITS.get(gap.text("unit").lower() or "second", 0) * float(node.expression.to_py())
+    for unit in (unit for unit in _ELAPSED if UNITS[unit] == size):
+        other = f"date_diff('{unit}', {', '.join(map(target.text.of, sides))})"
+        yield candidate(
+            target.text.replace(node, other), "function", 0.3, offline=target.text.shown(node), serving=other
+        )
+
+
+def _terms(node: Node) -> Iterator[Node]:
+    """Each part of a sum or product that is not a constant, at any depth."""
+    for side in (side.unnest() for side in (node.this, node.expression) if side.find(exp.Column, exp.Star)):
+        yield side
+        if isinstance(side, exp.Add | exp.Sub | exp.Mul | exp.Div):
+            yield from _terms(side)
+
+
+def _other_ratios(target: Target, node: exp.Div) -> Iterator[Proposal]:
+    """A ratio with another guard against zero or another prior, and a mean of ratios for a ratio of sums."""
+    text, facts = target.text, target.about(node)
+    tops = dict.fromkeys([text.of(node.this), _spelt(text, _unguarded(node.this))])
+    bottom = _unguarded(node.expression)
+    if not bottom.find(exp.Column, exp.Star):
+        return
+    divisor = _spelt(text, bottom)
+    guards = (f"nullif({divisor}, 0)", f"greatest({divisor}, 1)", f"({divisor} + 1)")
+    ratios = [f"{top} / {guard}" for top in tops for guard in guards]
+    ratios += [f"coalesce({top} / {guards[0]}, 0)" for top in tops]
+    ratios += [f"({_spelt(text, _unguarded(node.this))} + 1) / ({divisor} + {prior})" for prior in (1, 2)]
+    top = _unguarded(node.this)
+    if isinstance(top, exp.Sum) and isinstance(bottom, exp.Sum):
+        ratios.append(f"avg({_spelt(text, top.this)} / nullif({_spelt(text, bottom.this)}, 0))")
+    for other in ratios:
+        yield candidate(text.replace(node, other), "function", 0.4, offline=text.shown(node), serving=other, **facts)
+
+
+def _unguarded(node: Node) -> Node:
+    """One side of a ratio, without the prior that is added to it or the guard that keeps it from zero."""
+    node = node.unnest() if isinstance(node, exp.Paren) else node
+    if isinstance(node, exp.Nullif | exp.Greatest | exp.Add):
+        varying = [part for part in node.iter_expressions() if part.find(exp.Column, exp.Star)]
+        return varying[0] if len(varying) == 1 else node
+    return node
+
+
+def _spelt(text: SqlText, node: Node) -> str:
+    return f"({text.of(node)})" if isinstance(node, exp.Binary) else text.of(node)
+
+
+def _operators(target: Target, node: Node) -> Iterator[Proposal]:
+    """The opposite operator, in a formula."""
+    is_join = isinstance(node, exp.And) and node.find_ancestor(exp.Join, exp.Where)
+    if not (is_join or node.find(exp.Interval) or "time" in map(target.kind, node.iter_expressions())):
+        text, (_, new) = target.text, _OPPOSITES[node.key]
+        other = f"{text.of(node.this)} {new} {text.of(node.expression)}"
+        patches = text.replace(node, f"({other})" if isinstance(node.parent, exp.Binary) else other)
+        yield candidate(patches, "function", 0.6, offline=text.shown(node), serving=other, **target.about(node))
 
 
 def _nulls(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
@@ -349,6 +369,7 @@ def _finishing(target: Target, output: Node) -> Iterator[Proposal]:
         yield candidate(patches, "nulls", 0.2, column=name, offline="null", serving="filled", values=[value])
     if target.type.kind not in ("integer", "number"):
         return
+    yield from straight_line(target, output)
     if target.served.has_nulls():
         yield candidate(
             text.replace(output, f"nullif({HOLE}, 0)"), "nulls", 0.5, column=name, offline="0", serving="kept"

@@ -124,6 +124,8 @@ def _about_time(found: EditFacts) -> str | None:
             return f"Serving has {events} as of {_moment(found.moment)}"
         case "latest":
             return f"Serving uses the newest {events}, even from after the request"
+        case "behind":
+            return f"Serving is one row of {events} behind: it lacks the newest"
         case "restart":
             return f"Serving has lost the {events} from before {_moment(found.moment)}"
         case "reset":
