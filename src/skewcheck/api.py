@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.progress import showing_progress
 from skewcheck.notebook import CheckResult, DiffResult, GateDecision, plain_errors
 from skewcheck.pipeline.check import run_check
 from skewcheck.result.finding import Kind
@@ -47,13 +48,15 @@ def check(*given: Any, save: bool = False, alert: bool = False, **keys: Any) -> 
         except RulesError as error:
             report_failure(error.usable, error, alert=alert)
             raise
-        outcome = run_job(rules, alert=alert)
+        with showing_progress() as progress:
+            outcome = run_job(rules, alert=alert, progress=progress)
         if outcome.error:
             raise outcome.error
         result = outcome.result
     else:
         rules = load_rules(file, keys)
-        result = run_check(rules)
+        with showing_progress() as progress:
+            result = run_check(rules, progress)
     if result.status == "error":
         errors = [finding for finding in result.findings if finding.status == "error"]
         others = [finding for finding in result.findings if finding.kind.topic is Kind.JOIN and finding not in errors]
@@ -88,9 +91,17 @@ def gate(
     flags = {"candidate": candidate, "active": active, "training_cutoff": training_cutoff, "last_days": last_days}
     flags["offline_only"] = offline_only or None
     write = save or alert or bool(keys.get("out"))
-    result, outcome = run_gate(
-        rules, keys, flags, promote=promote, first_release=first_release, write=write, alert=alert
-    )
+    with showing_progress() as progress:
+        result, outcome = run_gate(
+            rules,
+            keys,
+            flags,
+            promote=promote,
+            first_release=first_release,
+            write=write,
+            alert=alert,
+            progress=progress,
+        )
     if outcome.error:
         raise outcome.error
     if result.status == "error":
@@ -118,7 +129,9 @@ def accept(
 
     dates, names = dates_in(str(date)), include.split(",") if isinstance(include, str) else include
     loaded = load_rules(rules, keys | {"date": dates[0]})
-    return run_accept(loaded, dates, Path(out) if out else None, include=[n.strip() for n in names], force=force)
+    file, names = Path(out) if out else None, [name.strip() for name in names]
+    with showing_progress() as progress:
+        return run_accept(loaded, dates, file, include=names, force=force, progress=progress)
 
 
 @plain_errors

@@ -12,6 +12,7 @@ from pydantic import PrivateAttr
 
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
+from skewcheck.common.progress import REREADING, showing_progress
 from skewcheck.report import sentences
 from skewcheck.report.console import Console, one_line
 from skewcheck.report.formats import where
@@ -130,7 +131,8 @@ class CheckResult(Result):
         """Every row on which `feature` differs. It reads the inputs again, and warns if they have changed."""
         from skewcheck.pipeline.investigate import mismatching_rows
 
-        return mismatching_rows(self, feature, self._rules)
+        with showing_progress(REREADING):
+            return mismatching_rows(self, feature, self._rules)
 
     def explain(self, feature: str) -> None:
         """Print one feature in depth, as `skewcheck explain` does."""
@@ -141,7 +143,8 @@ class CheckResult(Result):
         """One request's rows, with both sides' scores and every feature that differs. It reads the inputs again."""
         from skewcheck.pipeline.one_request import explain_request
 
-        return RequestResult.model_construct(**dict(explain_request(self, id_, self._rules)))
+        with showing_progress(REREADING):
+            return RequestResult.model_construct(**dict(explain_request(self, id_, self._rules)))
 
     def to_markdown(self) -> str:
         """A summary for a pull request or a CI job's page."""

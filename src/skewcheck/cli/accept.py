@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from skewcheck.cli import shared
+from skewcheck.common.progress import showing_progress
 
 
 def accept(
@@ -33,6 +34,6 @@ def accept(
     loaded = load_rules(rules, {"date": dates[0], "sample": sample, "memory_limit": memory_limit, "engine": engine})
     file = Path(out).expanduser() if out else Path(rules).with_name("accepted.yaml")
     names = [name.strip() for given in include or () for name in given.split(",")]
-    with shared.showing_progress() as progress:
+    with showing_progress() as progress:
         outcome = run_accept(loaded, dates, file, include=names, force=force, progress=progress)
     outcome.summary(Console(sys.stdout)).show()

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from skewcheck.cli.jobs import print_delivery
-from skewcheck.cli.shared import showing_progress
 from skewcheck.common.errors import debug
+from skewcheck.common.progress import showing_progress
 from skewcheck.common.text import listed, printable
 
 if TYPE_CHECKING:
@@ -33,8 +33,7 @@ def demo(
     from skewcheck.report.terminal import print_summary, shortest_path
     from skewcheck.rules.load import load_rules
 
-    with showing_progress() as progress:
-        progress("Simulating the shop")
+    with showing_progress("Simulating the shop"):
         kept = fill(folder, demo_files(WEEK if week else [LAST_DAY]), reset=reset)
     if kept:
         print(f"Kept your changes to {listed(kept)}. --reset restores the demo's own.\n")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 import typer
 
 from skewcheck.cli import shared
-from skewcheck.cli.shared import showing_progress
 from skewcheck.common.errors import SkewcheckError, debug
+from skewcheck.common.progress import showing_progress
 from skewcheck.common.text import printable
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ def _run(file: str | None, flags: dict[str, Any], *, alert: bool, is_several: bo
         outcome = report_failure(usable, error, alert=when)
     else:
         try:
-            with showing_progress(f"{loaded.name}: " if is_several else "") as progress:
+            with showing_progress(prefix=f"{loaded.name}: " if is_several else "") as progress:
                 outcome = run_job(loaded, alert=when, isolated=is_several, progress=progress)
         except Exception as error:
             if not is_several:
@@ -178,7 +178,7 @@ def _backfill(files: Sequence[str | None], flags: dict[str, Any], span: str, *, 
             continue
         for date in dates:
             dated = rules.model_copy(update={"date": date, "out": rules.out and f"{rules.out}/{date}"})
-            with showing_progress() as progress:
+            with showing_progress(prefix=f"{rules.name}, {date}: " if is_several else f"{date}: ") as progress:
                 outcome = run_job(dated, alert=False, backfill=True, isolated=is_several, progress=progress)
             debug(outcome.error)
             if json:

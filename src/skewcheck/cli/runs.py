@@ -1,13 +1,14 @@
 """The commands that read finished runs: `explain` and `report`."""
 
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from skewcheck.cli import shared
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.progress import REREADING, showing_progress
 from skewcheck.common.text import plural, printable
 
 if TYPE_CHECKING:
@@ -55,7 +56,9 @@ def explain(
     if needs_code(result, feature) and not (export or search or rules):
         return
     try:
-        with reopened(result, feature, load_rules(rules, {}) if rules else None) as mismatches:
+        with ExitStack() as opened:
+            with showing_progress(REREADING):
+                mismatches = opened.enter_context(reopened(result, feature, load_rules(rules, {}) if rules else None))
             inputs = mismatches.comparison.inputs
             if export and _is_an_input(export, [read.location for read in (*result.run.inputs, *inputs)]):
                 raise SkewcheckError(f"{export} is one of the run's inputs, or would be read as one. Export elsewhere.")
@@ -67,7 +70,8 @@ def explain(
                     f"on {plural(mismatches.count, 'row')}; it was {found.mismatches:,}."
                 )
             if export:
-                mismatches.export(export)
+                with showing_progress("Writing the rows"):
+                    mismatches.export(export)
                 _tell(f"Wrote {plural(mismatches.count, 'row')} to {export}.")
             if search:
                 _search(mismatches)
@@ -84,7 +88,8 @@ def _explain_request(run: Path, id_: list[str], rules: Path | None, as_json: boo
     from skewcheck.result.model import Result
     from skewcheck.rules.load import load_rules
 
-    detail = explain_request(Result.load(run), id_, load_rules(rules, {}) if rules else None)
+    with showing_progress(REREADING):
+        detail = explain_request(Result.load(run), id_, load_rules(rules, {}) if rules else None)
     if as_json:
         sys.stdout.buffer.write(f"{detail.model_dump_json()}\n".encode())
     else:
@@ -96,7 +101,7 @@ def _search(mismatches: "Mismatches") -> None:
     from skewcheck.report.findings.edits import describe_fruitless
     from skewcheck.report.terminal import print_edits
 
-    with shared.showing_progress() as progress:
+    with showing_progress() as progress:
         edits, search = mismatches.search(progress)
     print_edits(edits)
     if not edits:

@@ -10,6 +10,7 @@ import typer
 from skewcheck.cli import shared
 from skewcheck.common.errors import SkewcheckError
 from skewcheck.common.files import write_text
+from skewcheck.common.progress import showing_progress
 from skewcheck.common.text import listed, plural, printable
 
 
@@ -36,7 +37,7 @@ def init(
     # The name heads every report and alert, where "rules" would say nothing.
     name = name_for(out.absolute().parent if out.stem == "rules" else out) or "rules"
     rules = load_rules(None, {"name": name, **flags})
-    with start_engine(rules) as engine:
+    with showing_progress("Looking at the sources"), start_engine(rules) as engine:
         rules = with_layouts(engine, rules)
         found = propose(engine, rules.dated())
     write_text(out, starter_rules(rules, found, out.absolute().parent))

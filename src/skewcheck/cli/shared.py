@@ -3,8 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Annotated, ParamSpec
 
 import typer
@@ -29,20 +28,6 @@ Engine = Annotated[str | None, Option(metavar="NAME", help="duckdb or spark.")]
 Out = Annotated[str | None, Option(metavar="DIR", help="Default: reports/<name>/<date>/.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON, and nothing else, on standard output.")]
 NoAlert = Annotated[bool, Option("--no-alert", help="Send nothing.")]
-
-
-@contextmanager
-def showing_progress(prefix: str = "") -> Iterator[Callable[[str], None]]:
-    if not sys.stderr.isatty():
-        yield lambda _: None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
-
-    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("Starting")
-        yield lambda step: progress.update(task, description=prefix + step)
 
 
 Arguments = ParamSpec("Arguments")

@@ -8,9 +8,9 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.progress import Progress
 
 Value = TypeVar("Value")
-Progress = Callable[[str], None]
 # How long a process has to remove its scratch files and end.
 _GRACE_SECONDS = 30
 

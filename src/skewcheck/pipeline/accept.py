@@ -9,6 +9,7 @@ from skewcheck.accepted.mismatches import measure_profiles
 from skewcheck.accepted.proposal import AcceptedDraft, CheckedDay, Cost, propose
 from skewcheck.common.errors import SkewcheckError, suggestion
 from skewcheck.common.files import write_text
+from skewcheck.common.progress import Progress, quietly
 from skewcheck.engine.start import start_engine
 from skewcheck.impact.scoring import Models, load_models
 from skewcheck.impact.step import measure_impact
@@ -16,7 +17,7 @@ from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.pipeline.check import new_result
 from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors
-from skewcheck.pipeline.skew import Progress, Skew, label_reader, measure_skew, quietly
+from skewcheck.pipeline.skew import Skew, label_reader, measure_skew
 from skewcheck.pipeline.verdict.check import judge_skew
 from skewcheck.pipeline.verdict.impact import judge_impact
 from skewcheck.report.accepted import render_accepted, summarise_proposal

@@ -8,13 +8,14 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from skewcheck import __version__
+from skewcheck.common.progress import Progress, quietly
 from skewcheck.compare.comparison import Comparison
 from skewcheck.engine.base import Engine
 from skewcheck.engine.start import engine_name, start_engine
 from skewcheck.nightly.recency import NO_HISTORY, Recalled
 from skewcheck.pipeline.privacy.redact import redact
 from skewcheck.pipeline.privacy.settings import redact_errors, redact_rules
-from skewcheck.pipeline.skew import Progress, Skew, measure_skew, quietly
+from skewcheck.pipeline.skew import Skew, measure_skew
 from skewcheck.pipeline.verdict.accepted import with_accepted
 from skewcheck.pipeline.verdict.check import judge_check
 from skewcheck.pipeline.verdict.faults import in_order_of_damage, judge_faults

@@ -13,12 +13,13 @@ from typing import Any
 from pydantic import ValidationError
 
 from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.progress import Progress, quietly
 from skewcheck.engine.start import start_engine
 from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.pipeline.check import conclude, new_result
 from skewcheck.pipeline.job import AnyRules, JobOutcome, announce, keep_earlier_outputs, with_own_history, write_outputs
 from skewcheck.pipeline.privacy.settings import redact_errors
-from skewcheck.pipeline.skew import Progress, measure_skew, quietly
+from skewcheck.pipeline.skew import measure_skew
 from skewcheck.pipeline.verdict.check import judge_skew
 from skewcheck.pipeline.verdict.gate import decide, judge_gate, with_decision
 from skewcheck.release.promotion import Promotion

@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from skewcheck.common.errors import HistoryError, OutputError, SkewcheckError, debug, describe_error
 from skewcheck.common.files import OUTPUTS, PARTIAL, REPLAYED, remove_outputs, write_private, write_text
+from skewcheck.common.progress import Progress, quietly
 from skewcheck.nightly.incidents import next_incidents
 from skewcheck.nightly.notifications import Notification, ReceiverState, is_muted, mute_on, notification_for
 from skewcheck.nightly.recency import NO_HISTORY
 from skewcheck.nightly.record import Record, is_narrower, record_of
 from skewcheck.pipeline.check import new_result, run_check
-from skewcheck.pipeline.skew import Progress, quietly
 from skewcheck.pipeline.stored_rules import trust
 from skewcheck.report.findings.run import error_finding
 from skewcheck.report.slack import render_slack

@@ -2,13 +2,14 @@
 
 import datetime as dt
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import polars as pl
 
+from skewcheck.common.progress import Progress
 from skewcheck.common.sides import BySide
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.step import compare
@@ -30,13 +31,8 @@ if TYPE_CHECKING:
     from skewcheck.accepted.step import Acceptance
     from skewcheck.impact.attribution import Player
 
-Progress = Callable[[str], None]
 # With more of a side's rows unmatched than this, the matched ones may not speak for it.
 MANY_UNMATCHED = 0.05
-
-
-def quietly(_: str) -> None:
-    """Progress that nobody is watching."""
 
 
 @dataclass(frozen=True)
