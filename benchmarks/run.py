@@ -58,6 +58,7 @@ OTHER_SCRIPTS = [
     "experiment.py",
     "formats.py",
     "interfaces.py",
+    "real_rules.py",
     "spark_cluster.py",
 ]
 
