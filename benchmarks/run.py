@@ -36,7 +36,9 @@ MEMORY = [
     "keyless-text",
     "huge-keys",
     "huge-cells",
+    "many-texts",
     "one-row-group",
+    "wide-skewed",
     "all-skewed",
 ]
 LIMITED = ["--memory-limit", "2GB"]

@@ -30,6 +30,8 @@ class Workload:
     key_bytes: int = 0
     many_categories: bool = False
     embedding_width: int = 0
+    # This many more text features, of 160 bytes each.
+    sentences: int = 0
     # One more text feature, with cells of this size on this share of the rows, and short ones on the rest.
     text_bytes: int = 0
     long_text_share: float = 1.0
@@ -71,6 +73,8 @@ WORKLOADS = {
         Workload("huge-keys", rows=500_000, features=10, key_bytes=2048, unmatched_share=0.1),
         Workload("one-row-group", row_group_rows=1_000_000),
         Workload("huge-cells", rows=300_000, features=10, text_bytes=2**21, long_text_share=0.001),
+        Workload("many-texts", rows=100_000, features=10, sentences=150),
+        Workload("wide-skewed", rows=20_000, features=2000, all_skewed=True),
         Workload("10m", rows=10_000_000),
         Workload("10m-all-skewed", rows=10_000_000, all_skewed=True),
         Workload("10m-hot-key", rows=10_000_000, hot_key_copies=1_000_000),
@@ -97,6 +101,7 @@ def _features(workload: Workload) -> dict[str, str]:
             columns[f"flag_{n}"] = f"{u} < 0.3"
     if workload.embedding_width:
         columns["embedding"] = f"[{_uniform('d + 5000')}::float for d in range({workload.embedding_width})]"
+    columns |= {f"sentence_{n}": f"repeat(md5((i + {n})::varchar), 5)" for n in range(workload.sentences)}
     if workload.text_bytes:
         long = f"repeat(md5(i::varchar), {workload.text_bytes // 32})"
         columns["document"] = f"if({_uniform(-2)} < {workload.long_text_share}, {long}, 'short ' || i)"

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import skewcheck
-from skewcheck.compare import direct, drawing, step
+from skewcheck.compare import direct, drawing, in_memory, step
 from skewcheck.join import index as lineup
 from skewcheck.sources.readers import holding, parquet
 from tests.support import check_sql, write
@@ -156,6 +156,36 @@ def test_a_column_that_starts_empty_is_not_taken_for_a_small_one(monkeypatch, va
     rows = f"select i as id, 1 as small, if(i >= 500, {value}, null) as large from range(1000) t(i)"
     assert check_sql(rows, rows, memory_limit="500MB").status == "pass"
     assert set(read) == {"small"}
+
+
+def test_the_sample_does_not_keep_whole_columns_of_text_in_memory(monkeypatch):
+    monkeypatch.setattr(drawing, "MOST_ROWS", 100)
+    monkeypatch.setattr(drawing, "FEWEST_ROWS", 100)
+    samples, describe = [], step.describe_clean
+    monkeypatch.setattr(
+        step, "describe_clean", lambda found, clean: samples.append(found.sample) or describe(found, clean)
+    )
+    rows = "select i as id, repeat(md5(i::varchar), 3) as text from range(10000) t(i)"
+    check_sql(f"select id, if(id % 2000 = 0, upper(text), text) as text from ({rows})", rows)
+    held = samples[0].offline["text"].to_arrow(compat_level=pl.CompatLevel.newest())
+    assert len(held) > samples[0].uniform
+    assert held.get_total_buffer_size() < 200 * len(held)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [("0::bigint", "-9223372036854775807 - 1"), ("1.0::double", "-1.0"), ("2::double", "4"), ("3::float", "-3")],
+)
+@pytest.mark.parametrize("exactly", [{}, {"rel_tol": 0}])
+def test_a_checksum_sees_a_change_in_the_top_bits(monkeypatch, right, wrong, exactly):
+    monkeypatch.setattr(in_memory, "_REORDERED_IN_CACHE", 0)
+    monkeypatch.setattr(drawing, "MOST_ROWS", 10)
+    monkeypatch.setattr(drawing, "FEWEST_ROWS", 10)
+    served = ", ".join(f"if(i = {n}, {wrong}, {right}) as f{n}" for n in range(12))
+    computed = ", ".join(f"{right} as f{n}" for n in range(12))
+    sides = (f"select i as id, {columns} from range(1000) t(i)" for columns in (served, computed))
+    result = check_sql(*sides, features={f"f{n}": exactly for n in range(12)})
+    assert [feature.mismatches for feature in result.features] == [1] * 12
 
 
 @pytest.mark.parametrize("rewritten", ["order by i desc", "limit 99"])

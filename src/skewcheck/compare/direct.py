@@ -1,7 +1,7 @@
 """Reading the columns that need no conversion straight from their sources."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -63,9 +63,12 @@ class DirectSide:
         """A whole column's value at every row index."""
         if self._is_in_order:
             return whole
-        if whole.dtype.is_numeric() and not whole.has_nulls():
-            # NumPy is faster at this, and does not queue behind the other thread's reading.
-            return pl.Series(whole.name, whole.to_numpy().take(self._positions))
+        if whole.dtype.is_numeric() and not whole.has_nulls() and self._places is not None:
+            # Sending each value to its place is twice as fast as fetching it, since the processor need not wait.
+            placed = np.empty(self._index.size + 1, whole.head(0).to_numpy().dtype)
+            for rows, chunk in _chunks(whole):
+                placed[self._places[rows]] = chunk.to_numpy()
+            return pl.Series(whole.name, placed[:-1])
         return (whole if whole.dtype.is_nested() else whole.rechunk()).gather(self._gathered)
 
     def checksum(self, whole: pl.Series, by_bits: bool) -> int:
@@ -73,11 +76,10 @@ class DirectSide:
 
         It needs no reordering, which reaches all over memory, and a chunk stays in the processor's cache.
         """
-        total = start = 0
-        for chunk in whole.get_chunks():
+        total = 0
+        for rows, chunk in _chunks(whole):
             values = _folded_bits(chunk.to_numpy()) if by_bits else chunk.hash().to_numpy()
-            total += int(np.einsum("i,i", values, self._weights[start : start + len(values)]))
-            start += len(values)
+            total += int(np.einsum("i,i", values, self._weights[rows]))
         return total % 2**64
 
     def size(self, name: str) -> float:
@@ -119,6 +121,9 @@ class DirectSide:
         return frame.with_columns(changed) if changed else frame
 
     def _sampled(self, frame: pl.DataFrame) -> Columns:
+        if pl.String in frame.dtypes:
+            # A copy: texts that are picked from a column point into all of it, and would keep it in memory.
+            frame = frame.with_columns(pl.col(pl.String) + "")
         unparsed = map(unparsed_of, self._as_floats.intersection(frame.columns))
         nothing = {name: pl.Series(name, dtype=pl.String).clear(frame.height) for name in unparsed}
         return in_common_type(frame).to_dict() | nothing
@@ -132,6 +137,14 @@ class DirectSide:
         return pl.Series(self._positions.astype(np.uint32))
 
     @cached_property
+    def _places(self) -> np.ndarray | None:
+        """The row index of each row of the source, or one past the last. None if a row has several."""
+        size = self._index.size
+        places = np.full(self.height, size)
+        places[self._positions] = np.arange(size)
+        return places if np.count_nonzero(places < size) == size else None
+
+    @cached_property
     def _is_in_order(self) -> bool:
         return len(self._positions) == self.height and bool((self._positions[1:] > self._positions[:-1]).all())
 
@@ -141,6 +154,12 @@ class DirectSide:
         # An offline row that is set against several variants has several row indexes.
         np.add.at(weights, self._positions, self._index.row.to_numpy().view(np.uint64))
         return weights
+
+
+def _chunks(column: pl.Series) -> Iterator[tuple[slice, pl.Series]]:
+    start = 0
+    for chunk in column.get_chunks():
+        yield slice(start, start := start + len(chunk)), chunk
 
 
 def _folded_bits(numbers: np.ndarray) -> np.ndarray:

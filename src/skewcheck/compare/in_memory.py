@@ -20,6 +20,8 @@ from skewcheck.stats.clusters import ClusterSums
 
 # Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
 _REORDERED_IN_CACHE = 250_000
+# Where more than this share of the values differ, it may be only in their last digits.
+_WORTH_NARROWING = 0.1
 
 
 class InMemoryComparer:
@@ -80,7 +82,7 @@ class InMemoryComparer:
 
     def _outcome(self, serving: pl.Series, offline: pl.Series) -> Skewed | Clean:
         comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
-        if serving.equals(offline) or (cells := self._mismatching(serving, offline)) is None:
+        if (cells := self._mismatching(serving, offline)) is None:
             return Clean(missing)
         context, row_indexes = self._context, cells["row_index"].to_numpy()
         self._is_wrong[row_indexes] = True
@@ -112,7 +114,10 @@ class InMemoryComparer:
         """`row_index`, `serving` and `offline`. Only values that are not plainly equal are put to `same_value`."""
         engine, type_ = self._comparison.engine, self._comparison.offline.unique.types[offline.name]
         tolerance = self._comparison.tolerances[offline.name]
-        if not (unequal := pl.Series.ne_missing(*self._alike(serving, offline))).any():
+        unequal = _unequal(serving, offline) if serving.dtype == offline.dtype else None
+        if unequal is None or unequal.sum() > len(offline) * _WORTH_NARROWING:
+            unequal = _unequal(*self._alike(serving, offline))
+        if not unequal.any():
             return None
         cells = pl.DataFrame({"row_index": self._row_indexes, "serving": serving, "offline": offline}).filter(unequal)
         cells = in_common_type(cells)
@@ -160,6 +165,11 @@ class InMemoryComparer:
         hashes = self._context | {REQUEST: self._index.request}
         found = [_members(hashes[name].to_numpy()) for name in clustered_by(self._comparison)]
         return [(members, np.bincount(members).astype(float)) for members in found]
+
+
+def _unequal(one: pl.Series, other: pl.Series) -> pl.Series:
+    # The operator plans no query.
+    return one.ne_missing(other) if one.has_nulls() or other.has_nulls() or one.dtype.is_nested() else one != other
 
 
 def _missing_in(column: pl.Series) -> int:

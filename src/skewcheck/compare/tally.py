@@ -50,7 +50,7 @@ class Tally:
             cells = cells.filter(pl.Series(kept))
             if cells.head(2 * FEW_DISTINCT).n_unique() >= FEW_DISTINCT:
                 return cls.of(cells.cast(dtype))
-            counts = cells.rename("value").value_counts(name="n")
+            counts = cells.to_frame("value").group_by("value").len("n")
         return cls.of_counts(counts.cast({"value": dtype}))
 
     @classmethod
