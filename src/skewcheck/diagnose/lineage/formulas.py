@@ -286,7 +286,7 @@ class Search:
                 return []
             misfit = _bilinear_misfit(*(_standardised(values[rows]) for values in (own, first, table)))
             allowed = min(1e-4 + 3 * self._slack / own[rows].std(), 1 - HOLDS)
-        others = (names[place] for place in np.argsort(misfit) if misfit[place] < allowed)
+        others = (names[place] for place in np.argsort(misfit)[: np.count_nonzero(misfit < allowed)])
         return [name for name in others if name not in (parent, self._skew.name)][:MOST_PARTNERS]
 
     def _within_request(self, parent: str) -> Iterator[Formula]:
@@ -383,9 +383,15 @@ def _standardised(values: np.ndarray) -> np.ndarray:
 def _bilinear_misfit(own: np.ndarray, first: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Returns, for each of `others`, how far it is from any relation that is linear in each of the three columns."""
     basis = np.linalg.qr(np.column_stack([np.ones(len(own)), first, own, own * first]))[0]
-    terms = np.stack([others, others * first[:, None], others * own[:, None]])
-    terms /= np.linalg.norm(terms, axis=1, keepdims=True) + 1e-300
-    left = terms - basis @ (basis.T @ terms)
-    smallest = np.linalg.eigvalsh(np.einsum("irc,jrc->cij", left, left))[:, 0]
+    # The terms are each of `others` times these. Their products with each other, less what `basis` explains:
+    factors = np.stack([np.ones(len(own)), first, own])
+    products, explained = (factors[:, None] * factors) @ others**2, (factors[:, None] * basis.T) @ others
+    norms = np.sqrt(np.einsum("iic->ic", products)) + 1e-100
+    left = (products - np.einsum("ibc,jbc->ijc", explained, explained)) / (norms[:, None] * norms)
+    # Eigenvalues are slow to find. These add up to 3 at most, so a small one makes the determinant small.
+    determinants = (left[0] * np.cross(left[1], left[2], axis=0)).sum(axis=0)
     # A constant column is trivially related to anything.
-    return np.where(others.any(axis=0), np.sqrt(np.abs(smallest)), np.inf)
+    near = (determinants < 3 * (1 - HOLDS) ** 2) & others.any(axis=0)
+    misfit = np.full(len(near), np.inf)
+    misfit[near] = np.sqrt(np.abs(np.linalg.eigvalsh(left[:, :, near].T)[:, 0]))
+    return misfit
