@@ -2,11 +2,15 @@
 
 import base64
 import json
+import random
 from pathlib import Path
 
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
-from skewcheck.engine.memory import default_memory_limit
+from skewcheck.sources.raw import SAMPLE_ROWS
 from tests.sources.helpers import layout_of, mismatches, parquet, refusal, result, rows_of, run, save
 from tests.support import ROOT, cli
 
@@ -286,10 +290,45 @@ def test_long(suffix):
     assert mismatches({"path": path, "layout": "long"}, OFFLINE) == SKEW
 
 
-def test_long_in_parts(monkeypatch):
-    monkeypatch.setattr("skewcheck.sources.layouts.long._BYTES_PER_CELL", default_memory_limit() // 10)
-    path = parquet(f"from (unpivot {TABLE} on age, spend into name feature value value)", "log.parquet")
-    assert rows_of({"path": path, "layout": "long"}) == OBJECTS
+@pytest.mark.parametrize("seed", range(6))
+def test_long_cells_in_any_order_and_in_parts(monkeypatch, seed):
+    draw = random.Random(seed)
+    cells = [(id_, name, draw.randrange(3)) for id_ in [None, *range(30)] for name in "abc" if draw.random() < 0.8]
+    cells += [(id_, name, draw.randrange(3)) for id_, name, _ in draw.sample(cells, seed // 2 * 3)]
+    if seed % 2:
+        draw.shuffle(cells)
+        monkeypatch.setattr("skewcheck.sources.layouts.long.room", lambda _: 2000)
+    pl.DataFrame(cells, ["^id$", "feature", "value"], orient="row").write_parquet("log.parquet")
+    expected = {}
+    for id_, name, value in cells:
+        copy = sorted({other for *place, other in cells if place == [id_, name]}).index(value)
+        expected.setdefault((id_, copy), {"id": id_} | dict.fromkeys("abc"))[name] = value
+    rows = rows_of({"path": "log.parquet", "layout": "long", "rename": {"^id$": "id"}})
+    assert sorted(rows, key=str) == sorted(expected.values(), key=str)
+
+
+@pytest.mark.parametrize("late", [{"b": 1, "a": 2}, {"b": 1}, {}, None, {"a": 1, "b": 2, "new": 3}])
+def test_a_map_unlike_the_first_is_read_by_name(late):
+    maps = [*[{"a": 5, "b": 6}] * SAMPLE_ROWS * 5, late]
+    features = pa.array(maps, pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"id": range(len(maps)), "features": features}), "log.parquet")
+    blank = dict.fromkeys(["a", "b", *(late or {})])
+    expected = [{"id": n} | blank | (values or {}) for n, values in enumerate(maps)]
+    assert rows_of({"path": "log.parquet", "layout": "nested"}) == expected
+
+
+@pytest.mark.parametrize(
+    ("late", "age"),
+    [("99,,1", None), ('99,"7",1', 7), ("age,spend,id\n7,1,99", 7), ("99,7", "bad"), ("99,7,1,", "bad")],
+)
+def test_a_captured_line_unlike_the_first_is_read_or_named(late, age):
+    lines = [*(f"{n},3,1" for n in range(99)), late]
+    records = [{"captureData": {"endpointInput": {"data": x, "encoding": "CSV"}}, "eventMetadata": {}} for x in lines]
+    log = {"path": save("log.jsonl", records), "layout": {"kind": "sagemaker", "inputs": INPUTS}}
+    if age == "bad":
+        assert "record 100 " in refusal(log, OFFLINE)
+    else:
+        assert {row["id"]: row["age"] for row in rows_of(log)} == dict.fromkeys(range(99), 3) | {99: age}
 
 
 def test_long_with_a_column_for_each_type():

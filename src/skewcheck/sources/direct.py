@@ -61,6 +61,9 @@ class Scans:
                 if not is_pattern(name):
                     sql = self._dialect.quote(name)
                     stored[sql] = pl.col(name)
+                    # The layouts' own columns need no quotes.
+                    if name.startswith("_sc_"):
+                        stored[name] = pl.col(name)
                     for n, (field, _) in enumerate(types[name].children if types[name].kind == "struct" else ()):
                         stored[self._dialect.field(sql, field)] = pl.col(name).struct[n]
             selected = (stored[sql].alias(name) for name, sql in columns.items() if sql in stored)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import polars as pl
 
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, count_bad_records, reshaped, value_named
 from skewcheck.sources.raw import Load, RawTable
-from skewcheck.sources.readers.holding import keep
+from skewcheck.sources.readers.holding import keep_spread
 from skewcheck.sources.types.json_objects import (
     as_json_text,
     is_array,
@@ -58,15 +60,21 @@ def spread_instances(
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
     facts = {name: replace(column, sql=f"_sc_fact{n}") for n, (name, column) in enumerate((facts or {}).items())}
     first = _with_cells(load, split(f"(select * from {raw.rows} t limit {_FIRST_RECORDS})"), inputs)
-    in_first = f"select {_OBJECT}, _sc_line, _sc_named from {first} t where not {IS_CSV} limit {_FIRST_INSTANCES}"
+    in_first = f"select {_OBJECT}, _sc_line, _sc_named, {IS_CSV} from {first} t order by 4 limit {_FIRST_INSTANCES}"
     first = engine.store(in_first, "first")
     signs = signs_in_objects(load, first, _OBJECT)
-    in_arrays = signs_in(load, first, "_sc_named", dialect.from_json("_sc_line", list_of(JSON)))
+    arrays = f"(select * from {first} where not {IS_CSV})"
+    in_arrays = signs_in(load, arrays, "_sc_named", dialect.from_json("_sc_line", list_of(JSON)))
+    seen = engine.row(f"select bool_and({IS_CSV}) as is_csv, max(length(_sc_line)) as longest from {first}")
     engine.drop(first)
-    if signs and engine.name == "duckdb":
+    if engine.name == "duckdb" and (signs or (seen["is_csv"] and inputs)):
+        # Once apart, each value takes 16 bytes besides its text.
+        row_bytes = (seen["longest"] or 0) + 16 * len(signs or inputs)
+        uniform = _Uniform(load, _with_cells(load, split(raw.rows), inputs), kept, row_bytes)
         with suppress(EngineError):
-            stored, features = _store_uniform(load, _with_cells(load, split(raw.rows), inputs), kept, signs)
-            return replace(reshaped(load, raw, stored, used, features, facts), temporary=(*raw.temporary, stored))
+            stored, features = uniform.objects(signs) if signs else uniform.lines(inputs)
+            flat = reshaped(load, raw, stored, used, features, facts)
+            return replace(flat, temporary=(*raw.temporary, stored), row_bytes=row_bytes)
 
     instances = f"select {', '.join([*kept, INSTANCE, IS_CSV, NAMES, BAD])} from {split(raw.rows)} t"
     instances = (engine.store if engine.in_process else engine.view)(instances, "instances")
@@ -92,28 +100,64 @@ def spread_instances(
     return replace(flat, temporary=(*raw.temporary, instances) if engine.in_process else ())
 
 
-def _store_uniform(load: Load, rows: str, kept: list[str], signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
-    """Stores the instances in one pass, which takes 40% less time. Fails unless all are objects with these keys."""
-    load.check_names(signs, f"the JSON of {load.source.location}")
-    dialect, kinds = load.duckdb.dialect, kinds_of(signs, signs)
-    doubles = [
-        key
-        for key, found in signs.items()
-        if "." in found and found <= set(".-0123456789") and load.expected(key) in (None, NUMBER)
-    ]
-    types = reading_types(kinds, [] if load.source.missing else doubles)
-    is_other = f"{BAD} or {_OBJECT} is null and {INSTANCE} is not null"
-    fields = f"cast(if({is_other}, error('unlike'), {_OBJECT})::json as {dialect.type_name(struct_of(types))})"
-    each = ", ".join(
-        f"{dialect.field('_sc_fields', key)}{'::string' * (type_ == JSON)} as _sc_f{n}"
-        for n, (key, type_) in enumerate(types.items())
-    )
-    query = f"select {', '.join([*kept, each])} from (select *, {fields} as _sc_fields from {rows})"
-    stored = keep(load, [query])
-    return stored, {
-        key: Column(f"_sc_f{n}", NUMBER) if type_ == NUMBER else Column(f"_sc_f{n}", untyped=kinds[key])
-        for n, (key, type_) in enumerate(types.items())
-    }
+@dataclass(frozen=True)
+class _Uniform:
+    """Holds instances that are all like the first, in one pass. Each method fails with `EngineError` on any other."""
+
+    load: Load
+    rows: str
+    kept: list[str]
+    row_bytes: int
+
+    def objects(self, signs: dict[str, set[str]]) -> tuple[str, dict[str, Column]]:
+        load = self.load
+        load.check_names(signs, f"the JSON of {load.source.location}")
+        dialect, kinds = load.engine.dialect, kinds_of(signs, signs)
+        doubles = [
+            key
+            for key, found in signs.items()
+            if "." in found and found <= set(".-0123456789") and load.expected(key) in (None, NUMBER)
+        ]
+        types = reading_types(kinds, [] if load.source.missing else doubles)
+        fields = f"cast({INSTANCE}::json as {load.duckdb.dialect.type_name(struct_of(types))}) as _sc_fields"
+        each = ", ".join(
+            f"{dialect.field('_sc_fields', key)}{'::string' * (type_ == JSON)} as _sc_f{n}"
+            for n, (key, type_) in enumerate(types.items())
+        )
+
+        def query(rows: str) -> str:
+            return f"select * exclude ({INSTANCE}, _sc_fields), {each} from (select *, {fields} from {rows})"
+
+        is_other = f"{_OBJECT} is null and {INSTANCE} is not null"
+        stored = self._hold(is_other, query, lambda batch: load.engine.evaluate(batch, query("frame")))
+        return stored, {
+            key: Column(f"_sc_f{n}", NUMBER) if type_ == NUMBER else Column(f"_sc_f{n}", untyped=kinds[key])
+            for n, (key, type_) in enumerate(types.items())
+        }
+
+    def lines(self, inputs: Sequence[str]) -> tuple[str, dict[str, Column]]:
+        """Lines of CSV with no header and no quotes."""
+        names = [f"_sc_f{n}" for n in range(len(inputs))]
+        each = ", ".join(f"nullif({_CELLS}[{n}], '') as {name}" for n, name in enumerate(names, 1))
+
+        def query(rows: str) -> str:
+            cells = f"(select *, split({INSTANCE}, ',') as {_CELLS} from {rows})"
+            return f"select * exclude ({INSTANCE}, {_CELLS}), {each} from {cells}"
+
+        def work(batch: pl.DataFrame) -> pl.DataFrame:
+            *cells, extra = batch[INSTANCE].str.split_exact(",", len(names)).struct.unnest()
+            if cells[-1].has_nulls() or extra.count():
+                raise EngineError("A line has another width.")
+            filled = (c.replace("", None) if (c == "").any() else c for c in cells)
+            return batch.drop(INSTANCE).hstack([c.alias(name) for c, name in zip(filled, names, strict=True)])
+
+        stored = self._hold(f"""not {IS_CSV} or {NAMES} is not null or contains({INSTANCE}, '"')""", query, work)
+        return stored, {feature: Column(name, untyped="quoted") for feature, name in zip(inputs, names, strict=True)}
+
+    def _hold(self, is_other: str, query: Callable[[str], str], work: Callable[[pl.DataFrame], pl.DataFrame]) -> str:
+        instance = f"if({BAD} or {is_other}, error('unlike'), {INSTANCE}) as {INSTANCE}"
+        packed = f"select {', '.join([*self.kept, instance])} from {self.rows}"
+        return keep_spread(self.load, packed, query, work, self.row_bytes)
 
 
 def _profile_instances(

@@ -1,13 +1,17 @@
 """One row for each feature's name and value."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
 
 from skewcheck.common.errors import NoDataError
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
 from skewcheck.sources.raw import FILE, MAX_COLUMNS, Load, RawTable
+from skewcheck.sources.readers.holding import Holder, can_hold, room
 
 _NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
 _BYTES_PER_CELL = 100
@@ -39,16 +43,12 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     load.check_names(names, load.source.location)
     if not names:
         raise load.error(f"{load.source.location} has no rows.", NoDataError)
-    parts = _pivot(load, cells, by, others, names, with_copies=False)
-    if any(engine.count(f"(select 1 from {part} where _sc_twice limit 1)") for part in parts):
-        # A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost.
-        for part in parts:
-            engine.drop(part)
-        parts = _pivot(load, cells, by, others, names, with_copies=True)
+    pivot, types = _Pivot(load, cells, by, others, names), load.table(cells).types
+    in_polars = engine.in_process and can_hold(types.values()) and not any(types[other].nested for other in others)
+    wide = pivot.in_polars() if in_polars else pivot.in_engine()
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
-    wide = f"({' union all '.join(f'select * from {part}' for part in parts)})"
     pivoted = reshaped(load, raw, wide, [name, *values, FILE], features)
-    return replace(pivoted, temporary=(*raw.temporary, *parts, *([cells] if raw.costly else [])))
+    return replace(pivoted, temporary=(*raw.temporary, wide, *([cells] if raw.costly else [])))
 
 
 def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:
@@ -65,36 +65,79 @@ def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:
     return Column(f"cast({quote(names[0])} as string)", TEXT, "cell" if kind == "cell" else "quoted")
 
 
-def _pivot(
-    load: Load, cells: str, by: Sequence[str], others: Sequence[str], names: Sequence[str], with_copies: bool
-) -> list[str]:
-    """Stored tables with a `_sc_fN` for each name, and `_sc_twice` where a row has a name more than once."""
-    engine, dialect = load.engine, load.engine.dialect
-    kept = ", ".join(dialect.quote(n) if n in by else f"min({dialect.quote(n)}) as {dialect.quote(n)}" for n in others)
-    texts = list(map(dialect.string, names))
+@dataclass(frozen=True)
+class _Pivot:
+    """Stores a row of `others` for each value of `by`, with a `_sc_fN` for each name.
 
-    def grouped(rows: str) -> str:
-        if not with_copies:
-            return f"{rows} t group by {dialect.names(by)}"
-        copy = f"dense_rank() over (partition by {dialect.names(by)}, _sc_name order by _sc_value)"
-        return f"(select *, {copy} as _sc_copy from {rows} t) t group by {dialect.names(by)}, _sc_copy"
+    A feature logged twice gets a second row, so that two values count as ambiguous and neither is lost. Numbering
+    such copies takes a sort, so it is done only once one is found.
+    """
 
-    if engine.join_memory is None:
-        each = ", ".join(f"min(_sc_value) filter (where _sc_name = {text}) as _sc_f{n}" for n, text in enumerate(texts))
-        twice = "count(distinct _sc_name) < count(*) as _sc_twice"
-        return [engine.store(f"select {kept}, {each}, {twice} from {grouped(cells)}", "wide")]
-    # In DuckDB two lists cost far less than an aggregate for each name, but cannot spill; so they are made in parts.
-    lists = f"list(enum_code(_sc_name::enum({', '.join(texts)}))) as _sc_codes, list(_sc_value) as _sc_values"
-    places = ", ".join(f"list_position(_sc_codes, {n}) as _sc_p{n}" for n in range(len(names)))
-    each = ", ".join(f"_sc_values[_sc_p{n}] as _sc_f{n}" for n in range(len(names)))
-    twice = f"list_count([{', '.join(f'_sc_p{n}' for n in range(len(names)))}]) < len(_sc_codes) as _sc_twice"
-    count = 1 + engine.count(cells) * _BYTES_PER_CELL // engine.join_memory
-    part_of = f"hash({dialect.names(by)}) % {count}"
-    return [
-        engine.store(
-            f"select {dialect.names(others)}, {each}, {twice} from (select *, {places} from "
-            f"(select {kept}, {lists} from {grouped(f'(from {cells} where {part_of} = {part})')}))",
-            "wide",
+    load: Load
+    cells: str
+    by: Sequence[str]
+    others: Sequence[str]
+    names: Sequence[str]
+
+    def in_engine(self) -> str:
+        engine = self.load.engine
+        wide = engine.store(self._query(with_copies=False), "wide")
+        if not engine.count(f"(select 1 from {wide} where _sc_twice limit 1)"):
+            return wide
+        engine.drop(wide)
+        return engine.store(self._query(with_copies=True), "wide")
+
+    def in_polars(self) -> str:
+        """An aggregate for each name would test every cell as many times."""
+        load, engine, dialect, holder = self.load, self.load.engine, self.load.engine.dialect, Holder(self.load)
+        code = f"enum_code(_sc_name::enum({', '.join(map(dialect.string, self.names))})) as _sc_code"
+        columns = f"{dialect.names(self.others)}, {code}, _sc_value"
+        parts = 1 + int(engine.count(self.cells) * (_BYTES_PER_CELL + sum(load.widths.values())) // room(load))
+        for part in range(parts):
+            cells = f"(from {self.cells} where hash({dialect.names(self.by)}) % {parts} = {part})"
+            cells = cells if parts > 1 else self.cells
+            wide, has_copies = self._spread(engine.fetch(f"select {columns} from {cells}"))
+            if has_copies:
+                wide, _ = self._spread(engine.fetch(f"select {columns}, _sc_copy from {self._numbered(cells)}"))
+            holder.add(wide)
+        return holder.table(f"select * exclude (_sc_twice) from ({self._query(with_copies=True)})").rows
+
+    def _spread(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
+        """Returns the cells' rows, and whether two cells took one place."""
+        # Polars would read some names as patterns.
+        plain = {name: f"c{n}" for n, name in enumerate(self.others)}
+        cells.columns = [plain.get(name, name) for name in cells.columns]
+        codes, values = cells.drop_in_place("_sc_code").to_numpy(), cells.drop_in_place("_sc_value")
+        by = [*(plain[name] for name in dict.fromkeys(self.by)), *({"_sc_copy"} & {*cells.columns})]
+        # A row's cells usually stand together, which leaves far fewer to group.
+        differs = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
+        starts = cells.select(differs | (pl.int_range(pl.len(), dtype=pl.UInt32) == 0)).to_series().arg_true()
+        rest = (pl.col(name).min() for name in plain.values() if name not in by)
+        rows = cells[starts].with_row_index("run").group_by(by, maintain_order=True).agg("run", *rest)
+        row_of_run = np.empty(len(starts), np.int64)
+        row_of_run[rows["run"].explode().to_numpy()] = np.repeat(np.arange(rows.height), rows["run"].list.len())
+        places = np.full((len(self.names), rows.height), -1, np.int32)
+        lengths = np.diff(starts.to_numpy(), append=len(codes))
+        places[codes, np.repeat(row_of_run, lengths)] = np.arange(len(codes), dtype=np.int32)
+        taken = (pl.Series(of_name).cast(pl.UInt32, strict=False) for of_name in places)
+        features = (
+            values.rechunk().to_frame().select(pl.first().gather(at).alias(f"_sc_f{n}") for n, at in enumerate(taken))
         )
-        for part in range(count)
-    ]
+        kept = pl.DataFrame([rows[column].alias(name) for name, column in plain.items()])
+        return kept.hstack(features), bool(np.count_nonzero(places >= 0) < len(codes))
+
+    def _numbered(self, cells: str) -> str:
+        copy = (
+            f"dense_rank() over (partition by {self.load.engine.dialect.names(self.by)}, _sc_name order by _sc_value)"
+        )
+        return f"(select *, {copy} as _sc_copy from {cells} t)"
+
+    def _query(self, with_copies: bool) -> str:
+        """With `_sc_twice` where a row has a name more than once."""
+        dialect, by = self.load.engine.dialect, self.load.engine.dialect.names(self.by)
+        quoted = self.load.as_they_are(self.others).items()
+        kept = ", ".join(column if name in self.by else f"min({column}) as {column}" for name, column in quoted)
+        texts = enumerate(map(dialect.string, self.names))
+        each = ", ".join(f"min(_sc_value) filter (where _sc_name = {text}) as _sc_f{n}" for n, text in texts)
+        rows, by = (self._numbered(self.cells), f"{by}, _sc_copy") if with_copies else (self.cells, by)
+        return f"select {kept}, {each}, count(distinct _sc_name) < count(*) as _sc_twice from {rows} t group by {by}"

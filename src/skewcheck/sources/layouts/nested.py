@@ -2,8 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
+import polars as pl
+
+from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import INTEGER, JSON, TEXT, DataType, list_of, struct_of
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.instances import INSTANCE, IS_CSV, NAMES, TEXTS, no_names, spread_instances
@@ -18,7 +22,8 @@ from skewcheck.sources.layouts.reshape import (
     reshaped,
     value_named,
 )
-from skewcheck.sources.raw import SAMPLE_ROWS, Load, RawTable, folded
+from skewcheck.sources.raw import SAMPLE_ROWS, Load, RawTable, Untyped, folded
+from skewcheck.sources.readers.holding import keep_spread
 from skewcheck.sources.types.json_objects import as_json_text, keys_in
 
 _ENTRIES = list_of(struct_of({"key": TEXT, "name": TEXT, "value": JSON}))
@@ -123,18 +128,47 @@ def _spread_map(load: Load, raw: RawTable, name: str) -> RawTable:
     if key_type != TEXT:
         keys = dialect.transform(keys, lambda one: f"{one}::string")
     rows = f"(select *, {keys} as _sc_keys, {values} as _sc_values from {raw.rows} t)"
-    form = dialect.nested_hash("_sc_keys", TEXTS)
+    untyped: Untyped | None = "quoted" if held == TEXT else None
+    if engine.name == "duckdb" and (first := _map_keys(load, f"(from {rows} limit {SAMPLE_ROWS})", name)):
+        with suppress(EngineError):
+            stored = _keep_values(load, raw, rows, name, first)
+            features = {feature: Column(f"_sc_f{n}", held, untyped) for n, feature in enumerate(first)}
+            return replace(reshaped(load, raw, stored, [name], features), temporary=(*raw.temporary, stored))
+    features = {
+        feature: Column(value_named(load, "_sc_keys", "_sc_values", feature, n), held, untyped)
+        for n, feature in enumerate(_map_keys(load, rows, name))
+    }
+    return reshaped(load, raw, rows, [name], features)
+
+
+def _map_keys(load: Load, rows: str, name: str) -> list[str]:
+    engine, form = load.engine, load.engine.dialect.nested_hash("_sc_keys", TEXTS)
     lists = engine.store(f"select first(_sc_keys) as keys from {rows} t group by {form}", "map_keys")
     if engine.count(f"(select 1 from {lists} where not ({are_usable(load, 'keys')}))"):
         raise load.error(f"a row's {name} has a feature twice, or one with no name.")
-    features = {
-        feature: Column(
-            value_named(load, "_sc_keys", "_sc_values", feature, n), held, "quoted" if held == TEXT else None
-        )
-        for n, feature in enumerate(keys_in(load, lists))
-    }
+    keys = keys_in(load, lists)
     engine.drop(lists)
-    return reshaped(load, raw, rows, [name], features)
+    return keys
+
+
+def _keep_values(load: Load, raw: RawTable, rows: str, name: str, keys: Sequence[str]) -> str:
+    """Returns the name of the rows with a `_sc_fN` for each key, read in one pass. Fails on any other key."""
+    dialect, places = load.engine.dialect, range(len(keys))
+    known = dialect.make_list(map(dialect.string, keys))
+    in_order = dialect.transform(known, lambda key: f"_sc_values[list_position(_sc_keys, {key})]")
+    values = f"""case when _sc_keys is null or _sc_keys = {known} then _sc_values
+        when {are_usable(load, "_sc_keys")} and list_has_all({known}, _sc_keys) then {in_order}
+        else error('unlike') end as _sc_values"""
+    kept = [dialect.quote(other) for other in raw.types if other != name]
+    each = ", ".join(f"_sc_values[{n + 1}] as _sc_f{n}" for n in places)
+    items = [pl.col("_sc_values").list.get(n, null_on_oob=True).alias(f"_sc_f{n}") for n in places]
+    return keep_spread(
+        load,
+        f"select {', '.join([*kept, values])} from {rows} t",
+        lambda packed: f"select * exclude (_sc_values), {each} from {packed}",
+        lambda batch: batch.drop("_sc_values").hstack(batch.select(items)),
+        load.widths.get(folded(name), 0) + 16 * len(keys),
+    )
 
 
 def candidates(load: Load, raw: RawTable, layout: Layout) -> RawTable:

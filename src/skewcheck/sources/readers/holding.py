@@ -1,12 +1,14 @@
 """Rows that were costly to read, kept for Polars and the engine: in memory, and past that in scratch Parquet."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import polars as pl
 
+from skewcheck.engine.memory import cores
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, SAMPLE_ROWS, Load, RawTable, folded, in_groups
@@ -18,6 +20,7 @@ _TEXT_BYTES = 16
 # Many small pieces are slow to work on. Joined a batch at a time, their memory is used again.
 _CELLS_PER_BATCH, _FEWEST_ROWS = 2_000_000, 1000
 _BYTES_PER_BATCH = 32_000_000
+_BYTES_PER_WORKER = 4 * _BYTES_PER_BATCH
 _MOST_BYTES_PER_FILE = 500_000_000
 # DuckDB holds several copies of 2,048 rows of each column that it reads, and none of them can spill.
 WIDE = 1000
@@ -67,6 +70,23 @@ class Holder:
         if self._bytes > min(self._room, _MOST_BYTES_PER_FILE if self._paths else self._bytes):
             self._spill()
 
+    @contextmanager
+    def adding(self, work: Callable[[pl.DataFrame], pl.DataFrame]) -> Iterator[Callable[[pl.DataFrame], None]]:
+        """Yields what takes batches, and adds `work` of each in order. Other cores do it while the next is read."""
+        # More wait than are worked on, since the engine gives batches in bursts.
+        most = max(1, min(4 * cores(), room(self._load) // _BYTES_PER_WORKER))
+        pending = deque[Future[pl.DataFrame]]()
+        with ThreadPoolExecutor(min(most, cores())) as pool:
+
+            def take(batch: pl.DataFrame) -> None:
+                pending.append(pool.submit(work, batch))
+                if len(pending) > most:
+                    self.add(pending.popleft().result())
+
+            yield take
+            while pending:
+                self.add(pending.popleft().result())
+
     def _spill(self) -> None:
         self._paths.append(path := str(self._load.scratch(".parquet")))
         with self._load.writing_scratch():
@@ -101,6 +121,26 @@ def keep(load: Load, queries: Sequence[str], row_bytes: float = 0, share_of_room
     for query in queries:
         load.duckdb.stream(query, rows_per_batch(len(types), row_bytes), holder.add)
     return holder.table(whole).rows
+
+
+def keep_spread(
+    load: Load,
+    packed: str,
+    spread: Callable[[str], str],
+    work: Callable[[pl.DataFrame], pl.DataFrame],
+    row_bytes: float,
+) -> str:
+    """Returns the name of the rows that `spread` selects from those of the query `packed`.
+
+    `work` does the same to one batch, so that every core is used however few row groups a file has.
+    """
+    holder, query = Holder(load), spread(f"({packed})")
+    if not can_hold((types := load.engine.describe(packed)).values()):
+        return load.engine.store(query, "kept")
+    with holder.adding(work) as take:
+        # A batch is held in both forms.
+        load.duckdb.stream(packed, rows_per_batch(len(types), 2 * row_bytes), take)
+    return holder.table(query).rows
 
 
 def keep_wide(load: Load, raw: RawTable, same_as: str, wanted: pl.Expr | None = None) -> RawTable:

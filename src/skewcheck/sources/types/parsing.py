@@ -1,8 +1,6 @@
 """Parsing a raw table's text with the parsers that were chosen, and finding the columns that they do not fit."""
 
-from collections import deque
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -53,22 +51,14 @@ class _Parsing:
         return parsed, sorted(self.names[int(n)] for n in found["n"] if n)
 
     def in_batches(self) -> tuple[str, list[str]]:
-        """Memory is bounded however wide the rows are. One batch is parsed while the next is read."""
+        """Memory is bounded however wide the rows are."""
         load, raw, holder, misfits = self.load, self.raw, Holder(self.load), set[str]()
-        pending = deque[Future[None]]()
-        with ThreadPoolExecutor(1) as pool:
-
-            def take(batch: pl.DataFrame) -> None:
-                pending.append(pool.submit(lambda: holder.add(self._batch(batch, misfits))))
-                if len(pending) > 1:
-                    pending.popleft().result()
-
+        with holder.adding(lambda batch: self._batch(batch, misfits)) as take:
             if (scan := load.scans.whole(raw.rows, self.names)) is not None:
                 stream_scan(scan, take, raw.row_bytes)
             else:
                 size = rows_per_batch(len(self.names), raw.row_bytes)
                 load.duckdb.stream(load.query(raw.rows, self.names), size, take)
-            pending.pop().result()
         return holder.table(self._query(raw.rows, self.names)[0]).rows, sorted(misfits)
 
     def _batch(self, batch: pl.DataFrame, misfits: set[str]) -> pl.DataFrame:

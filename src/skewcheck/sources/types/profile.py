@@ -71,13 +71,17 @@ class Profiler:
         groups: dict[tuple[Untyped, tuple[Reading, ...]], list[str]] = {}
         for name in names:
             groups.setdefault((self.kinds[name], self._readings(name)), []).append(name)
-        for (kind, readings), group in ((key, part) for key, alike in groups.items() for part in in_groups(alike)):
+        parts = [(*key, part) for key, alike in groups.items() for part in in_groups(alike)]
+
+        def count(part: tuple[Untyped, tuple[Reading, ...], Sequence[str]]) -> pl.DataFrame:
+            kind, readings, group = part
             if isinstance(rows, str):
-                found = engine.fetch(self._query(rows, group, kind, readings))
-            else:
-                found = engine.evaluate(
-                    pl.DataFrame([rows[n] for n in group]), self._query("frame", group, kind, readings)
-                )
+                return engine.fetch(self._query(rows, group, kind, readings))
+            return engine.evaluate(pl.DataFrame([rows[n] for n in group]), self._query("frame", group, kind, readings))
+
+        # A query of all rows is spread over the cores by the engine, and may need all of its memory.
+        counts = map(count, parts) if isinstance(rows, str) else engine.each(count, parts)
+        for (_, readings, group), found in zip(parts, counts, strict=True):
             for row in found.iter_rows(named=True):
                 name, words = group[int(row.pop("n")[1:])], row.pop("words") or []
                 fitting = {reading: row.pop(f"fitting{n}") for n, reading in enumerate(readings)}
