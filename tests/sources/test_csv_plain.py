@@ -9,7 +9,6 @@ from skewcheck.engine.duckdb.engine import DuckDBEngine
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
 from skewcheck.sources.readers import csv_files, holding
-from skewcheck.sources.types import inference
 from tests.sources.helpers import rows_of, save
 
 HEAD = "id,x,flag,note,day\n" + "".join(f"{n},0.5,true,a,2026-03-01\n" for n in range(3000))
@@ -32,7 +31,7 @@ def outcome(path):
 @pytest.mark.parametrize("line", LINES)
 @pytest.mark.slow
 def test_a_late_line_reads_alike(line, monkeypatch):
-    monkeypatch.setattr(inference, "SAMPLE_ROWS", 5)
+    monkeypatch.setattr(holding, "SAMPLE_ROWS", 5)
     log = save("log/n=1/a.csv", f"{HEAD}{line}\n")
     quick = outcome(log)
     monkeypatch.setattr(csv_files, "is_plain", lambda *_: False)
