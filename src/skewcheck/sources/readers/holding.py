@@ -33,7 +33,8 @@ def room(load: Load) -> int:
 
 
 def rows_per_batch(columns: int, row_bytes: float = 0) -> int:
-    return max(1, min(max(_CELLS_PER_BATCH // columns, _FEWEST_ROWS), int(_BYTES_PER_BATCH // max(row_bytes, 1))))
+    size = row_bytes + columns * _TEXT_BYTES if row_bytes else 1
+    return max(1, min(max(_CELLS_PER_BATCH // columns, _FEWEST_ROWS), int(_BYTES_PER_BATCH // size)))
 
 
 def first_rows(row_bytes: float) -> int:

@@ -113,6 +113,11 @@ def _quick_boolean(text: pl.Expr) -> pl.Expr:
     return pl.when(is_true | (text == "false") | (text == "False")).then(is_true)
 
 
+def _quick_date(text: pl.Expr) -> pl.Expr:
+    is_iso = text.str.contains(r"^[12][0-9]{3}-[0-9]{2}-[0-9]{2}$")
+    return pl.when(is_iso).then(text.str.to_date("%Y-%m-%d", strict=False, cache=False))
+
+
 INTEGER = Parser(types.INTEGER, _integer, quick=_quick_integer)
 NUMBER = Parser(types.NUMBER, lambda dialect, text: dialect.parse_number(text), quick=_quick_number)
 # A number that loses nothing of its text, for where nothing else says that it is one.
@@ -123,7 +128,7 @@ BOOLEAN = Parser(types.BOOLEAN, _boolean, quick=_quick_boolean)
 DURATION = Parser(types.NUMBER, _seconds, _DURATION)
 # Still text. Its type is found from all of a column's values.
 JSON = Parser(TEXT, lambda dialect, x: f"case when {dialect.from_json(x, types.JSON)} is not null then {x} end")
-DATE = Parser(_DATE, lambda _, x: f"try_cast(replace({x}, '/', '-') as date)", rf"{_ISO_DAY}\s*$")
+DATE = Parser(_DATE, lambda _, x: f"try_cast(replace({x}, '/', '-') as date)", rf"{_ISO_DAY}\s*$", _quick_date)
 COMPACT_DATE = Parser(_DATE, lambda d, x: f"cast({d.parse_time(x, ['%Y%m%d'])} as date)", r"^(19|20)\d{6}$")
 # Days since the spreadsheets' epoch. As seconds they would all fall on 1 January 1970.
 SERIAL_DATE = Parser(_LOCAL_TIME, _serial_date, r"^[1-7]\d{4}(\.\d+)?$")

@@ -1,8 +1,9 @@
 """Parsing a raw table's text with the parsers that were chosen, and finding the columns that they do not fit."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import polars as pl
 
@@ -14,6 +15,7 @@ from skewcheck.sources.types import parsers
 from skewcheck.sources.types.profile import Choice, is_missing
 
 _MISFITS, _ROW = "_sc_misfits", "_sc_row_number"
+_NULL_MARK = "\\N"
 
 
 def parse(load: Load, raw: RawTable, choices: Mapping[str, Choice], whole: Collection[str]) -> tuple[str, list[str]]:
@@ -64,20 +66,16 @@ class _Parsing:
     def _batch(self, batch: pl.DataFrame, misfits: set[str]) -> pl.DataFrame:
         """Returns the batch parsed: by Polars, or by the engine in each column where Polars is unsure of a cell."""
         columns = {column.name: column for column in batch}
-        places = {name: place for place, name in enumerate(columns)}
-        quick = {
-            name: choice.parser.quick(pl.nth(places[name])).alias(f"c{places[name]}")
-            for name, choice in self.choices.items()
-            if choice.parser
-            and choice.parser.quick
-            and choice.fits
-            and not (choice.decimal or self.load.source.missing)
-        }
-        left = {name for name, choice in self.choices.items() if choice.parser or self._may_change(name)}
-        for name, values in zip(quick, batch.select(quick.values()), strict=True):
-            if values.null_count() == columns[name].null_count():
-                columns[name] = values.alias(name)
-                left.remove(name)
+        left = {name for name, choice in self.choices.items() if choice.parser or self._may_change(columns[name])}
+        for quick, names in self._quick.items():
+            # As one column, since planning an expression for each takes longer than parsing a short batch.
+            texts = pl.concat([columns[name] for name in names], rechunk=False).to_frame("text")
+            stacked = texts.select(quick(pl.col("text"))).to_series()
+            for n, name in enumerate(names):
+                values = stacked.slice(n * batch.height, batch.height)
+                if values.null_count() == columns[name].null_count():
+                    columns[name] = values.alias(name)
+                    left.remove(name)
         for group in in_groups(sorted(left)):
             frame = pl.DataFrame([columns[name] for name in group]).with_row_index(_ROW)
             parsed = self.load.engine.evaluate(frame, self._query("frame", [*group, _ROW])[0]).sort(_ROW)
@@ -85,9 +83,25 @@ class _Parsing:
             misfits.update(group[int(n)] for found in parsed[_MISFITS].unique() for n in found.split(",") if n)
         return pl.DataFrame([columns[name] for name in self.names])
 
-    def _may_change(self, name: str) -> bool:
-        """Whether a column that stays text has spellings of a missing value."""
-        return self.raw.untyped[name] == "cell" or self.load.source.missing is not None
+    @cached_property
+    def _quick(self) -> dict[Callable[[pl.Expr], pl.Expr], list[str]]:
+        """The columns that each of Polars' parsers may read."""
+        found: dict[Callable[[pl.Expr], pl.Expr], list[str]] = {}
+        for name, choice in self.choices.items():
+            if (
+                choice.parser
+                and choice.parser.quick
+                and choice.fits
+                and not (choice.decimal or self.load.source.missing)
+            ):
+                found.setdefault(choice.parser.quick, []).append(name)
+        return found
+
+    def _may_change(self, column: pl.Series) -> bool:
+        """Whether a column that stays text may have spellings of a missing value, or must be blank."""
+        if self.load.source.missing is not None or self.choices[column.name].is_blank:
+            return True
+        return self.raw.untyped[column.name] == "cell" and (column == _NULL_MARK).any()
 
     def _query(self, rows: str, names: Sequence[str]) -> tuple[str, bool]:
         """Returns a query for these columns and `_MISFITS`, their places in `names`; and whether there may be any."""
@@ -120,7 +134,7 @@ class _Parsing:
 def _without_missing(load: Load, raw: RawTable, name: str) -> str:
     """Returns SQL for a column that stays text, with null for its missing values."""
     dialect, given, is_cell = load.engine.dialect, load.source.missing, raw.untyped[name] == "cell"
-    text, null_mark = dialect.quote(name), dialect.string("\\N")
+    text, null_mark = dialect.quote(name), dialect.string(_NULL_MARK)
     if given is None:
         return f"nullif({text}, {null_mark})" if is_cell else text
     text = f"coalesce({text}, '')" if is_cell else text
