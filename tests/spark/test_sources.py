@@ -282,3 +282,9 @@ def test_catalog_tables_collations_and_vectors(spark):
     finally:
         spark.sql("drop table served")
     assert {f.name: f.mismatches for f in result.features} == {"vector": 1, "word": 1}
+
+
+def test_what_lies_under_eight_lists_is_the_same_json(engines):
+    value = "[" * 10 + "{t: 'a.0', n: 1.0::double, m: 0.5::double}" + "]" * 10
+    (row,) = same_rows(engines, parquet(f"select 1 id, {value} x"))
+    assert row["x"][0][0][0][0][0][0][0][0] == '[[{"m":0.5,"n":1,"t":"a.0"}]]'
