@@ -102,3 +102,16 @@ def test_a_feature_that_is_wholly_excused_keeps_its_share_of_missing_values():
     feature = checked(served, as_of(max_age="60s")).feature("level")
     assert (feature.mismatches, feature.within_lag) == (0, (np.nan_to_num(offline) != np.nan_to_num(served)).sum())
     assert feature.distribution.missing_rate_offline == pytest.approx(np.isnan(offline).mean())
+
+
+@pytest.mark.parametrize(("wrong_share", "late_share"), [(0.6, 0.3), (0.1, 0.9), (0.9, 0)])
+def test_a_lag_is_still_excused_among_the_many_mismatches_of_a_bug(wrong_share, late_share):
+    """A saw's value a few minutes ago is often outside the range between its values at the two ends of the lag."""
+    random, rows = np.random.default_rng(1), 4000
+    times, fate = START + random.choice(10**6, rows, replace=False), random.random(rows)
+    is_wrong, is_late = fate < wrong_share, fate > 1 - late_share
+    served = (times - is_late * 60 * random.integers(1, 16, rows)) // 60 % 20 + 0.5 * is_wrong
+    log = pl.DataFrame({"id": np.arange(rows), "ts": times, "saw": served}).with_columns(pl.from_epoch("ts"))
+    offline = by_sql("select id, floor(epoch(ts) / 60) % 20 as saw from requests")
+    feature = skewcheck.check(log, offline, key="id", time="ts", features={"saw": {"max_lag": "15m"}}).feature("saw")
+    assert (feature.mismatches, feature.within_lag) == (is_wrong.sum(), is_late.sum())

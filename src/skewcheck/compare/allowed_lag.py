@@ -26,8 +26,10 @@ RESOLUTION, MOST_HALVINGS = 1 / 8192, 12
 SMOOTH = 1 / 500
 # A run costs much the same for few rows as for none, so it takes more moments until it has this many, or the check's.
 CHEAP_ROWS, FEWEST_TURNS = 10_000, 4
-# If the lag excuses none of this many requests, it would excuse under 1% of the others, 19 times in 20.
-TRIAL_REQUESTS = 300
+# A feature that mismatches on up to this share or number of rows is searched in full, whatever its limit.
+SEARCHED_RATE, FEW_CELLS = 0.02, 600
+# If the lag excuses under this share on so many requests, it would excuse under 5% of the others, 49 times in 50.
+WORTH_A_SEARCH, TRIAL_REQUESTS = 0.02, 150
 # Sums differ in their last digits from one run to the next.
 RERUN_NOISE = 1e-3
 _CELL = f"{ROW}, feature"
@@ -136,31 +138,53 @@ def _excused_cells(cells: _Cells, wrong: str, seconds: float) -> str:
     if comparison.recompute.lists_versions:
         looks = cells.looks(wrong, *comparison.pairs_within(serving, names, seconds), "1")
         return engine.store(f"select distinct {_CELL} from ({looks}) t where gap = 0", "excused")
-    if engine.count(f"(select distinct {REQUEST} from {wrong})") <= 2 * TRIAL_REQUESTS:
-        return _Search(cells, wrong, serving, seconds).run()
-    return _search_by_trial(cells, wrong, serving, seconds)
+    right = _search_by_trial(cells, wrong, serving, seconds)
+    if not engine.count(right):
+        return right
+    # A value that is another with no lag depends on which other requests are present, so its looks say nothing.
+    rerun = cells.look_back(right, at_lags(comparison.kept_for_looking_back(serving, right, names), [0]))
+    is_other = f"l.gap = 0 or ({cells.is_number} and abs(l.gap - w.gap) > {RERUN_NOISE} * abs(w.gap))"
+    unsteady = f"select {_CELL} from {rerun} l join {wrong} w using ({_CELL}) where {is_other}"
+    return engine.store(f"select {_CELL} from {right} except {unsteady}", "excused")
 
 
 def _search_by_trial(cells: _Cells, wrong: str, serving: Rows, seconds: float) -> str:
-    """Real skew leaves most served values outside the range between offline's at the two ends of the lag.
+    """Returns a table of the cells that matched at some moment.
 
-    So those are searched on some of each feature's requests, and on the others only if one of these is excused.
+    A bug can make most rows wrong, and each would be run dozens of times for nothing. So a feature that is far over its
+    limit is searched on some requests first, and on the others only if enough of those are excused.
     """
-    engine, ends = cells.comparison.engine, cells.look_back(wrong, at_lags(serving, [seconds]))
-    on_trial = f"dense_rank() over (partition by feature order by n.{REQUEST}) <= {TRIAL_REQUESTS}"
-    outside = engine.store(
-        f"select {_CELL}, {on_trial} as on_trial from {wrong} n join {ends} e using ({_CELL}) "
-        f"where n.gap is not distinct from e.gap or ({cells.is_number} and sign(n.gap) = sign(e.gap))",
-        "outside",
+    comparison, engine = cells.comparison, cells.comparison.engine
+
+    def is_far_over(name: str, count: int) -> bool:
+        rate = max(2 * comparison.rules.for_column(name).max_mismatch_rate, SEARCHED_RATE)
+        return count > max(rate * comparison.matched_rows, FEW_CELLS)
+
+    far_over = [
+        str(n) for n, pair in enumerate(zip(cells.names, cells.count(wrong), strict=True)) if is_far_over(*pair)
+    ]
+    if not far_over:
+        return _Search(cells, wrong, serving, seconds).run()
+    ends = cells.look_back(wrong, at_lags(serving, [seconds]))
+    at_the_end = f"(select {_CELL}, {REQUEST} from {ends} where gap = 0)"
+    # A served value outside the range between offline's at the two ends is seldom excused, so those are tried apart.
+    is_outside = f"w.gap is not distinct from e.gap or ({cells.is_number} and sign(w.gap) = sign(e.gap))"
+    kinds = (
+        f"select w.*, coalesce({is_outside}, false) as outside from {wrong} w left join {ends} e using ({_CELL}) "
+        "where e.gap is distinct from 0"
     )
-    put_off = f"(select * from {outside} where not on_trial) p using ({_CELL})"
-    first = _Search(cells, engine.store(f"select * from {wrong} anti join {put_off}", "wrong"), serving, seconds).run()
-    passed = f"select feature from {outside} semi join {first} e using ({_CELL}) where on_trial"
-    rest = engine.store(f"select * from {wrong} semi join {put_off} where feature in ({passed})", "wrong")
-    if not engine.count(rest):
-        return first
-    second = _Search(cells, rest, serving, seconds).run()
-    return engine.view(f"select * from {first} union all select * from {second}", "excused")
+    place = f"dense_rank() over (partition by feature, outside order by {REQUEST})"
+    are_few = f"count(*) over (partition by feature, outside) <= {FEW_CELLS}"
+    on_trial = f"{place} <= {TRIAL_REQUESTS} or {are_few} or feature not in ({', '.join(far_over)})"
+    left = engine.store(f"select *, {on_trial} as on_trial from ({kinds}) t", "wrong")
+    first = _Search(cells, f"(select * from {left} where on_trial)", serving, seconds).run()
+    promising = (
+        f"(select feature, outside from {left} t left join (select *, 1 as found from {first}) f using ({_CELL}) "
+        f"where on_trial group by feature, outside having count(found) >= {WORTH_A_SEARCH} * count(*))"
+    )
+    rest = f"(select * from {left} t semi join {promising} p using (feature, outside) where not on_trial)"
+    found = [at_the_end, first, *([_Search(cells, rest, serving, seconds).run()] if engine.count(rest) else [])]
+    return engine.store(" union all ".join(f"select {_CELL}, {REQUEST} from {table} t" for table in found), "excused")
 
 
 class _Search:
@@ -168,14 +192,13 @@ class _Search:
 
     def __init__(self, cells: _Cells, wrong: str, serving: Rows, seconds: float) -> None:
         self._cells, self._comparison, self._engine = cells, cells.comparison, cells.comparison.engine
-        self._seconds, self._finest = seconds, max(1, round(seconds * 1e6 * RESOLUTION))
-        self._looks: list[str] = []
-        self._wrong, self._serving = wrong, serving
+        self._seconds, self._finest, self._serving = seconds, max(1, round(seconds * 1e6 * RESOLUTION)), serving
         self._keep_open(f"select * from {wrong} t")
+        self._looks = [f"(select {_CELL}, {REQUEST}, cast(0 as bigint) as lag, gap from {self._open})"]
 
     def run(self) -> str:
         """Returns a table of the cells that were right within the lag."""
-        lags = [0, *lags_to_try(self._seconds)]
+        lags = lags_to_try(self._seconds)
         while lags and self._rows:
             turns = max(FEWEST_TURNS, self._cheap_turns)
             self._look_back(at_lags(self._serving, lags[:turns]))
@@ -185,15 +208,11 @@ class _Search:
         self._keep_open(f"select * from {self._open} semi join {changing} c using ({_CELL})")
         self._look_between()
         smooth = f"width <= {self._finest} and abs(gap - next_gap) <= {SMOOTH} * spread"
-        was_right = (
-            f"select {_CELL} from {self._all_looks} t where gap = 0 "
-            f"union select {_CELL} from {self._steps} t where passed and {smooth}"
+        return self._engine.store(
+            f"select {_CELL}, {REQUEST} from {self._all_looks} t where gap = 0 "
+            f"union select {_CELL}, {REQUEST} from {self._steps} t where passed and {smooth}",
+            "excused",
         )
-        # A value that is another with no lag depends on which other requests are present, so its looks say nothing.
-        is_other = f"l.gap = 0 or ({self._cells.is_number} and abs(l.gap - w.gap) > {RERUN_NOISE} * abs(w.gap))"
-        reruns = f"{self._looks[0]} l join {self._wrong} w using ({_CELL})"
-        unsteady = f"select {_CELL} from {reruns} where l.lag = 0 and ({is_other})"
-        return self._engine.store(f"select * from ({was_right}) t except {unsteady}", "excused")
 
     def _look_between(self) -> None:
         """Looks between the moments tried: where a number passed the served value, and where any value changed."""
@@ -262,4 +281,4 @@ class _Search:
 
     @property
     def _all_looks(self) -> str:
-        return f"({' union all '.join(f'select * from {look}' for look in self._looks)})"
+        return f"({' union all '.join(f'select * from {look} l' for look in self._looks)})"

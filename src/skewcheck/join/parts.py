@@ -22,6 +22,7 @@ from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflinePart
 from skewcheck.rules.source import Source
 from skewcheck.sources.load import load_source
+from skewcheck.sources.raw import folded
 from skewcheck.sources.table import Table
 
 # To look back, each logged row is asked for in several turns, each time at a lag of its own in microseconds.
@@ -231,8 +232,13 @@ class FeastPart(_OnePart):
 
         asked = self._engine.fetch(f"select * from {requests.relation}")
         moment = pl.col(str(self._rules.time)).dt.replace_time_zone("UTC").alias(EVENT_TIME)
-        found = self._service.historical(asked.select(*self.needs, moment), is_check=requests.is_check)
-        features = (found[feature.full_name].alias(name) for name, feature in self._features.items())
+        wanted = self._features
+        # `where` and `rename` may name any feature.
+        if requests.wanted is not None and not self._part.where:
+            names = {folded(name) for name in (*requests.wanted, *self._part.rename)}
+            wanted = {name: feature for name, feature in wanted.items() if folded(name) in names}
+        found = self._service.historical(asked.select(*self.needs, moment), wanted.values(), requests.is_check)
+        features = (found[feature.full_name].alias(name) for name, feature in wanted.items())
         return self._read(asked.select(*requests.key, *features))
 
 

@@ -3,7 +3,7 @@
 import datetime as dt
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from skewcheck.sources.computed.functions import calling
 EVENT_TIME = "event_timestamp"
 # The join key of a view with no entity.
 _NO_ENTITY = "__dummy_id"
-# The file store joins each row asked for to all of its entity's history, so a look back asks for no
-# more rows at once than this, or than the check did.
+# The file store joins each row asked for to all of its entity's history, so a look back asks for no more rows at once
+# than this, or than the check did.
 MOST_POOLED_ROWS = 5000
 
 
@@ -100,25 +100,32 @@ class FeastService:
         uses = Counter([*self.inputs, *(feature.name for feature in self._features)])
         return {f.full_name if f.full_name in known or uses[f.name] > 1 else f.name: f for f in self._features}
 
-    def historical(self, requests: pl.DataFrame, is_check: bool) -> pl.DataFrame:
-        """Returns each feature under its full name, row for row with these `inputs` and `EVENT_TIME`s.
+    def historical(self, requests: pl.DataFrame, features: Collection[Feature], is_check: bool) -> pl.DataFrame:
+        """Returns these features under their full names, row for row with these `inputs` and `EVENT_TIME`s.
 
         Feast is asked for one view at a time: its file store drops the requests that share one view's keys and time,
         though they differ in another's.
         """
-        rows = requests
+        rows, names = requests, [feature.full_name for feature in features]
+        # An on-demand view may read any stored feature.
+        on_demand = [] if all(feature.is_stored for feature in features) else self._on_demand
         if is_check:
             self._most_rows = max(self._most_rows, requests.height)
-        for lookup in self._lookups.values():
+        for whole in self._lookups.values():
+            lookup = replace(
+                whole, features={n: full for n, full in whole.features.items() if on_demand or full in names}
+            )
+            if not lookup.features:
+                continue
             found = self._look_up(lookup, requests)
             if is_check and requests.height and not any(found[name].count() for name in lookup.features.values()):
                 raise SkewcheckError(_describe_no_row(lookup))
             rows = rows.join(found, on=[*lookup.keys.values(), EVENT_TIME], how="left", maintain_order="left")
-        for view in self._on_demand:
+        for view in on_demand:
             with calling(f"Feast's {view.name}"):
                 computed = pl.DataFrame(view.transform_arrow(rows.to_arrow(), full_feature_names=True))
             rows = rows.with_columns(computed)
-        return rows.select(feature.full_name for feature in self._features)
+        return rows.select(names)
 
     def _look_up(self, lookup: _Lookup, requests: pl.DataFrame) -> pl.DataFrame:
         """Returns a view's features by key and time."""
