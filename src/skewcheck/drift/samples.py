@@ -74,7 +74,7 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
     known = {*features, *entities}
     other_ids = [name for name in comparable if name not in known and names_an_identifier(name)]
     time = [rules.time] if rules.time else []
-    summaries = [summary_of(name, part) for name in features for part in (NORMS, UNREADABLE)]
+    summaries = {summary_of(name, part): name for name in features for part in (NORMS, UNREADABLE)}
     secrets = flat if Sensitivity(rules).patterns and not comparison.key else []
     names = dict.fromkeys([ROW, *features, *entities, *time, *other_ids, *summaries, *secrets])
     wanted = min(most_rows, max(FEWEST_ROWS, MOST_CELLS // max(len(features), len(secrets))))
@@ -89,8 +89,11 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         stored = [name for name in columns if name in types and not types[name].nested]
         # Where keys repeat, only the engine knows which rows count.
         found = direct.in_share(stored, sampler.share) if direct and comparison.hash_is_key else {}
-        if rest := [name for name in columns if name not in found]:
-            query = f"select * from {sampler.keep(sides[side]).select([ROW, *rest])} t"
+        rest = dict.fromkeys(name for name in columns if name not in found)
+        for group in comparison.sizes.scans((name for name in rest if name not in summaries), len(rest)):
+            # A summary is computed from its feature's values.
+            group += [own for own, name in summaries.items() if own in rest and name in group]
+            query = f"select * from {sampler.keep(sides[side]).select([ROW, *group])} t"
             found |= comparison.engine.fetch(query).sort(ROW).to_dict()
         return found
 
