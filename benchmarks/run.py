@@ -38,6 +38,8 @@ MEMORY = [
     "huge-cells",
     "many-texts",
     "one-row-group",
+    "wide-keyless",
+    "wide-repeats",
     "wide-skewed",
     "all-skewed",
 ]

@@ -74,6 +74,8 @@ WORKLOADS = {
         Workload("one-row-group", row_group_rows=1_000_000),
         Workload("huge-cells", rows=300_000, features=10, text_bytes=2**21, long_text_share=0.001),
         Workload("many-texts", rows=100_000, features=10, sentences=150),
+        Workload("wide-keyless", rows=100_000, features=1000, keyless=True),
+        Workload("wide-repeats", rows=100_000, features=1000, hot_key_copies=5000),
         Workload("wide-skewed", rows=20_000, features=2000, all_skewed=True),
         Workload("10m", rows=10_000_000),
         Workload("10m-all-skewed", rows=10_000_000, all_skewed=True),

@@ -5,7 +5,7 @@ import pytest
 
 from skewcheck.compare.direct import DirectSide
 from skewcheck.engine.duckdb.engine import DuckDBEngine
-from skewcheck.join.sizes import batched
+from skewcheck.join.sizes import Sizes, batched
 from tests.support import check_sql
 
 ROOM = 4_000_000
@@ -63,6 +63,34 @@ def test_long_texts_are_told_apart_by_their_ends_and_shown_by_their_starts():
     feature = check_sql(f"select id, if(id < 10, x || '!', x) as x from ({offline})", offline).feature("x")
     assert (feature.mismatches, feature.distribution.unseen_rate, feature.distribution.exact) == (10, 0.1, True)
     assert [(wrong.value, wrong.count) for wrong in feature.wrong_values] == [("a" * 199 + "…", 5)] * 2
+
+
+WIDE = """select i id, timestamp '2026-03-01' + to_minutes(2 * i) ts, i % 9 a, i / 7 b, 't' || i % 5 c, [i / 3, 1] d,
+    i % 4 e from range(400) t(i)"""
+COPIES = f"""select * replace (a + (id % 4 = 0)::int as a, b * if(id % 4 = 1, 2, 1 + 1e-15) as b,
+    if(id % 8 = 2, 'x', c) as c, ts + to_seconds({{}}) as ts) from ({WIDE}) where id < {{}}"""
+
+
+@pytest.mark.parametrize(
+    ("serving", "offline", "rules"),
+    [
+        (f"{WIDE} union all {COPIES.format(0, 16)}", WIDE, {}),
+        (f"{WIDE} union all {COPIES.format(3600, 400)}", f"select * exclude (ts, e) from ({WIDE})", {}),
+        (WIDE, f"{WIDE} union all {COPIES.format(0, 16)}", {}),
+        (f"{WIDE} union all {COPIES.format(9, 16)}", f"{WIDE} union all {COPIES.format(9, 16).replace('= 0', '= 3')}", {}),
+        (f"select * replace (id + 200 as id) from ({WIDE}) where a < 4", WIDE, {}),
+        (f"select * replace ([b, b, b] as d) from ({WIDE})", WIDE, {"key": None, "ignore": "id"}),
+    ],
+    ids=["few copies", "many copies", "offline copies", "tries on both sides", "unmatched", "no key"],
+)  # fmt: skip
+def test_reading_a_column_at_a_time_changes_nothing(monkeypatch, serving, offline, rules):
+    def measured():
+        result = check_sql(serving, offline, time="ts", **rules)
+        return result.join, result.population, [(f.name, f.status, f.mismatches, f.drift) for f in result.features]
+
+    together = measured()
+    monkeypatch.setattr(Sizes, "scans", lambda _, names, most=0: [[name] for name in names])
+    assert measured() == together
 
 
 def test_batches_keep_to_their_room_and_number():

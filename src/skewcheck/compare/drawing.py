@@ -157,7 +157,7 @@ def _add_requests(comparison: Comparison, hashes: pl.Series) -> None:
     _add_directly(comparison, columns, row_indexes)
 
     def extended(rows: Rows, held: pl.DataFrame, added: Columns) -> pl.DataFrame:
-        for names in comparison.sizes.scans([name for name in held.columns if name not in added], held.width):
+        for names in comparison.sizes.scans([name for name in held.columns if name not in added]):
             query = rows.having_key_in(chosen, [UNIT]).select([UNIT, ROW, *names])
             _add(added, engine.fetch(f"select * from {query} t order by {UNIT}, {ROW} limit {most}").sort(UNIT, ROW))
         return pl.concat([held, comparison.typed(pl.DataFrame([added[name] for name in held.columns]))], rechunk=True)

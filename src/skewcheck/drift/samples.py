@@ -90,7 +90,7 @@ def draw_samples(comparison: Comparison, most_rows: int = MOST_ROWS) -> Samples:
         # Where keys repeat, only the engine knows which rows count.
         found = direct.in_share(stored, sampler.share) if direct and comparison.hash_is_key else {}
         rest = dict.fromkeys(name for name in columns if name not in found)
-        for group in comparison.sizes.scans((name for name in rest if name not in summaries), len(rest)):
+        for group in comparison.sizes.scans(name for name in rest if name not in summaries):
             # A summary is computed from its feature's values.
             group += [own for own, name in summaries.items() if own in rest and name in group]
             query = f"select * from {sampler.keep(sides[side]).select([ROW, *group])} t"

@@ -8,6 +8,7 @@ import polars as pl
 from skewcheck.common.sides import BySide
 from skewcheck.compare.charts import histogram
 from skewcheck.compare.comparison import Comparison
+from skewcheck.compare.direct import BYTES_PER_BATCH, Columns, largest_column
 from skewcheck.compare.distances import distances
 from skewcheck.compare.features import CLEAN_BINS, SKEWED_BINS
 from skewcheck.compare.tally import MOST_VALUES, Tally, fetch_tally, is_varied
@@ -15,11 +16,14 @@ from skewcheck.drift.samples import UNREADABLE, Samples, draw_samples, summarise
 from skewcheck.drift.two_sample import FeatureTallies, TwoSampleTests
 from skewcheck.engine.types import INTEGER
 from skewcheck.join.rows import OWN, ROW, Rows
+from skewcheck.join.sizes import batched
 from skewcheck.result.feature import Distribution, Drift, FeatureResult
 from skewcheck.result.model import Population, PopulationShift
 from skewcheck.rules.features import is_glob, matches
 
 POPULATION_ROWS = 8_000
+# With more rows than this, the engine counts values sooner than they are fetched.
+_FEW_ROWS = 250_000
 _LIMITS_ON_VALUES = {"max_ks", "max_wasserstein", "max_psi", "max_js", "max_linf", "max_unseen_rate", "drift_test"}
 
 
@@ -37,14 +41,14 @@ class Distributions:
 def measure_drift(comparison: Comparison) -> Distributions:
     """Returns each feature's distances and surest difference between the whole sides."""
     tests = TwoSampleTests(draw_samples(comparison), _with_limits(comparison))
-    samples, sides = tests.samples, summarised_sides(comparison)
+    engine, samples, sides = comparison.engine, tests.samples, summarised_sides(comparison)
 
-    def measure(name: str) -> FeatureResult | None:
+    def measure(name: str, held: BySide[Columns]) -> FeatureResult | None:
         is_set_aside = name in tests.set_aside
         has_limit = is_set_aside and comparison.rules.for_column(name).max_missing_rate is not None
         if is_set_aside and not (has_limit or tests.test(name, _sampled(samples, name)).drifted):
             return None
-        distribution, drift = _measured(tests, name, _whole(comparison, samples, sides, name))
+        distribution, drift = _measured(tests, name, _whole(comparison, samples, sides, name, held))
         if is_set_aside:
             distribution = Distribution(
                 missing_rate_serving=distribution.missing_rate_serving,
@@ -57,9 +61,17 @@ def measure_drift(comparison: Comparison) -> Distributions:
             feature.histogram = histogram(offline, serving, SKEWED_BINS if drift.drifted else CLEAN_BINS)
         return feature
 
-    names = comparison.columns.features
+    def measure_together(names: list[str]) -> list[FeatureResult | None]:
+        held = BySide(
+            *(_held(comparison, *side, names) for side in zip(sides, samples.rows, samples.heights, strict=True))
+        )
+        return [measure(name, held) for name in names]
+
+    sizes = {name: comparison.sizes.width(name) * max(samples.rows) for name in comparison.columns.features}
+    groups = batched(sizes, min(BYTES_PER_BATCH, largest_column(engine) / 2))
     # A second thread helps only while the first waits for the engine.
-    found = list(map(measure, names)) if samples.heights == samples.rows else comparison.engine.each(measure, names)
+    each = map if samples.heights == samples.rows else engine.each
+    found = [feature for group in each(measure_together, groups) for feature in group]
     nested = {name for name, type_ in samples.types.items() if type_.nested}
     flat = samples.columns.map(lambda side: [c for n, c in side.items() if not (n in nested or n.startswith(OWN))])
     return Distributions(
@@ -104,7 +116,16 @@ def _sampled(samples: Samples, name: str) -> FeatureTallies:
     return FeatureTallies(BySide(*tallies), flags.map(lambda side: float(side.mean())) if flags else BySide(0.0, 0.0))
 
 
-def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: str) -> FeatureTallies:
+def _held(comparison: Comparison, rows: Rows, size: int, sampled: int, names: list[str]) -> Columns:
+    """Returns several small columns, whole. Planning a query for each would take longer than reading it."""
+    if len(names) == 1 or not sampled < size <= min(_FEW_ROWS, MOST_VALUES):
+        return {}
+    return comparison.typed(comparison.engine.fetch(f"select * from {rows.select(names)} t")).to_dict()
+
+
+def _whole(
+    comparison: Comparison, samples: Samples, sides: BySide[Rows], name: str, held: BySide[Columns]
+) -> FeatureTallies:
     """Returns counts from the engine, for each side that is larger than its sample."""
     engine, sampled, flag = comparison.engine, _sampled(samples, name), summary_of(name, UNREADABLE)
     tallies, unreadable = list(sampled.tallies), list(sampled.unreadable)
@@ -114,7 +135,10 @@ def _whole(comparison: Comparison, samples: Samples, sides: BySide[Rows], name: 
             most = comparison.sizes.values(ROW if samples.types[name].nested else name, MOST_VALUES)
             relation = rows.select([name, ROW] if size > most else [name])
             varied, column = is_varied(cells), engine.dialect.quote(name)
-            tallies[side] = fetch_tally(engine, relation, column, rows.types[name], size, varied, most)
+            if name in held[side]:
+                tallies[side] = Tally.of(held[side][name])
+            else:
+                tallies[side] = fetch_tally(engine, relation, column, rows.types[name], size, varied, most)
             if flag in rows.types:
                 unreadable[side] = engine.count(rows.where(engine.dialect.quote(flag), [flag]).select([flag])) / size
     return FeatureTallies(BySide(*tallies), BySide(*unreadable))

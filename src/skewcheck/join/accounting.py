@@ -1,6 +1,6 @@
 """Where every row goes in the join."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from skewcheck.common.sides import BySide
@@ -9,6 +9,7 @@ from skewcheck.join.index import JoinIndex, Keys, list_keys
 from skewcheck.join.retries import Retries
 from skewcheck.join.rows import OWN, Rows
 from skewcheck.join.same import Tolerance, is_tolerant, same_value
+from skewcheck.join.sizes import Sizes
 from skewcheck.result.model import RowCounts
 from skewcheck.rules.features import FeatureRules
 from skewcheck.sources.direct import POSITION
@@ -52,9 +53,13 @@ def account(
     key: Sequence[str],
     request: Sequence[str],
     content: Sequence[str],
+    sizes_for: Callable[[int], Sizes],
     retries: Retries | None = None,
 ) -> Accounts:
-    """Returns each side's rows by fate. Copies of a key are repeats when they agree in `content`, or are `retries`."""
+    """Returns each side's rows by fate. Copies of a key are repeats when they agree in `content`, or are `retries`.
+
+    `sizes_for` takes the larger side's number of rows.
+    """
 
     def all_matched(rows: BySide[int], null_key: BySide[int]) -> BySide[Side]:
         parts = zip(logged, scored, rows, null_key, strict=True)
@@ -76,13 +81,14 @@ def account(
         sides = all_matched(totals.map(lambda t: t.counted), totals.map(lambda t: t.null_key))
         one_to_one = _is_one_to_one(*totals)
     if not one_to_one:
+        sizes = sizes_for(max(side.counts.rows for side in sides))
         may_be_retried = retries and not (keys and keys.serving.are_unique)
-        if retries and may_be_retried and (tries := retries.superseded(engine, scored, key, content)).serving:
+        if retries and may_be_retried and (tries := retries.superseded(engine, scored, key, content, sizes)).serving:
             timed = [*key, retries.time]
             kept = (rows.lacking_key_in(out, timed) if out else rows for rows, out in zip(scored, tries, strict=True))
-            rest = account(engine, logged, BySide(*kept), key, request, content)
+            rest = account(engine, logged, BySide(*kept), key, request, content, lambda _: sizes)
             return replace(rest, sides=BySide(*map(_with_repeats, rest.sides, sides)))
-        sides = _resolve_odd_keys(engine, sides, key, content, is_listed=keys is not None)
+        sides = _resolve_odd_keys(engine, sides, key, content, sizes, is_listed=keys is not None)
     return Accounts(sides, one_to_one, _index_of(engine, keys, sides.serving, key) if keys else None)
 
 
@@ -118,24 +124,28 @@ def _index_of(engine: Engine, keys: BySide[Keys], serving: Side, key: Sequence[s
 
 
 def _resolve_odd_keys(
-    engine: Engine, sides: BySide[Side], key: Sequence[str], content: Sequence[str], is_listed: bool
+    engine: Engine, sides: BySide[Side], key: Sequence[str], content: Sequence[str], sizes: Sizes, is_listed: bool
 ) -> BySide[Side]:
     """Returns the sides with a fate for each key that is not once on each. `is_listed` if the keys fit in memory."""
     keyed: dict[str, Rows] = {name: side.unique for name, side in sides.items()}
     odd_keys = engine.store(_odd_keys(keyed, key), "odd_keys")
     further = ", ".join(f"coalesce(sum(greatest(_sc_{name} - 1, 0)), 0) as {name}" for name in _SIDES)
-    repeated, in_place = dict[str, Rows](), set[str]()
+    repeated, in_place, copies = dict[str, Rows](), set[str](), dict[str, list[str]]()
     for name, count in engine.row(f"select {further} from {odd_keys}").items():
-        rows = keyed[name]
+        if not count:
+            continue
+        rows, keys = keyed[name], f"(select * from {odd_keys} where _sc_{name} > 1)"
         is_numbered = is_listed and rows.source and COUNTED not in rows.types
-        if is_numbered and count > _MANY_COPIES * getattr(sides, name).counts.rows:
-            repeated[name] = rows
+        are_many = count > _MANY_COPIES * getattr(sides, name).counts.rows
+        if is_numbered and (are_many or len(sizes.scans(rows.names)) > 1):
             in_place.add(name)
-        elif count:
-            keys = f"(select * from {odd_keys} where _sc_{name} > 1)"
+            copied = rows if are_many else rows.having_key_in(keys, key)
+            groups = sizes.scans(column for column in content if column in rows.types)
+            copies[name] = [_copies(engine, copied.only([*key, *group]), key, group, rows) for group in groups or [[]]]
+        else:
             repeated[name] = _repeated_rows(engine, rows, key, keys, count)
-    copies = {name: _copies(engine, rows, key, content, keyed[name]) for name, rows in repeated.items()}
-    fates = _fates(engine, odd_keys, list(copies.values()), key)
+            copies[name] = [_copies(engine, repeated[name], key, content, rows)]
+    fates = _fates(engine, odd_keys, [table for tables in copies.values() for table in tables], key)
 
     def keys_where(condition: str) -> str:
         return f"(select * from {fates} where {condition})"
@@ -147,12 +157,12 @@ def _resolve_odd_keys(
         ambiguous = keyed[name].having_key_in(keys_where("_sc_conflict"), key) if counts.ambiguous else None
         if name in in_place:
             unique = unique.lacking_key_in(keys_where("_sc_conflict"), key) if in_conflict else unique
-            unique = _one_copy_in_place(engine, unique, key, content)
+            unique = _one_copy_in_place(engine, unique, key, content, sizes)
         elif name in copies or in_conflict:
             unique = unique.lacking_key_in(keys_where(f"_sc_conflict or _sc_{name} > 1"), key)
-        if name in copies.keys() - in_place:
+        if name in repeated:
             agreeing = repeated[name].lacking_key_in(keys_where("_sc_conflict"), key)
-            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, copies[name]))
+            unique = unique.plus(_one_copy_each(engine, agreeing, key, content, *copies[name]))
         # Whichever list of keys is shorter.
         if 2 * counts.unmatched > counts.rows:
             matched = unique.having_key_in(keyed[other].select(key), key)
@@ -292,15 +302,18 @@ def _count_fates(engine: Engine, fates: str, side: str, other: str, counts: RowC
     return counts.model_copy(update={**found, "matched": counts.matched - sum(found.values())})
 
 
-def _one_copy_in_place(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str]) -> Rows:
+def _one_copy_in_place(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], sizes: Sizes) -> Rows:
     """Returns one of each key's rows, which all agree in `content`. The other columns choose it, and not the order."""
-    rest = _kinds_of_column(rows, content)["rest"]
-    kept = engine.store(
-        f"select min_by({POSITION}, {rows.hash_of(rest)}) as {POSITION} from {rows.select([*key, *rest, POSITION])} t "
-        f"group by {rows.dialect.names(key)}",
-        "kept_copies",
+    keys = rows.dialect.names(key)
+    *others, hashed = (
+        f"select {keys}, {POSITION}, {rows.hash_of(group)} as _sc_hash from {rows.select([*key, *group, POSITION])} t"
+        for group in sizes.scans(_kinds_of_column(rows, content)["rest"]) or [[]]
     )
-    return rows.having_key_in(kept, [POSITION])
+    if others:
+        parts = " union all ".join(f"select * from {engine.store(part, 'hashes')}" for part in [*others, hashed])
+        hashed = f"select {keys}, {POSITION}, sum(_sc_hash) as _sc_hash from ({parts}) t group by {keys}, {POSITION}"
+    kept = f"select min_by({POSITION}, _sc_hash) as {POSITION} from ({hashed}) t group by {keys}"
+    return rows.having_key_in(engine.store(kept, "kept_copies"), [POSITION])
 
 
 def _one_copy_each(engine: Engine, rows: Rows, key: Sequence[str], content: Sequence[str], copies: str) -> str:

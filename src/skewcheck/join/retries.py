@@ -7,6 +7,7 @@ from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
 from skewcheck.join.rows import Rows
 from skewcheck.join.same import Tolerance, same_value
+from skewcheck.join.sizes import Sizes
 
 LONGEST_RETRY_SECONDS, MOST_TRIES = 60, 10
 # Where most keys have several rows, the key is too coarse or several models are logged.
@@ -22,7 +23,7 @@ class Retries:
     identity: Sequence[str]
 
     def superseded(
-        self, engine: Engine, sides: BySide[Rows], key: Sequence[str], content: Sequence[str]
+        self, engine: Engine, sides: BySide[Rows], key: Sequence[str], content: Sequence[str], sizes: Sizes
     ) -> BySide[str | None]:
         """Returns for each side a table of the key and time of the tries to leave out, if there can be any.
 
@@ -49,8 +50,11 @@ class Retries:
         computed = times(offline)
         # An offline table that was built from the log has the retries too.
         offline_groups = engine.store(self._groups(offline, key), "tries")
-        compared = content if engine.count(offline_groups) else []
-        differences = engine.store(self._differences(BySide(serving, offline), key, compared), "tries")
+        compared = sizes.scans(content) if engine.count(offline_groups) else []
+        counted = (self._differences(BySide(serving, offline), key, group) for group in compared or [[]])
+        parts = " union all ".join(f"select * from {engine.store(query, 'tries')}" for query in counted)
+        each = dialect.names(timed)
+        differences = f"(select {each}, sum(_sc_differing) as _sc_differing from ({parts}) t group by {each})"
         order = f"abs(s.{time} - o.{time}) nulls last, d._sc_differing desc nulls last, s.{time}, o.{time}"
         ranked = engine.store(
             f"select {dialect.names(key, 's')}, s.{time} as _sc_serving, o.{time} as _sc_offline, "

@@ -54,6 +54,9 @@ class Rows:
         """A query in brackets, to put after FROM or JOIN with an alias."""
         return f"({self.build(list(dict.fromkeys(names)) or [next(iter(self.types))])})"
 
+    def only(self, names: Iterable[str]) -> "Rows":
+        return replace(self, types={name: self.types[name] for name in self.with_unparsed(names)})
+
     def all_present(self, names: Iterable[str]) -> str:
         return " and ".join(f"{self.dialect.quote(name)} is not null" for name in names)
 

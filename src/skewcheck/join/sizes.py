@@ -64,7 +64,7 @@ class Sizes:
         """Returns what the engine holds while it reads these columns."""
         return sum(self._pages(self.width_as_read(name)) for name in names)
 
-    def scans(self, names: Iterable[str], most: int) -> list[list[str]]:
+    def scans(self, names: Iterable[str], most: float = math.inf) -> list[list[str]]:
         """Returns groups of up to `most` columns that the engine has room to read together."""
         return batched({name: self.scan_bytes([name]) for name in names}, self._memory, most)
 

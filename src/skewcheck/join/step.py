@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from skewcheck.common.errors import SkewcheckError
@@ -85,7 +85,11 @@ def join(
         key = [*key, variant]
     scored, retries = BySide(serving, offline), _retries(rules, key, columns)
     outcomes = rules.impact.roles() if rules.impact else []
-    accounts = account(engine, BySide(*logged), scored, key, request, [*columns.features, *outcomes], retries)
+    widths = [table.widths for table in tables]
+    sizes_for = cache(partial(Sizes, engine, BySide(aligned.serving, aligned.offline), stored=widths))
+    accounts = account(
+        engine, BySide(*logged), scored, key, request, [*columns.features, *outcomes], sizes_for, retries
+    )
     for name, side in accounts.sides.items():
         if not side.counts.rows:
             raise SkewcheckError(_why_empty(rules, name, sampler.share, fallback))
@@ -105,12 +109,7 @@ def join(
         fallback=fallback,
         outside_period=_outside_period(read, paired, fallback) if read else None,
         undated=read.map(lambda side: side.undated) if read else BySide(0, 0),
-        sizes=Sizes(
-            engine,
-            BySide(aligned.serving, aligned.offline),
-            max(side.counts.rows for side in paired),
-            [table.widths for table in tables],
-        ),
+        sizes=sizes_for(max(side.counts.rows for side in paired)),
         hash_is_key=accounts.hash_is_key,
         index=accounts.index,
         direct_columns=_direct_columns(rules, accounts, tables, [*key, *columns.features]),
