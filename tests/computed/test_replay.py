@@ -87,6 +87,39 @@ def test_a_list_of_rows_is_a_request_s_candidates_and_sql_reads_the_request():
     assert counts(replay(rank, {"sql": "offline.sql"}, key="id, item", time="ts")) == {"price": (360, 0)}
 
 
+OLD_LOG = [request | {"fee": 0.0, "twice": 0.0} for request in REQUESTS]
+
+
+def replay_of_a_log(function, log=OLD_LOG, **rules):
+    """`twice` would read the log's `fee` in place of the query's, if `requests` had it."""
+    Path("offline.sql").write_text("select id, id * 0.5 as fee, fee * 2 as twice from requests")
+    return replay(function, {"sql": "offline.sql"}, log, time="ts", **rules)
+
+
+def mended(request):
+    return {"fee": request["id"] * 0.5, "twice": request["id"] * 1.0}
+
+
+def test_the_sql_does_not_see_the_old_features_of_a_log_that_is_replayed():
+    assert counts(replay_of_a_log(mended)) == {"fee": (120, 0), "twice": (120, 0)}
+    assert counts(replay_of_a_log(lambda request: mended(request) | {"twice": 0.0}))["twice"] == (120, 119)
+
+
+def test_a_feature_that_the_service_no_longer_returns_does_not_pass_on_the_log_s_value():
+    log = [request | mended(request) for request in REQUESTS]
+    before, after = (replay_of_a_log(f, log) for f in (mended, lambda request: {"fee": request["id"] * 0.5}))
+    assert (before.status, after.status, after.replay.unreturned) == ("pass", "warn", ["twice"])
+    assert "The second run did not compare twice" in str(skewcheck.diff(before, after))
+    assert replay_of_a_log(lambda request: {"fee": request["id"] * 0.5}, log, ignore="twice").status == "pass"
+
+
+def test_more_failed_requests_are_worse_and_a_feature_that_never_varied_is_not_fixed():
+    few, many = (replay(lambda request, n=n: serve(request) if request["id"] > n else None) for n in (0, 30))
+    assert [change.id for change in skewcheck.diff(few, many).worse] == ["run/failed-requests"]
+    found = skewcheck.diff(replay(buggy), replay(buggy, requests=REQUESTS[:1]))
+    assert (found.fixed, [change.id for change in found.unchecked]) == ([], ["feature/fee"])
+
+
 def test_values_are_taken_as_they_were_returned():
     reused = {"seen": [], "empty": {}}
 

@@ -91,7 +91,7 @@ def test_reminders_come_after_seven_days_and_together(receiver):
 def test_a_mute_stops_alerts_until_it_expires_and_changes_no_status(receiver):
     muted = {"features": {"x": {"mute": {"reason": "known", "until": day(2)}}}}
     outcome = play(1, {"x": 0.1}, **muted)
-    assert (outcome.exit_status, outcome.result.history.mute_of("x").reason) == (1, "known")
+    assert (outcome.exit_status, outcome.result.history.mutes[0].reason) == (1, "known")
     assert "FAIL" in output(1, "slack.json")["text"] and "Muted: x until 2026-03-02 (known)" in said(
         output(1, "slack.json")
     )

@@ -108,3 +108,11 @@ def test_the_margin_that_a_no_suggests_gives_a_yes():
     margin = float(other_rule.removesuffix(".").split()[-1])
     statuses = [gate(rows, "new", "old", require="no_worse", margin=margin * f).status for f in (0.95, 1.05)]
     assert statuses == ["fail", "pass"]
+
+
+def test_a_logger_that_lost_many_rows_leaves_the_gate_undecided():
+    def losing(rows):
+        result = gate(LOG.with_columns(_log_dropped=(pl.int_range(pl.len()) == 0) * rows), offline=LOG)
+        return result.gate.decision, {finding.id: finding.status for finding in result.findings}.get("run/lost-rows")
+
+    assert [losing(rows) for rows in (0, 1, 5000)] == [("yes", None), ("yes", "warn"), ("undecided", "error")]

@@ -23,7 +23,7 @@ def names(page):
 
 def test_the_first_screen_answers_the_reader_on_call(show, demo):
     page = show(demo.to_html())
-    expect(page.locator("h1")).to_have_text("Fail 6 of 15 features are skewed")
+    expect(page.locator("h1")).to_have_text("Fail 6 of 15 features are skewed, by 4 faults")
     tiles = page.locator(".tile")
     answers = dict(zip(tiles.locator("dt").all_text_contents(), tiles.locator("b").all_text_contents(), strict=True))
     assert list(answers) == ["Cost", "Fix first, of 4 faults", "Why", "Where", "Since"]

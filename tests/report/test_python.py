@@ -41,7 +41,7 @@ def test_a_stored_run_gives_its_cause_slice_onset_and_rows(demo):
 
 
 def test_repr_is_short_and_html_is_saved(demo):
-    assert repr(demo) == "<CheckResult shop 2026-03-01 fail: 6 of 15 features are skewed>"
+    assert repr(demo) == "<CheckResult shop 2026-03-01 fail: 6 of 15 features are skewed, by 4 faults>"
     assert len(repr(demo.feature("price"))) < 4000
     assert demo.save_html("new/page.html").read_text("utf-8") == demo.to_html()
 

@@ -33,7 +33,7 @@ def on_terminal(monkeypatch, result, columns, **environment):
 def test_verdict_then_join_then_features_then_cost_then_report(demo, capsys):
     print_summary(demo, Path("out"))
     said = capsys.readouterr().out
-    assert said.startswith("FAIL    6 of 15 features are skewed (shop, 2026-03-01)\n")
+    assert said.startswith("FAIL    6 of 15 features are skewed, by 4 faults (shop, 2026-03-01)\n")
     order = ["rows matched", "fail    price", "9 other features pass", "MRR falls from", "Report  out/report.html"]
     assert sorted(order, key=said.index) == order
     assert "rating" not in said

@@ -71,7 +71,8 @@ def _print_next_steps(folder: Path, rules: "Rules", week: bool) -> None:
         "skewcheck history rules.yaml" if week else "skewcheck demo . --week": "a week of nights",
     }
     print("\nThose bugs were planted. The shop's data, models and rules are yours to play with:")
-    print(f"  cd {printable(shlex.quote(str(folder)))}")
+    if root != Path.cwd():
+        print(f"  cd {printable(shlex.quote(str(folder)))}")
     for command, why in commands.items():
         print(f"  {printable(command):{max(map(len, commands))}}  # {why}")
 

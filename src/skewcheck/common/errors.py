@@ -8,10 +8,10 @@ import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
-# As the system, Rust, SQLite and `tempfile` say it. Libraries pass these on in errors of their own types.
+# As the system, Rust, SQLite, DuckDB and `tempfile` say it. Libraries pass these on in errors of their own types.
 _DISK_FULL = re.compile(
-    r"No space left on device|Disk quota exceeded|not enough space on the disk|\(os error (28|122)\)|disk is full"
-    r"|No usable temporary directory"
+    r"No space left|Disk quota exceeded|not enough space on the disk|\(os error (28|122)\)|disk is full"
+    r"|No usable temporary directory|max_temp_directory_size"
 )
 
 
@@ -31,10 +31,14 @@ class NoDataError(SkewcheckError):
     """A source is absent or empty, as opposed to unreadable."""
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return any(_DISK_FULL.search(str(cause)) for cause in (error, error.__cause__, error.__context__))
+
+
 def describe_error(error: BaseException) -> str:
     if isinstance(error, SkewcheckError):
         return str(error)
-    if any(_DISK_FULL.search(str(cause)) for cause in (error, error.__cause__, error.__context__)):
+    if is_disk_full(error):
         return "A disk is full. Free some space, or put --spill-folder and --out on a larger disk."
     # Its message could quote a value or a secret.
     return f"skewcheck crashed with {type(error).__name__}. Set SKEWCHECK_DEBUG=1 to see where, and report it."

@@ -18,8 +18,6 @@ from skewcheck.engine.types import DataType
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-# How the system, in any library's message, and DuckDB say so.
-DISK_FULL = r"No space left|Disk quota exceeded|not enough space on the disk|max_temp_directory_size"
 
 
 class EngineError(SkewcheckError):

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -128,22 +128,47 @@ class _OnePart:
 
 
 class SqlPart(_OnePart):
-    def query(self, request_columns: Sequence[str], requests: Callable[[Rows, Sequence[str]], str]) -> OfflineQuery:
+    query: OfflineQuery
+    # The columns of replayed requests that it works out for itself, and so is not shown.
+    hidden: frozenset[str] = frozenset()
+
+    def read(self, request_columns: Sequence[str], requests: Callable[[Rows, Sequence[str]], str]) -> None:
         try:
             text = Path(path := str(self._part.sql)).read_text(encoding="utf-8-sig")
         except OSError as error:
             raise SkewcheckError(f"Could not read `offline.sql`, {path}: {error.strerror}.") from error
         except UnicodeDecodeError:
             raise SkewcheckError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
-        self._query = OfflineQuery(text, self._rules.date.isoformat(), self._tables, request_columns, requests)
-        return self._query
+        self.query = OfflineQuery(text, self._rules.date.isoformat(), self._tables, request_columns, requests)
+
+    def hide_own_columns(self, requests: StoredRequests, optional: Collection[str]) -> None:
+        """Hides those `optional` columns of `requests` that the query gives without reading any of them.
+
+        Where the requests are an old log, its features would clash with the query's own, or be read in their place.
+        """
+        query = self.query
+        try:
+            given = self._engine.describe(
+                query.over(self._engine.dialect, query.text, self._relations(requests, optional))
+            )
+        except EngineError:
+            return
+        own = set(map(folded, given))
+        self.hidden = frozenset(name for name in optional if folded(name) in own)
+        self.query = replace(query, request_columns=[n for n in query.request_columns if n not in self.hidden])
+
+    def _relations(self, requests: StoredRequests, without: Collection[str]) -> dict[str, str]:
+        relation = requests.relation
+        if without:
+            kept = (name for name in self._engine.describe(f"select * from {relation}") if name not in without)
+            relation = f"(select {self._engine.dialect.names(kept)} from {relation}) r"
+        return {"requests": relation} | {name: table.relation for name, table in self._tables.items()}
 
     def compute(self, requests: StoredRequests) -> Table:
-        query, path = self._query, str(self._part.sql)
+        query, path = self.query, str(self._part.sql)
         fingerprint = hashlib.sha256(query.runnable(query.text).encode()).hexdigest()[:16]
         inputs = [*self._inputs, Input(role="offline.sql", location=path, fingerprint=fingerprint)]
-        relations = {"requests": requests.relation} | {name: table.relation for name, table in self._tables.items()}
-        dialect = self._engine.dialect
+        relations, dialect = self._relations(requests, self.hidden), self._engine.dialect
         # The engine then skips what only the other columns need.
         columns = "*" if requests.wanted is None else dialect.names(sorted({*requests.key, *requests.wanted}))
         try:

@@ -19,6 +19,7 @@ from skewcheck.join.parts import (
     TURN,
     ComputedPart,
     FeastPart,
+    OfflineQuery,
     PythonPart,
     SqlPart,
     StoredRequests,
@@ -62,9 +63,23 @@ class Recomputed:
         self._copied, self._owners = frozenset(self._from_log), dict[str, ComputedPart]()
         self._stackers = dict[ComputedPart, Stacker]()
         columns = [*rules.key, *self._from_log, *(name for name in self._from_sent if name in stored_types)]
-        queries = [part.query(columns, self._requests) for part in self._parts if isinstance(part, SqlPart)]
-        # Only a query that gives every feature can be searched for a change.
-        self.query = queries[0] if queries and len(self._parts) == 1 else None
+        self._queries = [part for part in self._parts if isinstance(part, SqlPart)]
+        for part in self._queries:
+            part.read(columns, self._requests)
+        # What a replay's `requests` has, and a log's would not.
+        self._only_sent = set(self._from_sent).difference(logged)
+
+    @property
+    def query(self) -> OfflineQuery | None:
+        """Only a query that gives every feature can be searched for a change."""
+        return self._queries[0].query if self._queries and len(self._parts) == 1 else None
+
+    @property
+    def unreturned(self) -> list[str]:
+        """The columns that a query works out, and that a replay has only from its requests."""
+        return [
+            name for name in (self._sent.passed if self._sent else ()) if any(name in q.hidden for q in self._queries)
+        ]
 
     @property
     def depends_on_time(self) -> bool:
@@ -91,6 +106,8 @@ class Recomputed:
         """The offline rows for these logged ones. Raises where they would not be a true comparison."""
         requests = StoredRequests(self._engine.store(self._requests(logged), "requests"), self._rules.key)
         self._check_key(logged, requests)
+        for query in self._queries if self._only_sent else ():
+            query.hide_own_columns(requests, self._only_sent)
         tables = {part: self._compute(part, requests) for part in self._parts}
         if self._sent:
             self._copied = self._copied.union(self._sent.unchanged_in(self._engine, list(tables.values())))

@@ -116,7 +116,7 @@ def join(
         recompute=recomputed if recomputed and recomputed.depends_on_time else None,
         query=recomputed.query if recomputed else None,
         sources={name: recomputed.sources_of(name) for name in columns.features} if recomputed else {},
-        replay=_summary(engine, replay, paired, columns, rules) if replay else None,
+        replay=_summary(engine, replay, recomputed, paired, columns, rules) if replay else None,
     )
 
 
@@ -157,12 +157,16 @@ def _load(engine: Engine, rules: Rules, window: Window | None, progress: Callabl
     return _Loaded(BySide(serving_table, offline_table), aligned, request, sampler, recomputed, replay)
 
 
-def _summary(engine: Engine, replay: Replayed, sides: BySide[Side], columns: Columns, rules: Rules) -> Replay | None:
+def _summary(
+    engine: Engine, replay: Replayed, recomputed: Recomputed | None, sides: BySide[Side], columns: Columns, rules: Rules
+) -> Replay | None:
     if replay.summary is None:
         return None
     features = [name for name in columns.features if name not in rules.entities]
     unexercised = constant_features(engine, [side.matched for side in sides], features)
-    return replay.summary.model_copy(update={"unexercised": unexercised})
+    others = {*rules.roles(), *rules.segments}
+    unreturned = [n for n in (recomputed.unreturned if recomputed else ()) if n not in others and not rules.ignores(n)]
+    return replay.summary.model_copy(update={"unexercised": unexercised, "unreturned": unreturned})
 
 
 def _keyed(

@@ -26,6 +26,8 @@ _TITLES = {
     Kind.TOO_FEW_ROWS: "too few rows to compare",
     Kind.BAD_ROWS: "unreadable rows",
     Kind.LOST_ROWS: "rows that the logger lost",
+    Kind.FAILED_REQUESTS: "failed requests",
+    Kind.UNRETURNED: "features that the service did not return",
     Kind.MOSTLY_FALLBACK: "fallback rows",
     Kind.NO_MATCH: "no matching rows",
     Kind.AMBIGUOUS: "ambiguous keys",
@@ -311,7 +313,14 @@ def _lasting_loss(result: Result, readings: dict[str, Reading], loss: float | No
 
 
 def _finding(result: Result, finding: Finding) -> Reading:
-    size = 1 - getattr(result.join, finding.subject).coverage if result.join and finding.kind is Kind.COVERAGE else None
+    """Its size is the share of rows or requests that were lost."""
+    size = None
+    if result.join and finding.kind is Kind.COVERAGE:
+        size = 1 - getattr(result.join, finding.subject).coverage
+    elif result.replay and finding.kind is Kind.FAILED_REQUESTS:
+        size = result.replay.failed / result.replay.requests
+    elif finding.kind is Kind.LOST_ROWS:
+        size = next((found.lost_rows.share for found in result.run.inputs if found.lost_rows), None)
     return Reading(status=finding.status, title=title_of(finding.id), size=size)
 
 

@@ -45,6 +45,7 @@ def diff_runs(first: Result, second: Result, level: Level | None = None) -> RunD
             "after": after.summary(),
             "metrics": _metrics(first, second),
             "changed_rules": [key for key in _DECIDING_RULES if first.run.rules.get(key) != second.run.rules.get(key)],
+            "dropped": sorted(before.record.features.keys() - after.record.features.keys()),
             **groups,
         }
     )
@@ -86,7 +87,9 @@ class _Run:
         return FaultState(status=reading.status, rate=reading.size if incident.members else None)
 
     def compared(self, feature: str, row_by_row: bool) -> bool:
-        reading = self.record.features.get(feature)
+        reading, replay = self.record.features.get(feature), self.result.replay
+        if replay and feature in (*replay.unexercised, *replay.unreturned):
+            return False
         return reading is not None and reading.rows != 0 and not (row_by_row and self.result.join is None)
 
 

@@ -74,7 +74,7 @@ def summarise_proposal(console: Console, proposal: AcceptedDraft, file: Path | N
     """`file` is where it was written, if it was."""
     faults, days = proposal.accepted.faults, f"{plural(len(proposal.dates), 'day')}"
     found = plural(len(faults), "recurring fault") if faults else "Nothing"
-    console.say("", f"{found} to accept in {days}, {proposal.dates[0]} to {proposal.dates[-1]}", style="bold")
+    console.say("Found", f"{found} to accept in {days}, {proposal.dates[0]} to {proposal.dates[-1]}", style="bold")
     console.gap()
     for title, entry in faults.items():
         rates = sorted(proposal.usual[title].values())

@@ -111,6 +111,8 @@ def _metric(metric: MetricChange) -> dict[str, str]:
 
 
 def _notes(diff: RunDiff) -> Iterator[str]:
+    if diff.dropped:
+        yield f"The second run did not compare {listed(diff.dropped, 10)}, which the first did."
     if diff.changed_rules:
         yield f"The runs' rules differ in {listed(diff.changed_rules, 10)}, so a change may come from the rules alone."
     pairs = [(metric.before.offline, metric.after.offline) for metric in diff.metrics if metric.before and metric.after]

@@ -57,6 +57,8 @@ def headline(result: Result) -> str:
     some = f"{worst:,} of {plural(total, 'feature')}"
     if counts["fail"]:
         features = f"{some} {'is' if worst == 1 else 'are'} skewed"
+        faults = sum(finding.kind is Kind.FEATURE and finding.status == "fail" for finding in result.findings)
+        features += f", by {plural(faults, 'fault')}" if faults not in (0, worst) else ""
     elif counts["warn"]:
         features = f"{some} {'has a warning' if worst == 1 else 'have warnings'}"
     elif any(feature.is_accepted for feature in result.features):

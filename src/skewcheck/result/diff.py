@@ -61,3 +61,5 @@ class RunDiff(Part):
     """The main metric first."""
     changed_rules: list[str] = []
     """The keys that differ between the runs' rules, among those that decide what passes."""
+    dropped: list[str] = []
+    """The features that only the first run looked at."""

@@ -24,6 +24,7 @@ class Kind(StrEnum):
     TOO_FEW_ROWS = "run/too-few-rows"
     STALE_LOG = "run/stale-log"
     FAILED_REQUESTS = "run/failed-requests"
+    UNRETURNED = "run/unreturned"
     NO_TRAFFIC = "run/no-traffic"
 
     ACCEPTED = "accepted"

@@ -107,6 +107,3 @@ class History(Part):
         if finding.kind is Kind.FEATURE and finding.features:
             return next((incident for incident in others if finding.features[0] in incident.members), None)
         return next((incident for incident in others if incident.id == finding.id), None)
-
-    def mute_of(self, feature: str) -> Muted | None:
-        return next((mute for mute in self.mutes if mute.feature == feature), None)

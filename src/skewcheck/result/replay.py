@@ -23,6 +23,8 @@ class Replay(Part):
     """The commonest reasons."""
     unexercised: list[str] = []
     """The features that had one value, or none, on every request."""
+    unreturned: list[str] = []
+    """The features of the offline SQL that the requests have, and that the service did not return."""
     is_saved: bool = True
     """False where the rows cannot be saved without a value that the rules hide."""
     withheld: list[str] = []

@@ -1,7 +1,6 @@
 """A source while it is being read: its rows so far, and what the readers share."""
 
 import datetime as dt
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -11,10 +10,10 @@ from typing import TYPE_CHECKING, Literal, Self, cast
 
 import polars as pl
 
-from skewcheck.common.errors import SkewcheckError
+from skewcheck.common.errors import SkewcheckError, is_disk_full
 from skewcheck.common.log_format import LOG_COLUMNS
 from skewcheck.common.text import listed, plural
-from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine
+from skewcheck.engine.base import DiskFullError, Engine
 from skewcheck.engine.types import TEXT, DataType
 from skewcheck.rules.source import Source
 from skewcheck.sources.direct import Scans
@@ -216,7 +215,7 @@ class Load:
         try:
             yield
         except (OSError, pl.exceptions.PolarsError) as error:
-            if re.search(DISK_FULL, str(error)):
+            if is_disk_full(error):
                 raise DiskFullError(self.duckdb.spill_folder) from None
             raise
 

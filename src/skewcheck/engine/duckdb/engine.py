@@ -12,7 +12,8 @@ import duckdb
 import polars as pl
 from polars.datatypes import unpack_dtypes
 
-from skewcheck.engine.base import DISK_FULL, DiskFullError, Engine, EngineError, Outcome, without_cells
+from skewcheck.common.errors import is_disk_full
+from skewcheck.engine.base import DiskFullError, Engine, EngineError, Outcome, without_cells
 from skewcheck.engine.duckdb.dialect import DuckDBDialect
 from skewcheck.engine.memory import BYTES_PER_QUERY, cores, default_memory_limit, make_spill_folder
 from skewcheck.engine.types import JSON, DataType, Kind, list_of
@@ -106,7 +107,7 @@ class DuckDBEngine(Engine):
             yield self._thread.connection
         # An error in the middle of a result reaches Python through Polars.
         except (duckdb.Error, pl.exceptions.ComputeError) as error:
-            if re.search(DISK_FULL, str(error)):
+            if is_disk_full(error):
                 raise DiskFullError(self.spill_folder) from error
             raise EngineError(self._describe_error(error)) from error
 

@@ -35,7 +35,7 @@ def judge_skew(
         for feature in skew.features
     ]
     join, findings = judge_join(comparison, private) if comparison.key else (None, [])
-    findings = [*judge_inputs(comparison, features), *judge_recency(skew.recency, run.date, recalled.logs), *findings]
+    findings = [*judge_inputs(skew), *judge_recency(skew.recency, run.date, recalled.logs), *findings]
     if skew.population and not any(finding.status == "error" for finding in findings):
         findings += judge_population(skew.population, features, comparison.rules)
     queries = [feature.sql for feature in features if feature.sql]

@@ -262,9 +262,9 @@ def _excused(shown: GateResult, rules: Rules) -> Iterator[Finding]:
 
 
 def _about_the_data(shown: GateResult) -> Iterator[Finding]:
-    """A failing join or replay is not the candidate's fault, but the rows left may not speak for production."""
+    """A failing join, logger or replay is not the candidate's fault, but the rows left may not speak for production."""
     for finding in shown.findings:
         if finding.accepted:
             yield as_reason(finding)
-        elif finding.kind.topic == Kind.JOIN or finding.kind is Kind.FAILED_REQUESTS or finding.status == "error":
+        elif finding.kind.topic in (Kind.JOIN, Kind.RUN) or finding.status == "error":
             yield finding.model_copy(update={"status": "error"}) if finding.status == "fail" else finding

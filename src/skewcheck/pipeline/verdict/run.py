@@ -3,18 +3,18 @@
 import datetime as dt
 from collections.abc import Iterator, Mapping, Sequence
 
-from skewcheck.compare.comparison import Comparison
 from skewcheck.nightly.recency import Recency
+from skewcheck.pipeline.skew import Skew
 from skewcheck.report.findings import run as words
 from skewcheck.result.base import SEVERITY, worst
-from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding
 from skewcheck.result.model import AnyResult
 from skewcheck.result.replay import Replay
 
 
-def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> Iterator[Finding]:
+def judge_inputs(skew: Skew) -> Iterator[Finding]:
     """Yields findings for rows left out or lost, and an error if the rows that matched had nothing to compare."""
+    comparison, features = skew.comparison, skew.features
     if any(found.bad_rows for found in comparison.inputs):
         yield words.bad_rows("warn", comparison.inputs)
     if lost := next((found.lost_rows for found in comparison.inputs if found.lost_rows), None):
@@ -25,16 +25,18 @@ def judge_inputs(comparison: Comparison, features: Sequence[FeatureResult]) -> I
     columns = comparison.columns
     # An entity's id is the same on both sides whatever the pipelines do.
     telling = set(columns.features) - set(comparison.rules.entities)
-    measured = [feature for feature in features if feature.name in telling]
     if not telling:
         yield words.no_features("error", columns, features)
-    elif measured and not any(feature.has_values for feature in measured):
+    elif not skew.has_values and any(feature.name in telling for feature in features):
         yield words.all_missing("error")
 
 
-def judge_replay(replay: Replay | None) -> list[Finding]:
-    """Returns a failure if any request had no answer: it may be the very one that would differ."""
-    return [words.failed_requests("fail", replay)] if replay and replay.failed else []
+def judge_replay(replay: Replay | None) -> Iterator[Finding]:
+    """Yields a failure if any request had no answer: it may be the very one that would differ."""
+    if replay and replay.failed:
+        yield words.failed_requests("fail", replay)
+    if replay and replay.unreturned:
+        yield words.unreturned("warn", replay.unreturned)
 
 
 def judge_recency(recency: Recency, date: dt.date, checked_logs: Mapping[str, dt.date]) -> Iterator[Finding]:

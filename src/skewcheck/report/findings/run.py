@@ -41,6 +41,16 @@ def failed_requests(status: Status, replay: Replay) -> Finding:
     )
 
 
+def unreturned(status: Status, names: Sequence[str]) -> Finding:
+    return Finding(
+        id=Kind.UNRETURNED.id(),
+        status=status,
+        summary=f"The service did not return {listed(names)}, which the offline SQL computes. The requests' own values "
+        f"stood in, so the serving code for {'them' if names[1:] else 'it'} was not tested.",
+        advice="Have the service return every feature. List a column that is not one in `segments` or `ignore`.",
+    )
+
+
 def lost_rows(status: Status, lost: LostRows) -> Finding:
     ways = [
         (lost.dropped, "dropped because its queue was full", "Lower the logger's `sample`, or raise `queue_rows`."),
