@@ -25,7 +25,7 @@ RESOLUTION, MOST_HALVINGS = 1 / 8192, 12
 # If the number moves less than this share of its range in so short a time, it did not jump over the served value.
 SMOOTH = 1 / 500
 # A run costs much the same for few rows as for none, so it takes more moments until it has this many, or the check's.
-CHEAP_ROWS, FEWEST_TURNS = 10_000, 4
+CHEAP_ROWS, FEWEST_TURNS = 25_000, 4
 # A feature that mismatches on up to this share or number of rows is searched in full, whatever its limit.
 SEARCHED_RATE, FEW_CELLS = 0.02, 600
 # If the lag excuses under this share on so many requests, it would excuse under 5% of the others, 49 times in 50.
