@@ -173,6 +173,7 @@ def main() -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--retail", type=Path)
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--scale", type=int, default=1, help="multiply the sizes, to see growth past start-up's share")
     parser.add_argument("--cpu", action="store_true", help="count CPU time, on a machine that is busy")
     asked = parser.parse_args()
     writers = {"shop": partial(write_shop, retail=asked.retail), "history": write_history, "wide": write_wide}
@@ -196,9 +197,10 @@ def main() -> None:
         if row.data == "shop" and not asked.retail:
             parser.error(f"{name} needs --retail")
         size, plain = DATA[row.data]
+        size, failing = size * asked.scale, row.failing if asked.scale == 1 else None
         whole, part = folder_of(row.data, size), folder_of(row.data, size // SMALLER)
-        check = partial(run_check, whole, name, row.rules, row.failing)
-        yardstick = partial(run_check, whole, "plain", plain, row.failing) if plain else partial(run_query, whole)
+        check = partial(run_check, whole, name, row.rules, failing)
+        yardstick = partial(run_check, whole, "plain", plain, failing) if plain else partial(run_query, whole)
         turns = [[seconds(work) for work in (yardstick, check, yardstick)] for _ in range(asked.repeats)]
         before, own, after = np.min(turns, axis=0)
         smaller = seconds(partial(run_check, part, name, row.rules))

@@ -247,7 +247,10 @@ class _Fetch:
             *request,
             *(["variant"] if sides.serving or rules.variant in self.comparison.aligned.offline.types else []),
         ]
-        frame = frame.sort(list(dict.fromkeys(["draw", *lists, *key])))
+        order = frame.select(pl.arg_sort_by(list(dict.fromkeys(["draw", *lists, *key])))).to_series()
+        # Sorting the whole frame would first copy it into one piece.
+        columns = self.comparison.engine.each(lambda name: frame[name].rechunk().gather(order), frame.columns)
+        frame = pl.DataFrame(columns)
         ids = pl.struct(lists).rle_id() if self.rules.task == "ranking" else pl.int_range(pl.len())
         # Requests of one user rise and fall together, so the user is what intervals resample.
         requests = frame[of_request].n_unique()
