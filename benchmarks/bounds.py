@@ -1,6 +1,6 @@
 """Check files of awkward shapes under a memory limit of 1 GB, and time the refusal of those past a limit.
 
-python benchmarks/bounds.py [NAME ...]
+python benchmarks/bounds.py [WORDS IN A ROW'S NAME ...]
 """
 
 import csv

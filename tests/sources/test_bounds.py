@@ -1,5 +1,6 @@
 """Files that are read in parts, to bound memory, give the same rows as those that are read whole."""
 
+import json
 import random
 
 import polars as pl
@@ -80,3 +81,13 @@ def test_too_many_parquet_columns_are_refused_from_the_footer(monkeypatch):
     monkeypatch.delattr(parquet, "_in_place")
     pq.write_table(pa.table({f"c{n}": pa.nulls(0) for n in range(MAX_COLUMNS + 1)}), "wide.parquet")
     assert "wide.parquet has more than 20,000 columns" in refusal("wide.parquet", "wide.parquet")
+
+
+def test_long_payloads_keep_their_place_in_the_log(in_parts):
+    requests = [json.dumps({"dataframe_records": [{"id": n, "x": f"{n:020000}!"}]}) for n in range(30)]
+    requests[20] = requests[20][:-5]
+    pl.DataFrame({"request": requests}).write_parquet("log.parquet")
+    log = {"path": "log.parquet", "layout": "databricks"}
+    assert "log.parquet, record 21 " in refusal(log, "from x([1])")
+    rows = rows_of(log | {"max_bad_rows": 1})
+    assert {row["id"]: row["x"] for row in rows} == {n: f"{n:020000}!" for n in range(30) if n != 20}

@@ -9,8 +9,8 @@ import polars as pl
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, count_bad_records, reshaped, value_named
-from skewcheck.sources.raw import Load, RawTable
-from skewcheck.sources.readers.holding import keep_spread
+from skewcheck.sources.raw import Load, RawTable, folded
+from skewcheck.sources.readers.holding import keep, keep_spread
 from skewcheck.sources.types.json_objects import (
     as_json_text,
     is_array,
@@ -29,6 +29,8 @@ TEXTS = list_of(TEXT)
 _OBJECT, _CELLS, _KEYS = "_sc_object", "_sc_cells", "_sc_keys"
 # Each may hold thousands of instances.
 _FIRST_RECORDS, _FIRST_INSTANCES = 50, 100
+# In bytes, and how many times its length a payload takes while it is parsed.
+_LONG_PAYLOAD, _PARSED = 10_000, 8
 _QUOTED_CELL = ',((?:"[^"]*")+|[^,]*)'
 # SageMaker's own algorithms wrap each instance's values in an object.
 _WRAPPED = (
@@ -55,7 +57,7 @@ def spread_instances(
     `split` adds `INSTANCE`, `IS_CSV`, `NAMES`, `BAD` and what `facts` read to rows like the table's. `explain` says
     what is wrong with those of its rows that are bad, if it can.
     """
-    engine, dialect = load.engine, load.engine.dialect
+    engine, dialect, raw = load.engine, load.engine.dialect, _in_short_runs(load, raw, used)
     kept = [dialect.quote(name) for name in raw.types if name not in used]
     kept += [f"{column.sql} as _sc_fact{n}" for n, column in enumerate((facts or {}).values())]
     facts = {name: replace(column, sql=f"_sc_fact{n}") for n, (name, column) in enumerate((facts or {}).items())}
@@ -98,6 +100,16 @@ def spread_instances(
         raise load.error(f"{load.source.location} has no instance that was scored.")
     flat = reshaped(load, raw, f"(select *, {fields} as _sc_fields from {good} t)", used, features, facts)
     return replace(flat, temporary=(*raw.temporary, instances) if engine.in_process else ())
+
+
+def _in_short_runs(load: Load, raw: RawTable, used: Collection[str]) -> RawTable:
+    """Returns the table, copied in small batches if its payloads are long: DuckDB would parse 2,048 at once."""
+    size = sum(load.widths.get(folded(name), 0) for name in used if not raw.types[name].nested)
+    if size < _LONG_PAYLOAD or not load.engine.in_process:
+        return raw
+    with load.engine.keeping_order():
+        rows = keep(load, [f"select * from {raw.rows} t"], size * _PARSED)
+    return replace(raw, rows=rows, temporary=(*raw.temporary, rows))
 
 
 @dataclass(frozen=True)
