@@ -3,6 +3,7 @@
 import base64
 import json
 import random
+from decimal import Decimal
 from pathlib import Path
 
 import polars as pl
@@ -329,6 +330,14 @@ def test_a_captured_line_unlike_the_first_is_read_or_named(late, age):
         assert "record 100 " in refusal(log, OFFLINE)
     else:
         assert {row["id"]: row["age"] for row in rows_of(log)} == dict.fromkeys(range(99), 3) | {99: age}
+
+
+@pytest.mark.parametrize("zone", [None, "UTC"])
+def test_long_keeps_decimals_and_nanoseconds(zone):
+    times, amounts = pa.array([1, 1, 2], pa.timestamp("ns", zone)), [Decimal(f"{10**20}.0{n}") for n in range(3)]
+    pq.write_table(pa.table({"at": times, "feature": ["a", "b", "a"], "value": amounts}), "log.parquet")
+    rows = rows_of({"path": "log.parquet", "layout": "long", "where": 'epoch_ns("at") = 1'})
+    assert [(row["a"], row["b"]) for row in rows] == [(amounts[0], amounts[1])]
 
 
 def test_long_with_a_column_for_each_type():

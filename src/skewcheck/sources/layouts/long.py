@@ -44,7 +44,9 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     if not names:
         raise load.error(f"{load.source.location} has no rows.", NoDataError)
     pivot, types = _Pivot(load, cells, by, others, names), load.table(cells).types
-    in_polars = engine.in_process and can_hold(types.values()) and not any(types[other].nested for other in others)
+    # Decimals and nanoseconds come back from Polars whole, and the engine's pivot is far slower.
+    held = can_hold(replace(type_, nanos=False) for type_ in types.values() if type_.kind != "decimal")
+    in_polars = engine.in_process and held and not any(types[other].nested for other in others)
     wide = pivot.in_polars() if in_polars else pivot.in_engine()
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
     pivoted = reshaped(load, raw, wide, [name, *values, FILE], features)
