@@ -17,8 +17,12 @@ def confined(
 
     A stricter condition moves to the aggregates that need it. A looser one stays, and the old one moves to the others.
     """
-    following = _aggregates(lineage, helped)
-    spared = {key: node for key, node in _aggregates(lineage, harmed).items() if key not in following}
+    following: dict[int, Node] = {}
+    spared: dict[int, Node] = {}
+    # A ratio of two aggregates says less about either than the feature that is made of one alone.
+    for name in sorted([*helped, *harmed], key=lambda name: len(_aggregates(lineage, name))):
+        new = {key: node for key, node in _aggregates(lineage, name).items() if key not in following | spared}
+        (following if name in helped else spared).update(new)
     selects = {id(select): select for node in spared.values() if (select := node.find_ancestor(exp.Select))}
     for is_stricter in (True, False):
         rewritten = []
@@ -41,9 +45,9 @@ def confined(
             yield tuple(rewritten)
 
 
-def _aggregates(lineage: Lineage, features: Sequence[str]) -> dict[int, Node]:
+def _aggregates(lineage: Lineage, feature: str) -> dict[int, Node]:
     """By `id`, other than window functions."""
-    nodes = (item for name in features for item in lineage.feed(name).nodes.items())
+    nodes = lineage.feed(feature).nodes.items()
     return {key: node for key, node in nodes if isinstance(node, exp.AggFunc) and not node.find_ancestor(exp.Window)}
 
 

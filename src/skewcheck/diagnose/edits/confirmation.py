@@ -58,7 +58,8 @@ class Confirmation:
 
     def explains(self, name: str, bugs: Sequence[Bug], share: float) -> bool:
         """Returns whether the bugs found so far give this share of a feature's wrong values."""
-        if not self._touching(name, bugs) or (outcome := _predicted(self._held_out, name, bugs)) is None:
+        is_tried = self._touching(name, bugs) and name in self._held_out.features
+        if not is_tried or (outcome := _predicted(self._held_out, name, bugs)) is None:
             return False
         wrong = self._held_out.usable(name) & ~self._held_out.original[name].same
         return self._holds(name, outcome) and outcome.same[wrong].mean() >= share
@@ -118,11 +119,12 @@ class Confirmation:
     @cached_property
     def _held_out(self) -> Trials:
         space, failing, lineage = self._space, self._failing, self._space.lineage
-        each = max(30, min(WRONG_ROWS, ALL_WRONG_ROWS // len(failing)))
-        rows = self._traffic.rows(failing, self._traffic.held_out, each, FAIR_ROWS)
         tables = {table for name in failing for table in lineage.feed(name).tables}
         others = (name for name in space.comparison.columns.features if lineage.has(name) and name not in failing)
         near = [name for name in others if tables & {*lineage.feed(name).tables}][:MOST_BYSTANDERS]
+        each = max(30, min(WRONG_ROWS, ALL_WRONG_ROWS // len(failing)))
+        skewed = [*failing, *(name for name in near if name in space.comparison.evidence)]
+        rows = self._traffic.rows(skewed, self._traffic.held_out, each, FAIR_ROWS)
         rows = whole_requests(space, rows, max(len(rows), MOST_ROWS))
         return self._cleanup.enter_context(as_written(space, [*failing, *near], rows))
 

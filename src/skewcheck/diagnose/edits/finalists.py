@@ -301,7 +301,11 @@ def _is_default(original: TrialOutcome, edited: TrialOutcome, inside: np.ndarray
     if not len(values):
         return True
     constant = values[counts.argmax()]
-    return bool((after[before != constant] == constant).mean() >= LEAST_COVERAGE)
+    becomes = after[before != constant] == constant
+    if len(np.unique(before[edited.changed[inside]])) == 1:
+        # A flag, or another default, has only one value to lose. It is no fallback if some rows keep theirs.
+        return bool((~becomes).sum() < FEWEST_REQUESTS)
+    return bool(becomes.mean() >= LEAST_COVERAGE)
 
 
 def _neighbours(edits: Combination, place: int) -> Iterator[Combination]:

@@ -232,6 +232,10 @@ def _added_filters(target: Target, relations: list[Relation], origin: Origin) ->
             yield keeping("<>", value, 0.6, unlike)
         if present.n_unique() <= FEW_VALUES or place < 2:
             yield keeping("=", value, 0.6)
+    # The value that is kept goes least with the wrong rows, so it is no suspect. It is usually the commonest.
+    if suspects and present.n_unique() > FEW_VALUES:
+        commonest = present.mode().to_list()
+        yield from (keeping("=", v, 0.6) for v in _ranked(target.events[origin.table], values)[2:] if v in commonest)
     if present.n_unique() <= 2:
         return
     if values.dtype == pl.String and present.n_unique() > FEW_VALUES and target.may_quote(origin.column):

@@ -1,7 +1,7 @@
 """The search for edits, feature by feature, and their confirmation with the user's own text and tables."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, combinations, islice
@@ -43,7 +43,7 @@ from skewcheck.rules.sensitivity import Sensitivity
 
 # Rows to search on, and to choose between the finalists on: (wrong ones, a fair sample).
 SEARCHED, COMPARED = (80, 40), (300, 500)
-MOST_SIBLINGS, MOST_KNOWN = 6, 8
+MOST_SIBLINGS, MOST_KNOWN, MOST_FOLLOWERS = 6, 8, 12
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
 # These move values by various amounts, so they are not tried where many different values all become one.
@@ -102,6 +102,9 @@ class _Investigation:
                 self._notes.skipped[name] = "budget_spent"
             except (NotNarrowedError, EngineError):
                 self._notes.skipped[name] = "not_narrowed"
+        for name in islice(self._left_over(inherited), MOST_FOLLOWERS):
+            with suppress(BudgetSpentError, NotNarrowedError, EngineError), self._searching(name) as found:
+                self._is_known_bug(*found)
         edits = list(self._confirmation.confirmed(self._bugs))
         for name in (name for found in edits for name in found.features):
             self._notes.skipped.pop(name, None)
@@ -122,6 +125,31 @@ class _Investigation:
         counts = (name for name in ordered if lost_events(comparison, lineage, name))
         return list(dict.fromkeys([*ordered[:1], *islice(counts, 1), *ordered]))
 
+    def _left_over(self, inherited: Collection[str]) -> Iterator[str]:
+        """The features that a known bug may be in too: those with few mismatches, or searched before it was found."""
+        traffic, lineage = self._traffic, self._lineage
+        unsolved = [*self._fruitless, *self._notes.skipped, *self._comparison.evidence.keys() - {*self._failing}]
+        for name in self._in_order(sorted({name for name in unsolved if lineage.has(name)} - {*inherited})):
+            near = [bug for bug in self._bugs if {*lineage.feed(bug.found_on).tables} & {*lineage.feed(name).tables}]
+            touched = touched_by(self._space, [edit for bug in near for edit in bug.edits])
+            wrong = traffic.wrong(name)
+            struck = [traffic.wrong(other) for other in touched if other in self._failing and other != name]
+            is_within = struck and len(wrong) and np.isin(wrong, np.concatenate(struck)).mean() >= 0.5
+            if is_within and not self._confirmation.explains(name, self._bugs, self._enough):
+                yield name
+
+    @contextmanager
+    def _searching(self, name: str) -> Iterator[tuple[FeatureSearch, Target, list[list[Proposal]]]]:
+        """A search on requests that are not held out, with the proposals by topic."""
+        self._space.budget.spend(SETTING_UP)
+        rows = self._traffic.rows([name], ~self._traffic.held_out, *(size * self._breadth for size in SEARCHED))
+        with narrowed(self._space, [name], rows) as trials:
+            search = FeatureSearch(trials, name)
+            if not search.wrong.any():
+                raise NotNarrowedError
+            target = self._target(name, trials, search)
+            yield search, target, [time_edits(target), row_edits(target), value_edits(target)]
+
     def _investigate(self, name: str) -> None:
         traffic, wrong = self._traffic, self._traffic.wrong(name)
         if not all(traffic.is_ample(wrong[traffic.held_out[wrong] == half]) for half in (False, True)):
@@ -133,17 +161,10 @@ class _Investigation:
             is_settled and self._joins_lost_events(name)
         ):
             return
-        self._space.budget.spend(SETTING_UP)
         tables = self._lineage.feed(name).tables
         lossy = next((lost for lost in self._notes.lost_events if [lost.table] == tables), None)
-        rows = traffic.rows([name], ~traffic.held_out, *(size * self._breadth for size in SEARCHED))
-        with narrowed(self._space, [name], rows) as trials:
-            search = FeatureSearch(trials, name)
-            if not search.wrong.any():
-                raise NotNarrowedError
-            target = self._target(name, trials, search)
-            topics = [time_edits(target), row_edits(target), value_edits(target)]
-            if self._is_known_bug(search, target, [*chain(*topics)]) or (not lossy and self._is_hopeless(name)):
+        with self._searching(name) as (search, target, topics):
+            if self._is_known_bug(search, target, topics) or (not lossy and self._is_hopeless(name)):
                 return
             if target.falls_back:
                 topics = [[each for each in topic if kind_of(each) not in GRADUAL] for topic in topics]
@@ -188,9 +209,10 @@ class _Investigation:
         self._bugs.append(Bug((edit,), scope, tuple((rival,) for rival in rivals), feature))
         return len(self._bugs) - 1
 
-    def _is_known_bug(self, search: FeatureSearch, target: Target, proposals: list[Proposal]) -> bool:
+    def _is_known_bug(self, search: FeatureSearch, target: Target, topics: list[list[Proposal]]) -> bool:
         """Tries the bugs found so far, where they were found and in this feature's own lines, before anything else."""
         bug_of: dict[Candidate, Bug] = {}
+        proposals = [*chain(*topics)]
         for bug in self._bugs:
             bug_of |= {edit: bug for edit in bug.edits if edit.touches(target.feed)}
         for bug in self._bugs:
