@@ -7,7 +7,7 @@ import pytest
 
 import skewcheck
 from skewcheck.report.findings.edits import describe_edit
-from tests.diagnose.edits.store import DAY, QUERIES, Service, events, predicts, requests, rules_for, search
+from tests.diagnose.edits.store import DAY, QUERIES, Service, events, frame, predicts, requests, rules_for, search
 
 pytestmark = pytest.mark.slow
 
@@ -132,3 +132,45 @@ def test_timeouts_are_a_finding_of_their_own_beside_a_bug(tmp_path):
     edited, timeouts = sorted((f for f in result.findings if f.id.startswith("feature/")), key=lambda f: not f.edit)
     assert (sorted(edited.features), edited.edit.reproduces) == (["basket", "orders_7d", "spend_7d"], 1)
     assert {f"c{n}" for n in range(5)} <= set(timeouts.features)
+
+
+@pytest.mark.parametrize(
+    ("offline", "serving", "said"),
+    [("user_id", "user_id, day", "with the same day"), ("user_id, day", "user_id", "does not match rows on day")],
+)
+def test_a_window_is_partitioned_by_one_key_more_or_fewer(tmp_path, offline, serving, said):
+    sql = """with stream as (
+        select user_id, ts, dayname(ts) as day, quantity, null as request_id from events
+        union all select user_id, ts, dayname(ts), null, request_id from requests
+    ), summed as (
+        select request_id, count(quantity) over (
+            partition by {} order by ts range between interval 7 day preceding and interval 1 second preceding
+        ) as orders_7d
+        from stream
+    )
+    select * from summed where request_id is not null"""
+    by_user = frame(events()).join(frame(requests()), on="user_id", suffix="_asked")
+    is_recent = pl.col("ts").is_between(pl.col("ts_asked") - pl.duration(days=7), "ts_asked", "left")
+    is_alike = (pl.col("ts").dt.weekday() == pl.col("ts_asked").dt.weekday()) | ("day" not in serving)
+    log = by_user.group_by("request_id").agg(orders_7d=(is_recent & is_alike).sum()).sort("request_id")
+    (found,) = search(tmp_path, sql.format(offline), log.select("orders_7d")).edits
+    assert said in describe_edit(found.edit).replace("events on", "rows on")
+
+
+def test_a_known_bug_takes_in_a_feature_that_it_seldom_changes(tmp_path):
+    rare = "(select count(*) from events v where v.user_id = r.user_id and v.ts < r.ts and v.kind = 'refund' and v.quantity < 4)"
+    sql = WEEK.format(f"{rare} as refunds, count(e.ts)").replace("r.request_id, r.ts", "r.request_id, r.user_id, r.ts")
+    late = {"end": lambda now: now - 6 * 3600}
+    refunds = Service(**late, start=lambda now: 0, accepts=lambda e: e.kind == "refund" and e.quantity < 4)
+    log = Service(**late).serve(requests()).select("orders_7d", refunds=refunds.serve(requests())["orders_7d"])
+    result = skewcheck.check(**rules_for(tmp_path, sql, log), features={"refunds": {"max_mismatch_rate": 0.05}})
+    assert result.feature("refunds").mismatches and result.feature("refunds").status != "fail"
+    (finding,) = [finding for finding in result.findings if finding.id.startswith("feature/")]
+    assert (sorted(finding.features), finding.edit.difference.kind) == (["orders_7d", "refunds"], "lag")
+
+
+def test_another_default_is_told_as_an_edit(tmp_path):
+    log = Summary(lambda week, _: sum(e.quantity for e in week if e.quantity > 11) or -1).serve(requests())
+    sql = WEEK.format("coalesce(sum(e.quantity) filter (where e.quantity > 11), 999)")
+    (finding,) = [finding for finding in skewcheck.check(**rules_for(tmp_path, sql, log)).findings if finding.edit]
+    assert finding.summary.startswith("Serving's default is -1 where offline's is 999 (features.sql, line 1)")

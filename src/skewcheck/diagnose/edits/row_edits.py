@@ -51,6 +51,7 @@ def row_edits(target: Target) -> list[Proposal]:
         *proposals_for(alone_and_together(tables, lambda relation: relation.table), partial(_changed_tables, target)),
         *proposals_for(relations, partial(_changed_joins, target)),
         *proposals_for(target.feed.selects.values(), partial(_changed_selects, target)),
+        *proposals_for(target.nodes(exp.Window), partial(_changed_partitions, target)),
     ]
 
 
@@ -340,3 +341,19 @@ def _changed_selects(target: Target, select: exp.Select) -> Iterator[Proposal]:
         if relations and not distinct.args.get("on"):
             patches = target.text.replace_nearby(select.expressions[0], "distinct", "", -1, distinct)
             yield candidate(patches, "distinct_dropped", table=relations[-1].table)
+
+
+def _changed_partitions(target: Target, window: exp.Window) -> Iterator[Proposal]:
+    """A window's PARTITION BY does the work of a join's keys, and may have one fewer or one more."""
+    keys = [key for key in window.args.get("partition_by") or [] if isinstance(key, exp.Column)]
+    if not (keys and (relation := target.relation_of(keys[0]))):
+        return
+    for key in keys if len(keys) > 1 else ():
+        patches = [patch._replace(widens=True, anchor=id(window)) for patch in target.text.replace(key, "true")]
+        yield candidate(patches, "join_dropped", 0.3, offline=target.text.shown(key), **target.about(key))
+    names = (name for name in target.lineage.names(relation) if name not in {key.name.lower() for key in keys})
+    for name in [name for name in names if target.kind(Field(relation, name)) not in ("time", "number")][:MOST_KEYS]:
+        more = target.text.replace(keys[-1], f"{HOLE}, {target.name_of(name, relation if keys[-1].table else None)}")
+        yield candidate(
+            [patch._replace(anchor=id(window)) for patch in more], "join_added", 0.5, serving="=", column=name
+        )

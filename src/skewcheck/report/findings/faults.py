@@ -132,7 +132,9 @@ def _best_candidate(found: Unconfirmed | None, named: Collection[str] | None) ->
 
 def edit_leads(fault: Fault) -> bool:
     """A unit or a leak is better known by that name than by the change to the SQL."""
-    return fault.kinds[0] in ("logic", "stale", "unexplained", "window")
+    difference = fault.edit and fault.edit.difference
+    is_unit = difference is not None and difference.kind in ("scale", "column", "zone")
+    return fault.kinds[0] in ("logic", "stale", "unexplained", "window") or not (is_unit or fault.kinds[0] == "leak")
 
 
 def _without_data(edit: Edit, named: Collection[str]) -> Edit:
