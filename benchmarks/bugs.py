@@ -14,11 +14,11 @@ counted apart and must be within 0.0002. CPU time is that of the check with SQL 
 import argparse
 from pathlib import Path
 
-from pipelines import arrivals, delays, reorders, returns, shop, taxi
+from pipelines import arrivals, delays, recovery, reorders, restock, returns, shop, taxi
 from pipelines.score import Bench, Mark
 
 WORK = Path(__file__).parent / ".work" / "pipelines"
-SETS = {"open": [delays, returns, shop, arrivals, reorders, taxi]}
+SETS = {"open": [delays, returns, shop, arrivals, reorders, taxi], "held-out": [recovery, restock]}
 SMALL_GAIN = 0.002
 
 
