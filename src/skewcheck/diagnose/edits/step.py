@@ -43,7 +43,7 @@ from skewcheck.rules.sensitivity import Sensitivity
 
 # Rows to search on, and to choose between the finalists on: (wrong ones, a fair sample).
 SEARCHED, COMPARED = (80, 40), (300, 500)
-MOST_SIBLINGS, MOST_KNOWN, MOST_FOLLOWERS = 6, 8, 12
+MOST_SIBLINGS, MOST_KNOWN, MOST_FOLLOWERS = 6, 8, 8
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
 # These move values by various amounts, so they are not tried where many different values all become one.
@@ -126,17 +126,19 @@ class _Investigation:
         return list(dict.fromkeys([*ordered[:1], *islice(counts, 1), *ordered]))
 
     def _left_over(self, inherited: Collection[str]) -> Iterator[str]:
-        """The features that a known bug may be in too: those with few mismatches, or searched before it was found."""
+        """The features that a known bug may be in too: those with few mismatches, or searched before it was found.
+
+        Those that are most often wrong together with the bug come first.
+        """
         traffic, lineage = self._traffic, self._lineage
         unsolved = [*self._fruitless, *self._notes.skipped, *self._comparison.evidence.keys() - {*self._failing}]
+        overlaps = {}
         for name in self._in_order(sorted({name for name in unsolved if lineage.has(name)} - {*inherited})):
             near = [bug for bug in self._bugs if {*lineage.feed(bug.found_on).tables} & {*lineage.feed(name).tables}]
-            touched = touched_by(self._space, [edit for bug in near for edit in bug.edits])
-            wrong = traffic.wrong(name)
-            struck = [traffic.wrong(other) for other in touched if other in self._failing and other != name]
-            is_within = struck and len(wrong) and np.isin(wrong, np.concatenate(struck)).mean() >= 0.5
-            if is_within and not self._confirmation.explains(name, self._bugs, self._enough):
-                yield name
+            if near and len(wrong := traffic.wrong(name)):
+                overlaps[name] = np.isin(wrong, np.concatenate([traffic.wrong(bug.found_on) for bug in near])).mean()
+        likeliest = sorted(overlaps, key=lambda name: -overlaps[name])
+        return (name for name in likeliest if not self._confirmation.explains(name, self._bugs, self._enough))
 
     @contextmanager
     def _searching(self, name: str) -> Iterator[tuple[FeatureSearch, Target, list[list[Proposal]]]]:
