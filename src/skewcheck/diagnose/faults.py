@@ -179,14 +179,14 @@ def _same_cause(parts: Sequence[_Part]) -> Iterator[tuple[_Part, _Part]]:
 def _same_table(
     parts: Sequence[_Part], tables: Mapping[str, frozenset[str]], lost: Sequence[LostEvents]
 ) -> Iterator[tuple[_Part, _Part]]:
-    """Yields parts whose features are read from one table that is behind, or that loses events."""
-    losing, first = {loss.table for loss in lost}, dict[str, _Part]()
+    """Yields parts whose features are read from the same tables and are behind, or from one that loses events."""
+    losing, first = {loss.table for loss in lost}, dict[frozenset[str], _Part]()
     for part in parts:
         own = tables.get(part.name, frozenset())
         if part.is_vague and own & losing:
-            yield first.setdefault(min(own & losing), part), part
-        elif part.kinds[0] in ("stale", "frozen") and len(own) == 1:
-            yield first.setdefault(min(own), part), part
+            yield first.setdefault(frozenset([min(own & losing)]), part), part
+        elif part.kinds[0] in ("stale", "frozen") and own:
+            yield first.setdefault(own, part), part
 
 
 def _loss(group: Sequence[_Part], lost: Sequence[LostEvents]) -> LostEvents | None:

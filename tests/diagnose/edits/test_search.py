@@ -95,7 +95,7 @@ def test_a_bug_in_one_slice_and_period_says_where_and_since_when(tmp_path):
     log = only_where("five_days", (pl.col("platform") == "ios") & (pl.col("ts") >= onset.replace(tzinfo=None)))
     (found,) = search(tmp_path, QUERIES["join"], log).edits
     assert (found.edit.where, found.edit.until) == ({"platform": ["ios"]}, None)
-    assert abs(found.edit.since - onset) < dt.timedelta(hours=12)
+    assert abs(found.edit.since - onset) < dt.timedelta(hours=4)
     assert predicts(found.edit.sql, Service(**BUGS["five_days"]), found.features)
 
 

@@ -7,7 +7,18 @@ import pytest
 
 import skewcheck
 from skewcheck.report.findings.edits import describe_edit
-from tests.diagnose.edits.store import DAY, QUERIES, Service, events, frame, predicts, requests, rules_for, search
+from tests.diagnose.edits.store import (
+    DAY,
+    QUERIES,
+    START,
+    Service,
+    events,
+    frame,
+    predicts,
+    requests,
+    rules_for,
+    search,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -174,3 +185,27 @@ def test_another_default_is_told_as_an_edit(tmp_path):
     sql = WEEK.format("coalesce(sum(e.quantity) filter (where e.quantity > 11), 999)")
     (finding,) = [finding for finding in skewcheck.check(**rules_for(tmp_path, sql, log)).findings if finding.edit]
     assert finding.summary.startswith("Serving's default is -1 where offline's is 999 (features.sql, line 1)")
+
+
+def test_a_batch_of_any_period_may_land_late(tmp_path):
+    service = Service(end=lambda now: (now - 1200) // 14400 * 14400)
+    (found,) = search(tmp_path, QUERIES["join"], service.serve(requests())).edits
+    assert "only every 4 hours, 20 minutes late" in describe_edit(found.edit)
+    assert predicts(found.edit.sql, service, found.features)
+
+
+def test_a_table_is_not_said_to_be_refreshed_where_no_refresh_was_seen(tmp_path):
+    new_year = START - 11 * DAY
+    sql = QUERIES["join"].replace(" and e.ts >= r.ts - interval 7 day", "")
+    (found,) = search(tmp_path, sql, Service(start=lambda now: 0, end=lambda now: new_year).serve(requests())).edits
+    assert "has events as of 2026-01-01" in describe_edit(found.edit)
+
+
+def test_one_constant_in_two_comparisons_is_one_edit(tmp_path):
+    sql = WEEK.format("count(*) filter (where e.quantity < 6) as small, count(*) filter (where e.quantity >= 6)")
+    small, large = (
+        Summary(lambda week, _, is_large=is_large: sum((e.quantity >= 7) == is_large for e in week)).serve(requests())
+        for is_large in (False, True)
+    )
+    (found,) = search(tmp_path, sql, large.with_columns(small=small["orders_7d"])).edits
+    assert (sorted(found.features), found.edit.difference.values) == (["orders_7d", "small"], [7])

@@ -47,6 +47,8 @@ class Candidate:
     cost: float = field(default=0, compare=False)
     family: "Family | None" = field(default=None, compare=False)
     parameter: float = field(default=0, compare=False)
+    # The same edit with one more number to fit, such as a batch's delay. It is tried only if this one comes near.
+    refined: "Family | None" = field(default=None, compare=False)
 
     @cached_property
     def signature(self) -> str:
@@ -158,6 +160,10 @@ class Target:
     def falls_back(self) -> bool:
         """Whether serving has one value, other than null, in place of many different ones."""
         return not self.served.has_nulls() and self.served.n_unique() == 1 and self.offline.n_unique() >= MANY_VALUES
+
+    def unseen_cost(self, period: float) -> float:
+        """Returns what is added to the cost of something periodic, if the wrong rows are too close to show it recur."""
+        return 2.0 if np.ptp(self.times) < period else 0.0
 
     @property
     def is_spark(self) -> bool:

@@ -12,7 +12,14 @@ import numpy as np
 
 from skewcheck.diagnose.edits.candidates import Candidate, moment
 from skewcheck.diagnose.edits.confining import confined
-from skewcheck.diagnose.edits.finalists import FEWEST_REQUESTS, EditScope, SampledTraffic, is_confirmed, within
+from skewcheck.diagnose.edits.finalists import (
+    FEWEST_REQUESTS,
+    EditScope,
+    SampledTraffic,
+    best_stretch,
+    is_confirmed,
+    within,
+)
 from skewcheck.diagnose.edits.found import Explained, FoundEdit
 from skewcheck.diagnose.edits.search import Combination, patches_of
 from skewcheck.diagnose.edits.text import NotLocatedError
@@ -100,6 +107,7 @@ class Confirmation:
                 continue
             own = [accounts[name] for name in features]
             companions = [other for other in bugs if any(other in account.needed for account in own)]
+            since, until = self._period(everything, bug, accounts[next(iter(features))], next(iter(features)))
             edit = Edit(
                 changes=text.changes(patches_of(bug.edits)),
                 reproduces=round(sum(account.fixed for account in own) / sum(account.wrong for account in own), 4),
@@ -110,11 +118,23 @@ class Confirmation:
                     Rival(changes=text.changes(patches_of(each)), difference=each[0].difference) for each in bug.rivals
                 ],
                 where={name: list(values) for name, values in bug.scope.where},
-                since=moment(bug.scope.since) if bug.scope.since else None,
-                until=moment(bug.scope.until) if bug.scope.until else None,
+                since=moment(since) if since else None,
+                until=moment(until) if until else None,
                 also_changes=[name for name in touched_by(self._space, bug.edits) if self._is_broken(name, bugs)],
             )
             yield FoundEdit(edit, _kind(bug.edits[0].difference), features)
+
+    def _period(self, everything: Trials, bug: Bug, account: _Account, name: str) -> tuple[float | None, float | None]:
+        """When the bug began and ended, by the whole sample. The search saw too few requests to say that closely."""
+        scope, times = bug.scope, self._traffic.times
+        if scope.since is None and scope.until is None:
+            return None, None
+        always = replace(bug, scope=replace(scope, rows=self._traffic.inside(scope.where)))
+        others = [other for other in account.applied if other is not bug]
+        now, before = _predicted(everything, name, [*others, always]), _predicted(everything, name, others)
+        if now is None or before is None:
+            return scope.since, scope.until
+        return best_stretch(times, now.same.astype(int) - before.same)
 
     @cached_property
     def _held_out(self) -> Trials:

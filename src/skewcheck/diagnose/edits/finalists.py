@@ -157,18 +157,32 @@ class SampledTraffic:
                 shown = tuple(as_value(values[int((levels == level).argmax())]) for level in chosen)
                 inside = scope.rows & np.isin(levels, chosen)
                 yield EditScope(inside, (*scope.where, (name, shown)), scope.since, scope.until)
-        voting = np.flatnonzero(votes)
-        order = voting[np.argsort(self.times[rows[voting]], kind="stable")]
-        if len(order) and scope.since is None and scope.until is None:
-            # The stretch of time with the largest sum of votes.
-            times, sums = self.times[rows[order]], np.concatenate([[0], np.cumsum(votes[order])])
-            end = int((sums - np.minimum.accumulate(sums)).argmax())
-            start = int(sums[: end + 1].argmin())
-            # A few broken rows at either end are noise, not a boundary.
-            since = (times[start - 1] + times[start]) / 2 if -sums[start] >= 3 and start < len(times) else None
-            until = (times[end - 1] + times[end]) / 2 if sums[end] - sums[-1] >= 3 else None
+        if votes.any() and scope.since is None and scope.until is None:
+            since, until = best_stretch(self.times[rows], votes)
             inside = (self.times >= (since or -np.inf)) & (self.times < (until or np.inf))
             yield EditScope(scope.rows & inside, scope.where, since, until)
+
+    def inside(self, where: Sequence[tuple[str, Sequence[Value]]]) -> np.ndarray:
+        """Marks the rows of a slice."""
+        rows = self.everywhere.rows
+        for name, shown in where:
+            values, levels = self.segments[name]
+            firsts = np.unique(levels, return_index=True)[1]
+            rows = rows & np.isin(levels, [levels[at] for at in firsts.tolist() if as_value(values[at]) in shown])
+        return rows
+
+
+def best_stretch(times: np.ndarray, votes: np.ndarray) -> tuple[float | None, float | None]:
+    """Returns the start and end of the time with the largest sum of votes. None is no bound on that side."""
+    voting = np.flatnonzero(votes)
+    order = voting[np.argsort(times[voting], kind="stable")]
+    times, sums = times[order], np.concatenate([[0], np.cumsum(votes[order])])
+    end = int((sums - np.minimum.accumulate(sums)).argmax())
+    start = int(sums[: end + 1].argmin())
+    # A few broken rows at either end are noise, not a boundary.
+    since = (times[start - 1] + times[start]) / 2 if -sums[start] >= 3 and start < len(times) else None
+    until = (times[end - 1] + times[end]) / 2 if sums[end] - sums[-1] >= 3 else None
+    return since, until
 
 
 def is_confirmed(
@@ -311,6 +325,8 @@ def _is_default(original: TrialOutcome, edited: TrialOutcome, inside: np.ndarray
 def _neighbours(edits: Combination, place: int) -> Iterator[Combination]:
     """The combination with one number a step either way, or spelt otherwise."""
     family, value = edits[place].family, edits[place].parameter
+    if refined := edits[place].refined:
+        yield from ((*edits[:place], refined.at(number), *edits[place + 1 :]) for number in refined.coarse[:2])
     if family:
         step = next((step for step in family.steps if abs(value / step - round(value / step)) < 1e-6), family.steps[-1])
         steps = (

@@ -152,7 +152,7 @@ def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Fa
     if not (isinstance(first.this, exp.Column) and listed and all(isinstance(item, exp.Literal) for item in listed)):
         return
     now: list[Value] = [item.name if item.is_string else tidy(float(item.name)) for item in listed]
-    others = [value for value in _suspects(target, origin) if value not in now]
+    others = [value for value in suspect_values(target, origin) if value not in now]
     lists = [[*now, value] for value in others] + [[value] for value in others if len(now) == 1]
     lists += [[kept for kept in now if kept != value] for value in now if len(now) > 1]
     held = target.events[origin.table].rows.get_column(origin.column, default=pl.Series([None]))
@@ -227,7 +227,7 @@ def _added_filters(target: Target, relations: list[Relation], origin: Origin) ->
     if present.n_unique() < 2:
         return
     unlike = "{0} is distinct from {2}" if values.has_nulls() else ""
-    suspects = _suspects(target, origin)
+    suspects = suspect_values(target, origin)
     for place, value in enumerate(suspects):
         if present.n_unique() > 2 or unlike:
             yield keeping("<>", value, 0.6, unlike)
@@ -264,7 +264,7 @@ def _is_join_column(target: Target, origin: Origin) -> bool:
     return any(origin in target.origins(key) for key in keys)
 
 
-def _suspects(target: Target, origin: Origin) -> list[Value]:
+def suspect_values(target: Target, origin: Origin) -> list[Value]:
     """The values of a column that a filter may be about, the likeliest first."""
     events = target.events[origin.table]
     if origin.column not in events.rows or not target.may_quote(origin.column) or _is_join_column(target, origin):

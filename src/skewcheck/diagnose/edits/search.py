@@ -125,6 +125,10 @@ class FeatureSearch:
         for family, edits in list(promising.items())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED * breadth]:
             if family in families:
                 self.tune(edits, len(base))
+        rough = [(*base, edit) for edit in singles if edit.refined and (*base, edit) in self.tried]
+        for edits in sorted(rough, key=self._distance)[:1]:
+            if self.misses(edits) and self._distance(edits) < HALFWAY and (refined := edits[-1].refined):
+                self._try([refined], breadth, base)
 
     def _halfway(self) -> list[Combination]:
         """The edits that may be half of the answer: the nearest, and the one that changes just the wrong rows."""

@@ -94,7 +94,8 @@ def _forgetting(target: Target, end: Node) -> Iterator[Proposal]:
     yield Family(windowed, LENGTHS, TIME_STEPS[:4])
     if not is_as_of:
         for period in (DAY, WEEK, MONTH):
-            yield candidate(since(floored(target, period, time)), "reset", 1, table=table, seconds=period)
+            cost = 1 + 2 * target.unseen_cost(period)
+            yield candidate(since(floored(target, period, time)), "reset", cost, table=table, seconds=period)
         yield days_from(target, "reset", lambda floor: since(floor.replace(HOLE, time)), {"table": table})
     if isinstance(relation.node, exp.Table):
         yield from _by_count(target, relation, end, event)

@@ -116,10 +116,13 @@ class _Investigation:
         """Roots before what is derived from them. A count that may show lost events is second, to spare the rest."""
         comparison, lineage = self._comparison, self._lineage
 
-        def precedence(name: str) -> tuple[bool, bool, int]:
+        def precedence(name: str) -> tuple[bool, bool, bool, int]:
             formula = lineage.formula(name)
             is_derived = formula is not None and any(other.lower() in formula[1] for other in comparison.evidence)
-            return is_derived, comparison.offline.unique.types[name].kind == "boolean", len(lineage.feed(name).nodes)
+            is_flag = comparison.offline.unique.types[name].kind == "boolean"
+            # With few wrong rows, a number or an onset is poorly fitted.
+            is_rare = (comparison.evidence[name].differs.sum() if name in comparison.evidence else 0) < SEARCHED[0] * 2
+            return is_derived, is_flag, bool(is_rare), len(lineage.feed(name).nodes)
 
         ordered = sorted(features, key=precedence)
         counts = (name for name in ordered if lost_events(comparison, lineage, name))
@@ -219,6 +222,8 @@ class _Investigation:
             bug_of |= {edit: bug for edit in bug.edits if edit.touches(target.feed)}
         for bug in self._bugs:
             bug_of |= dict.fromkeys(_like(bug.edits[0], proposals), bug)
+        for bug in self._bugs:
+            bug_of |= {edit: bug for rival in bug.rivals for edit in _like(rival[0], proposals)}
         known = list(bug_of)[:MOST_KNOWN]
         search.run((edit,) for edit in known)
         if not any(search.misses(edits) == 0 for edits in search.ranked()):
@@ -231,7 +236,8 @@ class _Investigation:
             found = []
             for edit in edits:
                 others = tuple(other for other in edits if other != edit)
-                rivals = [each for rival in bug_of[edit].rivals for each in _like(rival[0], proposals)]
+                ways = (way[0] for way in (bug_of[edit].edits, *bug_of[edit].rivals))
+                rivals = [each for way in ways if way.signature != edit.signature for each in _like(way, proposals)]
                 search.run((*others, rival) for rival in rivals)
                 fits = (rival for rival in rivals if (*others, rival) in search.tried)
                 rivals = [rival for rival in fits if search.misses((*others, rival)) <= search.misses(edits) + 1]
@@ -334,6 +340,8 @@ def _like(edit: Candidate, proposals: Iterable[Proposal]) -> Iterator[Candidate]
     """The proposals that make the same mistake as an edit."""
     for proposal in proposals:
         found = [proposal] if isinstance(proposal, Candidate) else []
+        if isinstance(proposal, Candidate) and proposal.refined and edit.family:
+            found.append(proposal.refined.at(edit.parameter))
         if (
             isinstance(proposal, Family)
             and (edit.family or edit.difference.zone)

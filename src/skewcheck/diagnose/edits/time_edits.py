@@ -1,6 +1,7 @@
 """Candidate edits about time: windows, lags, batches and clocks."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from sqlglot import exp
@@ -40,8 +41,10 @@ from skewcheck.diagnose.sql_lineage import Node
 _LAGS = (5, MINUTE, 10 * MINUTE, HOUR, 6 * HOUR, DAY, 3 * DAY, WEEK, MONTH, -1, -5 * MINUTE, -HOUR, -DAY, -WEEK)
 _PERIODS = (
     MINUTE, 5 * MINUTE, 10 * MINUTE, 15 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR, 3 * HOUR, 4 * HOUR, 6 * HOUR,
-    12 * HOUR, DAY, WEEK, MONTH,
+    8 * HOUR, 12 * HOUR, DAY, WEEK, MONTH,
 )  # fmt: skip
+# A request at the very moment of a refresh does not see it, which is a delay of a second.
+_DELAYS = (1, MINUTE, 10 * MINUTE, 30 * MINUTE, 2 * HOUR)
 _OPERATORS = {"gt": (">", ">="), "gte": (">=", ">"), "lt": ("<", "<="), "lte": ("<=", "<")}
 _CLOCK_PARTS = (exp.Hour, exp.DayOfWeek, exp.DayOfWeekIso, exp.Day, exp.DayOfMonth, exp.Month, exp.Extract)
 
@@ -156,8 +159,8 @@ def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
         return candidate([p for use in uses for p in target.text.extend(use, suffix)], "lag", seconds=seconds, **facts)
 
     def delayed(period: int, delay: float) -> Candidate:
-        floor = floored(target, period, f"{HOLE} - {interval(delay)}")
-        return candidate(wrapped(target, uses, floor), "batch", 1, seconds=period, delay_seconds=delay, **facts)
+        floor, cost = floored(target, period, f"{HOLE} - {interval(delay)}"), 1 + target.unseen_cost(period)
+        return candidate(wrapped(target, uses, floor), "batch", cost, seconds=period, delay_seconds=delay, **facts)
 
     def weekly(offset: float) -> Candidate:
         floor = f"{floored(target, WEEK, f'{HOLE} - {interval(offset)}')} + {interval(offset)}"
@@ -167,11 +170,15 @@ def _cutoffs(target: Target, uses: list[Node], part: str) -> Iterator[Proposal]:
 
     yield Family(lagged, _LAGS, TIME_STEPS, 0)
     for period in _PERIODS:
-        yield candidate(wrapped(target, uses, floored(target, period)), "batch", 0.4, seconds=period, **facts)
+        patches, cost = wrapped(target, uses, floored(target, period)), 0.4 + target.unseen_cost(period)
+        delays = [delay for delay in _DELAYS if delay < period]
+        late = Family(partial(delayed, period), delays, [step for step in TIME_STEPS if step < period], 0)
+        yield replace(candidate(patches, "batch", cost, seconds=period, **facts), refined=late)
     yield Family(weekly, (2 * DAY, 4 * DAY, 6 * DAY), (DAY, HOUR))
     yield days_from(target, "batch", partial(wrapped, target, uses), facts)
+    # These are so late that the plain batch does not come near.
+    yield Family(partial(delayed, HOUR), (30 * MINUTE, HOUR), TIME_STEPS[2:6], 0)
     yield Family(partial(delayed, DAY), (2 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY), TIME_STEPS[:5], 0)
-    yield Family(partial(delayed, HOUR), (10 * MINUTE, HOUR), TIME_STEPS[2:6], 0)
 
 
 def _starts(target: Target, uses: list[Node]) -> Iterator[Proposal]:

@@ -16,9 +16,11 @@ from skewcheck.diagnose.edits.candidates import (
     proposals_for,
 )
 from skewcheck.diagnose.edits.number_edits import constants, fitted_numbers, other_members, straight_line
+from skewcheck.diagnose.edits.row_edits import suspect_values
 from skewcheck.diagnose.edits.text import HOLE, Patch, SqlText
 from skewcheck.diagnose.edits.time_sql import UNITS
 from skewcheck.diagnose.sql_lineage import Field, Node, Relation
+from skewcheck.result.base import Value
 
 # Functions that take the same arguments and are mistaken for each other. Those after `|` are only ever replaced.
 _ALIKE = (
@@ -356,7 +358,11 @@ def _nulls(target: Target, nodes: list[Node]) -> Iterator[Proposal]:
         return
     default = text.shown(first.expressions[-1])
     yield candidate(patches, "nulls", offline=default, serving="kept", **facts)
-    for value in dict.fromkeys([0, 1, -1, *target.common_served]):
+    usual: list[Value] = [0, 1, -1]
+    if first.expressions[-1].is_string:
+        origin = target.lineage.origin(first.this)
+        usual = suspect_values(target, origin) if origin and origin.table in target.events else []
+    for value in dict.fromkeys([*usual, *target.common_served]):
         patches = target.text.replace_all([node.expressions[-1] for node in nodes], target.literal(value))
         yield candidate(patches, "nulls", 0.1, offline=default, serving="default", values=[value], **facts)
 

@@ -132,7 +132,7 @@ def _best_candidate(found: Unconfirmed | None, named: Collection[str] | None) ->
 
 def edit_leads(fault: Fault) -> bool:
     """A unit or a leak is better known by that name than by the change to the SQL."""
-    difference = fault.edit and fault.edit.difference
+    difference = fault.edit.difference if fault.edit else None
     is_unit = difference is not None and difference.kind in ("scale", "column", "zone")
     return fault.kinds[0] in ("logic", "stale", "unexplained", "window") or not (is_unit or fault.kinds[0] == "leak")
 
