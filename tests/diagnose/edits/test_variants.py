@@ -188,9 +188,9 @@ def test_another_default_is_told_as_an_edit(tmp_path):
 
 
 def test_a_batch_of_any_period_may_land_late(tmp_path):
-    service = Service(end=lambda now: (now - 1200) // 14400 * 14400)
+    service = Service(end=lambda now: (now - 3600) // 14400 * 14400)
     (found,) = search(tmp_path, QUERIES["join"], service.serve(requests())).edits
-    assert "only every 4 hours, 20 minutes late" in describe_edit(found.edit)
+    assert "only every 4 hours, 1 hour late" in describe_edit(found.edit)
     assert predicts(found.edit.sql, service, found.features)
 
 
