@@ -1,5 +1,6 @@
 """One feature written in SQL, and a Python service that computes a near relation of it."""
 
+import datetime as dt
 import statistics
 
 import polars as pl
@@ -63,7 +64,7 @@ def weighted_amount(week, _):
             lambda week, _: sorted(e.quantity for e in week)[int(0.75 * len(week))] if week else None,
             "quantile_disc(e.quantity, -0.25)",
         ),
-        ("count(*) filter (where e.channel ilike 'W%' or e.quantity > 9)", lambda week, _: sum(e.quantity > 9 for e in week), ""),
+        ("count(*) filter (where e.channel like 'W%')", lambda week, _: sum(e.channel == "web" for e in week), "ignores case"),
         (
             "count(*) filter (where isodow(e.ts) in (6, 7))",
             lambda week, _: sum((e.ts // DAY + 3) % 7 >= 4 for e in week),
@@ -73,6 +74,16 @@ def weighted_amount(week, _):
             "epoch(r.ts - max(e.ts)) / 86400",
             lambda week, now: now // DAY - week[-1].ts // DAY if week else None,
             "date_diff('day', max(e.ts), r.ts)",
+        ),
+        (
+            "epoch(r.ts - max(e.ts)) / 60",
+            lambda week, now: dt.timedelta(seconds=now - week[-1].ts).seconds / 60 if week else None,
+            "without its whole days",
+        ),
+        (
+            "count(*) filter (where e.channel <> 'web')",
+            lambda week, _: sum(e.channel == "app" for e in week),
+            "with channel = 'app'",
         ),
         (
             "sum(exp(-epoch(r.ts - e.ts) / 200000))",
@@ -85,7 +96,7 @@ def weighted_amount(week, _):
             "uses 4 days where offline uses 3 days",
         ),
     ],
-    ids=["distinct", "count_if", "weighted", "rank", "like", "list", "calendar_days", "half_life", "date_minus_days"],
+    ids=["distinct", "count_if", "weighted", "rank", "like", "list", "calendar_days", "seconds", "one_value", "half_life", "date_minus_days"],
 )  # fmt: skip
 def test_a_variant_of_a_function_is_an_edit_that_predicts_a_later_week(tmp_path, feature, compute, said):
     (found,) = search(tmp_path, WEEK.format(feature), Summary(compute).serve(requests())).edits

@@ -147,7 +147,7 @@ def _could_be_key(target: Target, other: Field, key: Node) -> bool:
 def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Facts) -> Iterator[Proposal]:
     """A condition on a list of values, with one more, one fewer or another."""
     first = nodes[0].this if isinstance(nodes[0], exp.Not) else nodes[0]
-    excludes = isinstance(nodes[0], exp.Not) != isinstance(first, exp.NEQ)
+    is_negated = isinstance(nodes[0], exp.Not) != isinstance(first, exp.NEQ)
     listed = first.expressions if isinstance(first, exp.In) else [first.expression]
     if not (isinstance(first.this, exp.Column) and listed and all(isinstance(item, exp.Literal) for item in listed)):
         return
@@ -157,7 +157,8 @@ def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Fa
     lists += [[kept for kept in now if kept != value] for value in now if len(now) > 1]
     held = target.events[origin.table].rows.get_column(origin.column, default=pl.Series([None]))
     # A list of every value is no filter, and dropping the filter says that better.
-    for values in (values for values in lists if excludes or held.n_unique() > len(values)):
+    tests = [(values, is_negated) for values in lists if is_negated or held.n_unique() > len(values)]
+    for values, excludes in [*tests, *(([value], False) for value in others if is_negated)]:
         spelt = ", ".join(map(target.literal, values))
         test = (
             f"{'not in' if excludes else 'in'} ({spelt})" if len(values) > 1 else f"{'<>' if excludes else '='} {spelt}"
@@ -168,7 +169,8 @@ def _changed_values(target: Target, nodes: list[Node], origin: Origin, facts: Fa
             for node, column in zip(nodes, columns, strict=True)
             for p in target.text.replace(node, f"{column} {test}")
         ]
-        yield candidate(patches, "filter_changed", 0.4, serving="<>" if excludes else "=", values=values, **facts)
+        cost = 0.4 + 0.05 * len(values)
+        yield candidate(patches, "filter_changed", cost, serving="<>" if excludes else "=", values=values, **facts)
 
 
 def _is_join_key(target: Target, condition: Node) -> bool:

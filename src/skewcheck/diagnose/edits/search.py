@@ -14,7 +14,7 @@ BROKEN_WEIGHT = 0.3
 # What a further edit must earn, in rows; and a further place, which only breaks ties.
 EXTRA_EDIT_COST, PATCH_COST = 3, 0.02
 MOST_EDITS, MOST_TUNED, TUNING_ROUNDS, VALUES_PER_GAP = 3, 4, 7, 3
-BEAM, MOST_PAIRS = 12, 32
+BEAM, MOST_PAIRS, MOST_REFINED = 12, 32, 8
 # A number is tuned if some value of it does better than this; the unedited query scores 1.
 LEAST_PROMISE = 0.9
 # An edit is built on if it comes this near, where the unedited query is at 0.5, or changes just the wrong rows.
@@ -126,9 +126,9 @@ class FeatureSearch:
             if family in families:
                 self.tune(edits, len(base))
         rough = [(*base, edit) for edit in singles if edit.refined and (*base, edit) in self.tried]
-        for edits in sorted(rough, key=self._distance)[:1]:
-            if self.misses(edits) and self._distance(edits) < HALFWAY and (refined := edits[-1].refined):
-                self._try([refined], breadth, base)
+        near = [edits for edits in sorted(rough, key=self._distance) if self._distance(edits) < HALFWAY]
+        if near and not self._is_solved():
+            self._try([edits[-1].refined for edits in near[:MOST_REFINED] if edits[-1].refined], breadth, base)
 
     def _halfway(self) -> list[Combination]:
         """The edits that may be half of the answer: the nearest, and the one that changes just the wrong rows."""

@@ -44,7 +44,7 @@ _PERIODS = (
     8 * HOUR, 12 * HOUR, DAY, WEEK, MONTH,
 )  # fmt: skip
 # A request at the very moment of a refresh does not see it, which is a delay of a second.
-_DELAYS = (1, MINUTE, 10 * MINUTE, 30 * MINUTE, 2 * HOUR)
+_DELAYS = (1, MINUTE, 10 * MINUTE, 30 * MINUTE, HOUR, 2 * HOUR)
 _OPERATORS = {"gt": (">", ">="), "gte": (">=", ">"), "lt": ("<", "<="), "lte": ("<=", "<")}
 _CLOCK_PARTS = (exp.Hour, exp.DayOfWeek, exp.DayOfWeekIso, exp.Day, exp.DayOfMonth, exp.Month, exp.Extract)
 

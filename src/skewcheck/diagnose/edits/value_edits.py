@@ -5,6 +5,7 @@ from functools import partial
 
 from sqlglot import exp
 
+from skewcheck.diagnose.context import DAY
 from skewcheck.diagnose.edits.aggregate_edits import other_aggregates
 from skewcheck.diagnose.edits.candidates import (
     Candidate,
@@ -77,6 +78,7 @@ def value_edits(target: Target) -> list[Proposal]:
             alone_and_together(target.nodes(exp.AggFunc), lambda node: node), partial(other_aggregates, target)
         ),
         *proposals_for(functions, partial(_calendar, target)),
+        *proposals_for(target.nodes(exp.DateDiff, exp.Sub), partial(_within_a_day, target)),
         *proposals_for(target.nodes(exp.Ordered), partial(_reversed, target)),
         *proposals_for(alone_and_together(target.nodes(exp.Like, exp.ILike), type), partial(_letter_case, target)),
         *proposals_for(target.nodes(exp.In), partial(other_members, target)),
@@ -153,6 +155,20 @@ def _calendar(target: Target, node: Node) -> Iterator[Proposal]:
         for unit in sorted({*_ELAPSED} - {node.text("unit").lower()}) if not target.is_spark else ():
             other = f"date_diff('{unit}', {earlier}, {later})"
             yield candidate(text.replace(node, other), "function", 0.3, offline=text.shown(node), serving=other)
+
+
+def _within_a_day(target: Target, gap: Node) -> Iterator[Proposal]:
+    """An elapsed time that loses its whole days, as Python's `timedelta.seconds` does."""
+    in_seconds = (exp.TimeToUnix, exp.Extract)
+    if isinstance(gap.parent, in_seconds):
+        gap = gap.parent
+    elif isinstance(gap, exp.Sub) and not isinstance(gap.this, in_seconds):
+        return
+    size = UNITS.get(gap.text("unit").lower() or "day", DAY) if isinstance(gap, exp.DateDiff) else 1
+    if size < DAY:
+        patches = target.text.replace(gap, f"(({HOLE}) % {DAY // size})")
+        serving = "the elapsed time without its whole days"
+        yield candidate(patches, "function", 0.3, offline=target.text.shown(gap), serving=serving)
 
 
 def _reversed(target: Target, ordered: exp.Ordered) -> Iterator[Proposal]:
