@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from skewcheck.compare import allowed_lag
 from tests.spark.parity import on_both, sql_on_both
 from tests.support import write
@@ -25,7 +27,10 @@ def test_retries_last_digits_and_an_hour_that_offline_lacks(spark):
     assert [finding.id for finding in result.findings] == ["join/gap/serving"]
 
 
-def test_a_lag_between_the_moments_tried(spark, monkeypatch):
+@pytest.mark.parametrize("few_cells", [600, 0], ids=["in full", "by trial"])
+def test_a_lag_between_the_moments_tried(spark, monkeypatch, few_cells):
+    monkeypatch.setattr(allowed_lag, "FEW_CELLS", few_cells)
+    monkeypatch.setattr(allowed_lag, "TRIAL_REQUESTS", 2)
     monkeypatch.setattr(allowed_lag, "MOST_STEPS", 1)
     monkeypatch.setattr(allowed_lag, "EARLY_SHARES", [])
     Path("features.sql").write_text("select id, minute(ts) * 60 + second(ts) as seconds from requests")

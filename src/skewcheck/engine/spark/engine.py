@@ -86,9 +86,9 @@ class SparkEngine(Engine):
         lineage = stored + sum(self._lineages.get(word, 0) for word in re.findall(r"\w+", query))
         with translating_errors():
             rows = self.session.sql(query)
+            # Renamed, since Spark cannot join a table to one that took its columns through a checkpoint or a WITH.
+            rows = rows.toDF(*rows.columns) if stored else rows
             if stored and lineage > LONGEST_LINEAGE:
-                # Renamed, since Spark cannot join a checkpoint to a table whose columns it took over as they were.
-                rows = rows.toDF(*rows.columns)
                 with briefly_active(self.session) if is_remote(self.session) else nullcontext():
                     rows = self._stored[name] = rows.localCheckpoint()
                 lineage = 1
