@@ -104,3 +104,16 @@ def test_retries_do_not_put_the_time_in_the_key_and_ids_of_one_order_are_no_enti
     assert (rules.key, rules.entities) == (["request_id", "sale_id"], ["sale_id", "user_id"])
     checked = cli("check", "rules.yaml", "--json").json
     assert (checked["status"], checked["join"]["serving"]["repeated"]) == ("pass", 120)
+
+
+def test_a_training_query_can_be_the_offline_side():
+    Path("rules").mkdir()
+    Path("train.sql").write_text("select requestId, itemId, u.age, 1 as lost from requests join u using (userId)")
+    flags = ["--serving", write(RANKING.format(", i // 10 % 17 + 20 age"), "s.parquet"), "--offline", "train.sql"]
+    users = write("select i userId, i + 20 age from range(17) t(i)", "u.parquet")
+    assert "NAME=SRC" in cli("init", *flags, "--table", users).said
+    assert "--table" in cli("init", *flags).said
+    ran = cli("init", *flags, "--table", f"u={users}", "--out", "rules/ranker.yaml")
+    assert "lost (only offline" in ran.said
+    features = cli("check", "rules/ranker.yaml", "--json").json["features"]
+    assert {f["name"]: (f["status"], f["compared"]) for f in features} == {"age": ("pass", 2000), "lost": ("fail", 0)}

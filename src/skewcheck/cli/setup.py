@@ -16,7 +16,12 @@ from skewcheck.common.text import listed, plural, printable
 
 def init(
     serving: shared.Serving = None,
-    offline: shared.Offline = None,
+    offline: Annotated[
+        str | None, typer.Option(metavar="SRC", help="The offline features, or a .sql file with the training query.")
+    ] = None,
+    table: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SRC", help="A table that the query reads. It may be repeated.")
+    ] = None,
     key: shared.Key = None,
     time: shared.Time = None,
     entities: shared.Entities = None,
@@ -26,20 +31,23 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Look at two sources and write a commented rules file."""
-    flags = {name: value for name, value in locals().items() if name not in ("out", "force")}
+    flags = {name: value for name, value in locals().items() if name not in ("out", "force", "table")}
     from skewcheck.engine.start import start_engine
     from skewcheck.rules.load import load_rules, name_for
     from skewcheck.starter.proposal import propose, with_layouts
+    from skewcheck.starter.query import propose_for_query, query_source
     from skewcheck.starter.rules_file import starter_rules
 
     if out.exists() and not force:
         raise SkewcheckError(f"{out} exists. Choose another file with --out, or pass --force to replace it.")
     # The name heads every report and alert, where "rules" would say nothing.
     name = name_for(out.absolute().parent if out.stem == "rules" else out) or "rules"
-    rules = load_rules(None, {"name": name, **flags})
+    query = query_source(offline, table or [])
+    rules = load_rules(None, {"name": name, **flags, "offline": serving if query else offline})
     with showing_progress("Looking at the sources"), start_engine(rules) as engine:
         rules = with_layouts(engine, rules)
-        found = propose(engine, rules.dated())
+        rules = rules.model_copy(update={"offline": query}) if query else rules
+        found = propose_for_query(engine, rules) if query else propose(engine, rules.dated())
     write_text(out, starter_rules(rules, found, out.absolute().parent))
     lines = {
         "key": listed(found.key) or "none found, so only distributions are compared",

@@ -72,8 +72,8 @@ def with_layouts(engine: Engine, rules: Rules) -> Rules:
 def propose(engine: Engine, rules: Rules) -> Proposal:
     """What `rules` already say is kept."""
     loaded = load_sides(engine, rules)
-    serving_table, offline_table = loaded.serving, loaded.offline
-    assert offline_table
+    # A query cannot be run until it has a key, so the log stands in for it.
+    serving_table, offline_table = loaded.serving, loaded.offline or loaded.serving
     incidental = serving_table.incidental | offline_table.incidental
     aligned = align(engine.dialect, rules, serving_table, offline_table)
     check_named_columns(rules, aligned, offline_is_known=True)

@@ -9,6 +9,7 @@ import yaml
 
 from skewcheck.common.text import listed, percent, plural, printable
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sides import OfflineSource
 from skewcheck.rules.source import Source
 from skewcheck.starter.proposal import Proposal
 
@@ -26,7 +27,7 @@ def _paragraphs(rules: Rules, found: Proposal, folder: Path) -> Iterator[list[st
         _comment("Paths are relative to this file. In them, {date} stands for the day that is checked."),
         _setting("name", rules.name),
         _setting("serving", _source(rules.serving, folder)),
-        _setting("offline", _source(rules.offline, folder)),
+        *_offline(rules.offline, folder),
     ]
     if found.key:
         yield [_comment("The columns that pair a logged row with its offline row."), _setting("key", found.key)]
@@ -96,9 +97,20 @@ def _setting(key: str, value: Any) -> str:
     return f"{key}: {text.strip()[1:-1]}"
 
 
+def _offline(source: OfflineSource, folder: Path) -> list[str]:
+    if not source.sql:
+        return [_setting("offline", _source(source, folder))]
+    tables = {name: _source(table, folder) for name, table in source.tables.items()}
+    return ["offline:", f"  {_setting('sql', _path(source.sql, folder))}", f"  {_setting('tables', tables)}"]
+
+
 def _source(source: Source, folder: Path) -> Any:
     settings = source.model_dump(mode="json", exclude_defaults=True, by_alias=True)
     if source.path and "://" not in source.path:
-        relative = os.path.relpath(source.path, folder)
-        settings["path"] = source.path if relative.startswith(os.path.join("..", "..")) else relative
+        settings["path"] = _path(source.path, folder)
     return settings["path"] if settings.keys() == {"path"} else settings
+
+
+def _path(path: str, folder: Path) -> str:
+    relative = os.path.relpath(path, folder)
+    return path if relative.startswith(os.path.join("..", "..")) else relative

@@ -27,6 +27,7 @@ _NOT_READ = {
     ("arrow", "feather", "ipc"): "an Arrow file. Export it as Parquet, or pass the frame from Python",
     ("pkl", "pickle", "npy", "npz", "h5", "hdf5", "rds"): "a program's own file. Export it as Parquet",
     ("tfrecord", "tfrecords"): "TFRecord. Export it as Parquet or JSON Lines",
+    ("sql",): "a query. In a rules file, write `offline: {sql: FILE, tables: {NAME: PATH}}`",
     ("sqlite", "sqlite3"): "SQLite. Export the table as Parquet or CSV",
     ("zip", "tar", "tgz", "7z", "bz2", "xz", "lz4", "snappy"): "packed in a way that is not read. Use gzip or zstd",
     ("xml", "html", "pdf"): "a document. Export the rows as Parquet, CSV or JSON Lines",
