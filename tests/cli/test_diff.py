@@ -66,6 +66,17 @@ def test_fixed_new_worse_and_open_in_every_output():
     assert "- **Worse** b: 10% of rows wrong before, 40% of rows wrong after." in markdown.stdout
 
 
+def test_a_breach_of_accepted_limits_is_fixed_if_it_ends_and_accepted_if_they_are_raised():
+    def night(share, limit):
+        Path("accepted.yaml").write_text(f"faults: {{low: {{kind: zero, features: {{b: {{rate: {limit}}}}}}}}}")
+        return run({"b": share}, accepted="accepted.yaml")
+
+    breach = night(0.4, 0.1)
+    ended, raised = (skewcheck.diff(breach, night(*after)) for after in ((0.05, 0.1), (0.4, 0.5)))
+    assert (groups(ended), ended.changed_rules) == ({"fixed": ["feature/b"]}, [])
+    assert (groups(raised), raised.changed_rules) == ({"accepted": ["feature/b"]}, ["accepted"])
+
+
 def test_a_run_against_itself_passes_though_it_fails():
     ran = cli("diff", saved("a.json", broken()), "a.json")
     assert ran.status == 0 and ran.said.startswith("PASS 3 still open, nothing new or worse")

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from skewcheck.report.gate import render_gate_page
 from tests.release.logs import gate, lists, model, reasons
 from tests.release.test_comparison import ranked_at, reciprocal_ranks
 
@@ -108,6 +109,11 @@ def test_the_margin_that_a_no_suggests_gives_a_yes():
     margin = float(other_rule.removesuffix(".").split()[-1])
     statuses = [gate(rows, "new", "old", require="no_worse", margin=margin * f).status for f in (0.95, 1.05)]
     assert statuses == ["fail", "pass"]
+
+
+def test_a_yes_with_no_training_cutoff_says_what_it_assumes():
+    texts = [render_gate_page(gate(LOG, **given)) for given in ({}, {"training_cutoff": "2026-03-01"})]
+    assert ["--training-cutoff" in text for text in texts] == [True, False]
 
 
 def test_a_logger_that_lost_many_rows_leaves_the_gate_undecided():

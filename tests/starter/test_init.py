@@ -117,3 +117,8 @@ def test_a_training_query_can_be_the_offline_side():
     assert "lost (only offline" in ran.said
     features = cli("check", "rules/ranker.yaml", "--json").json["features"]
     assert {f["name"]: (f["status"], f["compared"]) for f in features} == {"age": ("pass", 2000), "lost": ("fail", 0)}
+
+
+def test_no_feature_is_made_a_segment_whose_values_alerts_would_quote():
+    feature = ", 'illness' || i // 10 % 4 diagnosis"
+    assert init(RANKING.format(f"{feature}, 'os' || i // 10 % 3 os"), RANKING.format(feature)).segments == ["os"]

@@ -34,8 +34,7 @@ def init(
     flags = {name: value for name, value in locals().items() if name not in ("out", "force", "table")}
     from skewcheck.engine.start import start_engine
     from skewcheck.rules.load import load_rules, name_for
-    from skewcheck.starter.proposal import propose, with_layouts
-    from skewcheck.starter.query import propose_for_query, query_source
+    from skewcheck.starter.proposal import propose, query_source, with_layouts
     from skewcheck.starter.rules_file import starter_rules
 
     if out.exists() and not force:
@@ -47,7 +46,7 @@ def init(
     with showing_progress("Looking at the sources"), start_engine(rules) as engine:
         rules = with_layouts(engine, rules)
         rules = rules.model_copy(update={"offline": query}) if query else rules
-        found = propose_for_query(engine, rules) if query else propose(engine, rules.dated())
+        found = propose(engine, rules.dated())
     write_text(out, starter_rules(rules, found, out.absolute().parent))
     lines = {
         "key": listed(found.key) or "none found, so only distributions are compared",

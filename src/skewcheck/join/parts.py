@@ -175,7 +175,7 @@ class SqlPart(_OnePart):
             return stored(self._engine, query.over(dialect, query.text, relations, columns), inputs)
         except EngineError as error:
             raise SkewcheckError(
-                f"{path} failed: {str(error).rstrip('.')}. It must be one query over {listed(list(relations))}; "
+                f"{path} failed: {str(error).rstrip('.?')}. It must be one query over {listed(list(relations))}; "
                 f"`requests` has {listed(query.request_columns)}, and any other column of the log that is in "
                 "`entities`."
             ) from error

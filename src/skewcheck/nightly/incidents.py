@@ -139,6 +139,7 @@ def _opened(fault: RecordedFinding, record: Record) -> Incident:
         rows=reading.rows,
         reference_size=reading.full_size,
         beside_accepted=root in record.accepted_features,
+        accepted_digest=record.accepted_digest,
     )
 
 
@@ -166,7 +167,9 @@ def _has_grown(reference: float | None, reading: Reading) -> bool:
 def _not_seen(incident: Incident, record: Record, hysteresis: bool) -> Incident:
     reading = record.features.get(incident.feature) if incident.feature else record.readings.get(incident.id)
     change: dict[str, object]
-    if incident.feature in record.accepted_features and not incident.beside_accepted:
+    # Under the same limits, a feature that no longer breaks them has recovered.
+    has_same_limits = record.accepted_digest is not None and record.accepted_digest == incident.accepted_digest
+    if incident.feature in record.accepted_features and not (incident.beside_accepted or has_same_limits):
         change = {"state": "accepted"}
     elif _could_not_tell(incident, reading, record):
         change = {"state": "ongoing", "checked": False}

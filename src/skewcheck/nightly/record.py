@@ -111,6 +111,7 @@ class Record(Part):
     selection: str | None = None
     """A digest of the rules that chose the rows and columns."""
     log_digests: list[str] = []
+    accepted_digest: str | None = None
 
     @cached_property
     def features(self) -> dict[str, Reading]:
@@ -207,6 +208,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         rows=result.join.serving.matched if result.join else result.population and result.population.serving_rows,
         selection=_selection(rules) if isinstance(rules, Rules) else None,
         log_digests=[] if result.status == "error" else result.run.log_digests,
+        accepted_digest=result.run.accepted_digest,
     )
 
 

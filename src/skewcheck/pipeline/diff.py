@@ -44,11 +44,16 @@ def diff_runs(first: Result, second: Result, level: Level | None = None) -> RunD
             "before": before.summary(),
             "after": after.summary(),
             "metrics": _metrics(first, second),
-            "changed_rules": [key for key in _DECIDING_RULES if first.run.rules.get(key) != second.run.rules.get(key)],
+            "changed_rules": [key for key in _DECIDING_RULES if _setting(first, key) != _setting(second, key)],
             "dropped": sorted(before.record.features.keys() - after.record.features.keys()),
             **groups,
         }
     )
+
+
+def _setting(result: Result, key: str) -> object:
+    """The accepted limits are in a file of their own, which can change under the same name."""
+    return (key == "accepted" and result.run.accepted_digest) or result.run.rules.get(key)
 
 
 def _require_a_verdict(ordinal: str, result: Result) -> None:

@@ -157,6 +157,8 @@ def _tested_on(result: GateResult) -> Iterator[str]:
             yield f"Offline, only {gate.offline.evaluated:,} of them could be scored."
     if gate.rows_before_cutoff:
         yield f"Left out as from before the training cut-off: {plural(gate.rows_before_cutoff, 'row')}."
+    if gate.decision == "yes" and not result.run.rules.get("gate", {}).get("training_cutoff"):
+        yield "A model that was trained on these requests looks better than it is. If so, pass --training-cutoff."
     if gate.sample:
         yield f"That is a fixed sample of {percent(gate.sample)}, to stay within `impact.max_rows`."
     if result.run.sample:

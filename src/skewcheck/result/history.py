@@ -42,6 +42,8 @@ class Incident(Part):
     """The runs in a row that found it just within its budget."""
     beside_accepted: bool = False
     """Its root also had an accepted fault."""
+    accepted_digest: str | None = None
+    """Of the accepted limits under which it was last seen."""
 
     @property
     def is_open(self) -> bool:

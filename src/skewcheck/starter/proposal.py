@@ -4,6 +4,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import polars as pl
 
@@ -23,7 +24,9 @@ from skewcheck.join.columns import (
 )
 from skewcheck.join.retries import LONGEST_RETRY_SECONDS, MOST_RETRIED, MOST_TRIES
 from skewcheck.join.rows import Rows
+from skewcheck.join.step import join
 from skewcheck.rules.model import Rules
+from skewcheck.rules.sides import OfflineSource
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts import recognise
 from skewcheck.sources.load import load_sides
@@ -58,6 +61,19 @@ class Proposal:
     only_offline: list[str] = field(default_factory=list)
     # Serving's rows as a share of offline's.
     size_ratio: float = 1.0
+
+
+def query_source(offline: str | None, tables: Sequence[str]) -> OfflineSource | None:
+    """Returns the offline side, or None if it is not a query. Each of `tables` is NAME=SRC."""
+    if not (offline and offline.lower().endswith(".sql")):
+        if tables:
+            raise SkewcheckError("--table names what a query reads, so --offline must be a .sql file.")
+        return None
+    named = [table.partition("=") for table in tables]
+    if not all(name and source for name, _, source in named):
+        raise SkewcheckError("Write --table as NAME=SRC, such as orders=raw/orders.parquet.")
+    settings = {"sql": offline, "tables": {name: source for name, _, source in named}}
+    return OfflineSource.model_validate(settings, context={"folder": Path.cwd()})
 
 
 def with_layouts(engine: Engine, rules: Rules) -> Rules:
@@ -98,13 +114,28 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     logged = serving.drop(*incidental, *filter(None, [found.variant]), strict=False)
     found.fallback = _fallback(engine, logged.drop(offline.columns, strict=False))
     found.entities = rules.entities or _entities(aligned, found, logged)
-    found.segments = rules.segments or _segments(aligned, found, logged)
     roles = {*found.key, found.time, found.variant, *incidental}
     for name in aligned.offline.names:
         if name not in roles and (name in aligned.serving.types or name not in found.entities):
             (found.features if name in aligned.serving.types else found.only_offline).append(name)
+    if loaded.offline is None:
+        _run_query(engine, rules, found)
+    found.segments = rules.segments or _segments(aligned, found, logged)
     found.label = found.label or next((name for name in found.only_offline if _is_binary(offline, name)), None)
     return found
+
+
+def _run_query(engine: Engine, rules: Rules, found: Proposal) -> None:
+    """Sets the features to those that the offline query gives."""
+    found.time, found.possible_time = found.time or found.possible_time, None
+    if not (found.key and found.time):
+        raise SkewcheckError("A query is run for the key and time of each logged row. Name them with --key and --time.")
+    roles = {"key": found.key, "time": found.time, "entities": found.entities, "variant": found.variant}
+    try:
+        columns = join(engine, rules.model_copy(update=roles)).columns
+    except SkewcheckError as error:
+        raise SkewcheckError(f"{error} Add a table with --table NAME=SRC, or a column with --entities.") from error
+    found.features, found.only_offline = columns.features, columns.absent
 
 
 def _head(engine: Engine, rows: Rows) -> pl.DataFrame:
@@ -155,11 +186,11 @@ def _retries(head: pl.DataFrame, key: Sequence[str], time: str | None) -> int:
 
 
 def _segments(aligned: Aligned, found: Proposal, logged: pl.DataFrame) -> list[str]:
-    taken = {*found.key, *found.entities, found.time, found.fallback and found.fallback[0]}
+    """Alerts quote a segment's values, so no feature is made one. Features are searched for faults all the same."""
+    taken = {*found.key, *found.entities, *found.features, found.time, found.fallback and found.fallback[0]}
     texts = [name for name in logged.columns if aligned.serving.types[name].kind == "text" and name not in taken]
     few = [name for name in texts if 1 < logged[name].n_unique() <= min(MOST_SEGMENT_VALUES, logged.height / 5)]
-    # What only the log has describes the request, and is where faults most often hide.
-    return sorted(few, key=lambda name: name in aligned.offline.types)[:MOST_SEGMENTS]
+    return few[:MOST_SEGMENTS]
 
 
 def _fallback(engine: Engine, only_logged: pl.DataFrame) -> tuple[str, str] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from skewcheck.common.text import digest
 from skewcheck.nightly.recency import Recalled
 from skewcheck.pipeline.skew import Skew
 from skewcheck.pipeline.verdict.accepted import judge_costs
@@ -43,6 +44,7 @@ def judge_skew(
         "inputs": [*comparison.inputs, *inputs],
         "sample": skew.sampling,
         "log_digests": list(skew.recency.digests),
+        "accepted_digest": digest(skew.acceptance.accepted.model_dump_json()) if skew.acceptance else None,
         "sql": comparison.engine.script(queries) if queries else None,
     }
     return _with(

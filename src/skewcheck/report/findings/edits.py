@@ -48,7 +48,8 @@ def describe_rivals(edit: Edit) -> str | None:
     said = [
         f"{describe_difference(r.difference).replace('S', 's', 1)} (line {r.changes[0].line})"
         for r in edit.rivals
-        if r.changes
+        # One that differs only in where it applies would read the same.
+        if r.changes and (r.changes, r.difference) != (edit.changes, edit.difference)
     ]
     return f"These requests fit as well if {'; or if '.join(said)}." if said else None
 
