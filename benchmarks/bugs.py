@@ -3,12 +3,14 @@
     python benchmarks/bugs.py [--retail online_retail.parquet] [--set open held-out] [--pipeline shop] [--bug NAME] [-v]
 
 Each case switches on one or two bugs in a Python service and checks its log against a query (see pipelines/).
-Without --retail only the pairs over flights run. The held-out set is for measuring, and never for tuning.
+Without --retail only the pairs over flights run. The held-out pairs were written without sight of the search. Only
+their first score, which docs/benchmarks.md gives, is a fair test.
 
 An edit is right if plain DuckDB, on a later period, gives with it 99% of the cells that the bug changes, and wrong
 if it fails so for its own finding's features. A bug confined to a slice is judged within the slice. The true gain
 is that of replaying the service with the bug off. A tenth of a gain under 0.002 means nothing, so those gains are
-counted apart and must be within 0.0002. CPU time is that of the check with SQL and a model.
+counted apart and must be within 0.0002. Everyday noise has timeouts, whose finding counts against no bug.
+CPU time is that of the check with SQL and a model.
 """
 
 import argparse
