@@ -131,16 +131,15 @@ class _Investigation:
     def _left_over(self, inherited: Collection[str]) -> Iterator[str]:
         """The features that a known bug may be in too: those with few mismatches, or searched before it was found.
 
-        Those that are most often wrong together with the bug come first.
+        Those that fail come first, and then those that are most often wrong together with the bug.
         """
         traffic, lineage = self._traffic, self._lineage
-        unsolved = [*self._fruitless, *self._notes.skipped, *self._comparison.evidence.keys() - {*self._failing}]
         overlaps = {}
-        for name in self._in_order(sorted({name for name in unsolved if lineage.has(name)} - {*inherited})):
+        for name in self._in_order(n for n in self._comparison.evidence if lineage.has(n) and n not in inherited):
             near = [bug for bug in self._bugs if {*lineage.feed(bug.found_on).tables} & {*lineage.feed(name).tables}]
             if near and len(wrong := traffic.wrong(name)):
                 overlaps[name] = np.isin(wrong, np.concatenate([traffic.wrong(bug.found_on) for bug in near])).mean()
-        likeliest = sorted(overlaps, key=lambda name: -overlaps[name])
+        likeliest = sorted(overlaps, key=lambda name: (name not in self._failing, -overlaps[name]))
         return (name for name in likeliest if not self._confirmation.explains(name, self._bugs, self._enough))
 
     @contextmanager
