@@ -50,7 +50,7 @@ def test_the_command_keeps_no_history_and_replaces_a_file_only_when_told(shop):
     ("keys", "said"),
     [
         ({"date": "2026-03-01"}, "One day"),
-        ({"date": "2026-03-01"}, "a range of dates"),
+        ({"date": "2026-03-01..soon"}, "a range of dates"),
         ({"date": "2026-04-01..2026-04-03"}, "Only 0 of the 3 days"),
         ({"date": RANGE, "key": []}, "need `key`"),
         ({"date": RANGE, "serving": "a.parquet", "offline": "b.parquet"}, "the same rows"),

@@ -146,6 +146,10 @@ CASES = {
     ),
     "json_keys": (lambda d: d.json_keys("x"), [('{"b": {"c": 1}, "a": null}', ["b", "a"]), ("{}", []), ('{"a"', None)]),
     "json_length": (lambda d: d.json_length("x"), [("[1, [2, 3]]", 2), ("[]", 0), ("[1", None), (None, None)]),
+    "normal_json": (
+        lambda d: d.normal_json("x"),
+        [('{"b": [1.0, 2.5], "a": "1.0"}', '{"a":"1.0","b":[1,2.5]}'), ("[1", None), (None, None)],
+    ),
     "json_text": (
         lambda d: d.json_text(d.item(d.from_json("x", list_of(DataType("other"))), "0")),
         [('["a"]', '"a"'), ('[{"a":[1]}]', '{"a":[1]}'), ("[]", None)],
