@@ -240,7 +240,8 @@ def _with_cost(text: str, fault: Fault, result: Result, rules: Rules) -> str:
         # A cell that two faults make wrong has no known value with only one of them fixed.
         overlaps = any(o.features != fault.features and set(o.features) & set(fault.features) for o in result.faults)
         return f"{text}. {fix} {moves_metric(cost.fix_gain, metric, about=overlaps)}" + (
-            f" and {changes}" if changes else ""
+            # In short lists the metric can move although the top holds the same items.
+            f" and {changes}" if cost.changed else ""
         )
     if cost.effect and (cost.interval is None or excludes_zero(cost.interval)):
         effect = f"{metric} {'falls' if cost.effect < 0 else 'rises'} by {number(abs(cost.effect), 2)}"
