@@ -1,4 +1,4 @@
-"""Held out with its query. Long taxis: 26 features, from a daily rollup, CASE, ASOF and a versioned timetable."""
+"""Long taxis: 26 features, from a daily rollup, CASE, ASOF and a versioned timetable."""
 
 import statistics
 from collections import defaultdict
