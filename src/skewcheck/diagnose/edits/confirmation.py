@@ -81,10 +81,12 @@ class Confirmation:
                 now, before = (trials.usable(name) & outcome.same for outcome in outcomes if outcome)
                 gains[name] = (now & ~before).sum(), (before & ~now).sum()
         harmed = [name for name, (_, broken) in gains.items() if broken >= FEWEST_REQUESTS]
+        if not harmed:
+            return bug
         helped = [name for name, (fixed, _) in gains.items() if fixed and name not in harmed]
         ways = [bug.edits]
         with suppress(NotLocatedError):
-            ways += confined(self._space.text, self._space.lineage, bug.edits, helped, harmed) if harmed else ()
+            ways += confined(self._space.text, self._space.lineage, bug.edits, helped, harmed)
         best = min(ways, key=lambda edits: self._misses(bugs, place, edits))
         return bug if best is bug.edits else replace(bug, edits=best, rivals=())
 

@@ -96,18 +96,20 @@ class SampledTraffic:
         rows = self.comparison.evidence[feature].wrong
         return np.asarray(rows[~self.space.timeouts[rows]])
 
+    @cached_property
+    def _rates(self) -> dict[str, float]:
+        """The share of the fair sample on which each feature mismatches, other than timeouts."""
+        fair = self.comparison.sample.uniform
+        return {name: (self.wrong(name) < fair).sum() / fair for name in self.comparison.evidence}
+
     def is_noisy(self, feature: str) -> bool:
         """Returns False if most of the other features that have no large fault match on every row.
 
         Those from its own tables decide, if there are any.
         """
-        comparison, lineage = self.comparison, self.space.lineage
-        rates = {
-            name: (self.wrong(name) < comparison.sample.uniform).sum() / comparison.sample.uniform
-            for name in comparison.evidence
-        }
+        comparison, lineage, rates = self.comparison, self.space.lineage, self._rates
         calm = [n for n in comparison.columns.features if n != feature and rates.get(n, 0) <= MOST_NOISE]
-        near = [n for n in filter(lineage.has, calm) if {*lineage.feed(n).tables} & {*lineage.feed(feature).tables}]
+        near = [n for n in filter(lineage.has, calm) if self.space.share_a_table(n, feature)]
         return 2 * sum(rates.get(name, 0) > 0 for name in near or calm) >= len(near or calm)
 
     def rows(self, names: Sequence[str], among: np.ndarray, wrong: int, fair: int) -> np.ndarray:

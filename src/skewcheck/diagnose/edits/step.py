@@ -136,7 +136,7 @@ class _Investigation:
         traffic, lineage = self._traffic, self._lineage
         overlaps = {}
         for name in self._in_order(n for n in self._comparison.evidence if lineage.has(n) and n not in inherited):
-            near = [bug for bug in self._bugs if {*lineage.feed(bug.found_on).tables} & {*lineage.feed(name).tables}]
+            near = [bug for bug in self._bugs if self._space.share_a_table(bug.found_on, name)]
             if near and len(wrong := traffic.wrong(name)):
                 overlaps[name] = np.isin(wrong, np.concatenate([traffic.wrong(bug.found_on) for bug in near])).mean()
         likeliest = sorted(overlaps, key=lambda name: (name not in self._failing, -overlaps[name]))
@@ -255,7 +255,7 @@ class _Investigation:
     def _go_together(self, name: str, other: str) -> bool:
         """Whether two features read the same table and are wrong on the same rows more often than by chance."""
         own, theirs = (self._comparison.evidence[each].differs for each in (name, other))
-        shares_table = {*self._lineage.feed(name).tables} & {*self._lineage.feed(other).tables}
+        shares_table = self._space.share_a_table(name, other)
         both, fewer = (own & theirs).sum(), min(own.sum(), theirs.sum())
         return bool(shares_table and both >= 0.7 * fewer and both * len(own) >= 1.2 * own.sum() * theirs.sum())
 

@@ -79,6 +79,9 @@ class Workspace:
     def timeouts(self) -> np.ndarray:
         return timeouts(self.comparison)
 
+    def share_a_table(self, one: str, other: str) -> bool:
+        return not {*self.lineage.feed(one).tables}.isdisjoint(self.lineage.feed(other).tables)
+
 
 class TrialOutcome(NamedTuple):
     """One feature under one set of patches, for each row."""
