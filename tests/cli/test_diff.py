@@ -102,6 +102,22 @@ def test_what_the_second_run_did_not_compare_is_not_fixed(rules, unchecked):
     assert {change.features[0] for change in found.fixed} == set("abc") - set(unchecked)
 
 
+@pytest.mark.parametrize(
+    ("ios", "is_broken", "group"),
+    [(0, True, "unchecked"), (8, True, "unchecked"), (2, False, "unchecked"), (8, False, "fixed")],
+)
+def test_a_fault_is_not_fixed_by_leaving_its_segment_out(ios, is_broken, group):
+    def check(ios, is_broken):
+        is_ios = pl.col("id") < ios
+        serving = OFFLINE.with_columns(
+            b=pl.when(is_ios & is_broken).then(0).otherwise("b"),
+            platform=pl.when(is_ios).then(pl.lit("ios")).otherwise(pl.lit("web")),
+        )
+        return skewcheck.check(serving, OFFLINE, key="id")
+
+    assert groups(skewcheck.diff(check(300, True), check(ios, is_broken))) == {group: ["feature/b"]}
+
+
 def test_a_looser_rule_is_pointed_out():
     found = skewcheck.diff(broken(), run({"a": 0.1}, features={"*": {"abs_tol": 10}}))
     assert found.changed_rules == ["features"] and "may come from the rules alone" in str(found)

@@ -13,6 +13,7 @@ import yaml
 
 import skewcheck
 from tests.nightly.nights import RULES, check, day, output, write_day, write_rules
+from tests.nightly.receivers import said
 from tests.support import cli
 
 FIXED = {"serving": f"serving/{day(1)}.parquet", "offline": f"offline/{day(1)}.parquet"}
@@ -40,9 +41,67 @@ def test_the_files_of_an_earlier_date_do_not_pass_again():
     write_rules(alerts=None, **FIXED)
     assert [check(n).status for n in (5, 5)] == [0, 0]
     ran = check(6)
-    assert ran.status == 2 and "the one that was checked for 2026-03-05" in ran.said
+    assert ran.status == 2 and "no new rows since it was checked for 2026-03-05" in ran.said
     write_day(1, rows=401)
     assert check(7).status == 0 and incidents(7) == {"no new serving log": "resolved"}
+
+
+@pytest.mark.parametrize("keys", [{}, {"key": [], "ignore": "id"}])
+def test_a_log_with_no_time_that_is_exported_again_unchanged_does_not_pass_again(keys):
+    write_rules(alerts=None, **FIXED, **keys)
+    found = []
+    for n, rows in ((5, 400), (6, 400), (7, 401)):
+        write_day(1, rows=rows)
+        os.utime(FIXED["serving"], (n, n))
+        found.append(check(n).status)
+    assert found == [0, 2, 0]
+
+
+def test_a_log_that_only_loses_its_oldest_rows_has_stopped_unless_no_traffic_is_expected():
+    write_rules(alerts=None, time="ts", health={"volume": False, "no_traffic": day(4)}, **FIXED)
+    found = []
+    for n, last in ((2, 2), (3, 2), (4, 2), (5, 5)):
+        write_timed(1, range(1, last + 1))
+        for file in FIXED.values():
+            # One row from a wrong clock is always the newest.
+            ts = pl.when(pl.col("id") == 200).then(dt.datetime(2150, 1, 1)).otherwise("ts")
+            pl.read_parquet(file).with_columns(ts=ts).slice(n).write_parquet(file)
+        found.append(check(n).status)
+    assert found == [0, 2, 0, 0]
+
+
+def test_a_fault_of_a_segment_that_has_no_rows_is_not_resolved(receiver):
+    def night(n, ios, broken=True):
+        write_day(n)
+        is_ios = pl.col("id") < ios
+        pl.read_parquet(file := f"serving/{day(n)}.parquet").with_columns(
+            platform=pl.when(is_ios).then(pl.lit("ios")).otherwise(pl.lit("web")),
+            price=pl.when(is_ios & broken).then(0).otherwise("price"),
+        ).write_parquet(file)
+        check(n)
+        return incidents(n).get("price")
+
+    write_rules()
+    assert [night(1, 150), night(2, 0), night(3, 4), night(4, 150)] == ["new", "ongoing", "ongoing", "ongoing"]
+    assert len(receiver.take()) == 1
+    assert [night(5, 20, broken=False), night(6, 150), night(12, 0), night(13, 0)] == [
+        "resolved",
+        "new",
+        "ongoing",
+        "retired",
+    ]
+    assert "No longer checked: price" in said(receiver.take()[-1])
+    assert b"ios" not in Path("reports/ranker/history.sqlite").read_bytes().replace(b"platform is ios", b"")
+
+
+def test_a_run_with_no_key_resolves_no_fault_of_paired_rows():
+    write_day(1, price=0.03)
+    write_day(2)
+    write_rules(alerts=None)
+    assert check(1).status == 1
+    write_rules(alerts=None, key=[], ignore="id")
+    check(2)
+    assert incidents(2) == {"price": "retired"}
 
 
 def test_one_file_cut_to_each_dates_period_is_new_each_date():

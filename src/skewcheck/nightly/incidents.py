@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from skewcheck.common.text import plural
 from skewcheck.nightly.record import Reading, Record, RecordedFinding
+from skewcheck.nightly.segments import rate_if_unfixed
 from skewcheck.result.base import SEVERITY, worst
 from skewcheck.result.finding import Kind, is_under, matured_id
 from skewcheck.result.history import Incident
@@ -19,6 +20,8 @@ SIGHTINGS_NEEDED = 3
 LEAST_LOSS = 0.05
 # A fault that is just within its budget is resolved after this many runs in a row there.
 RUNS_TO_RESOLVE = 7
+# A segment that has been gone this long, as an old version is, will not come back to show whether it was fixed.
+DAYS_TO_RETIRE = 7
 # Faults with different roots are the same only if they share this much of their features (the Jaccard index).
 LEAST_OVERLAP = 0.5
 
@@ -137,6 +140,8 @@ def _opened(fault: RecordedFinding, record: Record) -> Incident:
         opened=record.day.date,
         size=reading.size,
         rows=reading.rows,
+        segments=fault.segments,
+        last_seen=record.day.date,
         reference_size=reading.full_size,
         beside_accepted=root in record.accepted_features,
         accepted_digest=record.accepted_digest,
@@ -173,8 +178,11 @@ def _not_seen(incident: Incident, record: Record, hysteresis: bool) -> Incident:
         change = {"state": "accepted"}
     elif _could_not_tell(incident, reading, record):
         change = {"state": "ongoing", "checked": False}
-    elif reading is None and _needs_a_reading(incident.id, record):
+    elif _is_no_longer_checked(incident, reading, record):
         change = {"state": "retired", "checked": False}
+    elif reading and _lacks_its_segments(incident, reading, record):
+        is_gone = incident.last_seen and (record.day.date - incident.last_seen).days >= DAYS_TO_RETIRE
+        change = {"state": "retired" if is_gone else "ongoing", "checked": False}
     elif hysteresis and reading and _is_hovering(incident, reading):
         change = {"state": "ongoing", "runs_within_budget": incident.runs_within_budget + 1}
     else:
@@ -192,7 +200,7 @@ def _could_not_tell(incident: Incident, reading: Reading | None, record: Record)
     if reading is None:
         unchecked = incident.status != "error" and any(is_under(incident.id, start) for start in record.unchecked)
         return record.day.status == "error" or record.no_traffic or unchecked
-    if reading.rows == 0:
+    if any(record.features[name].rows == 0 for name in incident.members if name in record.features):
         return True
     if reading.most_size is not None and incident.size:
         return reading.most_size >= incident.size
@@ -203,7 +211,20 @@ def _could_not_tell(incident: Incident, reading: Reading | None, record: Record)
     return reading.rows < incident.rows / 2 and reading.rows * incident.size < SIGHTINGS_NEEDED
 
 
-def _needs_a_reading(id_: str, record: Record) -> bool:
+def _lacks_its_segments(incident: Incident, reading: Reading, record: Record) -> bool:
+    """Returns whether the fault may have gone only because most rows of its segments have."""
+    if not (incident.segments and incident.size and reading.rows):
+        return False
+    expected = rate_if_unfixed(incident.segments, record.segment_shares)
+    is_unproved = expected * reading.rows < SIGHTINGS_NEEDED or (reading.size or 0) >= expected / 2
+    return is_unproved and expected < incident.size / 2
+
+
+def _is_no_longer_checked(incident: Incident, reading: Reading | None, record: Record) -> bool:
     """Features, health rules and the gap have a reading whenever they are checked; the rest only when found."""
-    starts = [Kind.FEATURE, Kind.HEALTH, Kind.GAP, matured_id(Kind.GAP.id()), *record.unconfigured]
-    return any(is_under(id_, start) for start in starts)
+    if incident.members:
+        # Distributions alone cannot show that paired rows now match.
+        lost_its_key = bool(incident.size and incident.rows) and Kind.JOIN.id() in record.unconfigured
+        return lost_its_key or not record.features.keys() >= set(incident.members)
+    starts = [Kind.HEALTH, Kind.GAP, matured_id(Kind.GAP.id()), *record.unconfigured]
+    return reading is None and any(is_under(incident.id, start) for start in starts)

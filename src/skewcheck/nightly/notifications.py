@@ -18,7 +18,7 @@ ChangeKey = tuple[str, ChangeKind, dt.date]
 CLOSED = ("resolved", "retired", "accepted")
 
 # What a receiver's copy of an incident takes from every run, so that the next run can recognise it.
-_FOLLOWED = {"id", "title", "feature", "features", "finding", "size", "rows"}
+_FOLLOWED = {"id", "title", "feature", "features", "finding", "size", "rows", "segments", "last_seen"}
 
 
 class IncidentChange(Part):
@@ -164,7 +164,7 @@ def _track(notified: Sequence[NotifiedIncident], incidents: Sequence[Incident], 
             current = _among(after, [incident for incident in left.values() if not incident.finding]) or after
         if current is not after:
             del left[current.id]
-        followed = current.model_dump(include=_FOLLOWED)
+        followed = {name: getattr(current, name) for name in _FOLLOWED}
         last = known[before.id].model_copy(update={"incident": before.model_copy(update=followed)})
         yield _Tracked(current, last, after.model_copy(update=followed))
     yield from map(_Tracked, left.values())

@@ -7,11 +7,12 @@ from functools import cached_property
 from typing import Literal
 
 from skewcheck.common.text import digest
+from skewcheck.nightly.segments import SegmentShares, segments_of
 from skewcheck.result.base import SEVERITY, Part, Status, worst
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import Finding, Kind, is_under, matured_id, parse_id
 from skewcheck.result.health import HealthCheck
-from skewcheck.result.history import Day
+from skewcheck.result.history import Day, FaultSegment
 from skewcheck.result.impact import Impact, MetricGap
 from skewcheck.result.model import Result
 from skewcheck.rules.model import Rules, RunRules
@@ -64,7 +65,7 @@ class Reading(Part):
     most_size: float | None = None
     """The high end, where a pass may only mean too little evidence."""
     rows: int | None = None
-    """0 for a feature with no value compared."""
+    """0 for a feature with no value compared, or that a replay did not test."""
     near_budget: bool = False
     """It warns, with over half of the mismatches that would fail."""
     opens: bool = True
@@ -86,6 +87,7 @@ class RecordedFinding(Part):
     """Those that are wrong only because their inputs are."""
     rate: float | None = None
     """The share of rows on which this fault makes the root wrong."""
+    segments: list[FaultSegment] = []
     accepted: bool = False
 
 
@@ -108,6 +110,7 @@ class Record(Part):
     """The features that the next run must find on both sides."""
     rows: int | None = None
     """The serving rows compared."""
+    segment_shares: SegmentShares = {}
     selection: str | None = None
     """A digest of the rules that chose the rows and columns."""
     log_digests: list[str] = []
@@ -174,6 +177,9 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         result = Result(name=result.name, status=result.status, run=result.run, findings=stale)
     readings = {f.id: _finding(result, f) for f in result.findings if f.kind is not Kind.FEATURE}
     readings |= {Kind.FEATURE.id(feature.name): _feature(feature) for feature in result.features}
+    for name in (*result.replay.unexercised, *result.replay.unreturned) if result.replay else ():
+        if (reading := readings.get(Kind.FEATURE.id(name))) and reading.status == "pass":
+            reading.rows = 0
     unchecked = []
     for check in result.health.checks if result.health else []:
         if check.status is None or check.value is None:
@@ -188,7 +194,9 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
             day.metric, day.gap, day.interval = metric.title, metric.gap, metric.interval
     sections = {Kind.JOIN: result.join, Kind.IMPACT: result.impact, Kind.EXPERIMENT: result.experiment}
     absent = [kind.id() for kind, section in sections.items() if section is None]
-    details = {fault.id: fault.model_dump(include={"inherited", "rate"}) for fault in result.faults}
+    details = {
+        f.id: {"inherited": f.inherited, "rate": f.rate, "segments": segments_of(f.slices)} for f in result.faults
+    }
     return Record(
         day=day,
         started=result.run.started,
@@ -206,6 +214,7 @@ def record_of(result: Result, rules: RunRules, expected_before: Collection[str] 
         unconfigured=absent,
         expected=_expected(result, expected_before),
         rows=result.join.serving.matched if result.join else result.population and result.population.serving_rows,
+        segment_shares=result.run.segment_shares,
         selection=_selection(rules) if isinstance(rules, Rules) else None,
         log_digests=[] if result.status == "error" else result.run.log_digests,
         accepted_digest=result.run.accepted_digest,

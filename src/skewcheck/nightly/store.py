@@ -145,8 +145,12 @@ class Store:
         has_verdict = record.day.status != "error"
         traffic = health.traffic.model_dump_json() if health and health.traffic and has_verdict else None
         failed = any(check.kind == "volume" and check.status == "fail" for check in health.checks) if health else False
-        date, stored = record.day.date, record.model_dump_json(exclude_defaults=True)
-        incidents = next_incidents(self._incidents_before(date), record)
+        date = record.day.date
+        incidents = next_incidents(before := self._incidents_before(date), record)
+        # The shares of every column would be most of the file.
+        needed = {name for incident in before for segment in incident.segments for name in segment.where}
+        unneeded = {"segment_shares": record.segment_shares.keys() - needed}
+        stored = record.model_dump_json(exclude_defaults=True, exclude=unneeded)
         self._all("replace into runs values (?, ?, ?, ?, ?)", date, stored, _json(incidents), traffic, failed)
         self._replay_after(date, incidents)
         if has_verdict:

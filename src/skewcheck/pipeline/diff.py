@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from skewcheck.common.errors import SkewcheckError
-from skewcheck.nightly.incidents import Transition, next_incidents, transitions
+from skewcheck.nightly.incidents import next_incidents, transitions
 from skewcheck.nightly.record import Record, record_of
 from skewcheck.result.diff import FaultChange, FaultState, MetricChange, RunDiff, RunSummary
 from skewcheck.result.history import Incident
@@ -91,12 +91,6 @@ class _Run:
             return None
         return FaultState(status=reading.status, rate=reading.size if incident.members else None)
 
-    def compared(self, feature: str, row_by_row: bool) -> bool:
-        reading, replay = self.record.features.get(feature), self.result.replay
-        if replay and feature in (*replay.unexercised, *replay.unreturned):
-            return False
-        return reading is not None and reading.rows != 0 and not (row_by_row and self.result.join is None)
-
 
 def _hidden(result: Result) -> set[str]:
     marked = (name for name, entry in result.run.rules.get("features", {}).items() if entry.get("sensitive"))
@@ -105,21 +99,13 @@ def _hidden(result: Result) -> set[str]:
 
 def _changes(before: _Run, after: _Run, level: Level) -> Iterator[tuple[str, FaultChange]]:
     """Yields each fault of either run with the name of its group."""
-    for transition in transitions(next_incidents([], before.at(level)), after.at(level), hysteresis=False):
-        old, new = transition
-        group = _group_of(transition, before, after)
+    for old, new in transitions(next_incidents([], before.at(level)), after.at(level), hysteresis=False):
+        group = _GROUPS[new.state] if new.checked else "unchecked"
         states = {
             "before": old and before.state_of(old),
             "after": None if group == "unchecked" else after.state_of(new),
         }
         yield group, FaultChange(id=new.finding or new.id, title=new.title, features=new.members, **states)
-
-
-def _group_of(transition: Transition, before: _Run, after: _Run) -> str:
-    """The history goes by a fault's root. One fix is proved here, so each of its features must have been compared."""
-    incident, was_paired = transition.after, before.result.join is not None
-    is_unproved = incident.state == "resolved" and not all(after.compared(n, was_paired) for n in incident.members)
-    return "unchecked" if is_unproved or not incident.checked else _GROUPS[incident.state]
 
 
 def _metrics(first: Result, second: Result) -> list[MetricChange]:

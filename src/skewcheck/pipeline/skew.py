@@ -19,6 +19,7 @@ from skewcheck.engine.base import Engine
 from skewcheck.join.columns import ModelInputs
 from skewcheck.join.step import join
 from skewcheck.nightly.recency import Recalled, Recency, measure_recency
+from skewcheck.nightly.segments import SegmentShares, measure_segments
 from skewcheck.pipeline.privacy.taint import find_sensitive
 from skewcheck.result.feature import FeatureResult
 from skewcheck.result.finding import parse_id
@@ -44,6 +45,7 @@ class Skew:
     diagnosis: Diagnosis
     population: Population | None
     recency: Recency
+    segment_shares: SegmentShares
     sampling: Sampling | None
     acceptance: "Acceptance | None"
 
@@ -95,9 +97,8 @@ def measure_skew(
     else:
         diagnosis, acceptance = explain(comparison, features, usual=() if reruns else comparison.features), None
     features = _with_drift_tests(comparison, diagnosis, progress)
-    return Skew(
-        comparison, features, diagnosis, population, measure_recency(joined, rules), _sampling(comparison), acceptance
-    )
+    recency, shares = measure_recency(joined, rules, sample.serving, now), measure_segments(comparison)
+    return Skew(comparison, features, diagnosis, population, recency, shares, _sampling(comparison), acceptance)
 
 
 def _measure_features(

@@ -10,6 +10,13 @@ from skewcheck.result.impact import Leads
 IncidentState = Literal["new", "ongoing", "worsened", "resolved", "retired", "accepted"]
 
 
+class FaultSegment(Part):
+    """A slice of a fault, with a digest in place of each value."""
+
+    where: dict[str, str]
+    rate: float
+
+
 class Incident(Part):
     """One fault, or one other finding, from the date it broke until the date it was seen to be fixed."""
 
@@ -34,6 +41,9 @@ class Incident(Part):
     """The share of rows (for health, of time) that was wrong when it was last seen broken."""
     rows: int | None = None
     """The rows compared then."""
+    segments: list[FaultSegment] = []
+    """Where most of those wrong rows were."""
+    last_seen: dt.date | None = None
     reference_size: float | None = None
     """Its size when it opened or last worsened."""
     muted: bool = False

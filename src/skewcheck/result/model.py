@@ -70,6 +70,8 @@ class Run(Part):
     """The columns that were hidden because they hold a sensitive column's values."""
     log_digests: list[str] = []
     """Of the serving log's files and times, by which a later run knows that the log has not moved on."""
+    segment_shares: dict[str, dict[str, float]] = {}
+    """By column and digest of a value, its share of the sampled rows. With none, a fault there is not proved fixed."""
     accepted_digest: str | None = None
     """Of the accepted limits, by which a later run knows whether they were changed."""
     sql: str | None = None

@@ -45,6 +45,8 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
     inputs = [_with(found, location=redact_location(found.location, rules)) for found in run.inputs]
     if run.sql and _hides_sql(run.sql, result, rules, private):
         run, features = _with(run, sql=None), [_with(feature, sql=None) for feature in features]
+    # A digest of one of few values hides little.
+    shares = {name: own for name, own in run.segment_shares.items() if _shows_segment(name, rules, private)}
     population = result.population
     if population:
         shifts = [
@@ -58,7 +60,7 @@ def redact(result: AnyResult, rules: Rules, private: Sensitivity) -> AnyResult:
         result = _with(result, gate=_gate(result.gate, rules, private))
     return _with(
         result,
-        run=_with(run, inputs=inputs, tainted=sorted(private.tainted)),
+        run=_with(run, inputs=inputs, segment_shares=shares, tainted=sorted(private.tainted)),
         features=features,
         faults=[_fault(fault, rules, private) for fault in result.faults],
         population=population,
@@ -188,14 +190,14 @@ def _examples(examples: list[Example], private: Sensitivity) -> list[Example]:
 
 
 def _where(where: dict[str, Value], rules: Rules, private: Sensitivity) -> dict[str, Value]:
+    return {name: value if _shows_segment(name, rules, private) else HIDDEN for name, value in where.items()}
+
+
+def _shows_segment(name: str, rules: Rules, private: Sensitivity) -> bool:
     """Under `examples: 0`, only the declared segments keep their values."""
-
-    def is_shown(name: str) -> bool:
-        if name == HOUR_OF_DAY:
-            return not private.hides(rules.time)
-        return not private.hides(name) and (private.shows_examples or name in (*rules.segments, rules.variant))
-
-    return {name: value if is_shown(name) else HIDDEN for name, value in where.items()}
+    if name == HOUR_OF_DAY:
+        return not private.hides(rules.time)
+    return not private.hides(name) and (private.shows_examples or name in (*rules.segments, rules.variant))
 
 
 def _distribution(distribution: Distribution, name: str, private: Sensitivity) -> Distribution:

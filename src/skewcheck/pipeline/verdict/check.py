@@ -44,6 +44,7 @@ def judge_skew(
         "inputs": [*comparison.inputs, *inputs],
         "sample": skew.sampling,
         "log_digests": list(skew.recency.digests),
+        "segment_shares": skew.segment_shares,
         "accepted_digest": digest(skew.acceptance.accepted.model_dump_json()) if skew.acceptance else None,
         "sql": comparison.engine.script(queries) if queries else None,
     }

@@ -106,7 +106,7 @@ def repeated_log(status: Status, date: dt.date, earlier: dt.date) -> Finding:
     return Finding(
         id=Kind.STALE_LOG.id(),
         status=status,
-        summary=f"The serving log is the one that was checked for {earlier}, so it says nothing about {date}.",
+        summary=f"The serving log has no new rows since it was checked for {earlier}, so it says nothing about {date}.",
         advice=f"Check the job that writes the log. To look at these rows again, pass --date {earlier}.",
     )
 
