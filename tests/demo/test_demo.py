@@ -74,11 +74,8 @@ def test_each_bug_has_its_cost(demo_folder, printed, result):
     assert cost in (demo_folder / "reports/shop/2026-03-01/report.html").read_text("utf-8")
 
 
-def test_the_candidate_wins_offline_loses_in_serving_and_is_refused(demo_folder, printed):
-    gate = json.loads((demo_folder / "reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
-    assert (gate["decision"], gate["offline"]["won"], gate["blocking_features"][0]) == ("no", True, "offer_views_1h")
-    assert gate["serving"]["metrics"]["mrr"]["interval"][1] < 0
-    assert "wins offline but loses on the serving features, and is blocked by" in printed
+def test_the_candidate_wins_offline_loses_in_serving_and_is_refused(printed):
+    assert "wins offline but loses on the serving features, and is blocked by 4 faults, in offer_views_1h" in printed
 
 
 def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo_folder, printed, monkeypatch):
@@ -87,6 +84,9 @@ def test_the_commands_that_it_suggests_work_and_the_last_plays_a_week(demo_folde
     commands[-1] += ["--out", "out"]
     ran = [cli(*command[1:]) for command in commands]
     assert [one.status for one in ran] == [0, 1, 1, 0]
+    gate = json.loads(Path("reports/shop/gate/2026-03-01/result.json").read_bytes())["gate"]
+    assert (gate["decision"], gate["offline"]["won"], gate["blocking_features"][0]) == ("no", True, "offer_views_1h")
+    assert gate["serving"]["metrics"]["mrr"]["interval"][1] < 0 and gate["summary"] in printed
 
     nights = [skewcheck.load(folder) for folder in [*sorted(Path("reports/shop").glob("2026-02-*")), "out"]]
     assert nights[0].status == "pass"

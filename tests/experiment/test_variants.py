@@ -146,6 +146,14 @@ def test_a_declared_variant_with_no_traffic_is_a_wrong_split():
     assert (result.experiment.split_as_declared, result.experiment.variants[1].visitors) == (False, 0)
 
 
+def test_accepted_skew_is_no_reason_to_doubt_the_side_that_lost():
+    log = shop(lift=-0.5)
+    served = log.with_columns(price=pl.when(pl.col("id") % 20 == 0).then(0).otherwise("price"))
+    Path("accepted.yaml").write_text("faults: {misses: {kind: zero, features: {price: {rate: 0.1}}}}")
+    found = [finding(check(served, log, **rules), "variant/new") for rules in ({}, {"accepted": "accepted.yaml"})]
+    assert [each.status for each in found] == ["warn", "pass"] and "new is worse" in found[1].summary
+
+
 def test_traffic_split_by_request_withholds_the_decision():
     log = shop().with_columns(model=pl.when(pl.col("id") % 2 == 0).then(pl.lit("old")).otherwise(pl.lit("new")))
     result = check(log)
@@ -158,6 +166,9 @@ def test_traffic_split_by_request_withholds_the_decision():
     [
         ({"outcomes": "nowhere.parquet"}, "nowhere.parquet"),
         ({"control": "olde", "split": {}}, "No visitor met the control"),
+        ({"value": "amout"}, "Did you mean amount"),
+        ({"value": "os"}, "needs finite numbers"),
+        ({"outcomes": pl.DataFrame({"user": range(9), "entered": True, "amount": np.inf})}, "finite"),
         ({"start": "2026-04-01"}, "no visit from 2026-04-01"),
         ({"outcomes": pl.DataFrame({"user": [-1], "entered": [True], "amount": [5.0]})}, "No visitor has an outcome"),
     ],
@@ -171,8 +182,6 @@ def test_with_nothing_to_compare_the_run_warns_and_keeps_its_verdict(experiment,
 @pytest.mark.parametrize(
     ("rules", "message"),
     [
-        ({"experiment": {"value": "amout"}}, "Did you mean amount"),
-        ({"experiment": {"value": "os"}}, "needs finite numbers"),
         ({"experiment": {"outcomes": "orders/{date}.csv"}}, "every day of the experiment"),
         ({"entities": []}, "needs `visitor`"),
         ({"variant": None}, "needs `variant`"),

@@ -157,6 +157,20 @@ def test_a_rule_that_cannot_be_checked_fails(column, words):
     assert result.status == "fail" and words in result.findings[0].summary
 
 
+@pytest.mark.parametrize(("every", "took", "status"), [(2, None, "warn"), (2, -1.0, "warn"), (20, None, "pass")])
+def test_requests_with_no_latency_are_not_said_to_be_fast(every, took, status):
+    log = make_log(1, 1).with_columns(setting("latency_ms", took, pl.int_range(pl.len()) % every == 0))
+    result = judge(log, health={"latency": "latency_ms"})
+    assert result.status == status
+    assert f"leaves out the {1 / every:.0%} with no usable value" in result.health.checks[0].summary
+
+
+@pytest.mark.parametrize(("ahead", "status"), [(dt.timedelta(seconds=5), "pass"), (dt.timedelta(hours=9), "fail")])
+def test_values_from_well_after_their_request_are_not_fresh(ahead, status):
+    result = judge(make_log(1, 1).with_columns(written=pl.col("ts") + ahead), health={"freshness": "written"})
+    assert result.status == status and ("time zones" in result.health.checks[0].summary) == (status == "fail")
+
+
 def test_sensitive_columns_stay_out_of_health():
     log = make_log(1, 2).with_columns(model=pl.col("model") + "-secret", latency_ms=7777.0)
     hidden = {name: {"sensitive": True} for name in ("model", "latency_ms", "ts")}

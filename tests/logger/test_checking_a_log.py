@@ -59,6 +59,15 @@ def test_offline_is_cut_to_the_requests_that_the_logger_kept(make):
     assert result.join.serving.rows == result.join.offline.rows == result.join.serving.matched == written
 
 
+@pytest.mark.parametrize("prefix", [b"r", b"\xff", bytearray(b"r")])
+def test_ids_that_are_bytes_are_sampled_as_the_check_samples_them(prefix):
+    rows = [{"id": prefix + str(n).encode(), "x": n / 2} for n in range(300)]
+    with FeatureLogger("bytes", "id", sample=0.3) as log:
+        log.write(rows)
+    result = skewcheck.check("bytes", pl.DataFrame([row | {"id": bytes(row["id"])} for row in rows]), key="id")
+    assert (result.status, result.join.offline.rows, result.join.offline.unmatched) == ("pass", log.counts.written, 0)
+
+
 def test_a_sampled_log_that_lost_requests_still_fails_the_join():
     log_rows(ROWS[:600], sample=0.5)
     assert ids(skewcheck.check("logs", pl.DataFrame(ROWS), key=KEY))["join/coverage/offline"] == "fail"

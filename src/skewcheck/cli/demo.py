@@ -54,8 +54,16 @@ def _try_the_candidate(folder: Path) -> None:
     from skewcheck.report.gate import print_verdict
 
     with showing_progress() as progress:
+        # Only the verdict is shown, and the check has already found the causes.
         result, _ = run_gate(
-            folder / "rules.yaml", {"date": LAST_DAY}, {}, promote=False, write=True, alert=False, progress=progress
+            folder / "rules.yaml",
+            {"date": LAST_DAY},
+            {},
+            promote=False,
+            write=False,
+            alert=False,
+            progress=progress,
+            reruns=False,
         )
     print()
     print_verdict(result, sys.stdout)

@@ -32,6 +32,12 @@ def in_sample(request: Iterable[object], share: float) -> bool:
 def _as_text(part: object) -> str:
     if isinstance(part, str):
         return part
+    if isinstance(part, bytes):
+        # As `Dialect.decode` reads them.
+        try:
+            return part.decode()
+        except UnicodeDecodeError:
+            return f"0x{part.hex().upper()}"
     if isinstance(part, dt.date):
         moment = part if isinstance(part, dt.datetime) else dt.datetime.combine(part, dt.time())
         return str((moment.replace(tzinfo=moment.tzinfo or dt.UTC) - _EPOCH) // dt.timedelta(microseconds=1))

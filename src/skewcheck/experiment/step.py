@@ -43,12 +43,12 @@ def measure_experiment(comparison: Comparison, rules: ExperimentRules, private: 
     _check_rules(comparison.rules, rules, private)
     try:
         tables = VisitTables.load(comparison, rules)
+        visitors = Visitors(comparison, rules, tables, private)
+        sums = {name: Sums() for name in rules.split} | visitors.overall()
     except SkewcheckError as error:
-        # Outcomes that are late must not cost the night its verdict on skew.
+        # Outcomes that are late or damaged must not cost the night its verdict on skew.
         return ExperimentMeasurements(error=str(error))
     inputs = [*tables.visits.inputs, *(tables.outcomes.inputs if rules.outcomes else [])]
-    visitors = Visitors(comparison, rules, tables, private)
-    sums = {name: Sums() for name in rules.split} | visitors.overall()
     met = [name for name, each in sums.items() if each.visitors]
     if obstacle := _obstacle(rules, sums, met, visitors.crossed):
         return ExperimentMeasurements(inputs=inputs, variants_met=met, obstacle=obstacle)

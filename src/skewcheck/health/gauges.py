@@ -62,8 +62,10 @@ def _freshness(joined: Joined, rule: FreshnessRules) -> Iterator[Gauge]:
                 moment = Reader(log.dialect, joined.rules.serving.timezone).value(moment, own, TIME)
             # Stores write the epoch for a value that they do not have.
             lag = f"(cast({log.dialect.quote(time)} as double) - nullif({moment}, 0)) / 1e6"
-            bad = f"{lag} > {double(rule.max_lag.total_seconds())}"
-            gauge = replace(gauge, bad=bad, seconds=lag, needs=(column, time))
+            most = double(rule.max_lag.total_seconds())
+            # A value from well after its request is in another time zone, and would pass however old it is.
+            lag = f"(case when {lag} >= -({most}) then {lag} end)"
+            gauge = replace(gauge, bad=f"{lag} > {most}", seconds=lag, needs=(column, time))
         yield gauge
 
 
@@ -73,6 +75,8 @@ def _latency(joined: Joined, rule: LatencyRules) -> Gauge:
     if gauge.problem:
         return gauge
     amount = Reader(log.dialect, "UTC").value(log.dialect.quote(column), log.types[column], NUMBER)
+    # Services write -1 for a request that they gave up on.
+    amount = f"(case when {amount} >= 0 then {amount} end)"
     unit = 1 if joined.aligned.stored_types["serving"][column].kind == "duration" else _UNIT_SECONDS[rule.unit]
     # Compared in the column's own unit, so that a value just at the objective meets it.
     bad = f"{amount} > {double(round(rule.objective.total_seconds() / unit, 6))}"

@@ -27,6 +27,8 @@ class GaugeReading:
     # The share of requests that were good, and whether the bad ones are more than the rule allows.
     good: float
     beyond: bool
+    # The share of requests that had no usable value, and are in no other figure.
+    unknown: float
     # The rest is of the requests that have a time: their share, the minutes from the first to the last, and the
     # first and last minute without strays.
     timed: float = 0.0
@@ -56,7 +58,9 @@ def measure_health(
         batch = usable[first : first + GAUGES_PER_QUERY]
         counts = count_minutes(joined, private, batch)
         for i, gauge in enumerate(batch):
-            own = counts.select("variant", "minute", "rows", known=pl.col(f"known_{i}"), bad=pl.col(f"bad_{i}"))
+            own = counts.select(
+                "variant", "minute", "rows", "requests", known=pl.col(f"known_{i}"), bad=pl.col(f"bad_{i}")
+            )
             has_values = own["known"].sum() > 0
             measured.append(
                 (gauge, _readings(joined, private, gauge, own))
@@ -91,7 +95,8 @@ def _variants(rules: Rules, gauge: Gauge, counts: pl.DataFrame) -> Sequence[str]
 
 def _reading(gauge: Gauge, variant: str | None, counts: pl.DataFrame) -> GaugeReading:
     all_known, all_bad, allowed = float(counts["known"].sum()), float(counts["bad"].sum()), 1 - gauge.target
-    reading = GaugeReading(variant, round(1 - all_bad / all_known, 9), is_beyond(all_known, all_bad, allowed))
+    good, unknown = round(1 - all_bad / all_known, 9), round(1 - all_known / float(counts["requests"].sum()), 9)
+    reading = GaugeReading(variant, good, is_beyond(all_known, all_bad, allowed), unknown)
     timed = counts.drop_nulls("minute").filter(pl.col("known") > 0)
     if timed.is_empty():
         return reading

@@ -181,7 +181,7 @@ class _Queue:
 
     def refuse(self, rows: int, error: Exception) -> None:
         # The error's own words could quote a value.
-        why = f"`write` takes a dict, a list of dicts or a frame, and what it got gave a {type(error).__name__}"
+        why = f"`write` takes a dict, a list of dicts or a frame, and what it got raised {type(error).__name__}"
         self.lose(UNWRITTEN, rows, why)
 
     def lose(self, how: str, rows: int, why: str) -> None:

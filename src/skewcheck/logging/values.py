@@ -56,6 +56,8 @@ def copied(value: Any) -> Any:
         return value.copy()
     if isinstance(value, Mapping):
         return {str(name): copied(item) for name, item in value.items()}
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
     if isinstance(value, Enum):
         return copied(value.value)
     if type(value).__name__ in ("NAType", "NaTType"):

@@ -12,24 +12,28 @@ if TYPE_CHECKING:
 
 # By column, and then by the digest of a value: its share of the matched rows.
 SegmentShares = dict[str, dict[str, float]]
+# Every run pays for these, so a wide table has only the likeliest: the declared, the log's own, and then text.
+MOST_COLUMNS = 12
 
 
 def measure_segments(comparison: "Comparison") -> SegmentShares:
-    """Returns the shares in the sample, for each column with few enough values to be a slice of a fault."""
+    """Returns the shares in the sample, for the columns with few enough values to be a slice of a fault."""
     from skewcheck.diagnose.segments import MOST_LABELS, MOST_NUMBERS
 
-    sample, rules, columns, shares = comparison.sample, comparison.rules, comparison.columns, {}
-    described = [*rules.segments, *filter(None, [rules.variant]), *rules.entities, *columns.context]
-    for name in dict.fromkeys([*described, *columns.features, *rules.key]) if sample.uniform else ():
+    sample, rules, columns, types = comparison.sample, comparison.rules, comparison.columns, comparison.types
+    described = [*rules.segments, *filter(None, [rules.variant]), *rules.entities, *columns.context, *rules.key]
+    features = sorted(columns.features, key=lambda name: types[name].kind != "text")
+    shares = SegmentShares()
+    for name in dict.fromkeys([*described, *features]) if sample.uniform else ():
         frame = sample.offline if name in comparison.offline.unique.types else sample.serving
-        if name not in frame or (kind := comparison.types[name].kind) not in ("text", "integer", "boolean"):
+        if name not in frame or types[name].kind not in ("text", "integer", "boolean"):
             continue
-        most = MOST_LABELS if kind == "text" or name in described else MOST_NUMBERS
-        values = frame.get_column(name).head(sample.uniform)
-        if values.head(4 * most).n_unique() <= most and len(counts := values.alias("value").value_counts()) <= most:
-            shares[name] = {
-                _digest(as_value(value)): round(rows / sample.uniform, 6) for value, rows in counts.sort("value").rows()
-            }
+        if len(shares) >= MOST_COLUMNS:
+            break
+        most = MOST_LABELS if types[name].kind == "text" or name in described else MOST_NUMBERS
+        values = frame.get_column(name).head(sample.uniform).alias("value")
+        if values.head(4 * most).n_unique() <= most and len(counts := values.value_counts()) <= most:
+            shares[name] = dict(sorted((_digest(as_value(v)), round(n / sample.uniform, 6)) for v, n in counts.rows()))
     return shares
 
 

@@ -50,14 +50,15 @@ def run_gate(
     write: bool,
     alert: bool,
     progress: Progress = quietly,
+    reruns: bool = True,
 ) -> tuple[GateResult, JobOutcome]:
-    """`keys` override the rules, and `flags` their `gate` section."""
+    """`keys` override the rules, and `flags` their `gate` section. `reruns` is as in `measure_skew`."""
     place: RunRules | None = None
     try:
         place = rules = _in_own_folder(_load(file, keys, flags), keys)
         if write:
             keep_earlier_outputs(place)
-        result = _test_and_promote(_with_flags(rules, flags), promote, first_release, write, progress)
+        result = _test_and_promote(_with_flags(rules, flags), promote, first_release, write, progress, reruns)
         error = None
     except (KeyboardInterrupt, SystemExit):
         raise
@@ -80,7 +81,9 @@ def run_gate(
     return result, replace(outcome, result=result, error=error)
 
 
-def try_candidate(rules: Rules, first_release: bool = False, progress: Progress = quietly) -> GateResult:
+def try_candidate(
+    rules: Rules, first_release: bool = False, progress: Progress = quietly, reruns: bool = True
+) -> GateResult:
     """Returns the gate's decision. It is a check with the two models in place of the cost and health steps."""
     assert rules.gate
     section, now = rules.gate, dt.datetime.now(dt.UTC)
@@ -93,7 +96,7 @@ def try_candidate(rules: Rules, first_release: bool = False, progress: Progress 
             rules = rules.model_copy(update={"period": period})
         blank = new_result(rules, now)
         with start_engine(rules) as engine:
-            skew = measure_skew(engine, rules, models.inputs, NO_HISTORY, now, progress)
+            skew = measure_skew(engine, rules, models.inputs, NO_HISTORY, now, progress, reruns)
             measured = None
             if skew.has_values:
                 progress("Scoring the models")
@@ -143,11 +146,13 @@ def _without_comparison(checked: Result, blank: Result) -> Result:
     return blank.model_copy(update={"findings": checked.findings, "run": run})
 
 
-def _test_and_promote(rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress) -> GateResult:
+def _test_and_promote(
+    rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress, reruns: bool
+) -> GateResult:
     assert rules.gate and rules.gate.candidate and rules.gate.active
     candidate, active = rules.gate.candidate, rules.gate.active
     promotion = Promotion.plan(candidate, active) if promote else None
-    result = try_candidate(rules, first_release, progress)
+    result = try_candidate(rules, first_release, progress, reruns)
     if write:
         # Another candidate may have been decided on meanwhile.
         keep_earlier_outputs(rules)

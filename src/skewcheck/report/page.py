@@ -80,7 +80,6 @@ def _environment() -> jinja2.Environment:
         "label": formats.label,
         "listed": wording.listed,
         "moment": sentences.moment,
-        "number": wording.number,
         "plural": wording.plural,
         "sentence": sentences.sentence,
         "share": formats.share,

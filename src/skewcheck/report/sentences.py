@@ -225,7 +225,10 @@ def history_notes(history: History) -> list[str]:
     lists = {
         STATES["resolved"]: [incident.title for incident in history.incidents if incident.state == "resolved"],
         UNCHECKED: [incident.title for incident in history.incidents if incident.is_open and not incident.checked],
-        STATES["retired"]: history.retired,
+        STATES["retired"]: [
+            *history.retired,
+            *(i.title for i in history.incidents if i.state == "retired" and i.feature not in history.retired),
+        ],
     }
     notes = [f"{lead}: {listed(names)}." for lead, names in lists.items() if names]
     return [*notes, later_run(history.later_date)] if history.later_date else notes

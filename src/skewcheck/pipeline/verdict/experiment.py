@@ -64,7 +64,7 @@ def _skew(mismatches: VariantMismatches, features: Mapping[str, FeatureResult], 
     def skew_of(feature: FeatureResult, rate: float) -> SkewedFeature:
         # A feature can fail within its budget, for a fault that is dense somewhere.
         failing = rate > feature.budget or (feature.status == "fail" and rate >= (feature.rate or 0))
-        return SkewedFeature(name=feature.name, rate=rate, failing=failing)
+        return SkewedFeature(name=feature.name, rate=rate, failing=failing and not feature.is_accepted)
 
     skews = [skew_of(features[name], rows / mismatches.rows) for name, rows in mismatches.features.items()]
     skews.sort(key=lambda skew: (not skew.failing, -skew.rate, skew.name))

@@ -16,6 +16,8 @@ from skewcheck.rules.health import VolumeRules
 from skewcheck.rules.model import Rules
 
 MOST_BREACHES = 10
+# The requests with no latency may be the slowest. A feature with no time is only missing, which the comparison judges.
+MOST_UNKNOWN_LATENCY = 0.1
 # How far apart a feature's onset and the start of a breach may be to coincide.
 COINCIDING = dt.timedelta(minutes=10)
 
@@ -51,7 +53,9 @@ def _gauge_check(gauge: Gauge, reading: GaugeReading) -> HealthCheck:
         # With most requests untimed, the whole log is one stretch.
         return _breached_throughout(words.gauge_check("fail", gauge, reading), reading.good)
     could_have_lasted = reading.minutes >= gauge.lasting.total_seconds() / 60
-    status: Status = "fail" if reading.stretches else "warn" if reading.beyond and could_have_lasted else "pass"
+    is_unproved = gauge.kind == "latency" and reading.unknown > MOST_UNKNOWN_LATENCY
+    is_doubtful = is_unproved or (reading.beyond and could_have_lasted)
+    status: Status = "fail" if reading.stretches else "warn" if is_doubtful else "pass"
     first, last = reading.bulk
     return _breached(words.gauge_check(status, gauge, reading), reading.stretches, last - first + 1)
 

@@ -63,10 +63,12 @@ def gauge_check(status: Status, gauge: Gauge, reading: GaugeReading) -> HealthCh
         longest, (first, last) = _longest(reading.stretches), reading.bulk
         span = "throughout" if longest.start <= first and longest.end > last else _when(longest)
         said = fault(longest.value, f" {span}") + _and_others(reading.stretches)
-    elif status == "pass":
+    elif status == "pass" or not reading.beyond:
         said = f"{percent(reading.good)} of requests {terms.good}."
     else:
         said = fault(reading.good) + (f" It never lasted {duration(check.for_seconds)}." if status == "warn" else "")
+    if reading.unknown:
+        said += f" That leaves out the {percent(reading.unknown)} with no usable value."
     named = ("p50", "p99", f"p{gauge.percentile:g}")
     if told := [f"{name} {_seconds(value)}" for name, value in reading.percentiles.items() if name in named]:
         said += f" Over the whole log: {', '.join(told)}."
@@ -80,9 +82,10 @@ def unanswered(status: Status, gauge: Gauge, log_columns: Sequence[str]) -> Heal
         "no_time": "it needs `time` in the rules.",
         "no_column": f"the log has no column {column}. {suggestion(column, log_columns)}",
         "wrong_type": f"{column} does not hold {'times' if gauge.kind == 'freshness' else 'numbers'}.",
-        "no_value": f"{column} holds no usable value.",
+        "no_value": f"{column} holds no usable value. "
+        + ("A time after the request's is not one: check the time zones." if gauge.kind == "freshness" else ""),
     }
-    check.summary = f"{check.title} could not be checked: {why[gauge.problem or 'no_value']}"
+    check.summary = f"{check.title} could not be checked: {why[gauge.problem or 'no_value']}".rstrip()
     return check
 
 
