@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import polars as pl
+
 from skewcheck.common.sides import BySide
 from skewcheck.compare.direct import DirectSide
 from skewcheck.compare.sample import Evidence, Sample
@@ -27,7 +29,7 @@ class Comparison(Joined):
     evidence: dict[str, Evidence] = field(default_factory=dict)
     # The matched rows on which any feature mismatches; None where none were compared.
     mismatching_rows: int | None = None
-    tolerances: dict[str, Tolerance] = field(default_factory=dict)
+    _tolerances: dict[str, Tolerance] = field(default_factory=dict)
     # For a feature with `max_lag`: the table of the `ROW`s that the lag excuses.
     excused: dict[str, str] = field(default_factory=dict)
 
@@ -66,11 +68,23 @@ class Comparison(Joined):
         sizes = self.sizes.cut(dict.fromkeys(long, 2 * most))
         return replace(self, serving=cut(self.serving), offline=cut(self.offline), sizes=sizes) if long else self
 
+    def tolerance(self, name: str, sampled: pl.Series | None = None) -> Tolerance:
+        """Returns a column's tolerance. `sampled` are its offline values in the sample, until that is drawn.
+
+        It is worked out on demand, since most features are equal to the last digit.
+        """
+        if name not in self._tolerances:
+            if sampled is None and (name not in self.sample.offline or name not in self.columns.features):
+                return Tolerance()
+            sampled = self.sample.offline[name].head(self.sample.uniform) if sampled is None else sampled
+            self._tolerances[name] = Tolerance.of(self.rules.for_column(name), sampled)
+        return self._tolerances[name]
+
     def same(self, name: str, offline: Rows | None = None) -> str:
         """SQL over `pairs` for whether a column's two values match."""
         dialect, sides = self.engine.dialect, {"s": self.serving.unique, "o": offline or self.offline.unique}
         served, computed = (f"{side}.{dialect.quote(name)}" for side in sides)
-        same = same_value(dialect, served, computed, sides["s"].types[name], self.tolerances.get(name, Tolerance()))
+        same = same_value(dialect, served, computed, sides["s"].types[name], self.tolerance(name))
         unparsed = [self._unparsed(side, rows, name) for side, rows in sides.items()]
         return same if unparsed == ["null", "null"] else f"({same} and {' is not distinct from '.join(unparsed)})"
 

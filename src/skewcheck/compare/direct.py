@@ -63,13 +63,8 @@ class DirectSide:
         """A whole column's value at every row index."""
         if self._is_in_order:
             return whole
-        if whole.dtype.is_numeric() and not whole.has_nulls() and self._places is not None:
-            # Sending each value to its place is twice as fast as fetching it, since the processor need not wait.
-            placed = np.empty(self._index.size + 1, whole.head(0).to_numpy().dtype)
-            for rows, chunk in _chunks(whole):
-                placed[self._places[rows]] = chunk.to_numpy()
-            return pl.Series(whole.name, placed[:-1])
-        return (whole if whole.dtype.is_nested() else whole.rechunk()).gather(self._gathered)
+        # Indexing plans no query, as `gather` does.
+        return (whole if whole.dtype.is_nested() else whole.rechunk())[self._gathered]
 
     def checksum(self, whole: pl.Series, by_bits: bool) -> int:
         """Each matched value's hash, or its own bits, times its row's hash.
@@ -77,8 +72,8 @@ class DirectSide:
         It needs no reordering, which reaches all over memory, and a chunk stays in the processor's cache.
         """
         total = 0
-        for rows, chunk in _chunks(whole):
-            values = _folded_bits(chunk.to_numpy()) if by_bits else chunk.hash().to_numpy()
+        for rows, chunk in _chunks(whole if by_bits else whole.hash()):
+            values = _folded_bits(chunk.to_numpy()) if by_bits else chunk.to_numpy()
             total += int(np.einsum("i,i", values, self._weights[rows]))
         return total % 2**64
 
@@ -137,14 +132,6 @@ class DirectSide:
         return pl.Series(self._positions.astype(np.uint32))
 
     @cached_property
-    def _places(self) -> np.ndarray | None:
-        """The row index of each row of the source, or one past the last. None if a row has several."""
-        size = self._index.size
-        places = np.full(self.height, size)
-        places[self._positions] = np.arange(size)
-        return places if np.count_nonzero(places < size) == size else None
-
-    @cached_property
     def _is_in_order(self) -> bool:
         return len(self._positions) == self.height and bool((self._positions[1:] > self._positions[:-1]).all())
 
@@ -165,8 +152,9 @@ def _chunks(column: pl.Series) -> Iterator[tuple[slice, pl.Series]]:
 def _folded_bits(numbers: np.ndarray) -> np.ndarray:
     """Returns distinct words for distinct numbers. A difference only in the top bits would be lost in a product."""
     bits = numbers.view(f"u{numbers.itemsize}")
-    if numbers.itemsize < 8:
-        return bits.astype(np.uint64)
+    # Folding would leave these as they are.
+    if numbers.itemsize < 8 or bits.max(initial=0) < 2**32:
+        return bits
     folded: np.ndarray = bits >> np.uint64(32)
     folded ^= bits
     return folded

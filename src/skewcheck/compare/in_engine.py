@@ -73,7 +73,7 @@ class Checksums:
             and serving[f"sum_{number}"] == offline[f"sum_{number}"]
             and not any(side.get(f"unseen_{number}") for side in (serving, offline))
             # The sample may have shown that the feature needs a tighter tolerance than float32's.
-            and (name not in self._narrowed or self._covers_float32(name, comparison.tolerances[name]))
+            and (name not in self._narrowed or self._covers_float32(name, comparison.tolerance(name)))
         }
 
     def _covers_float32(self, name: str, tolerance: Tolerance) -> bool:

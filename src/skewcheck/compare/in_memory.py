@@ -56,9 +56,7 @@ class InMemoryComparer:
             return BySide({}, {})
 
         def visit(whole: BySide[Whole]) -> None:
-            name = whole.offline.values.name
-            comparison.tolerances[name] = Tolerance.of(comparison.rules.for_column(name), whole.offline.sampled)
-            record(name, self._outcome_of_whole(*whole))
+            record(whole.offline.values.name, self._outcome_of_whole(*whole))
 
         names = [name for name in names if not comparison.rules.for_column(name).max_lag]
         return read_features(comparison.engine, BySide(serving, offline), names, visit, sampled)
@@ -72,17 +70,20 @@ class InMemoryComparer:
 
     def _outcome_of_whole(self, serving: Whole, offline: Whole) -> Skewed | Clean:
         """A checksum is tried first, where that is faster and the sample has no mismatch already."""
-        is_long = len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested()
-        if is_long and pl.Series.equals(*self._alike(serving.sampled, offline.sampled)):
-            served, computed = self._alike(serving.values, offline.values)
-            by_bits = served.dtype.is_numeric() and not (served.has_nulls() or computed.has_nulls())
-            if serving.side.checksum(served, by_bits) == offline.side.checksum(computed, by_bits):
-                return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
-        return self._outcome(serving.side.in_index_order(serving.values), offline.side.in_index_order(offline.values))
+        name, sampled = offline.values.name, offline.sampled
+        if len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested():
+            tolerance = self._comparison.tolerance(name, sampled)
+            if pl.Series.equals(*self._alike(serving.sampled, sampled, tolerance)):
+                served, computed = self._alike(serving.values, offline.values, tolerance)
+                by_bits = served.dtype != pl.String and not (served.has_nulls() or computed.has_nulls())
+                if serving.side.checksum(served, by_bits) == offline.side.checksum(computed, by_bits):
+                    return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
+        served, computed = (whole.side.in_index_order(whole.values) for whole in (serving, offline))
+        return self._outcome(served, computed, sampled)
 
-    def _outcome(self, serving: pl.Series, offline: pl.Series) -> Skewed | Clean:
+    def _outcome(self, serving: pl.Series, offline: pl.Series, sampled: pl.Series | None = None) -> Skewed | Clean:
         comparison, name, missing = self._comparison, offline.name, _missing_in(offline)
-        if (cells := self._mismatching(serving, offline)) is None:
+        if (cells := self._mismatching(serving, offline, sampled)) is None:
             return Clean(missing)
         context, row_indexes = self._context, cells["row_index"].to_numpy()
         self._is_wrong[row_indexes] = True
@@ -110,15 +111,17 @@ class InMemoryComparer:
             [_clustered(members[row_indexes], sizes) for members, sizes in self._clusters],
         )
 
-    def _mismatching(self, serving: pl.Series, offline: pl.Series) -> pl.DataFrame | None:
+    def _mismatching(self, serving: pl.Series, offline: pl.Series, sampled: pl.Series | None) -> pl.DataFrame | None:
         """`row_index`, `serving` and `offline`. Only values that are not plainly equal are put to `same_value`."""
         engine, type_ = self._comparison.engine, self._comparison.offline.unique.types[offline.name]
-        tolerance = self._comparison.tolerances[offline.name]
         unequal = _unequal(serving, offline) if serving.dtype == offline.dtype else None
-        if unequal is None or unequal.sum() > len(offline) * _WORTH_NARROWING:
-            unequal = _unequal(*self._alike(serving, offline))
-        if not unequal.any():
+        if not (count := len(offline) if unequal is None else unequal.sum()):
             return None
+        tolerance = self._comparison.tolerance(offline.name, sampled)
+        if unequal is None or count > len(offline) * _WORTH_NARROWING:
+            unequal = _unequal(*self._alike(serving, offline, tolerance))
+            if not unequal.any():
+                return None
         cells = pl.DataFrame({"row_index": self._row_indexes, "serving": serving, "offline": offline}).filter(unequal)
         cells = in_common_type(cells)
         same = same_value(engine.dialect, "serving", "offline", type_, tolerance)
@@ -130,10 +133,10 @@ class InMemoryComparer:
             cells = cells.filter(~cells["row_index"].is_in(close.implode()))
         return cells if cells.height else None
 
-    def _alike(self, serving: pl.Series, offline: pl.Series) -> tuple[pl.Series, pl.Series]:
+    def _alike(self, serving: pl.Series, offline: pl.Series, tolerance: Tolerance) -> tuple[pl.Series, pl.Series]:
         """In one type, in which equal values match. Where it can be float32, last digits make no difference."""
         type_, sides = self._comparison.offline.unique.types[offline.name], (serving, offline)
-        if self._comparison.tolerances[offline.name].covers_float32(type_):
+        if tolerance.covers_float32(type_):
             narrow = pl.List(pl.Float32) if type_.nested else pl.Float32
             one, other = (values.cast(narrow, wrap_numerical=True) for values in sides)
             # Any two values that are too large for it would become equal.

@@ -14,7 +14,6 @@ from skewcheck.compare.features import describe_clean, describe_skewed, illustra
 from skewcheck.compare.in_engine import Checksums, EngineComparer, batches
 from skewcheck.compare.in_memory import InMemoryComparer
 from skewcheck.join.joined import Joined
-from skewcheck.join.same import Tolerance
 from skewcheck.result.feature import FeatureResult
 
 
@@ -88,7 +87,7 @@ def _allow_lags(
 def _first_pass(
     comparison: Comparison, names: Sequence[str], in_memory: InMemoryComparer | None, record: Recorder
 ) -> None:
-    """Read each side once, to draw the sample and set the tolerances.
+    """Read each side once, to draw the sample.
 
     The same pass compares the features that Polars reads from the sources, and clears others by checksum.
     """
@@ -96,9 +95,5 @@ def _first_pass(
     sums = draw_sample(
         comparison, names, partial(in_memory.scan, names, record) if in_memory else None, checksums.aggregates
     )
-    for name in names:
-        if name not in comparison.tolerances:
-            offline = comparison.sample.offline.get_column(name)
-            comparison.tolerances[name] = Tolerance.of(comparison.rules.for_column(name), offline)
     for name, missing in checksums.cleared(*sums).items():
         record(name, Clean(missing))

@@ -87,7 +87,7 @@ class FeatureSkew:
         self.context, self.name, self.type = context, name, context.types[name]
         # Set in the copies that `in_slot` makes.
         self.slot: int | None = None
-        self.evidence, self.tolerance = context.comparison.evidence[name], context.comparison.tolerances[name]
+        self.evidence, self.tolerance = context.comparison.evidence[name], context.comparison.tolerance(name)
         self.budget, measured = context.rules.for_column(name).max_mismatch_rate, context.comparison.features[name]
         self.is_over_budget = measured.mismatches > self.budget * measured.compared
         self.lag: Lag | None = None

@@ -178,7 +178,7 @@ class _Fetch:
         comparison = self.comparison
         if name in comparison.key:
             return False
-        lenient = comparison.tolerances.get(name, Tolerance()).declared or name in comparison.excused
+        lenient = comparison.tolerance(name).declared or name in comparison.excused
         return lenient or name in comparison.evidence or name not in comparison.columns.features
 
     def _differences(self) -> dict[str, str]:
@@ -363,7 +363,7 @@ class _PairedQuery:
         """As a model feels it: a declared tolerance or an allowed lag excuses nothing."""
         same, type_ = self._comparison.same(name), self._sides["o"].types[name]
         values = self.column("s", name), self.column("o", name)
-        if self._comparison.tolerances.get(name, Tolerance()).declared:
+        if self._comparison.tolerance(name).declared:
             same += f" and {same_value(self._dialect, *values, type_, Tolerance())}"
         return f"({self.present('s')} and {self.present('o')} and not ({same}))"
 

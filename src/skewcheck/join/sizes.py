@@ -10,6 +10,7 @@ import polars as pl
 from skewcheck.common.sides import BySide
 from skewcheck.engine.base import Engine
 from skewcheck.join.rows import Rows
+from skewcheck.sources.direct import is_simple
 from skewcheck.sources.raw import folded
 
 NUMBER_BYTES = 8
@@ -81,15 +82,17 @@ class Sizes:
         }
         pages = {name: self._pages(width) for name, width in widths.items()}
 
-        def measure(rows: Rows, names: list[str]) -> dict[str, float]:
+        def measure(rows: Rows, names: list[str], stored: Mapping[str, float]) -> dict[str, float]:
             found = widths.copy()
+            # A file has counted the numbers of its lists, and their first rows would cost a whole page.
+            names = [name for name in names if not (is_simple(rows.types[name]) and f"{folded(name)}.list" in stored)]
             for group in batched({name: pages[name] for name in names}, self._memory):
                 head = self._engine.fetch(f"select * from {rows.select(group)} t limit {_HEAD_ROWS}")
                 _widen(found, [head, *self._first_present(rows, head)])
             return found
 
         sides = self._engine.each(
-            lambda side: measure(*side), zip(self._sides, varying, strict=True), sum(pages.values())
+            lambda side: measure(*side), zip(self._sides, varying, self._stored, strict=True), sum(pages.values())
         )
         return {name: max(side[name] for side in sides) for name in widths}
 

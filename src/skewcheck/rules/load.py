@@ -160,7 +160,7 @@ def _describe(error: ErrorDetails, origin: str, model: type[BaseModel] = Rules) 
     if error["type"] == "missing":
         flag = f", or pass --{key}" if key in ("serving", "offline") else ""
         return f"{origin}`{key}` is missing. Add it{' to the rules' * (model is Rules)}{flag}."
-    if key == "name" and error["type"] == "string_pattern_mismatch":
+    if key == "name" and error["type"] in ("string_pattern_mismatch", "string_too_long"):
         return f"{origin}`name` names a folder: use up to 100 letters, digits, spaces, dots and dashes."
     if error["type"].startswith("date_"):
         return f"{origin}`{key}`: write a day as year-month-day, such as 2026-03-01."

@@ -60,7 +60,8 @@ class Period(Section):
 class RunRules(Section):
     """What names a run and where its news goes: enough to report that the rest is unusable."""
 
-    name: Annotated[str, Field(pattern=r"^\w[\w .-]{0,99}$")] = UNNAMED
+    # With the length in it, the pattern would take a thirtieth of a short run to compile.
+    name: Annotated[str, Field(pattern=r"^\w[\w .-]*$", max_length=100)] = UNNAMED
     date: dt.date = Field(default_factory=_yesterday)
     reports: Location = "reports"
     out: Location | None = None

@@ -24,7 +24,7 @@ from skewcheck.engine.types import INTEGER, NUMBER, DataType
 from skewcheck.join.common_type import Reader
 from skewcheck.join.parts import OfflineQuery
 from skewcheck.join.rows import OWN, REQUEST, Rows
-from skewcheck.join.same import Tolerance, same_value
+from skewcheck.join.same import same_value
 
 PLACE = f"{OWN}place"
 # Planning a query costs about as much as reading this many rows, so a trial counts once more for each so many.
@@ -307,7 +307,7 @@ class Trials:
                 own, type_ = NUMBER, DataType("number", exact=type_.exact and type_.kind != "number")
                 served, offline = f"cast({served} as double)", f"cast({offline} as double)"
             read.append(f"{Reader(dialect, 'UTC').value(column, own, type_)} as {OWN}v{i}")
-            value, tolerance = f"o.{OWN}v{i}", comparison.tolerances.get(name, Tolerance())
+            value, tolerance = f"o.{OWN}v{i}", comparison.tolerance(name)
             judged += [
                 f"{same_value(dialect, served, value, type_, tolerance)} as same{i}",
                 f"{same_value(dialect, offline, value, type_, tolerance)} as kept{i}",
