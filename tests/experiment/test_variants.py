@@ -154,6 +154,13 @@ def test_accepted_skew_is_no_reason_to_doubt_the_side_that_lost():
     assert [each.status for each in found] == ["warn", "pass"] and "new is worse" in found[1].summary
 
 
+def test_fallback_rows_under_a_name_of_their_own_are_no_variant():
+    log = shop(lift=0.5).with_columns(model=pl.when(pl.col("id") % 20 == 0).then(pl.lit("popular")).otherwise("model"))
+    found = check(log, fallback="model = 'popular'").experiment
+    assert [(variant.name, variant.decision) for variant in found.variants] == [("old", None), ("new", "better")]
+    assert (found.crossed, found.visitors) == (0, log.filter(pl.col("model") != "popular")["user"].n_unique())
+
+
 def test_traffic_split_by_request_withholds_the_decision():
     log = shop().with_columns(model=pl.when(pl.col("id") % 2 == 0).then(pl.lit("old")).otherwise(pl.lit("new")))
     result = check(log)

@@ -228,6 +228,12 @@ def test_volume_against_the_same_hours_of_earlier_runs(usual, when, keep, found)
     assert breaches(judge(thinned(make_log(4, SHOP), when, keep), 4, usual, variant="model")) == found
 
 
+def test_rows_that_lost_their_time_are_not_simply_called_unlogged(usual):
+    log = make_log(8, SHOP).with_columns(setting("ts", None, between(8, "18:00", "21:00")))
+    share = log["ts"].null_count() / len(log)
+    assert f"among the {share:.0%} whose time is missing" in judge(log, 8, usual).findings[0].summary
+
+
 def test_a_sample_or_a_change_of_the_clocks_is_no_drop(usual):
     result = judge(make_log(4, SHOP), 4, usual, sample=0.05)
     assert breaches(result) == {} and result.health.checks[0].value == pytest.approx(1, abs=0.15)

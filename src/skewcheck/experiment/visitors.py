@@ -115,8 +115,13 @@ class Visitors:
     def _one_row_each(self) -> str:
         visits = self._tables.visits
         segments = {f"segment_{place}": self._read(visits, name, TEXT) for place, name in enumerate(self.segments)}
-        met = self._events(visits, {"variant": self._read(visits, str(self._rules.variant), TEXT), **segments})
-        met = self._engine.view(f"select * from {met} t where variant is not null", "visits")
+        variant = self._read(visits, str(self._rules.variant), TEXT)
+        met = f"select * from {self._events(visits, {'variant': variant, **segments})} t where variant is not null"
+        if self._rules.falls_back_by_variant and not self._experiment.visits:
+            # The fallback's own name is no arm, and a visitor who met it has not crossed.
+            scored = f"not coalesce(cast(({self._rules.fallback}\n) as boolean), false)"
+            met += f" and variant in (select {variant} from {visits.relation} where {scored})"
+        met = self._engine.view(met, "visits")
         firsts = (
             "select visitor, min(moment) as arrived, case when min(variant) = max(variant) then min(variant) end "
             f"as variant from {met} group by visitor"

@@ -87,9 +87,10 @@ def _variants(rules: Rules, gauge: Gauge, counts: pl.DataFrame) -> Sequence[str]
     variants = largest_variants(counts.filter(pl.col("known") > 0))
     if gauge.kind == "fallback":
         # A log may file its fallback rows under a variant of their own, which is not a model that failed.
-        by_name = str(rules.variant).casefold() in str(rules.fallback).casefold()
         scoring = set(counts.filter(pl.col("bad") < pl.col("known"))["variant"])
-        variants = [name for name in variants if name in scoring or not (by_name or name == NO_VARIANT)]
+        variants = [
+            name for name in variants if name in scoring or not (rules.falls_back_by_variant or name == NO_VARIANT)
+        ]
     return variants if len(variants) > 1 else []
 
 

@@ -54,6 +54,8 @@ class VolumeReading:
     # The drops and silences, in a log of this many minutes.
     stretches: Sequence[Stretch]
     log_minutes: int
+    # The share of rows that are in none of those minutes, for want of a time or with a stray one.
+    untimed: float
     # Whether a variant's missing rows are much of the log, and the other variants did not gain them.
     lost: bool = False
 
@@ -135,7 +137,8 @@ def _reading(rule: VolumeRules, variant: str | None, log: _Log, usual: Usual, sh
         if usual.runs >= RUNS_FOR_HOURS:
             stretches = _merged(_drops(rule, log, least, due), stretches)
     significant = poisson_llr(log.rows, expected) * log.requests_per_row >= DECISIVE_IN_ALL
-    return VolumeReading(variant, log.rows, expected, significant, series, stretches, len(log.minutes))
+    untimed = round(1 - float(log.per_minute.sum()) / log.rows, 9) if log.rows else 0.0
+    return VolumeReading(variant, log.rows, expected, significant, series, stretches, len(log.minutes), untimed)
 
 
 def _with_neighbours(hourly: list[float]) -> np.ndarray:

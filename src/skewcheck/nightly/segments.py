@@ -31,6 +31,8 @@ def measure_segments(comparison: "Comparison") -> SegmentShares:
         if len(shares) >= MOST_COLUMNS:
             break
         most = MOST_LABELS if types[name].kind == "text" or name in described else MOST_NUMBERS
+        # With fewer than ten rows each, the values are ids.
+        most = most if name in rules.segments else min(most, sample.uniform // 10)
         values = frame.get_column(name).head(sample.uniform).alias("value")
         if values.head(4 * most).n_unique() <= most and len(counts := values.value_counts()) <= most:
             shares[name] = dict(sorted((_digest(as_value(v)), round(n / sample.uniform, 6)) for v, n in counts.rows()))

@@ -136,7 +136,7 @@ def _health(check: HealthCheck, series: Series) -> Chart:
         if breach.start and breach.end:
             plot.band(breach.start.timestamp(), breach.end.timestamp())
     plot.line((edge + series.step_seconds / 2 for edge in edges[:-1]), series.values, "offline")
-    plot.mark_y(check.threshold, f"{'at least' if check.higher_is_better else 'at most'} {percent(check.threshold)}")
+    plot.mark_y(check.threshold, f"at least {percent(check.threshold)}")
     note = f"Rule: {check.title}." + " Shaded stretches are beyond the limit." * bool(check.breaches)
     return Chart(measure, plot.svg(f"{measure} over time"), note=note)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from skewcheck.common.text import clipped, listed, percent, plural, upper_first
 from skewcheck.report import facts, sentences
-from skewcheck.report.findings.edits import describe_difference, describe_edit, describe_lost_events
+from skewcheck.report.findings.edits import describe_difference, describe_edit, describe_lost_events, edited_lines
 from skewcheck.report.findings.faults import edit_leads
 from skewcheck.report.findings.impact import moves_metric
 from skewcheck.report.formats import figure, signed, where
@@ -74,8 +74,7 @@ class FaultCard:
     def place(self) -> str | None:
         """Where to look: lines of the user's SQL, or a table."""
         if edit := self.fault.edit:
-            lines = [str(line) for line in dict.fromkeys(change.line for change in edit.changes)]
-            return f"{edit.file or 'The query'}, line{'s' * (len(lines) > 1)} {listed(lines, 4)}"
+            return f"{edit.file or 'The query'}, {edited_lines(edit)}"
         table = self.fault.lost_events.table if self.fault.lost_events else self.fault.table
         return table and f"The table {table}"
 

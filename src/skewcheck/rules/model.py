@@ -197,6 +197,11 @@ class Rules(RunRules):
         return ["serving", "offline"] if expect == "both" else [expect]
 
     @property
+    def falls_back_by_variant(self) -> bool:
+        """Whether `fallback` reads the variant, as where fallback rows are logged under a name of their own."""
+        return bool(self.variant and self.fallback and self.variant.casefold() in self.fallback.casefold())
+
+    @property
     def checks_health(self) -> bool:
         """A look at two files says nothing of the service unless it is asked to. Nor does a replay."""
         return (self.name != UNNAMED and not self.serving.requests) or "health" in self.model_fields_set

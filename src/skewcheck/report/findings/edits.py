@@ -37,10 +37,14 @@ _NOT_SEARCHED = {
 
 def describe_edit(edit: Edit) -> str:
     """Returns one sentence with no full stop, such as "Serving's window is 28 days, not 30 days (f.sql, line 8)"."""
-    lines = [str(line) for line in dict.fromkeys(change.line for change in edit.changes)]
-    place = ", ".join(filter(None, [edit.file, f"line{'s' * (len(lines) > 1)} {listed(lines, 4)}" if lines else ""]))
+    place = ", ".join(filter(None, [edit.file, edited_lines(edit)]))
     said = describe_difference(edit.difference) if edit.difference else "Serving computes it differently"
     return f"{said}{_scope(edit)}{f' ({place})' if place else ''}"
+
+
+def edited_lines(edit: Edit) -> str:
+    lines = [str(line) for line in dict.fromkeys(change.line for change in edit.changes)]
+    return f"line{'s' * (len(lines) > 1)} {listed(lines, 4)}" if lines else ""
 
 
 def describe_rivals(edit: Edit) -> str | None:

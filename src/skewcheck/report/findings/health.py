@@ -21,6 +21,7 @@ _ADVICE: dict[HealthKind, str] = {
     "freshness": "Look at the job or stream that writes these values to the online store.",
     "latency": "Look at the load on the model server and on the feature store in that period.",
 }
+_NOTABLE_SHARE = 0.02
 _SURGE_ADVICE = (
     "Look for rows logged twice, other days' files, or a crawler. If the new level is right, set "
     "`health.volume.since` to its date."
@@ -103,6 +104,8 @@ def volume_check(
         longest = _longest(reading.stretches)
         what = f"{percent(longest.value)} of the usual rows were" if longest.value else "nothing was"
         said.append(f"{upper_first(what) if said else what} logged {_when(longest)}.{_and_others(reading.stretches)}")
+        if reading.untimed >= _NOTABLE_SHARE:
+            said.append(f"The rows may be among the {percent(reading.untimed)} whose time is missing or stray.")
     if status == "warn" and not is_high:
         said.append("The log as a whole held up, so the traffic may have moved to another variant.")
     check.summary = f"{check.title}: {' '.join(said)}"
