@@ -102,7 +102,11 @@ class RawTable:
 
     def find(self, name: str) -> str | None:
         """The column of that name, whatever its case and padding."""
-        return name if name in self.types else next((n for n in self.types if folded(n) == folded(name)), None)
+        return name if name in self.types else self._by_folded.get(folded(name))
+
+    @cached_property
+    def _by_folded(self) -> dict[str, str]:
+        return {folded(name): name for name in reversed(self.types)}
 
     def renamed(self, load: "Load", names: Mapping[str, str]) -> Self:
         """`names` gives every column its new name."""
@@ -220,7 +224,13 @@ class Load:
             raise
 
     def table(self, rows: str) -> RawTable:
-        return RawTable(rows, self.engine.describe(f"select * from {rows} t"))
+        if rows not in self._described:
+            self._described[rows] = self.engine.describe(f"select * from {rows} t")
+        return RawTable(rows, dict(self._described[rows]))
+
+    @cached_property
+    def _described(self) -> dict[str, dict[str, DataType]]:
+        return {}
 
     @cached_property
     def scans(self) -> Scans:
@@ -234,8 +244,10 @@ class Load:
         return f"select {', '.join(f'{name} as {name}' for name in self.as_they_are(names).values())} from {rows} t"
 
     def select(self, rows: str, types: Mapping[str, DataType], columns: Mapping[str, str]) -> str:
-        """Returns a query in brackets for `columns`, as SQL by name, of rows whose own columns have `types`."""
+        """Returns rows that have `columns`, as SQL by name, of rows whose own columns have `types`."""
         quote = self.engine.dialect.quote
+        if [*columns.items()] == [*self.as_they_are(types).items()]:
+            return rows
         selected = f"(select {', '.join(f'{sql} as {quote(name)}' for name, sql in columns.items())} from {rows} t)"
         self.scans.derive(selected, rows, types, columns)
         return selected

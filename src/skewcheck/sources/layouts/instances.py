@@ -10,7 +10,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import JSON, NUMBER, TEXT, list_of, struct_of
 from skewcheck.sources.layouts.reshape import BAD, Column, are_usable, count_bad_records, reshaped, value_named
 from skewcheck.sources.raw import Load, RawTable, folded
-from skewcheck.sources.readers.holding import keep, keep_spread
+from skewcheck.sources.readers.holding import PARSED, keep, keep_spread
 from skewcheck.sources.types.json_objects import (
     as_json_text,
     is_array,
@@ -29,8 +29,7 @@ TEXTS = list_of(TEXT)
 _OBJECT, _CELLS, _KEYS = "_sc_object", "_sc_cells", "_sc_keys"
 # Each may hold thousands of instances.
 _FIRST_RECORDS, _FIRST_INSTANCES = 50, 100
-# In bytes, and how many times its length a payload takes while it is parsed.
-_LONG_PAYLOAD, _PARSED = 10_000, 8
+_LONG_PAYLOAD_BYTES = 10_000
 _QUOTED_CELL = ',((?:"[^"]*")+|[^,]*)'
 # SageMaker's own algorithms wrap each instance's values in an object.
 _WRAPPED = (
@@ -105,10 +104,10 @@ def spread_instances(
 def _in_short_runs(load: Load, raw: RawTable, used: Collection[str]) -> RawTable:
     """Returns the table, copied in small batches if its payloads are long: DuckDB would parse 2,048 at once."""
     size = sum(load.widths.get(folded(name), 0) for name in used if not raw.types[name].nested)
-    if size < _LONG_PAYLOAD or not load.engine.in_process:
+    if size < _LONG_PAYLOAD_BYTES or raw.temporary or not load.engine.in_process:
         return raw
     with load.engine.keeping_order():
-        rows = keep(load, [f"select * from {raw.rows} t"], size * _PARSED)
+        rows = keep(load, [f"select * from {raw.rows} t"], size * PARSED)
     return replace(raw, rows=rows, temporary=(*raw.temporary, rows))
 
 
@@ -132,16 +131,23 @@ class _Uniform:
         ]
         types = reading_types(kinds, [] if load.source.missing else doubles)
         fields = f"cast({INSTANCE}::json as {load.duckdb.dialect.type_name(struct_of(types))}) as _sc_fields"
+        names = [f"_sc_f{n}" for n in range(len(types))]
         each = ", ".join(
-            f"{dialect.field('_sc_fields', key)}{'::string' * (type_ == JSON)} as _sc_f{n}"
-            for n, (key, type_) in enumerate(types.items())
+            f"{dialect.field('_sc_fields', key)}{'::string' * (type_ == JSON)} as {name}"
+            for name, (key, type_) in zip(names, types.items(), strict=True)
         )
 
         def query(rows: str) -> str:
             return f"select * exclude ({INSTANCE}, _sc_fields), {each} from (select *, {fields} from {rows})"
 
-        is_other = f"{_OBJECT} is null and {INSTANCE} is not null"
-        stored = self._hold(is_other, query, lambda batch: load.engine.evaluate(batch, query("frame")))
+        def work(batch: pl.DataFrame) -> pl.DataFrame:
+            # Text that is not declared JSON would be parsed twice: once to see that it is.
+            declared = batch.with_columns(pl.col(INSTANCE).ext.to(pl.Extension("arrow.json", pl.String)))
+            found = load.engine.evaluate(declared, f"select * exclude ({INSTANCE}), {fields} from frame")
+            values = found.drop_in_place("_sc_fields").struct.rename_fields(names).struct.unnest()
+            return pl.DataFrame([*found, *values])
+
+        stored = self._hold(f"{_OBJECT} is null and {INSTANCE} is not null", query, work)
         return stored, {
             key: Column(f"_sc_f{n}", NUMBER) if type_ == NUMBER else Column(f"_sc_f{n}", untyped=kinds[key])
             for n, (key, type_) in enumerate(types.items())
@@ -154,7 +160,8 @@ class _Uniform:
 
         def query(rows: str) -> str:
             cells = f"(select *, split({INSTANCE}, ',') as {_CELLS} from {rows})"
-            return f"select * exclude ({INSTANCE}, {_CELLS}), {each} from {cells}"
+            fits = f"if(len({_CELLS}) = {len(names)}, true, error('unlike'))"
+            return f"select * exclude ({INSTANCE}, {_CELLS}), {each} from {cells} where {fits}"
 
         def work(batch: pl.DataFrame) -> pl.DataFrame:
             *cells, extra = batch[INSTANCE].str.split_exact(",", len(names)).struct.unnest()
@@ -168,7 +175,7 @@ class _Uniform:
 
     def _hold(self, is_other: str, query: Callable[[str], str], work: Callable[[pl.DataFrame], pl.DataFrame]) -> str:
         instance = f"if({BAD} or {is_other}, error('unlike'), {INSTANCE}) as {INSTANCE}"
-        packed = f"select {', '.join([*self.kept, instance])} from {self.rows}"
+        packed = self.load.table(f"(select {', '.join([*self.kept, instance])} from {self.rows})")
         return keep_spread(self.load, packed, query, work, self.row_bytes)
 
 

@@ -1,20 +1,26 @@
 """One row for each feature's name and value."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from skewcheck.common.errors import NoDataError
+from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
 from skewcheck.sources.raw import FILE, MAX_COLUMNS, Load, RawTable
-from skewcheck.sources.readers.holding import Holder, can_hold, room
+from skewcheck.sources.readers.entries import TwiceError, as_columns, codes_of
+from skewcheck.sources.readers.holding import Holder, can_hold, release, room, stream_rows
 
 _NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
 _BYTES_PER_CELL = 100
+# How many places a batch may take for each of its cells.
+_MOST_SPARSE = 4
+_SCATTERED = "A row's cells do not stand together."
 
 
 def _first(raw: RawTable, names: Sequence[str]) -> str | None:
@@ -34,11 +40,11 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     if not by:
         raise load.error("the long layout needs a column that says which row a value belongs to.")
     value = _value(load, raw, values)
-    cells = (
-        f"select {dialect.names(others)}, cast({dialect.quote(name)} as string) as _sc_name, {value.sql} as _sc_value"
-    )
-    cells = (engine.store if raw.costly else engine.view)(f"{cells} from {raw.rows} t", "long")
-    found = engine.fetch(f"select distinct _sc_name from {cells} order by 1 limit {MAX_COLUMNS + 1}")
+    text = dialect.quote(name) if _is_plain_text(raw, name) else f"cast({dialect.quote(name)} as string)"
+    cells = load.select(raw.rows, raw.types, load.as_they_are(others) | {"_sc_name": text, "_sc_value": value.sql})
+    if raw.costly:
+        cells = engine.store(f"select * from {cells} t", "long")
+    found = engine.fetch(f"select distinct _sc_name from {cells} t order by 1 limit {MAX_COLUMNS + 1}")
     names = [feature or "" for feature in found["_sc_name"]]
     load.check_names(names, load.source.location)
     if not names:
@@ -53,6 +59,10 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     return replace(pivoted, temporary=(*raw.temporary, wide, *([cells] if raw.costly else [])))
 
 
+def _is_plain_text(raw: RawTable, name: str) -> bool:
+    return raw.types[name] == TEXT and not raw.types[name].json
+
+
 def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:
     """Several columns are one for each type, of which a row fills one."""
     quote, kind = load.engine.dialect.quote, raw.untyped.get(names[0])
@@ -64,7 +74,18 @@ def _value(load: Load, raw: RawTable, names: Sequence[str]) -> Column:
     type_ = raw.types[names[0]]
     if type_ != TEXT:
         return Column(quote(names[0]), type_)
-    return Column(f"cast({quote(names[0])} as string)", TEXT, "cell" if kind == "cell" else "quoted")
+    text = quote(names[0]) if _is_plain_text(raw, names[0]) else f"cast({quote(names[0])} as string)"
+    return Column(text, TEXT, "cell" if kind == "cell" else "quoted")
+
+
+def _changes(cells: pl.DataFrame, names: Iterable[str]) -> np.ndarray:
+    """Returns whether each cell is the first, or differs from the one before in any of these columns."""
+    differs = np.zeros(cells.height, bool)
+    differs[:1] = True
+    for name in names:
+        column = cells[name].alias("column")
+        differs[1:] |= column[1:].ne_missing(column[:-1]).to_numpy()
+    return differs
 
 
 @dataclass(frozen=True)
@@ -91,42 +112,63 @@ class _Pivot:
 
     def in_polars(self) -> str:
         """An aggregate for each name would test every cell as many times."""
-        load, engine, dialect, holder = self.load, self.load.engine, self.load.engine.dialect, Holder(self.load)
-        code = f"enum_code(_sc_name::enum({', '.join(map(dialect.string, self.names))})) as _sc_code"
-        columns = f"{dialect.names(self.others)}, {code}, _sc_value"
-        parts = 1 + int(engine.count(self.cells) * (_BYTES_PER_CELL + sum(load.widths.values())) // room(load))
+        with suppress(EngineError):
+            return self._in_one_pass()
+        load, holder, by = self.load, Holder(self.load), self.load.engine.dialect.names(self.by)
+        parts = 1 + int(load.engine.count(self.cells) * (_BYTES_PER_CELL + sum(load.widths.values())) // room(load))
         for part in range(parts):
-            cells = f"(from {self.cells} where hash({dialect.names(self.by)}) % {parts} = {part})"
-            cells = cells if parts > 1 else self.cells
-            wide, has_copies = self._spread(engine.fetch(f"select {columns} from {cells}"))
-            if has_copies:
-                wide, _ = self._spread(engine.fetch(f"select {columns}, _sc_copy from {self._numbered(cells)}"))
-            holder.add(wide)
+            cells = f"(from {self.cells} where hash({by}) % {parts} = {part})" if parts > 1 else self.cells
+            try:
+                holder.add(self._spread(load.engine.fetch(f"from {cells}")))
+            except TwiceError:
+                holder.add(self._spread(load.engine.fetch(f"from {self._numbered(cells)}")))
+        return self._held(holder)
+
+    def _in_one_pass(self) -> str:
+        """Fails with `EngineError` unless each row's cells stand together, as a service logs them."""
+        load, holder, ends = self.load, Holder(self.load), list[pl.DataFrame]()
+
+        def work(cells: pl.DataFrame) -> pl.DataFrame:
+            starts = np.flatnonzero(is_new := _changes(cells, self.by))
+            # The first row and the last may go on in another batch.
+            first, last = (int(starts[1]), int(starts[-1])) if len(starts) > 1 else (0, 0)
+            outer, width = pl.concat([cells[:first], cells[last:]]), len(self.names)
+            if outer.height > 2 * width or (len(starts) - 2) * width > _MOST_SPARSE * cells.height:
+                raise EngineError(_SCATTERED)
+            # A copy, since a slice would keep all of its batch in memory.
+            ends.append(pl.read_ipc(outer.write_ipc(None).getvalue()))
+            return self._spread(cells[first:last], is_new[first:last])
+
+        names = [*self.others, "_sc_name", "_sc_value"]
+        with load.engine.keeping_order(), holder.adding(work) as take:
+            stream_rows(load, self.cells, names, take, _BYTES_PER_CELL + sum(load.widths.values()))
+        holder.add(self._spread(pl.concat(ends)))
+        wide, by = self._held(holder), load.engine.dialect.names(self.by)
+        if load.engine.count(f"(select 1 from {wide} group by {by} having count(*) > 1 limit 1)"):
+            release(load, [wide])
+            raise EngineError(_SCATTERED)
+        return wide
+
+    def _held(self, holder: Holder) -> str:
         return holder.table(f"select * exclude (_sc_twice) from ({self._query(with_copies=True)})").rows
 
-    def _spread(self, cells: pl.DataFrame) -> tuple[pl.DataFrame, bool]:
-        """Returns the cells' rows, and whether two cells took one place."""
+    def _spread(self, cells: pl.DataFrame, is_new: np.ndarray | None = None) -> pl.DataFrame:
+        """Returns the cells' rows. `is_new` is where `by` changes: only the first cell of each run is grouped."""
+        is_new = _changes(cells, self.by) if is_new is None else is_new
+        starts = np.flatnonzero(is_new | _changes(cells, {*cells.columns} - {*self.by, "_sc_name", "_sc_value"}))
         # Polars would read some names as patterns.
-        plain = {name: f"c{n}" for n, name in enumerate(self.others)}
-        cells.columns = [plain.get(name, name) for name in cells.columns]
-        codes, values = cells.drop_in_place("_sc_code").to_numpy(), cells.drop_in_place("_sc_value")
-        by = [*(plain[name] for name in dict.fromkeys(self.by)), *({"_sc_copy"} & {*cells.columns})]
-        # A row's cells usually stand together, which leaves far fewer to group.
-        differs = pl.any_horizontal(pl.all().ne_missing(pl.all().shift()))
-        starts = cells.select(differs | (pl.int_range(pl.len(), dtype=pl.UInt32) == 0)).to_series().arg_true()
+        plain = {name: f"c{n}" for n, name in enumerate(cells.columns) if name not in ("_sc_name", "_sc_value")}
+        by = [plain[name] for name in dict.fromkeys([*self.by, "_sc_copy"]) if name in plain]
         rest = (pl.col(name).min() for name in plain.values() if name not in by)
-        rows = cells[starts].with_row_index("run").group_by(by, maintain_order=True).agg("run", *rest)
-        row_of_run = np.empty(len(starts), np.int64)
+        runs = pl.DataFrame([cells[name].alias(column)[starts] for name, column in plain.items()])
+        rows = runs.with_row_index("run").group_by(by, maintain_order=True).agg("run", *rest)
+        row_of_run = np.empty(len(starts), np.int32)
         row_of_run[rows["run"].explode().to_numpy()] = np.repeat(np.arange(rows.height), rows["run"].list.len())
-        places = np.full((len(self.names), rows.height), -1, np.int32)
-        lengths = np.diff(starts.to_numpy(), append=len(codes))
-        places[codes, np.repeat(row_of_run, lengths)] = np.arange(len(codes), dtype=np.int32)
-        taken = (pl.Series(of_name).cast(pl.UInt32, strict=False) for of_name in places)
-        features = (
-            values.rechunk().to_frame().select(pl.first().gather(at).alias(f"_sc_f{n}") for n, at in enumerate(taken))
-        )
-        kept = pl.DataFrame([rows[column].alias(name) for name, column in plain.items()])
-        return kept.hstack(features), bool(np.count_nonzero(places >= 0) < len(codes))
+        row_of_cell = np.repeat(row_of_run, np.diff(starts, append=cells.height))
+        codes, names = codes_of(cells["_sc_name"], self.names), [f"_sc_f{n}" for n in range(len(self.names))]
+        # Cells of one copy have one value.
+        features = as_columns(cells["_sc_value"], row_of_cell, codes, rows.height, names, once="_sc_copy" not in plain)
+        return pl.DataFrame([*(rows[plain[name]].alias(name) for name in self.others), *features])
 
     def _numbered(self, cells: str) -> str:
         copy = (

@@ -23,6 +23,7 @@ from skewcheck.sources.layouts.reshape import (
     value_named,
 )
 from skewcheck.sources.raw import SAMPLE_ROWS, Load, RawTable, Untyped, folded
+from skewcheck.sources.readers.entries import spread_entries
 from skewcheck.sources.readers.holding import keep_spread
 from skewcheck.sources.types.json_objects import as_json_text, keys_in
 
@@ -131,7 +132,7 @@ def _spread_map(load: Load, raw: RawTable, name: str) -> RawTable:
     untyped: Untyped | None = "quoted" if held == TEXT else None
     if engine.name == "duckdb" and (first := _map_keys(load, f"(from {rows} limit {SAMPLE_ROWS})", name)):
         with suppress(EngineError):
-            stored = _keep_values(load, raw, rows, name, first)
+            stored = _keep_values(load, raw, name, f"{keys} as _sc_keys, {values} as _sc_values", first)
             features = {feature: Column(f"_sc_f{n}", held, untyped) for n, feature in enumerate(first)}
             return replace(reshaped(load, raw, stored, [name], features), temporary=(*raw.temporary, stored))
     features = {
@@ -151,22 +152,26 @@ def _map_keys(load: Load, rows: str, name: str) -> list[str]:
     return keys
 
 
-def _keep_values(load: Load, raw: RawTable, rows: str, name: str, keys: Sequence[str]) -> str:
+def _keep_values(load: Load, raw: RawTable, name: str, lists: str, keys: Sequence[str]) -> str:
     """Returns the name of the rows with a `_sc_fN` for each key, read in one pass. Fails on any other key."""
-    dialect, places = load.engine.dialect, range(len(keys))
+    dialect, names = load.engine.dialect, [f"_sc_f{n}" for n in range(len(keys))]
     known = dialect.make_list(map(dialect.string, keys))
     in_order = dialect.transform(known, lambda key: f"_sc_values[list_position(_sc_keys, {key})]")
     values = f"""case when _sc_keys is null or _sc_keys = {known} then _sc_values
         when {are_usable(load, "_sc_keys")} and list_has_all({known}, _sc_keys) then {in_order}
-        else error('unlike') end as _sc_values"""
+        else error('unlike') end as _sc_in_order"""
     kept = [dialect.quote(other) for other in raw.types if other != name]
-    each = ", ".join(f"_sc_values[{n + 1}] as _sc_f{n}" for n in places)
-    items = [pl.col("_sc_values").list.get(n, null_on_oob=True).alias(f"_sc_f{n}") for n in places]
+    each = ", ".join([*kept, *(f"_sc_in_order[{n}] as {column}" for n, column in enumerate(names, 1))])
+
+    def work(batch: pl.DataFrame) -> pl.DataFrame:
+        columns = spread_entries(batch.drop_in_place(name).alias("maps"), keys, names)
+        return pl.DataFrame([*batch, *columns])
+
     return keep_spread(
         load,
-        f"select {', '.join([*kept, values])} from {rows} t",
-        lambda packed: f"select * exclude (_sc_values), {each} from {packed}",
-        lambda batch: batch.drop("_sc_values").hstack(batch.select(items)),
+        raw,
+        lambda rows: f"select {each} from (select *, {values} from (select *, {lists} from {rows} t))",
+        work,
         load.widths.get(folded(name), 0) + 16 * len(keys),
     )
 
@@ -176,7 +181,10 @@ def candidates(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     position = {POSITION: Column("_sc_position", INTEGER)}
     if all(raw.types[name].kind == "list" for name in names):
         items = {name: Column(f"_sc_item{n}", raw.types[name].item) for n, name in enumerate(names)}
-        raw = reshaped(load, raw, _zipped(load, raw.rows, list(map(dialect.quote, names))), names, items, position)
+        rows = _zipped(load, raw.rows, list(map(dialect.quote, names)))
+        if len(names) == 1 and (scan := load.scans.whole(raw.rows, raw.types)) is not None:
+            load.scans.add(rows, _exploded(scan, names[0]))
+        raw = reshaped(load, raw, rows, names, items, position)
         forms = _forms(load, replace(raw, types={name: raw.types[name] for name in names}))
         for name in names:
             if forms.get(name) == "object" or (layout.inputs and len(names) == 1):
@@ -199,6 +207,13 @@ def candidates(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     bad = load.engine.row(f"select count(*) as n, min({raw.file}) as path from {split(raw.rows)} t where {BAD}")
     count_bad_records(load, raw, split, bad["n"], bad["path"], "has candidates that are not a JSON list")
     return reshaped(load, raw, f"(select * from {split(raw.rows)} t where not {BAD})", names, items, position)
+
+
+def _exploded(scan: pl.LazyFrame, name: str) -> pl.LazyFrame:
+    """Returns what `_zipped` does of one list."""
+    items = pl.nth(scan.collect_schema().names().index(name))
+    lists = scan.with_columns(_sc_item0=items, _sc_position=pl.int_ranges(items.list.len()))
+    return lists.explode("_sc_item0", "_sc_position", empty_as_null=False, keep_nulls=False)
 
 
 def _zipped(load: Load, rows: str, lists: Sequence[str]) -> str:

@@ -39,8 +39,8 @@ def feast(load: Load, raw: RawTable, layout: Layout) -> RawTable:
             column = stored_column(load, raw, name + suffix)
             if suffix == "__timestamp" and column.type.kind in ("instant", "local_time"):
                 # A value that was not found has no time, which is logged as the epoch.
-                is_known = f"{dialect.epoch_micros(column.sql, column.type, 'UTC')} > 0"
-                column = replace(column, sql=f"case when {is_known} then {column.sql} end")
+                epoch = dialect.instant("0") if column.type.kind == "instant" else dialect.local_time("0", "UTC")
+                column = replace(column, sql=f"case when {column.sql} > {epoch} then {column.sql} end")
             (facts if suffix else features)[short + suffix] = column
     used = [name + suffix for name in logged for suffix in ("", *COMPANIONS)]
     flat = reshaped(load, _with_facts(raw, _FEAST_FACTS), raw.rows, used, features, facts)

@@ -9,7 +9,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from typing import cast
 
 import numpy as np
@@ -20,7 +21,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import BOOLEAN, INTEGER, NUMBER, TEXT, DataType
 from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.csv_header import Header, read_header
-from skewcheck.sources.readers.holding import WIDE, hold, keep_wide, room
+from skewcheck.sources.readers.holding import WIDE, held_as, hold, keep_wide, room
 from skewcheck.sources.readers.listing import File, compression_of, path_list
 from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import (
@@ -87,7 +88,7 @@ class CsvFiles:
             in_memory=None if self.load.source.layout or len(self._scans) > 1 else self._held,
             after_reading=self._check_rejects,
         )
-        return self._wide(raw) if len(untyped) > WIDE and all(map(self._is_utf8, self.headers)) else raw
+        return self._wide(raw) if len(untyped) > WIDE else raw
 
     def _is_utf8(self, file: File) -> bool:
         """The engine checks only the columns that it reads, so it would leave a bad line out of some and not others."""
@@ -96,10 +97,19 @@ class CsvFiles:
 
     def _wide(self, raw: RawTable) -> RawTable:
         """A test of every column in the engine would make it read them all at once."""
-        cells = (pl.nth(n) for n, name in enumerate(raw.types) if name != FILE and name not in self.partitions)
-        wanted = None if self.load.keeps_empty_rows else pl.any_horizontal(cell.is_not_null() for cell in cells)
-        every_row = replace(raw, rows=self._rows({}, keeps_blank_rows=True))
-        return keep_wide(self.load, every_row, f"select * from {raw.rows} t", wanted)
+        same_as = f"select * from {raw.rows} t"
+        if len(self._scans) == 1 and (held := self._held({}, same_as)):
+            return replace(held_as(raw, held.rows), types=held.types, after_reading=None)
+        if not all(map(self._is_utf8, self.headers)):
+            return raw
+        return keep_wide(self.load, replace(raw, rows=self._rows({}, keeps_blank_rows=True)), same_as, self._filled)
+
+    def _filled(self, batch: pl.DataFrame) -> pl.DataFrame:
+        """Returns the batch without its blank rows. Most batches have a full column, which shows that none is."""
+        cells = [column for column in batch if column.name != FILE and column.name not in self.partitions]
+        if self.load.keeps_empty_rows or not all(column.has_nulls() for column in cells):
+            return batch
+        return batch.filter(reduce(or_, (column.is_not_null() for column in cells)))
 
     def _rows(self, types: Mapping[str, DataType], keeps_blank_rows: bool = False) -> str:
         types = {folded(name): type_ for name, type_ in types.items()}
@@ -109,14 +119,14 @@ class CsvFiles:
             scans.append(with_columns(self.load, f"({self._scan(files, rejects, types, keeps_blank_rows)})", added))
         return f"({' union all by name '.join(scans)})"
 
-    def _held(self, types: Mapping[str, DataType]) -> RawTable | None:
+    def _held(self, types: Mapping[str, DataType], same_as: str = "") -> RawTable | None:
         load, files, header = self.load, list(self.headers), next(iter(self.headers.values()))
         if sum(file.size for file in files) > room(load) or not all(is_plain(file, header) for file in files):
             return None
-        frame = scan_plain(files, header, types)
-        if not load.keeps_empty_rows:
-            frame = frame.filter(pl.any_horizontal(pl.exclude(FILE).is_not_null()))
-        return hold(load, frame, files, self.partitions, f"select * from {self._rows(types)}")
+        scan, same_as = scan_plain(files, header, types), same_as or f"select * from {self._rows(types)}"
+        # With types, a repeated header fails to parse.
+        scan = scan if types else _without_header(scan, header)
+        return hold(load, scan, files, self.partitions, same_as, wanted=self._filled)
 
     def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType], keeps_blank_rows: bool) -> str:
         """Returns a query for the files. Bad lines go to `rejects`, unless `types` are given: then they fail it."""
@@ -213,6 +223,12 @@ def is_plain(file: File, header: Header) -> bool:
     return True
 
 
+def _without_header(scan: pl.LazyFrame, header: Header) -> pl.LazyFrame:
+    named = [(n, name) for n, name in enumerate(header.names) if not name.startswith(UNNAMED)][:2]
+    differs = (pl.nth(n).str.strip_chars(" \ufeff").ne_missing(name) for n, name in named)
+    return scan.filter(pl.any_horizontal(differs)) if len(named) > 1 else scan
+
+
 def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataType]) -> pl.LazyFrame:
     """With `FILE`, and text where `types` has no type. It fails on a cell that is not of its column's type."""
     frame = pl.scan_csv(
@@ -225,6 +241,8 @@ def scan_plain(files: Sequence[File], header: Header, types: Mapping[str, DataTy
         schema={name: _DTYPES.get(types.get(name), pl.String()) for name in header.names},
         include_file_paths=FILE,
     )
+    if not types:
+        return frame
     integers = [pl.nth(n) for n, name in enumerate(header.names) if types.get(name) == INTEGER]
     # Polars alone would read the codes 007 and +33 as numbers.
     has_code = pl.any_horizontal(False, *map(may_be_code, integers))

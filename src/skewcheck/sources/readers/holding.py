@@ -1,5 +1,6 @@
 """Rows that were costly to read, kept for Polars and the engine: in memory, and past that in scratch Parquet."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,11 +20,14 @@ from skewcheck.sources.readers.partitions import partition_table
 _TEXT_BYTES = 16
 # Many small pieces are slow to work on. Joined a batch at a time, their memory is used again.
 _CELLS_PER_BATCH, _FEWEST_ROWS = 2_000_000, 1000
+_FIRST_CELLS = 500_000
 _BYTES_PER_BATCH = 32_000_000
 _BYTES_PER_WORKER = 4 * _BYTES_PER_BATCH
 _MOST_BYTES_PER_FILE = 500_000_000
 # DuckDB holds several copies of 2,048 rows of each column that it reads, and none of them can spill.
-WIDE = 1000
+WIDE, _BYTES_PER_COLUMN = 1000, 150_000
+# How many times its length a payload takes while it is parsed.
+PARSED = 8
 _HELD_KINDS = {"boolean", "integer", "number", "text", "date", "local_time", "instant", "list", "struct"}
 
 
@@ -37,9 +41,9 @@ def rows_per_batch(columns: int, row_bytes: float = 0) -> int:
     return max(1, min(max(_CELLS_PER_BATCH // columns, _FEWEST_ROWS), int(_BYTES_PER_BATCH // size)))
 
 
-def first_rows(row_bytes: float) -> int:
+def first_rows(row_bytes: float, columns: int = 1) -> int:
     """How many rows of that length suggest the types."""
-    return min(SAMPLE_ROWS, rows_per_batch(1, row_bytes))
+    return min(SAMPLE_ROWS, rows_per_batch(1, row_bytes), max(_FIRST_CELLS // columns, SAMPLE_ROWS // 5))
 
 
 def can_hold(types: Iterable[DataType]) -> bool:
@@ -58,16 +62,14 @@ class Holder:
     def __init__(self, load: Load, share_of_room: float = 1) -> None:
         self._room = room(load) * share_of_room
         self._load, self._batches, self._paths = load, list[pl.DataFrame](), list[str]()
-        self._bytes, self._rows, self._column_bytes = 0.0, 0, Counter[str]()
+        self._bytes, self._rows, self._texts, self._column_bytes = 0.0, 0, 0, Counter[str]()
 
     def add(self, batch: pl.DataFrame) -> None:
         self._batches.append(batch)
         self._rows += batch.height
-        for column in batch:
-            size = int(column.estimated_size()) + len(column) * _TEXT_BYTES * (column.dtype == pl.String)
-            self._bytes += size
-            if column.dtype == pl.String or column.dtype.is_nested():
-                self._column_bytes[column.name] += size
+        # Each step for each column of each batch would add up in a wide table.
+        self._texts = self._texts if self._rows > batch.height else batch.dtypes.count(pl.String())
+        self._bytes += batch.estimated_size() + batch.height * self._texts * _TEXT_BYTES
         if self._bytes > min(self._room, _MOST_BYTES_PER_FILE if self._paths else self._bytes):
             self._spill()
 
@@ -80,7 +82,7 @@ class Holder:
         with ThreadPoolExecutor(min(most, cores())) as pool:
 
             def take(batch: pl.DataFrame) -> None:
-                pending.append(pool.submit(work, batch))
+                pending.append(pool.submit(lambda: work(batch).rechunk()))
                 if len(pending) > most:
                     self.add(pending.popleft().result())
 
@@ -88,10 +90,17 @@ class Holder:
             while pending:
                 self.add(pending.popleft().result())
 
+    def _joined(self) -> pl.DataFrame:
+        rows = pl.concat(self._batches, rechunk=False)
+        for column, dtype in zip(rows, rows.dtypes, strict=True):
+            if (is_text := isinstance(dtype, pl.String)) or dtype.is_nested():
+                self._column_bytes[column.name] += int(column.estimated_size()) + rows.height * _TEXT_BYTES * is_text
+        return rows
+
     def _spill(self) -> None:
         self._paths.append(path := str(self._load.scratch(".parquet")))
         with self._load.writing_scratch():
-            rows = pl.concat(self._batches, rechunk=False)
+            rows = self._joined()
             group = rows_per_batch(1, self._bytes / rows.height / rows.width**0.5)
             rows.write_parquet(path, compression="lz4", statistics=False, row_group_size=min(group, 100_000))
         self._batches, self._bytes = [], 0
@@ -105,7 +114,7 @@ class Holder:
             name = engine.view(f"from read_parquet({path_list(self._paths)}, hive_partitioning = false)", "spilled")
             load.scans.add(name, pl.scan_parquet(self._paths, glob=False, hive_partitioning=False))
         else:
-            name = engine.register(frame := pl.concat(self._batches, rechunk=False), "held")
+            name = engine.register(frame := self._joined(), "held")
             load.scans.add(name, frame.lazy())
         engine.definitions[name] = same_as
         sizes = self._column_bytes.items()
@@ -124,36 +133,57 @@ def keep(load: Load, queries: Sequence[str], row_bytes: float = 0, share_of_room
     return holder.table(whole).rows
 
 
+def stream_rows(
+    load: Load, rows: str, names: Sequence[str], take: Callable[[pl.DataFrame], None], row_bytes: float
+) -> None:
+    """Gives these columns to `take` in batches, at least one: by Polars if it has them all, and else by the engine."""
+    if (scan := load.scans.whole(rows, names)) is not None:
+        stream_scan(scan, take, row_bytes)
+    else:
+        load.duckdb.stream(load.query(rows, names), rows_per_batch(len(names), row_bytes), take)
+
+
 def keep_spread(
     load: Load,
-    packed: str,
+    packed: RawTable,
     spread: Callable[[str], str],
     work: Callable[[pl.DataFrame], pl.DataFrame],
     row_bytes: float,
 ) -> str:
-    """Returns the name of the rows that `spread` selects from those of the query `packed`.
+    """Returns the name of the rows that `spread` selects from those of `packed`, whose maps it takes apart.
 
     `work` does the same to one batch, so that every core is used however few row groups a file has.
     """
-    holder, query = Holder(load), spread(f"({packed})")
-    if not can_hold((types := load.engine.describe(packed)).values()):
+    holder, query = Holder(load), spread(packed.rows)
+    if not can_hold(type_.children[1][1] if type_.kind == "map" else type_ for type_ in packed.types.values()):
         return load.engine.store(query, "kept")
     with holder.adding(work) as take:
         # A batch is held in both forms.
-        load.duckdb.stream(packed, rows_per_batch(len(types), 2 * row_bytes), take)
+        stream_rows(load, packed.rows, [*packed.types], take, 2 * row_bytes)
     return holder.table(query).rows
 
 
-def keep_wide(load: Load, raw: RawTable, same_as: str, wanted: pl.Expr | None = None) -> RawTable:
-    """Returns the `wanted` rows of a table of text, read some columns at a time."""
-    groups, holder = in_groups([*raw.types], WIDE), Holder(load, 1 / 2)
+def keep_wide(
+    load: Load, raw: RawTable, same_as: str, wanted: Callable[[pl.DataFrame], pl.DataFrame] = lambda batch: batch
+) -> RawTable:
+    """Returns the `wanted` rows of a table of text, read as many columns at a time as there is room for."""
+    passes = math.ceil(len(raw.types) / max(WIDE, room(load) // _BYTES_PER_COLUMN))
+    groups, holder, parts = in_groups([*raw.types], math.ceil(len(raw.types) / passes)), Holder(load, 1 / 2), []
     with load.engine.keeping_order():
-        texts = (", ".join(f"{name}::string as {name}" for name in load.as_they_are(g).values()) for g in groups)
-        parts = [keep(load, [f"select {text} from {raw.rows} t"], raw.row_bytes, 1 / 2 / len(groups)) for text in texts]
-    scan = pl.concat([load.scans[part] for part in parts], how="horizontal")
-    stream_scan(scan if wanted is None else scan.filter(wanted), holder.add, raw.row_bytes)
-    release(load, parts)
-    rows = holder.table(same_as).rows
+        for group in groups:
+            texts = (f"{name}::string as {name}" for name in load.as_they_are(group).values())
+            query, part = f"select {', '.join(texts)} from {raw.rows} t", Holder(load, 1 / 2 / passes)
+            take = part.add if passes > 1 else lambda batch: holder.add(wanted(batch))
+            load.duckdb.stream(query, rows_per_batch(len(group), raw.row_bytes), take)
+            parts += [part.table(query).rows] if passes > 1 else []
+    if parts:
+        scan = pl.concat([load.scans[part] for part in parts], how="horizontal")
+        stream_scan(scan, lambda batch: holder.add(wanted(batch)), raw.row_bytes)
+        release(load, parts)
+    return held_as(raw, holder.table(same_as).rows)
+
+
+def held_as(raw: RawTable, rows: str) -> RawTable:
     return replace(raw, rows=rows, temporary=(rows,), with_doubles=None, in_memory=None)
 
 
@@ -166,18 +196,25 @@ def release(load: Load, names: Iterable[str]) -> None:
 
 
 def hold(
-    load: Load, scan: pl.LazyFrame, files: Sequence[File], added: Collection[str], same_as: str
+    load: Load,
+    scan: pl.LazyFrame,
+    files: Sequence[File],
+    added: Collection[str],
+    same_as: str,
+    row_bytes: float = 0,
+    wanted: Callable[[pl.DataFrame], pl.DataFrame] = lambda batch: batch,
 ) -> RawTable | None:
     """Returns a scan's rows, or None if Polars refuses them. The partitions in `added` come as text from its `FILE`."""
     temporary, holder = [] if load.source.layout else [FILE], Holder(load)
     paths, values = pl.Enum([file.path for file in files]), partition_table(load, files).select(*added)
 
     def take(batch: pl.DataFrame) -> None:
+        batch = wanted(batch)
         partitions = values[batch[FILE].cast(paths).to_physical()].get_columns() if added else []
         holder.add((batch.drop(temporary) if added else batch).hstack(partitions).rechunk())
 
     with suppress(*UNREADABLE):
-        stream_scan(scan if added else scan.drop(temporary), take)
+        stream_scan(scan if added else scan.drop(temporary), take, row_bytes)
         return holder.table(same_as)
     return None
 

@@ -17,7 +17,7 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, Load, RawTable, folded
-from skewcheck.sources.readers.holding import hold, room
+from skewcheck.sources.readers.holding import PARSED, hold, room
 from skewcheck.sources.readers.listing import File, path_list
 from skewcheck.sources.readers.partitions import as_read, partition_table, partitions_from_paths
 
@@ -25,6 +25,7 @@ _SMALL_BYTES = 4_000_000
 _MANY_FILES = 100
 # How much larger rows usually are in memory than in Parquet.
 _UNPACKED = 2
+_UNPACKING = ("vertex", "databricks", "nested", "candidates")
 
 
 def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
@@ -38,6 +39,8 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
             return held
         raw = _in_place(load, files, partitions)
         load.widths.update(_widths(load, max(files, key=lambda file: file.size)))
+        if _is_quicker_held(load, raw, files) and (held := _held(load, files, partitions)):
+            return held
         if read_once:
             # A fault may be in a column that no query needs.
             with suppress(EngineError):
@@ -50,6 +53,19 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
         denied = "Permission denied" in str(error.__cause__)
         problem = "may not be read" if denied else "is cut short, corrupt or not Parquet. Write it again or remove it"
         raise load.error(f"{culprit.name} {problem}.") from error
+
+
+def _is_quicker_held(load: Load, raw: RawTable, files: Sequence[File]) -> bool:
+    """Whether a layout will unpack rows that fit in memory. The engine reads a row group on one core, and again
+    for each look at its first rows.
+    """
+    # A struct's fields are columns already.
+    is_packed = raw.types[max(raw.types, key=lambda name: _width(load, name))].kind != "struct"
+    if not (is_packed and any(layout.kind in _UNPACKING for layout in load.source.layout)):
+        return False
+    paths = path_list([file.path for file in files])
+    size = f"select sum(total_uncompressed_size + 16 * num_values) as n from parquet_metadata({paths})"
+    return (load.engine.row(size)["n"] or 0) < room(load)
 
 
 def _widths(load: Load, file: File) -> Counter[str]:
@@ -77,10 +93,15 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTab
             return None
         added = partitions_from_paths(load, files, first.types)
         scan = _scan_in_polars([file.path for file in files], FILE)
-        if held := hold(load, scan, files, added, _query(load, files, added)):
+        row_bytes = sum(_width(load, name) * (1 if type_.nested else PARSED) for name, type_ in first.types.items())
+        if held := hold(load, scan, files, added, _query(load, files, added), row_bytes):
             typed = {name: as_read(quote(name), partitions[name]) for name in added}
-            return load.replacing(held, typed).with_partitions(added)
+            return replace(load.replacing(held, typed).with_partitions(added), temporary=(held.rows,))
     return None
+
+
+def _width(load: Load, name: str) -> float:
+    return load.widths.get(folded(load.final_name(name)), 0)
 
 
 def _in_place(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable:

@@ -65,7 +65,7 @@ def infer_types(load: Load, raw: RawTable) -> RawTable:
 
 
 def _profile_head(load: Load, raw: RawTable, profiler: Profiler) -> None:
-    engine, names, count = load.engine, list(profiler.kinds), first_rows(raw.row_bytes)
+    engine, names, count = load.engine, list(profiler.kinds), first_rows(raw.row_bytes, len(profiler.kinds))
     first = f"{load.query(raw.rows, names)} limit {count}"
     if engine.in_process:
         scan = load.scans.whole(raw.rows, names) if raw.costly else None

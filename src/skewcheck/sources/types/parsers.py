@@ -27,7 +27,8 @@ _SPREADSHEET_DAYS_TO_1970 = 25_569
 _DATE, _LOCAL_TIME = DataType("date"), DataType("local_time")
 
 
-@dataclass(frozen=True)
+# Each is made once, and a wide table compares them often.
+@dataclass(frozen=True, eq=False)
 class Parser:
     type: DataType
     convert: Callable[[Dialect, str], str]

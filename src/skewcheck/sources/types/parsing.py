@@ -10,12 +10,14 @@ import polars as pl
 from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import NUMBER
 from skewcheck.sources.raw import FILE, Load, RawTable, in_groups
-from skewcheck.sources.readers.holding import Holder, can_hold, rows_per_batch, stream_scan
+from skewcheck.sources.readers.holding import Holder, can_hold, stream_rows
 from skewcheck.sources.types import parsers
 from skewcheck.sources.types.profile import Choice, is_missing
 
 _MISFITS, _ROW = "_sc_misfits", "_sc_row_number"
 _NULL_MARK = "\\N"
+# Polars works on each piece of a column apart, which takes longer than joining pieces of fewer rows than this.
+_SHORT_BATCH = 2000
 
 
 def parse(load: Load, raw: RawTable, choices: Mapping[str, Choice], whole: Collection[str]) -> tuple[str, list[str]]:
@@ -56,31 +58,35 @@ class _Parsing:
         """Memory is bounded however wide the rows are."""
         load, raw, holder, misfits = self.load, self.raw, Holder(self.load), set[str]()
         with holder.adding(lambda batch: self._batch(batch, misfits)) as take:
-            if (scan := load.scans.whole(raw.rows, self.names)) is not None:
-                stream_scan(scan, take, raw.row_bytes)
-            else:
-                size = rows_per_batch(len(self.names), raw.row_bytes)
-                load.duckdb.stream(load.query(raw.rows, self.names), size, take)
-        return holder.table(self._query(raw.rows, self.names)[0]).rows, sorted(misfits)
+            stream_rows(load, raw.rows, self.names, take, raw.row_bytes)
+        return holder.table(replace(self, whole=raw.types)._query(raw.rows, self.names)[0]).rows, sorted(misfits)
 
     def _batch(self, batch: pl.DataFrame, misfits: set[str]) -> pl.DataFrame:
         """Returns the batch parsed: by Polars, or by the engine in each column where Polars is unsure of a cell."""
-        columns = {column.name: column for column in batch}
-        left = {name for name, choice in self.choices.items() if choice.parser or self._may_change(columns[name])}
+        columns, height = batch.to_dict(), batch.height
+        left = {name for name, choice in self.choices.items() if choice.parser or choice.is_blank}
+        cells = [name for name in self.choices.keys() - left if self.raw.untyped[name] == "cell"]
+        if self.load.source.missing is not None:
+            left.update(self.choices)
+        elif cells:
+            marks = (pl.concat([columns[name] for name in cells]) == _NULL_MARK).alias("marks").arg_true()
+            left.update(cells[n] for n in (marks // max(height, 1)).unique())
         for quick, names in self._quick.items():
             # As one column, since planning an expression for each takes longer than parsing a short batch.
-            texts = pl.concat([columns[name] for name in names], rechunk=False).to_frame("text")
+            texts = pl.concat([columns[name] for name in names], rechunk=height < _SHORT_BATCH).to_frame("text")
             stacked = texts.select(quick(pl.col("text"))).to_series()
             for n, name in enumerate(names):
-                values = stacked.slice(n * batch.height, batch.height)
+                values = stacked.slice(n * height, height)
                 if values.null_count() == columns[name].null_count():
                     columns[name] = values.alias(name)
                     left.remove(name)
         for group in in_groups(sorted(left)):
             frame = pl.DataFrame([columns[name] for name in group]).with_row_index(_ROW)
-            parsed = self.load.engine.evaluate(frame, self._query("frame", [*group, _ROW])[0]).sort(_ROW)
+            query, may_misfit = self._query("frame", [*group, _ROW])
+            parsed = self.load.engine.evaluate(frame, query).sort(_ROW)
             columns |= {name: parsed[name] for name in group}
-            misfits.update(group[int(n)] for found in parsed[_MISFITS].unique() for n in found.split(",") if n)
+            if may_misfit:
+                misfits.update(group[int(n)] for found in parsed[_MISFITS].unique() for n in found.split(",") if n)
         return pl.DataFrame([columns[name] for name in self.names])
 
     @cached_property
@@ -97,16 +103,10 @@ class _Parsing:
                 found.setdefault(choice.parser.quick, []).append(name)
         return found
 
-    def _may_change(self, column: pl.Series) -> bool:
-        """Whether a column that stays text may have spellings of a missing value, or must be blank."""
-        if self.load.source.missing is not None or self.choices[column.name].is_blank:
-            return True
-        return self.raw.untyped[column.name] == "cell" and (column == _NULL_MARK).any()
-
     def _query(self, rows: str, names: Sequence[str]) -> tuple[str, bool]:
-        """Returns a query for these columns and `_MISFITS`, their places in `names`; and whether there may be any."""
+        """Returns a query for these columns, and whether it has `_MISFITS`: the places in `names` of any misfits."""
         load, dialect, untyped = self.load, self.load.engine.dialect, self.raw.untyped
-        inner, outer, misfits = ["*"], [], ["''"]
+        inner, outer, misfits = ["*"], [], []
         for n, name in enumerate(names):
             choice, text, value = self.choices.get(name), dialect.quote(name), f"_sc_{n}"
             if choice and choice.parser:
@@ -127,8 +127,9 @@ class _Parsing:
                 if choice and choice.is_blank and name not in self.whole:
                     misfits.append(f"case when not ({is_missing(load, text, 'cell')}) then '{n}' end")
             outer.append(f"{value} as {text}")
-        outer.append(f"concat_ws(',', {', '.join(misfits)}) as {_MISFITS}")
-        return f"select {', '.join(outer)} from (select {', '.join(inner)} from {rows} t) t", len(misfits) > 1
+        if misfits:
+            outer.append(f"concat_ws(',', {', '.join(misfits)}) as {_MISFITS}")
+        return f"select {', '.join(outer)} from (select {', '.join(inner)} from {rows} t) t", bool(misfits)
 
 
 def _without_missing(load: Load, raw: RawTable, name: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -14,6 +15,7 @@ _NUMERIC = ("integer", "number", "decimal", "duration")
 _TIMES = ("date", "local_time", "instant", "time")
 _DAY_ORDERS = (parsers.DAY_FIRST, parsers.MONTH_FIRST)
 _NUMBER_PARSERS = (parsers.INTEGER, parsers.NUMBER, parsers.PLAIN_NUMBER)
+_STACKED_COLUMNS = 2000
 
 # A parser, and the decimal sign where numbers have to be rewritten before it reads them.
 Reading = tuple[Parser, str | None]
@@ -71,34 +73,41 @@ class Profiler:
         groups: dict[tuple[Untyped, tuple[Reading, ...]], list[str]] = {}
         for name in names:
             groups.setdefault((self.kinds[name], self._readings(name)), []).append(name)
-        parts = [(*key, part) for key, alike in groups.items() for part in in_groups(alike)]
+        # In memory the cells are stacked, so the number of columns does not lengthen the query.
+        split = in_groups if isinstance(rows, str) else partial(in_groups, size=_STACKED_COLUMNS)
+        parts = [(*key, part) for key, alike in groups.items() for part in split(alike)]
 
         def count(part: tuple[Untyped, tuple[Reading, ...], Sequence[str]]) -> pl.DataFrame:
             kind, readings, group = part
             if isinstance(rows, str):
-                return engine.fetch(self._query(rows, group, kind, readings))
-            return engine.evaluate(pl.DataFrame([rows[n] for n in group]), self._query("frame", group, kind, readings))
+                return engine.fetch(self._query(self._unpivoted(rows, group), kind, readings))
+            cells = pl.concat([rows[name] for name in group], rechunk=True).to_frame("cell")
+            cells = cells.with_columns(n=pl.int_range(pl.len()) // max(rows.height, 1))
+            return engine.evaluate(cells, self._query("frame", kind, readings))
 
         # A query of all rows is spread over the cores by the engine, and may need all of its memory.
         counts = map(count, parts) if isinstance(rows, str) else engine.each(count, parts)
         for (_, readings, group), found in zip(parts, counts, strict=True):
             for row in found.iter_rows(named=True):
-                name, words = group[int(row.pop("n")[1:])], row.pop("words") or []
+                name, words = group[row.pop("n")], row.pop("words") or []
                 fitting = {reading: row.pop(f"fitting{n}") for n, reading in enumerate(readings)}
                 self._profiles[name] = ColumnProfile(words=words, fitting=fitting, **row)
 
-    def _query(self, rows: str, names: Sequence[str], kind: Untyped, readings: tuple[Reading, ...]) -> str:
+    def _unpivoted(self, rows: str, names: Sequence[str]) -> str:
+        columns = {f"c{n}": self.load.engine.dialect.quote(name) for n, name in enumerate(names)}
+        selected = ", ".join(f"{column} as {alias}" for alias, column in columns.items())
+        cells = f"(select {selected} from {rows} t) unpivot include nulls (cell for alias in ({', '.join(columns)}))"
+        return f"(select cast(substr(alias, 2) as integer) as n, cell from {cells})"
+
+    def _query(self, cells: str, kind: Untyped, readings: tuple[Reading, ...]) -> str:
+        """`cells` has each `cell` with the number `n` of its column. One that columns share is looked at once."""
         dialect = self.load.engine.dialect
         matches, missing = dialect.matches, is_missing(self.load, "x", kind)
-        columns = {f"c{n}": dialect.quote(name) for n, name in enumerate(names)}
-        selected = ", ".join(f"{column} as {alias}" for alias, column in columns.items())
-        cells = f"(select {selected} from {rows} t) unpivot include nulls (cell for n in ({', '.join(columns)}))"
         # Long decimals all read alike, so ten of them stand for the rest.
         is_long = matches("cell", r"^-?(0|[1-9]\d*)\.\d{4,}$")
         cell = "cell" if (parsers.SERIAL_DATE, None) in readings else f"if({is_long}, '0.062' || right(cell, 1), cell)"
-        values = (
-            f"select n, x, case when not ({missing}) then x end as v from (select distinct n, {cell} as x from {cells})"
-        )
+        distinct = f"select x, array_agg(n) as ns from (select distinct n, {cell} as x from {cells}) group by x"
+        values = f"select ns, x, case when not ({missing}) then x end as v from ({distinct})"
         forms = {None: "v", ".": "v_point", ",": "v_comma"}
         rewritten = ", ".join(f"{parsers.as_bare_number(dialect, 'v', sign)} as {forms[sign]}" for sign in ".,")
         point, comma = (matches("v", parsers.number_pattern(sign)) for sign in ".,")
@@ -113,18 +122,26 @@ class Profiler:
             "either": f"{comma} and {point} and contains(v, ',')",
             "two_days": " <> ".join(order.read(dialect, "v") for order in _DAY_ORDERS),
         }
+        # Patterns take longer to compile than to run on the first rows, so those that decide nothing are left out.
+        if kind != "cell":
+            conditions |= dict.fromkeys(("with_units", "points", "commas", "either"), "false")
+        if (parsers.DAY_FIRST, None) not in readings:
+            conditions["two_days"] = "false"
         for n, (parser, sign) in enumerate(readings):
             conditions[f"fitting{n}"] = f"({parser.read(dialect, forms[sign])}) is not null"
-        counts = ", ".join(
-            f"count(case when {condition} then 1 end) as {name}" for name, condition in conditions.items()
+        tests = ", ".join(f"{condition} as {name}" for name, condition in conditions.items())
+        word = f"case when {missing} and trim(x) <> '' then x end as word"
+        values = f"select *, {rewritten} from ({values})" if kind == "cell" else values
+        tested = f"select {word}, {tests}, {dialect.unnest({'n': 'ns'})} from ({values})"
+        counts = ", ".join(f"count(case when {name} then 1 end) as {name}" for name in conditions)
+        return (
+            f"select n, array_agg(word) filter (where word is not null) as words, {counts} from ({tested}) group by n"
         )
-        words = f"array_agg(x) filter (where {missing} and trim(x) <> '') as words"
-        return f"select n, {words}, {counts} from (select *, {rewritten} from ({values})) group by n"
 
     def _readings(self, name: str) -> tuple[Reading, ...]:
         """Only the cells of CSV may have grouped digits or a decimal comma."""
         signs = (None, ".", ",") if self.kinds[name] == "cell" else (None,)
-        return tuple((p, sign) for p in self._candidates(name) for sign in signs if not sign or p in _NUMBER_PARSERS)
+        return tuple((p, sign) for p in self._candidates(name) for sign in (signs if p in _NUMBER_PARSERS else [None]))
 
     def _candidates(self, name: str) -> tuple[Parser, ...]:
         """Returns the parsers to try. Of those that read as many cells, the first is chosen."""
