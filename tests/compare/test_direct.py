@@ -188,6 +188,28 @@ def test_a_checksum_sees_a_change_in_the_top_bits(monkeypatch, right, wrong, exa
     assert [feature.mismatches for feature in result.features] == [1] * 12
 
 
+@pytest.mark.parametrize("item", ["float", "double", "bigint"])
+@pytest.mark.parametrize(
+    ("wrong", "mismatches"),
+    [
+        ("v", 0),
+        ("if(i = 7, [-v[1], -v[2], 0], v)", 1),
+        ("if(i = 7, [v[2], v[1], 0], v)", 1),
+        ("if(i in (7, 8), [16 - i, 17 - i, 0], v)", 2),
+        ("if(i = 7, v[:2], v)", 1),
+        ("if(i = 7, [v[1], v[2], null], v)", 1),
+        ("if(i = 7, null, v)", 1),
+        ("if(i = 7, v[:2], if(i = 8, [0] || v, v))", 2),
+    ],
+)
+def test_a_checksum_sees_any_change_in_a_vector(monkeypatch, item, wrong, mismatches):
+    monkeypatch.setattr(drawing, "MOST_ROWS", 10)
+    monkeypatch.setattr(drawing, "FEWEST_ROWS", 10)
+    rows = f"select i as id, i, [i + 1, i + 2, 0]::{item}[] as v from range(1000) t(i)"
+    result = check_sql(f"select id, i, ({wrong})::{item}[] as v from ({rows})", f"{rows} order by hash(i)")
+    assert result.feature("v").mismatches == mismatches
+
+
 @pytest.mark.parametrize("rewritten", ["order by i desc", "limit 99"])
 def test_a_file_that_is_rewritten_between_two_reads_is_an_error(monkeypatch, rewritten):
     rows, draw = "select i as id, 1 as x from range(100) t(i)", step.draw_sample

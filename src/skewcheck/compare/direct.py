@@ -1,7 +1,7 @@
 """Reading the columns that need no conversion straight from their sources."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -66,15 +66,14 @@ class DirectSide:
         # Indexing plans no query, as `gather` does.
         return (whole if whole.dtype.is_nested() else whole.rechunk())[self._gathered]
 
-    def checksum(self, whole: pl.Series, by_bits: bool) -> int:
-        """Each matched value's hash, or its own bits, times its row's hash.
+    def checksum(self, words: Iterable[np.ndarray]) -> int:
+        """Returns the sum of each matched row's word times its hash. The words are of every row, a chunk at a time.
 
         It needs no reordering, which reaches all over memory, and a chunk stays in the processor's cache.
         """
-        total = 0
-        for rows, chunk in _chunks(whole if by_bits else whole.hash()):
-            values = _folded_bits(chunk.to_numpy()) if by_bits else chunk.to_numpy()
-            total += int(np.einsum("i,i", values, self._weights[rows]))
+        total, start = 0, 0
+        for chunk in words:
+            total += int(np.einsum("i,i", chunk, self._weights[start : (start := start + len(chunk))]))
         return total % 2**64
 
     def size(self, name: str) -> float:
@@ -141,23 +140,6 @@ class DirectSide:
         # An offline row that is set against several variants has several row indexes.
         np.add.at(weights, self._positions, self._index.row.to_numpy().view(np.uint64))
         return weights
-
-
-def _chunks(column: pl.Series) -> Iterator[tuple[slice, pl.Series]]:
-    start = 0
-    for chunk in column.get_chunks():
-        yield slice(start, start := start + len(chunk)), chunk
-
-
-def _folded_bits(numbers: np.ndarray) -> np.ndarray:
-    """Returns distinct words for distinct numbers. A difference only in the top bits would be lost in a product."""
-    bits = numbers.view(f"u{numbers.itemsize}")
-    # Folding would leave these as they are.
-    if numbers.itemsize < 8 or bits.max(initial=0) < 2**32:
-        return bits
-    folded: np.ndarray = bits >> np.uint64(32)
-    folded ^= bits
-    return folded
 
 
 class Whole(NamedTuple):

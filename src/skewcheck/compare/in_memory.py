@@ -13,12 +13,13 @@ from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.direct import Columns, Whole, largest_column, read_features
 from skewcheck.compare.sample import in_common_type, is_finite
 from skewcheck.compare.tally import Tally
+from skewcheck.compare.words import words_for
 from skewcheck.join.index import JoinIndex
 from skewcheck.join.rows import REQUEST, ROW, UNIT, unparsed_of
 from skewcheck.join.same import Tolerance, is_tolerant, same_value
 from skewcheck.stats.clusters import ClusterSums
 
-# Fewer rows than this, like lists of any number, are reordered sooner than they are hashed.
+# Fewer plain values than this are reordered sooner than they are summed.
 _REORDERED_IN_CACHE = 250_000
 # Where more than this share of the values differ, it may be only in their last digits.
 _WORTH_NARROWING = 0.1
@@ -71,12 +72,12 @@ class InMemoryComparer:
     def _outcome_of_whole(self, serving: Whole, offline: Whole) -> Skewed | Clean:
         """A checksum is tried first, where that is faster and the sample has no mismatch already."""
         name, sampled = offline.values.name, offline.sampled
-        if len(offline.values) > _REORDERED_IN_CACHE and not offline.values.dtype.is_nested():
+        if len(offline.values) > _REORDERED_IN_CACHE or offline.values.dtype.is_nested():
             tolerance = self._comparison.tolerance(name, sampled)
             if pl.Series.equals(*self._alike(serving.sampled, sampled, tolerance)):
                 served, computed = self._alike(serving.values, offline.values, tolerance)
-                by_bits = served.dtype != pl.String and not (served.has_nulls() or computed.has_nulls())
-                if serving.side.checksum(served, by_bits) == offline.side.checksum(computed, by_bits):
+                words = words_for(served, computed)
+                if words and serving.side.checksum(words(served)) == offline.side.checksum(words(computed)):
                     return Clean(_missing_in(served) and _missing_in(serving.side.in_index_order(served)))
         served, computed = (whole.side.in_index_order(whole.values) for whole in (serving, offline))
         return self._outcome(served, computed, sampled)
@@ -140,8 +141,8 @@ class InMemoryComparer:
             narrow = pl.List(pl.Float32) if type_.nested else pl.Float32
             one, other = (values.cast(narrow, wrap_numerical=True) for values in sides)
             # Any two values that are too large for it would become equal.
-            numbers = other.explode() if type_.nested else other
-            if is_finite(numbers) or not numbers.is_infinite().any():
+            numbers = [chunk.explode() for chunk in other.get_chunks()] if type_.nested else [other]
+            if all(is_finite(part) or not part.is_infinite().any() for part in numbers):
                 return one, other
         if serving.dtype != offline.dtype:
             serving, offline = (in_common_type(values.to_frame()).to_series() for values in sides)

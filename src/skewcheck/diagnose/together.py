@@ -68,6 +68,9 @@ def _groups(marked: Sequence[np.ndarray], judged: Sequence[np.ndarray]) -> list[
         # Two faults that could show together on only a few of their rows may have nothing in common.
         fewest = max(FEWEST_ROWS, 0.1 * sizes[first])
         near = rest[_count(marks[first] & marks[rest]) >= fewest]
+        if not len(near):
+            left = rest
+            continue
         common = known[first] & known[near]
         rows, ours, theirs, both = map(
             _count, (common, common & marks[first], common & marks[near], common & marks[first] & marks[near])
