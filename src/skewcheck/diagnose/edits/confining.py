@@ -10,6 +10,13 @@ from skewcheck.diagnose.edits.text import HOLE, Patch, SqlText
 from skewcheck.diagnose.sql_lineage import Lineage, Node
 
 
+def can_confine(lineage: Lineage, edits: Sequence[Candidate], features: Sequence[str]) -> bool:
+    """Returns whether any of the edits is to a condition that aggregates of these features share."""
+    selects = (node.find_ancestor(exp.Select) for name in features for node in _aggregates(lineage, name).values())
+    shared = {id(node) for select in selects if select for each in _shared_conditions(select) for node in each.walk()}
+    return any(patch.anchor in shared for edit in edits for patch in edit.patches)
+
+
 def confined(
     text: SqlText, lineage: Lineage, edits: Sequence[Candidate], helped: Sequence[str], harmed: Sequence[str]
 ) -> Iterator[tuple[Candidate, ...]]:

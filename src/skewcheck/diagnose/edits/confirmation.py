@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from skewcheck.diagnose.edits.candidates import Candidate, moment
-from skewcheck.diagnose.edits.confining import confined
+from skewcheck.diagnose.edits.confining import can_confine, confined
 from skewcheck.diagnose.edits.finalists import (
     FEWEST_REQUESTS,
     EditScope,
@@ -66,16 +66,18 @@ class Confirmation:
     def explains(self, name: str, bugs: Sequence[Bug], share: float) -> bool:
         """Returns whether the bugs found so far give this share of a feature's wrong values."""
         is_tried = self._touching(name, bugs) and name in self._held_out.features
-        if not is_tried or (outcome := _predicted(self._held_out, name, bugs)) is None:
+        if not (is_tried and self._held_out.original) or (outcome := _predicted(self._held_out, name, bugs)) is None:
             return False
         wrong = self._held_out.usable(name) & ~self._held_out.original[name].same
         return self._holds(name, outcome) and outcome.same[wrong].mean() >= share
 
     def sparing(self, bugs: Sequence[Bug], place: int) -> Bug:
         """Returns one of the bugs, confined to some aggregates if it breaks features that share its lines."""
-        trials, bug = self._held_out, bugs[place]
-        gains = {}
-        for name in (name for name in trials.features if self._touching(name, [bug])):
+        bug = bugs[place]
+        if not can_confine(self._space.lineage, bug.edits, touched_by(self._space, bug.edits)):
+            return bug
+        trials, gains = self._held_out, {}
+        for name in (name for name in trials.original if self._touching(name, [bug])):
             outcomes = _predicted(trials, name, bugs), _predicted(trials, name, [*bugs[:place], *bugs[place + 1 :]])
             if outcomes[0] and outcomes[1]:
                 now, before = (trials.usable(name) & outcome.same for outcome in outcomes if outcome)
@@ -210,15 +212,13 @@ class Confirmation:
 
 def _predicted(trials: Trials, name: str, bugs: Sequence[Bug]) -> TrialOutcome | None:
     """A feature's values with each bug applied within its own scope, or None if that query fails."""
-    if not trials.original:
-        return None
-    outcome = trials.original[name]
+    outcome = None
     active = np.array([bug.scope.rows[trials.rows] for bug in bugs]).reshape(len(bugs), len(trials.rows)).T
-    for chosen in np.unique(active, axis=0) if bugs else ():
+    for chosen in np.unique(active, axis=0):
         patches = patches_of(edit for bug, is_on in zip(bugs, chosen, strict=True) if is_on for edit in bug.edits)
         if not (found := trials.run([patches])[0]):
             return None
-        outcome = within((active == chosen).all(axis=1), found[name], outcome)
+        outcome = within((active == chosen).all(axis=1), found[name], outcome or found[name])
     return outcome
 
 

@@ -1,6 +1,8 @@
 """Making the query cheap to run for a few features and requests. The caller checks that its values stay the same."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
 import sqlglot
@@ -75,6 +77,27 @@ def spare_aggregates(text: SqlText, feed: Feed) -> dict[Patch, str]:
                 with suppress(NotLocatedError):
                     found |= dict.fromkeys(text.replace(item.this, "null"), item.alias.lower())
     return found
+
+
+def spare_columns(text: SqlText, lineage: Lineage, feed: Feed, pruned: Sequence[Patch]) -> dict[Patch, str]:
+    """Returns patches that take out the columns which nothing names, each with its name. Even a null takes planning."""
+    found: dict[Patch, str] = {}
+    by_place = (exp.SetOperation, exp.PositionalColumn)
+    if lineage.tree.find(*by_place) or any(relation.renamed for relation in feed.relations):
+        return found
+    uses = Counter(words(text.patched(pruned)))
+    for select in feed.selects.values():
+        if any(map(select.args.get, ("group", "order", "distinct"))) or any(map(aggregates, select.expressions)):
+            continue
+        for item in select.expressions[1:]:
+            if uses[name := item.alias_or_name.lower()] == 1 and id(item.unalias()) not in feed.nodes:
+                with suppress(NotLocatedError):
+                    found[text.drop_item(item)] = name
+    return found
+
+
+def words(sql: str) -> list[str]:
+    return re.findall(r"\w+", sql.lower())
 
 
 def used_ctes(lineage: Lineage, feed: Feed) -> dict[int, Node]:

@@ -19,6 +19,8 @@ BEAM, MOST_PAIRS, MOST_REFINED = 12, 32, 8
 LEAST_PROMISE = 0.9
 # An edit is built on if it comes this near, where the unedited query is at 0.5, or changes just the wrong rows.
 HALFWAY, SAME_ROWS, FEWEST_RIGHT = 0.3, 0.9, 10
+# A candidate passes on a handful of rows if it gives this share of their wrong values.
+PASSING_SHARE = 0.5
 # The kinds that have many candidates. They wait until the others have shown which topic is likeliest.
 NUMEROUS = (
     "batch",
@@ -49,7 +51,7 @@ class FeatureSearch:
     """Scores combinations on the rows in `seen`, and remembers every one that it has tried."""
 
     def __init__(self, trials: Trials, feature: str, seen: np.ndarray | None = None) -> None:
-        self._trials, self._feature, self.original = trials, feature, trials.original[feature]
+        self.trials, self._feature, self.original = trials, feature, trials.original[feature]
         usable = trials.usable(feature) if seen is None else trials.usable(feature) & seen
         self.wrong, self.right = usable & ~self.original.same, usable & self.original.same
         self.rows = trials.rows
@@ -63,11 +65,13 @@ class FeatureSearch:
         # Each row's error is judged against its own error offline, so that no large value decides alone.
         self._scale = np.where(is_gap, gaps, np.median(gaps[is_gap]) if is_gap.any() else 1)
         self._families: set[tuple[Combination, Family]] = set()
+        # The same search on a few of the rows, where that is much cheaper.
+        self.handful: FeatureSearch | None = None
         self.tried: dict[Combination, TrialOutcome] = {(): self.original}
 
     def run(self, combinations: Iterable[Combination]) -> None:
         new = [edits for edits in dict.fromkeys(combinations) if edits not in self.tried]
-        for edits, outcomes in zip(new, self._trials.run([patches_of(edits) for edits in new]), strict=True):
+        for edits, outcomes in zip(new, self.trials.run([patches_of(edits) for edits in new]), strict=True):
             if outcomes:
                 self.tried[edits] = outcomes[self._feature]
 
@@ -117,18 +121,33 @@ class FeatureSearch:
         self._families.update((base, family) for family in families)
         singles = [each for each in proposals if isinstance(each, Candidate)]
         singles += [family.at(value) for family in families for value in family.coarse]
-        self.run((*base, edit) for edit in singles if not any(_clash(edit, other) for other in base))
-        promising: dict[Family, Combination] = {}
-        for edits in sorted((edits for edits in self.tried if edits and edits[:-1] == base), key=self._promise):
-            if edits[-1].family and self._promise(edits) < LEAST_PROMISE:
-                promising.setdefault(edits[-1].family, edits)
-        for family, edits in list(promising.items())[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED * breadth]:
-            if family in families:
+        self._run_likeliest([(*base, edit) for edit in singles if not any(_clash(edit, other) for other in base)], base)
+        for edits in self._promising(base)[: MOST_TUNED // 2 if self._is_solved() else MOST_TUNED * breadth]:
+            if edits[-1].family in families:
                 self.tune(edits, len(base))
         rough = [(*base, edit) for edit in singles if edit.refined and (*base, edit) in self.tried]
         near = [edits for edits in sorted(rough, key=self._distance) if self._distance(edits) < HALFWAY]
         if near and not self._is_solved():
             self._try([edits[-1].refined for edits in near[:MOST_REFINED] if edits[-1].refined], breadth, base)
+
+    def _run_likeliest(self, combinations: Sequence[Combination], base: Combination) -> None:
+        """Runs those that do well on the handful, and the others only if nothing fits."""
+        # Where the first try found nothing, most likely all will be needed.
+        if (handful := self.handful) and (len(handful.tried) == 1 or self._is_solved()):
+            handful.run([base, *combinations])
+            passed = (e for e in combinations if e in handful.tried and handful.fixed_share(e) >= PASSING_SHARE)
+            self.run([*passed, *handful._promising(base)[:MOST_TUNED]])
+            if self._is_solved():
+                return
+        self.run(combinations)
+
+    def _promising(self, base: Combination) -> list[Combination]:
+        """Returns the best try of each family that is worth tuning on top of `base`, the most promising first."""
+        found: dict[Family, Combination] = {}
+        for edits in sorted((edits for edits in self.tried if edits and edits[:-1] == base), key=self._promise):
+            if edits[-1].family and self._promise(edits) < LEAST_PROMISE:
+                found.setdefault(edits[-1].family, edits)
+        return list(found.values())
 
     def _halfway(self) -> list[Combination]:
         """The edits that may be half of the answer: the nearest, and the one that changes just the wrong rows."""
@@ -171,7 +190,9 @@ class FeatureSearch:
             is_lost = round_ >= 3 and self._distance(points[best]) > 0.6 * self._distance(
                 before + after if before + after in self.tried else ()
             )
-            if is_lost or not self.misses(points[best]):
+            # What an edit with no number to tune leaves of a solved feature is noise.
+            plain = [self.misses(other) for other in self.tried if not any(edit.family for edit in other)]
+            if is_lost or self.misses(points[best]) <= (min(plain) if self._is_few(min(plain)) else 0):
                 break
             level = [
                 value for value in values if np.isclose(self._distance(points[value]), self._distance(points[best]))
@@ -185,7 +206,10 @@ class FeatureSearch:
 
     def _is_solved(self) -> bool:
         ranked = self.ranked()
-        return bool(ranked) and self.misses(ranked[0]) <= 0.03 * self.wrong.sum()
+        return bool(ranked) and self._is_few(self.misses(ranked[0]))
+
+    def _is_few(self, misses: float) -> bool:
+        return bool(misses <= 0.03 * self.wrong.sum())
 
     def _combine(self, size: int, breadth: int) -> bool:
         """Tries one more edit on top of the best of this size, and returns whether that helped.

@@ -43,6 +43,8 @@ from skewcheck.rules.sensitivity import Sensitivity
 
 # Rows to search on, and to choose between the finalists on: (wrong ones, a fair sample).
 SEARCHED, COMPARED = (80, 40), (300, 500)
+# Where a trial reads this many rows, it costs more to run than to plan, so candidates are first tried on a handful.
+MANY_ROWS_READ, HANDFUL = 20_000, 16
 MOST_SIBLINGS, MOST_KNOWN, MOST_FOLLOWERS = 6, 8, 8
 # Two scopes that agree on this share of the rows are one.
 SAME_SCOPE = 0.9
@@ -154,6 +156,16 @@ class _Investigation:
             target = self._target(name, trials, search)
             yield search, target, [time_edits(target), row_edits(target), value_edits(target)]
 
+    def _handful(self, name: str, search: FeatureSearch, cleanup: ExitStack) -> FeatureSearch | None:
+        """Returns the same search on its first few rows, if that reads far fewer events."""
+        if search.trials.rows_read >= MANY_ROWS_READ:
+            with suppress(NotNarrowedError):
+                trials = cleanup.enter_context(narrowed(self._space, [name], search.rows[: HANDFUL * self._breadth]))
+                handful = FeatureSearch(trials, name)
+                if trials.rows_read < search.trials.rows_read / 2 and handful.wrong.sum() >= HANDFUL / 2:
+                    return handful
+        return None
+
     def _investigate(self, name: str) -> None:
         traffic, wrong = self._traffic, self._traffic.wrong(name)
         if not all(traffic.is_ample(wrong[traffic.held_out[wrong] == half]) for half in (False, True)):
@@ -176,7 +188,9 @@ class _Investigation:
                 search.try_simplest(topics)
             else:
                 known = (edit for bug in self._bugs for edit in bug.edits if edit.touches(target.feed))
-                search.explore(topics, self._breadth, tuple(known))
+                with ExitStack() as cleanup:
+                    search.handful = self._handful(name, search, cleanup)
+                    search.explore(topics, self._breadth, tuple(known))
         solution = None
         if best := finalists(search):
             rows = traffic.rows([name], traffic.everywhere.rows, *(size * self._breadth for size in COMPARED))

@@ -96,6 +96,13 @@ class SqlText:
         start, end = self._span(range(tokens.start - 1, tokens.stop))
         return [Patch(len(self.text[:start].rstrip(" ")), end, "", id(node))]
 
+    def drop_item(self, item: Node) -> Patch:
+        """Returns the patch that takes an item other than the first out of a SELECT, with the comma before it."""
+        comma, last = self._range(item.unalias()).start - 1, self._range(item.args.get("alias") or item)
+        if self._tokens[comma].token_type != TokenType.COMMA:
+            raise NotLocatedError
+        return Patch(*self._span(range(comma, last.stop)), " ")
+
     def replace_word(self, node: Node, words: Iterable[str], new: str) -> list[Patch]:
         """Returns the patch that replaces a node's own keyword, operator or function name, in the user's case."""
         wanted, depth = {word.lower() for word in words}, 0

@@ -1,6 +1,6 @@
 """Running the user's query with patches, for some rows of the sample, and comparing it with what was served."""
 
-import re
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
@@ -14,12 +14,22 @@ import sqlglot
 from skewcheck.compare.comparison import Comparison
 from skewcheck.diagnose.context import timeouts
 from skewcheck.diagnose.edits.candidates import Events
-from skewcheck.diagnose.edits.narrowing import dependents, from_spark, links, pruning, spare_aggregates, used_ctes
+from skewcheck.diagnose.edits.narrowing import (
+    dependents,
+    from_spark,
+    links,
+    pruning,
+    spare_aggregates,
+    spare_columns,
+    used_ctes,
+    words,
+)
 from skewcheck.diagnose.edits.text import NotLocatedError, Patch, SqlText
 from skewcheck.diagnose.lag import stand_in
 from skewcheck.diagnose.sql_lineage import REQUESTS, Lineage
 from skewcheck.engine.base import Engine, EngineError
 from skewcheck.engine.duckdb.engine import DuckDBEngine
+from skewcheck.engine.memory import cores
 from skewcheck.engine.types import INTEGER, NUMBER, DataType
 from skewcheck.join.common_type import Reader
 from skewcheck.join.parts import OfflineQuery
@@ -105,6 +115,8 @@ class Trials:
     features: Sequence[str]
     rows: np.ndarray
     _cleanup: ExitStack
+    # Of the narrowed tables, by each trial.
+    rows_read: int = 0
     _tables: dict[str, str] = field(default_factory=dict)
     _whole_tables: dict[str, str] = field(default_factory=dict)
     _pruning: Patches = ()
@@ -147,7 +159,9 @@ class Trials:
     def run(self, trials: Sequence[Patches]) -> list[Outcomes]:
         new = [key for key in dict.fromkeys(map(frozenset, trials)) if key not in self._results]
         self.space.budget.spend(sum(self._cost * (WIDENING if any(p.widens for p in key) else 1) for key in new))
-        size = TRIALS_PER_QUERY if self._cost else 1
+        # Planning takes one core, so even a few trials are shared out.
+        queries = cores() * math.ceil(len(new) / (cores() * TRIALS_PER_QUERY))
+        size = math.ceil(len(new) / queries) if self._cost and new else 1
         batches = [new[start : start + size] for start in range(0, len(new), size)]
         for batch, outcomes in zip(batches, self._engine.each(self._run_together, batches), strict=True):
             self._results |= zip(batch, outcomes, strict=True)
@@ -209,12 +223,14 @@ class Trials:
             tests = (f"{quote(own)} in (select {quote(to.column)} from {self._tables[to.table]})" for own, to in pairs)
             self._tables[table] = self._store(f"select * from {self._tables[table]} where {' or '.join(tests)}")
         if prunes:
-            self._pruning, self._spare = pruning(space.text, space.lineage, feed), spare_aggregates(space.text, feed)
+            self._pruning = pruning(space.text, space.lineage, feed)
+            columns = spare_columns(space.text, space.lineage, feed, self._pruning)
+            self._spare = spare_aggregates(space.text, feed) | columns
             self._tables = {name: self._tables[name] for name in (REQUESTS, *feed.tables)}
-        rows = sum(map(self._engine.count, self._tables.values()))
-        self._cost = 1 + rows / ROWS_PER_TRIAL
+        self.rows_read = sum(map(self._engine.count, self._tables.values()))
+        self._cost = 1 + self.rows_read / ROWS_PER_TRIAL
         if space.local is not self._engine:
-            if rows > MOST_COPIED_ROWS:
+            if self.rows_read > MOST_COPIED_ROWS:
                 raise NotNarrowedError
             self._move_to(space.local)
             self._whole_tables = self._tables
@@ -262,7 +278,7 @@ class Trials:
         widens = any(patch.widens for patch in patches)
         kept = (patch for key, (patch, _) in self._stored.items() if key not in stale and not widens)
         # An edit may bring in a column that the feature did not read.
-        named = set(re.findall(r"\w+", " ".join(patch.template for patch in patches).lower()))
+        named = set(words(" ".join(patch.template for patch in patches)))
         spare = (
             patch
             for patch, name in self._spare.items()
@@ -274,10 +290,7 @@ class Trials:
         try:
             found = self._engine.fetch(self._query(batch))
         except EngineError:
-            if len(batch) == 1:
-                return [{}]
-            half = len(batch) // 2
-            return [*self._run_together(batch[:half]), *self._run_together(batch[half:])]
+            return [self._run_together([alone])[0] for alone in batch] if len(batch) > 1 else [{}]
         # A row that came back twice, or not at all, reproduces nothing.
         found = found.filter(pl.struct("trial", PLACE).is_unique())
         at = found["trial"].to_numpy(), found[PLACE].to_numpy()
