@@ -104,8 +104,7 @@ def test_a_feature_that_is_wholly_excused_keeps_its_share_of_missing_values():
     assert feature.distribution.missing_rate_offline == pytest.approx(np.isnan(offline).mean())
 
 
-@pytest.mark.parametrize(("wrong_share", "late_share"), [(0.6, 0.3), (0.1, 0.9), (0.9, 0)])
-def test_a_lag_is_still_excused_among_the_many_mismatches_of_a_bug(wrong_share, late_share):
+def checked_saw(wrong_share, late_share, **rules):
     """A saw's value a few minutes ago is often outside the range between its values at the two ends of the lag."""
     random, rows = np.random.default_rng(1), 4000
     times, fate = START + random.choice(10**6, rows, replace=False), random.random(rows)
@@ -113,5 +112,26 @@ def test_a_lag_is_still_excused_among_the_many_mismatches_of_a_bug(wrong_share, 
     served = (times - is_late * 60 * random.integers(1, 16, rows)) // 60 % 20 + 0.5 * is_wrong
     log = pl.DataFrame({"id": np.arange(rows), "ts": times, "saw": served}).with_columns(pl.from_epoch("ts"))
     offline = by_sql("select id, floor(epoch(ts) / 60) % 20 as saw from requests")
-    feature = skewcheck.check(log, offline, key="id", time="ts", features={"saw": {"max_lag": "15m"}}).feature("saw")
-    assert (feature.mismatches, feature.within_lag) == (is_wrong.sum(), is_late.sum())
+    result = skewcheck.check(log, offline, key="id", time="ts", features={"saw": {"max_lag": "15m", **rules}})
+    return result, is_wrong.sum(), is_late.sum()
+
+
+@pytest.mark.parametrize(("wrong_share", "late_share"), [(0.6, 0.3), (0.1, 0.9), (0.9, 0)])
+def test_a_lag_is_still_excused_among_the_many_mismatches_of_a_bug(wrong_share, late_share):
+    result, wrong, late = checked_saw(wrong_share, late_share)
+    assert (result.feature("saw").mismatches, result.feature("saw").within_lag) == (wrong, late)
+
+
+def test_a_count_that_was_not_searched_in_full_says_how_far_it_can_be_off():
+    result, wrong, late = checked_saw(0.9, 0.005)
+    feature = result.feature("saw")
+    assert feature.mismatches - feature.lag_unsearched.excusable <= wrong < feature.mismatches
+    assert feature.lag_unsearched.excusable < 0.06 * wrong < feature.lag_unsearched.mismatches < wrong + late
+    assert "searched on only a sample of saw, whose mismatches may be" in " ".join(summary_text(result).split())
+
+
+def test_mismatches_that_could_decide_the_verdict_are_all_searched():
+    """All together are over twice the limit, but neither kind of them is alone."""
+    result, wrong, late = checked_saw(0.9, 0.005, max_mismatch_rate=0.4)
+    feature = result.feature("saw")
+    assert (feature.mismatches, feature.within_lag, feature.lag_unsearched) == (wrong, late, None)

@@ -3,6 +3,7 @@
 A history lists its changes, so every value within the lag is known. A query does not, so it is run at chosen moments.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from skewcheck.engine.types import INTEGER
 from skewcheck.join.joined import at_lags
 from skewcheck.join.parts import LAG, TURN
 from skewcheck.join.rows import REQUEST, ROW, Rows
+from skewcheck.result.feature import LagUnsearched
+from skewcheck.stats.intervals import wilson_interval
 
 # Delays are mostly round numbers of seconds, so the moments are the multiples of one of these.
 _ROUND_STEPS = [1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400]
@@ -26,7 +29,7 @@ RESOLUTION, MOST_HALVINGS = 1 / 8192, 12
 SMOOTH = 1 / 500
 # A run costs much the same for few rows as for none, so it takes more moments until it has this many, or the check's.
 CHEAP_ROWS, FEWEST_TURNS = 25_000, 4
-# A feature that mismatches on up to this share or number of rows is searched in full, whatever its limit.
+# Mismatches on up to this share or number of rows are searched in full, whatever the feature's limit.
 SEARCHED_RATE, FEW_CELLS = 0.02, 600
 # If the lag excuses under this share on so many requests, it would excuse under 5% of the others, 49 times in 50.
 WORTH_A_SEARCH, TRIAL_REQUESTS = 0.02, 150
@@ -41,6 +44,14 @@ class Excused(NamedTuple):
     rows: int
     # The feature's outcome, if that leaves none.
     clean: Clean | None
+    unsearched: LagUnsearched | None
+
+
+class _Found(NamedTuple):
+    # A table of the cells that were right within the lag.
+    cells: str
+    # By the feature's number.
+    unsearched: dict[int, LagUnsearched]
 
 
 def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, Excused]:
@@ -50,11 +61,12 @@ def find_excused(comparison: Comparison, names: Sequence[str]) -> dict[str, Excu
     for seconds in sorted(set(allowed.values())):
         cells = _Cells(comparison, [name for name in allowed if allowed[name] == seconds])
         wrong = cells.wrong()
-        right = _excused_cells(cells, wrong, seconds) if engine.count(wrong) else wrong
+        right, unsearched = _excused_cells(cells, wrong, seconds) if engine.count(wrong) else _Found(wrong, {})
         counts = zip(cells.names, cells.count(wrong), cells.count(right), cells.count_missing(), strict=True)
         for number, (name, mismatches, excused, missing) in enumerate(counts):
             table = engine.view(f"select {ROW} from {right} where feature = {number}", "excused")
-            found[name] = Excused(table, excused, Clean(missing) if excused == mismatches else None)
+            clean = Clean(missing) if excused == mismatches else None
+            found[name] = Excused(table, excused, clean, unsearched.get(number))
     return found
 
 
@@ -130,41 +142,35 @@ class _Cells:
         return f"feature in ({', '.join(str(n) for n, name in enumerate(self.names) if types[name].ordered) or -1})"
 
 
-def _excused_cells(cells: _Cells, wrong: str, seconds: float) -> str:
-    """Returns a table of the mismatches that were right within the lag."""
+def _excused_cells(cells: _Cells, wrong: str, seconds: float) -> _Found:
+    """Returns the mismatches that were right within the lag."""
     comparison, engine, names = cells.comparison, cells.comparison.engine, cells.names
     assert comparison.recompute
     serving = comparison.kept_for_looking_back(comparison.serving.matched, wrong, names)
     if comparison.recompute.lists_versions:
         looks = cells.looks(wrong, *comparison.pairs_within(serving, names, seconds), "1")
-        return engine.store(f"select distinct {_CELL} from ({looks}) t where gap = 0", "excused")
-    right = _search_by_trial(cells, wrong, serving, seconds)
+        return _Found(engine.store(f"select distinct {_CELL} from ({looks}) t where gap = 0", "excused"), {})
+    right, unsearched = _search_by_trial(cells, wrong, serving, seconds)
     if not engine.count(right):
-        return right
+        return _Found(right, unsearched)
     # A value that is another with no lag depends on which other requests are present, so its looks say nothing.
     rerun = cells.look_back(right, at_lags(comparison.kept_for_looking_back(serving, right, names), [0]))
     is_other = f"l.gap = 0 or ({cells.is_number} and abs(l.gap - w.gap) > {RERUN_NOISE} * abs(w.gap))"
     unsteady = f"select {_CELL} from {rerun} l join {wrong} w using ({_CELL}) where {is_other}"
-    return engine.store(f"select {_CELL} from {right} except {unsteady}", "excused")
+    return _Found(engine.store(f"select {_CELL} from {right} except {unsteady}", "excused"), unsearched)
 
 
-def _search_by_trial(cells: _Cells, wrong: str, serving: Rows, seconds: float) -> str:
-    """Returns a table of the cells that matched at some moment.
+def _search_by_trial(cells: _Cells, wrong: str, serving: Rows, seconds: float) -> _Found:
+    """Returns the cells that matched at some moment, and how many were not searched.
 
-    A bug can make most rows wrong, and each would be run dozens of times for nothing. So a feature that is far over its
-    limit is searched on some requests first, and on the others only if enough of those are excused.
+    A bug can make most rows wrong, and each would be run dozens of times for nothing. So mismatches that alone put a
+    feature far over its limit are searched on some requests first, and on the others only if enough are excused.
     """
     comparison, engine = cells.comparison, cells.comparison.engine
-
-    def is_far_over(name: str, count: int) -> bool:
-        rate = max(2 * comparison.rules.for_column(name).max_mismatch_rate, SEARCHED_RATE)
-        return count > max(rate * comparison.matched_rows, FEW_CELLS)
-
-    far_over = [
-        str(n) for n, pair in enumerate(zip(cells.names, cells.count(wrong), strict=True)) if is_far_over(*pair)
-    ]
-    if not far_over:
-        return _Search(cells, wrong, serving, seconds).run()
+    rates = (max(2 * comparison.rules.for_column(name).max_mismatch_rate, SEARCHED_RATE) for name in cells.names)
+    few = [max(int(rate * comparison.matched_rows), FEW_CELLS) for rate in rates]
+    if all(count <= most for count, most in zip(cells.count(wrong), few, strict=True)):
+        return _Found(_Search(cells, wrong, serving, seconds).run(), {})
     ends = cells.look_back(wrong, at_lags(serving, [seconds]))
     at_the_end = f"(select {_CELL}, {REQUEST} from {ends} where gap = 0)"
     # A served value outside the range between offline's at the two ends is seldom excused, so those are tried apart.
@@ -174,17 +180,27 @@ def _search_by_trial(cells: _Cells, wrong: str, serving: Rows, seconds: float) -
         "where e.gap is distinct from 0"
     )
     place = f"dense_rank() over (partition by feature, outside order by {REQUEST})"
-    are_few = f"count(*) over (partition by feature, outside) <= {FEW_CELLS}"
-    on_trial = f"{place} <= {TRIAL_REQUESTS} or {are_few} or feature not in ({', '.join(far_over)})"
+    most = engine.dialect.item(engine.dialect.make_list(map(str, few)), "feature")
+    on_trial = f"{place} <= {TRIAL_REQUESTS} or count(*) over (partition by feature, outside) <= {most}"
     left = engine.store(f"select *, {on_trial} as on_trial from ({kinds}) t", "wrong")
     first = _Search(cells, f"(select * from {left} where on_trial)", serving, seconds).run()
-    promising = (
-        f"(select feature, outside from {left} t left join (select *, 1 as found from {first}) f using ({_CELL}) "
-        f"where on_trial group by feature, outside having count(found) >= {WORTH_A_SEARCH} * count(*))"
+    trials = engine.store(
+        "select feature, outside, count(found) / count(case when on_trial then 1 end) as share, "
+        f"count(case when not on_trial then 1 end) as untried from {left} t "
+        f"left join (select *, 1 as found from {first}) f using ({_CELL}) group by feature, outside",
+        "trials",
     )
+    promising = f"(select * from {trials} where share >= {WORTH_A_SEARCH})"
     rest = f"(select * from {left} t semi join {promising} p using (feature, outside) where not on_trial)"
     found = [at_the_end, first, *([_Search(cells, rest, serving, seconds).run()] if engine.count(rest) else [])]
-    return engine.store(" union all ".join(f"select {_CELL}, {REQUEST} from {table} t" for table in found), "excused")
+    right = engine.store(" union all ".join(f"select {_CELL}, {REQUEST} from {table} t" for table in found), "excused")
+    given_up = f"select feature, share, untried from {trials} where share < {WORTH_A_SEARCH} and untried > 0"
+    unsearched: dict[int, LagUnsearched] = {}
+    for feature, share, untried in engine.fetch(given_up).iter_rows():
+        own = unsearched.setdefault(feature, LagUnsearched(mismatches=0, excusable=0))
+        own.mismatches += untried
+        own.excusable += math.ceil(untried * wilson_interval(share, TRIAL_REQUESTS)[1])
+    return _Found(right, unsearched)
 
 
 class _Search:

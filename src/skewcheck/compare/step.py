@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import polars as pl
 
@@ -15,6 +16,9 @@ from skewcheck.compare.in_engine import Checksums, EngineComparer, batches
 from skewcheck.compare.in_memory import InMemoryComparer
 from skewcheck.join.joined import Joined
 from skewcheck.result.feature import FeatureResult
+
+if TYPE_CHECKING:
+    from skewcheck.compare.allowed_lag import Excused
 
 
 def compare(
@@ -56,8 +60,8 @@ def compare(
 
     comparison.evidence.update(gather_evidence(comparison, {name: moments[name] for name in names if name in moments}))
     measured = describe_clean(comparison, clean) | skewed
-    for name, rows in within_lag.items():
-        measured[name].within_lag = rows
+    for name, excused in within_lag.items():
+        measured[name].within_lag, measured[name].lag_unsearched = excused.rows, excused.unsearched
     for feature in skewed.values():
         illustrate(comparison, feature)
     comparison.features.update({name: measured[name] for name in names})
@@ -67,8 +71,8 @@ def compare(
 
 def _allow_lags(
     comparison: Comparison, names: Sequence[str], record: Recorder, progress: Callable[[str], None]
-) -> dict[str, int]:
-    """Returns how many of each feature's mismatches `max_lag` excuses, and records those that have no others."""
+) -> "dict[str, Excused]":
+    """Returns which of each feature's mismatches `max_lag` excuses, and records those that have no others."""
     lagging = [name for name in names if comparison.rules.for_column(name).max_lag]
     if not (lagging and comparison.recompute):
         return {}
@@ -81,7 +85,7 @@ def _allow_lags(
             comparison.excused[name] = excused.table
         if excused.clean:
             record(name, excused.clean)
-    return {name: excused.rows for name, excused in found.items()}
+    return found
 
 
 def _first_pass(

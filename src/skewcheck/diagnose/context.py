@@ -9,27 +9,23 @@ import polars as pl
 from skewcheck.compare.arrays import distinct, hashes, median, nulls, numbered
 from skewcheck.compare.comparison import Comparison
 from skewcheck.compare.sample import as_numbers
+from skewcheck.compare.timeouts import find_timeouts
 from skewcheck.join.rows import REQUEST, ROW
 from skewcheck.result.base import SideName
 from skewcheck.rules.sensitivity import Sensitivity
 
 # An entity with fewer values than this is more of a segment than a source of clustering.
 MANY_ENTITIES = 256
-# With fewer features, or on more of the rows, a bug may be why all of them are missing.
-FEWEST_FEATURES, MOST_TIMEOUTS = 5, 0.05
 MINUTE, HOUR, DAY = 60, 3600, 86400
 
 Labels = Callable[[], pl.Series | None]
 
 
 def timeouts(comparison: Comparison) -> np.ndarray:
-    """Marks the sample's rows that were served no feature at all, if they are few enough to be everyday noise."""
-    sample, features = comparison.sample, comparison.columns.features
-    empty = np.full(sample.serving.height, len(features) >= FEWEST_FEATURES)
-    for name in features:
-        if empty.any() and name in sample.serving:
-            empty &= nulls(sample.serving[name])
-    return empty if empty[: sample.uniform].mean() <= MOST_TIMEOUTS else np.zeros_like(empty)
+    """Marks the sample's rows that timed out."""
+    sample = comparison.sample
+    served = [sample.serving[name] for name in comparison.columns.features if name in sample.serving]
+    return find_timeouts(served, np.arange(sample.serving.height) < sample.uniform)
 
 
 class Context:

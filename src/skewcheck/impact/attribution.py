@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from skewcheck.common.errors import SkewcheckError, suggestion
+from skewcheck.compare.timeouts import find_timeouts
 from skewcheck.impact.arrays import Flags, Floats, any_of, choose, distance, is_missing
 from skewcheck.impact.bootstrap import BootstrapEstimate, point
 from skewcheck.impact.eval_set import EvalSet, Scored
@@ -24,8 +25,6 @@ from skewcheck.stats.intervals import excludes_zero
 
 # Sums of the same figures in another order differ by about this share of the metric.
 _ROUNDING = 1e-12
-# One fault may well leave every input of a smaller model missing.
-_FEWEST_INPUTS = 5
 
 # The scores of the matched rows when the players whose bits are set take their serving values.
 Mix = Callable[[int], Floats]
@@ -209,10 +208,8 @@ def split_gap(
 
 
 def _beyond_a_fix(rows: Requests, players: Sequence[Cells]) -> Iterator[tuple[int, Flags]]:
-    """Yields each player's few rows that were served no input at all. Those are timeouts, which its fix would leave."""
-    if len(rows.serving) < _FEWEST_INPUTS:
-        return
-    is_empty = ~any_of((values.is_not_null().to_numpy() for values in rows.serving.values()), len(rows))
+    """Yields each player's rows that timed out, which its fix would leave, unless they are most of its rows."""
+    is_empty = find_timeouts(rows.serving.values(), rows.matched)
     for at, cells in enumerate(players):
         own = any_of(cells.values(), len(rows))
         if 0 < (own & is_empty).sum() < own.sum() / 2:

@@ -88,6 +88,11 @@ def _differs(feature: FeatureResult) -> str | None:
     if feature.within_lag:
         excused = percent(feature.within_lag / feature.compared)
         said += f" Another {feature.within_lag:,}, or {excused}, are within the allowed lag."
+    if left := feature.lag_unsearched:
+        said += (
+            f" The count of mismatches is an upper bound: the lag was not searched on {left.mismatches:,} of them, and "
+            f"would excuse at most {left.excusable:,} (95% confidence)."
+        )
     return said
 
 

@@ -7,7 +7,13 @@ from typing import NamedTuple
 
 from skewcheck.common.text import clipped, listed, percent, plural, upper_first
 from skewcheck.report import facts, sentences
-from skewcheck.report.findings.edits import describe_difference, describe_edit, describe_lost_events, edited_lines
+from skewcheck.report.findings.edits import (
+    describe_difference,
+    describe_edit,
+    describe_lost_events,
+    edited_lines,
+    rival_sentences,
+)
 from skewcheck.report.findings.faults import edit_leads
 from skewcheck.report.findings.impact import moves_metric
 from skewcheck.report.formats import figure, signed, where
@@ -116,11 +122,6 @@ class FaultCard:
     def evidence(self) -> list[tuple[str, str]]:
         """Returns labelled sentences."""
         result, fault, edit = self._result, self.fault, self.fault.edit
-        rivals = [
-            f"{describe_difference(rival.difference)} (line {rival.changes[0].line})."
-            for rival in (edit.rivals if edit else ())
-            if rival.changes
-        ]
         causes = [sentences.sentence(cause.summary) + facts.fitted_value(cause) for cause in self.causes]
         found = {
             "Cause": f"{describe_edit(edit)}." if edit and edit_leads(fault) else " ".join(causes[:3]),
@@ -128,7 +129,7 @@ class FaultCard:
             "Reproduces": edit
             and f"The changed query gives {percent(edit.reproduces)} of the wrong values, on requests that the "
             "search never saw.",
-            "Fits as well": " ".join(rivals),
+            "Fits as well": edit and " ".join(f"{rival}." for rival in rival_sentences(edit)),
             "Where": facts.slices(fault),
             "Since": facts.since(result, fault, fault.root),
             "Cost": result.impact and fault.impact and facts.cost(result.impact, fault.impact),

@@ -118,7 +118,13 @@ def _joined(join: Join, is_replayed: bool) -> str:
 def _excused(features: list[FeatureResult]) -> str:
     lagging = sorted((f for f in features if f.within_lag), key=lambda feature: -feature.within_lag)
     shares = [f"{percent(feature.within_lag / feature.compared)} of {feature.name}" for feature in lagging]
-    return f" Excused by `max_lag`: {listed(shares)}." if shares else ""
+    said = f" Excused by `max_lag`: {listed(shares)}." if shares else ""
+    if errors := {f.name: f.lag_unsearched.excusable / f.mismatches for f in features if f.lag_unsearched}:
+        said += (
+            f" `max_lag` was searched on only a sample of {listed(list(errors))}, whose mismatches may be counted "
+            f"up to {percent(max(errors.values()))} too high."
+        )
+    return said
 
 
 def _fates(counts: RowCounts) -> str:

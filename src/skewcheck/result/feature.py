@@ -125,6 +125,14 @@ class Uncompared(Part):
     """The two types, or a column with a similar name. Quotes no cell."""
 
 
+class LagUnsearched(Part):
+    """Mismatches that were counted with no search of `max_lag`, since it excused hardly any of a sample of them."""
+
+    mismatches: int
+    excusable: int
+    """The most of them that the search would excuse, with 95% confidence."""
+
+
 class FeatureResult(Part):
     name: str
     status: Status = "error"
@@ -144,6 +152,7 @@ class FeatureResult(Part):
     missing_in_serving: int = 0
     missing_in_offline: int = 0
     within_lag: int = 0
+    lag_unsearched: LagUnsearched | None = None
     rate: float | None = None
     interval: Interval | None = None
     budget: float = 0.01

@@ -2,9 +2,13 @@ import pytest
 import sqlglot
 from sqlglot import exp
 
-from skewcheck.diagnose.edits.narrowing import from_spark
+from skewcheck.diagnose.edits.narrowing import from_spark, spare_columns
 from skewcheck.diagnose.edits.text import HOLE, SqlText
+from skewcheck.diagnose.sql_lineage import read_lineage
 from skewcheck.engine.duckdb.engine import DuckDBEngine
+from skewcheck.engine.types import INTEGER
+from skewcheck.report.findings.edits import describe_rivals
+from skewcheck.result.edit import Change, Edit, EditFacts, Rival
 from tests.diagnose.edits.store import QUERIES
 
 
@@ -42,6 +46,31 @@ def test_a_change_is_a_piece_of_a_line_unless_that_would_be_unclear():
     (line,) = text.changes(text.replace_word(tree.find(exp.LT), ["<"], "<="))
     assert (piece.line, piece.before, piece.after) == (2, "interval 3 day", "interval 4 day")
     assert (line.line, line.after) == (2, "from t where a <= b - interval 3 day")
+
+
+@pytest.mark.parametrize(
+    ("rest", "left"),
+    [
+        ("from t", "select k , a + 1 as x from t"),
+        ("from t where y > 0", "select k, b y, a + 1 as x from t where y > 0"),
+        ("from t order by 3", "select k, b y, a + 1 as x from t order by 3"),
+        ("from t union all from t", "select k, b y, a + 1 as x from t union all from t"),
+    ],
+)
+def test_a_column_is_left_out_only_if_nothing_reads_it_by_name_or_place(rest, left):
+    sql = f"select k, b y, a + 1 as x {rest}"
+    lineage, text = read_lineage(sql, "duckdb", {"t": dict.fromkeys("kab", INTEGER)}), SqlText(sql, "duckdb")
+    assert text.patched(spare_columns(text, lineage, lineage.feed("k", "x"), [])) == left
+
+
+def test_a_rival_that_reads_as_the_edit_or_another_rival_is_not_named():
+    def scaled(line, after, table=None):
+        facts = EditFacts(kind="scale", table=table, column="price", values=[100])
+        return {"changes": [Change(line=line, before="price", after=after)], "difference": facts}
+
+    rivals = [scaled(35, "price * 100"), scaled(9, "price * 100"), scaled(9, "(price * 100)")]
+    edit = Edit(**scaled(35, "(price * 100)", "offers"), reproduces=1, sql="", rivals=[Rival(**r) for r in rivals])
+    assert describe_rivals(edit) == "These requests fit as well if serving reads price 100 times as large (line 9)."
 
 
 def test_sparks_time_functions_keep_their_meaning_in_duckdb():

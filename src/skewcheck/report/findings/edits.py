@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from skewcheck.common.text import clipped, listed, percent, plural
 from skewcheck.result.base import HIDDEN, Value
-from skewcheck.result.edit import Edit, EditFacts, EditSearch, LostEvents
+from skewcheck.result.edit import Edit, EditFacts, EditSearch, LostEvents, Rival
 
 DAY, LONGEST_QUOTE, MOST_VALUES = 86400, 60, 4
 _UNITS = (("day", DAY), ("hour", 3600), ("minute", 60), ("second", 1))
@@ -47,14 +47,21 @@ def edited_lines(edit: Edit) -> str:
     return f"line{'s' * (len(lines) > 1)} {listed(lines, 4)}" if lines else ""
 
 
+def rival_sentences(edit: Edit) -> list[str]:
+    """Returns the other edits that fit as well, each with no full stop, less any that would read as another does."""
+    edits: list[Edit | Rival] = [edit, *edit.rivals]
+    own, *rivals = (
+        f"{describe_difference(each.difference)} (line {each.changes[0].line})"
+        if each.difference and each.changes
+        else ""
+        for each in edits
+    )
+    return [said for said in dict.fromkeys(rivals) if said and said != own]
+
+
 def describe_rivals(edit: Edit) -> str | None:
     """Returns a sentence that names the other edits which fit as well, if there are any."""
-    said = [
-        f"{describe_difference(r.difference).replace('S', 's', 1)} (line {r.changes[0].line})"
-        for r in edit.rivals
-        # One that differs only in where it applies would read the same.
-        if r.changes and (r.changes, r.difference) != (edit.changes, edit.difference)
-    ]
+    said = [rival.replace("S", "s", 1) for rival in rival_sentences(edit)]
     return f"These requests fit as well if {'; or if '.join(said)}." if said else None
 
 
