@@ -220,3 +220,11 @@ def test_one_constant_in_two_comparisons_is_one_edit(tmp_path):
     )
     (found,) = search(tmp_path, sql, large.with_columns(small=small["orders_7d"])).edits
     assert (sorted(found.features), found.edit.difference.values) == (["orders_7d", "small"], [7])
+
+
+def test_another_spelling_of_the_edit_is_no_rival(tmp_path):
+    weekdays = [dt.datetime.fromtimestamp(request.ts, dt.UTC).weekday() for request in requests()]
+    served = Service().serve(requests()).select(day=pl.Series(weekdays))
+    (found,) = search(tmp_path, "select r.request_id, isodow(r.ts) as day from requests r", served).edits
+    assert "Monday = 0" in describe_edit(found.edit)
+    assert found.edit.rivals == []

@@ -1,6 +1,7 @@
 """The last test of the edits: the user's whole text, over the whole tables, on requests that the search never saw."""
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
@@ -119,7 +120,9 @@ class Confirmation:
                 file=Path(str(comparison.rules.offline.sql)).name,
                 difference=bug.edits[0].difference,
                 rivals=[
-                    Rival(changes=text.changes(patches_of(each)), difference=each[0].difference) for each in bug.rivals
+                    Rival(changes=text.changes(patches_of(each)), difference=each[0].difference)
+                    for each in bug.rivals
+                    if _bare(text.patched(patches_of(each))) != _bare(text.patched(patches_of(bug.edits)))
                 ],
                 where={name: list(values) for name, values in bug.scope.where},
                 since=moment(since) if since else None,
@@ -236,3 +239,8 @@ def _kind(difference: EditFacts) -> Literal["logic", "stale", "leak"]:
         return "stale"
     is_at_request = (difference.kind, difference.offline, difference.serving) == ("edge", "end", "excludes")
     return "leak" if is_at_request or difference.kind == "end_added" else "logic"
+
+
+def _bare(sql: str) -> str:
+    """Returns a query without what two spellings of one edit differ in: brackets, spaces, case and qualifiers."""
+    return re.sub(r"[()\s]|\b[a-z_]\w*\.", "", sql.lower())

@@ -126,7 +126,7 @@ def _about_time(found: EditFacts) -> str | None:
         case "end_added":
             return f"Serving has only the {events} from before the request; offline takes later ones too"
         case "lag" if seconds < 0:
-            return f"Serving sees {events} up to {_span(-seconds)} later than offline does"
+            return f"Serving sees {events} from up to {_span(-seconds)} after the request"
         case "lag":
             return f"Serving sees {events} {_span(seconds)} late"
         case "batch":
