@@ -57,7 +57,7 @@ def choose(flags: Flags, flagged: Floats, others: Floats | float = np.nan) -> Fl
 
 def put(target: Floats, rows: Flags | Ints | slice, scores: Floats) -> None:
     """A model that scored none of the rows gives one NaN for each, however many classes it has."""
-    target.T[..., rows] = scores.T
+    target[rows] = scores[:, None] if scores.ndim < target.ndim else scores
 
 
 def scatter(parts: Sequence[tuple[Flags | slice, Floats]], length: int) -> Floats:

@@ -185,7 +185,7 @@ class Assessor:
     def _tables(self, scores: Scores, scope: EvalRows) -> dict[str, Any]:
         """Returns the fields that an `Impact` and a `SegmentGap` share."""
         cases = scope.cases
-        offline, replay = (None if s is None else cases.scored(s[scope.rows]) for s in (scores.offline, scores.serving))
+        offline, replay = (None if s is None else scope.scored(s) for s in (scores.offline, scores.serving))
         tables: dict[str, Any] = {"metrics": {m.name: _gap(m, cases, offline, replay) for m in self.metrics}}
         if self.labelled and self.problem == "ranking":
             tables["ranks"] = _rank_shares(offline, replay)

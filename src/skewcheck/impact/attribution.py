@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
@@ -102,10 +102,22 @@ class EvalRows:
 
     rows: Flags
     cases: EvalSet
+    _first: list[Scored] = field(default_factory=list, init=False)
+
+    def scored(self, scores: Floats) -> Scored:
+        """The first two are kept with their sorting, since they are the two sides', which each mix lies between."""
+        own = scores[self.rows]
+        for known in self._first:
+            if np.array_equal(known.scores, own):
+                return known
+        scored = self.cases.scored(own)
+        if len(self._first) < 2:
+            self._first.append(scored)
+        return scored
 
     def measure(self, metrics: Sequence[Metric], scores: Floats) -> Floats:
         """Returns an estimate for each metric."""
-        scored = self.cases.scored(scores[self.rows])
+        scored = self.scored(scores)
         return np.array([metric.measure(scored) for metric in metrics])
 
 

@@ -90,6 +90,17 @@ def test_two_bugs_in_one_feature_are_two_edits_whose_sql_has_both(tmp_path, bug,
     )
 
 
+@pytest.mark.parametrize("bug", ["an_hour_short", "hops", "clipped"])
+def test_trying_a_handful_of_rows_first_finds_the_same_edit_and_rivals(tmp_path, monkeypatch, bug):
+    log = served(bug)
+    monkeypatch.setattr("skewcheck.diagnose.edits.step.MANY_ROWS_READ", 10**9)
+    on_all_rows = search(tmp_path, QUERIES["join"], log)
+    monkeypatch.setattr("skewcheck.diagnose.edits.step.MANY_ROWS_READ", 0)
+    screened = search(tmp_path, QUERIES["join"], log)
+    assert [found.edit for found in screened.edits] == [found.edit for found in on_all_rows.edits] != []
+    assert screened.search.trials != on_all_rows.search.trials
+
+
 def test_a_bug_in_one_slice_and_period_says_where_and_since_when(tmp_path):
     onset = dt.datetime.fromtimestamp(START + 3 * DAY, dt.UTC)
     log = only_where("five_days", (pl.col("platform") == "ios") & (pl.col("ts") >= onset.replace(tzinfo=None)))
