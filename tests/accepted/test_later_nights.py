@@ -221,3 +221,12 @@ def test_a_bad_file_stops_the_run(shop, text, said):
     with pytest.raises(skewcheck.SkewcheckError) as raised:
         check(shop)
     assert said in str(raised.value).replace("`rate`", "rate")
+
+
+def test_text_in_place_of_a_number_is_over_any_size(tmp_path):
+    write_rules(tmp_path)
+    (tmp_path / "accepted.yaml").write_text(
+        "faults: {a: {kind: different, features: {price: {rate: 5%, max_size: 1}}}}"
+    )
+    result = check(tmp_path, after=[where(DRAW < 0.03, "price", pl.lit("error"))])
+    assert [breach.limit for breach in result.feature("price").breaches] == ["max_size"]

@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import skewcheck
+from skewcheck.accepted.proposal import NotAccepted
 from skewcheck.rules.accepted import load_accepted
 from skewcheck.stats.intervals import binomial_lower_bound
 from skewcheck.stats.significance import binomial_llr
@@ -214,3 +215,14 @@ def test_the_lower_bound_inverts_the_test():
     hits = np.maximum(random.binomial(trials, random.random(50)), 1)
     for hit, trial, bound in zip(hits, trials, binomial_lower_bound(hits, trials, 6), strict=True):
         assert binomial_llr(hit, trial, bound) == pytest.approx(6, rel=0.01)
+
+
+@pytest.mark.parametrize(("country", "served"), [("jp", None), ("us", VIEWS - 1)], ids=["small", "large"])
+def test_a_fault_of_one_category_is_a_bug_though_no_segment_is_declared(tmp_path, country, served):
+    outcome = learn(tmp_path, lambda day: [where(pl.col("country") == country, "views", served)], segments=[])
+    assert outcome.proposal.left_out["views"] == NotAccepted("segment", "country")
+
+
+def test_a_bug_that_came_and_went_within_the_days_sets_no_limit(tmp_path):
+    learn(tmp_path, lambda day: [where((DRAW < 0.2) & (day in (1, 2)), "price", None)])
+    assert check(tmp_path, where(DRAW < 0.2, "price", None)).feature("price").status == "fail"

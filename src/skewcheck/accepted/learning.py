@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from statistics import mean, median
 from typing import NamedTuple, get_args
 
@@ -24,6 +25,9 @@ DEVIATIONS = 2.5
 UNUSUAL_TIMES = 2.5
 # Mismatches go both ways where neither way is this many times as common as the other.
 ONE_WAY_TIMES = 3
+# A fault belongs to a value of a column where it is surely on this share of its rows, and this many times as common
+# as in the median row's value.
+SEGMENT_RATE, SEGMENT_TIMES = 0.6, 2.7
 
 
 class _Figures(NamedTuple):
@@ -36,6 +40,8 @@ class _Figures(NamedTuple):
     sizes: np.ndarray
     # For each column, the rate that its worst value surely has.
     within: dict[str, float]
+    # The columns with a value that the fault belongs to.
+    homes: list[str]
 
     @property
     def rate(self) -> float:
@@ -47,6 +53,8 @@ class Learned:
     limits: dict[Extent, Limits]
     # The mean rate on the usual days.
     usual: dict[Extent, float]
+    # The columns with a value that the fault belongs to, on any usual day.
+    homes: dict[Extent, set[str]]
     # The places of the days that were left out as unusual, and of the first day of a rise that lasts to the end.
     unusual: list[int]
     onset: int | None
@@ -78,12 +86,13 @@ def learn_feature(days: Sequence[Profile], budget: float, *, relative: bool, tim
         unusual |= _raised_days(found)
     usual = [place for place in range(len(days)) if place not in unusual]
     if not usual:
-        return Learned({}, {}, sorted(unusual), None)
+        return Learned({}, {}, {}, sorted(unusual), None)
     figures = {extent: [found[place] for place in usual] for extent, found in figures.items()}
     figures = {extent: found for extent, found in figures.items() if _recurs(found)}
     return Learned(
         {extent: limits(extent, found, max) for extent, found in figures.items()},
         {extent: mean(day.rate for day in found) for extent, found in figures.items()},
+        {extent: {column for day in found for column in day.homes} for extent, found in figures.items()},
         sorted(unusual),
         usual[-1] + 1 if usual[-1] + 1 < len(days) else None,
     )
@@ -112,7 +121,7 @@ def _extents(days: Sequence[Profile], timed: bool) -> Iterator[Extent]:
 
 
 def _figures(day: Profile, cell: Cell, relative: bool) -> _Figures:
-    together, within = day.request_size(cell.hits), {}
+    together, within, homes = day.request_size(cell.hits), {}, []
     for column in day.traffic.columns if cell.hits.any() else ():
         hits, trials = day.by_level(cell, column)
         if column != day.name:
@@ -121,9 +130,12 @@ def _figures(day: Profile, cell: Cell, relative: bool) -> _Figures:
             counts = np.unique(np.array([hits, trials])[:, hits > 0], axis=1)
             own = day.request_size(cell.hits, column)
             within[column] = float(binomial_lower_bound(counts[0] / own, counts[1] / own, llr).max())
+            is_calm = SEGMENT_TIMES * hits <= within[column] * trials
+            if within[column] >= SEGMENT_RATE and 2 * trials[is_calm].sum() >= trials.sum():
+                homes.append(column)
     sizes = day.sizes_in(relative)[cell.hits]
     hits_in_all = float(cell.hits.sum())
-    return _Figures(hits_in_all, day.trials(cell), hits_in_all / together, sizes[np.isfinite(sizes)], within)
+    return _Figures(hits_in_all, day.trials(cell), hits_in_all / together, sizes[np.isfinite(sizes)], within, homes)
 
 
 def _recurs(days: Sequence[_Figures]) -> bool:
@@ -155,18 +167,20 @@ def _limits(days: Sequence[_Figures], worst: Callable[[Sequence[float]], float],
 
 
 def _raised_days(days: Sequence[_Figures]) -> set[int]:
-    """Returns the days on the high side of a step in the rate, which the median misses when they are most days."""
+    """Returns the days of a spell at a higher rate, which the median misses when they are most days."""
 
     def is_above(high: _Figures, low: _Figures) -> bool:
         trials = high.trials * high.requests / max(high.hits, 1)
         return beats(high.requests, low.rate * trials, trials)
 
-    for cut in range(1, len(days)):
-        for high, low in ((range(cut, len(days)), range(cut)), (range(cut), range(cut, len(days)))):
-            lowest, calm = min((days[at] for at in high), key=_rate), max((days[at] for at in low), key=_rate)
-            # A first or last day that is calm by itself may be a quiet Sunday, unless it is all but clean.
-            if is_above(lowest, calm) and (len(low) > 1 or TIMES * calm.rate < lowest.rate):
-                return set(high)
+    count = len(days)
+    steps = [spell for cut in range(1, count) for spell in ((cut, count), (0, cut))]
+    middles = [(start, end) for start, end in combinations(range(1, count), 2) if 2 * (end - start) >= count]
+    for start, end in (*steps, *middles):
+        lowest, calm = min(days[start:end], key=_rate), max([*days[:start], *days[end:]], key=_rate)
+        # A first or last day that is calm by itself may be a quiet Sunday, unless it is all but clean.
+        if is_above(lowest, calm) and (max(start, count - end) > 1 or TIMES * calm.rate < lowest.rate):
+            return set(range(start, end))
     return set()
 
 

@@ -203,7 +203,9 @@ def _profile(skew: FeatureSkew, traffic: SampledRequests, entities: Sequence[np.
     errors, is_rescaled = np.ones(len(wrong)), False
     if skew.type.ordered:
         serving, offline = skew.serving.numbers[wrong], skew.offline.numbers[wrong]
-        sizes = np.abs(serving - offline)
+        # Text that is no number is further off than any size allows.
+        sizes = np.nan_to_num(np.abs(serving - offline), nan=np.inf, posinf=np.inf)
+        sizes[skew.serving.missing[wrong] | skew.offline.missing[wrong]] = np.nan
         kinds[serving < offline], kinds[serving > offline] = "lower", "higher"
         # A count that is one short is merely lower, even where that leaves it at zero.
         kinds[(serving == 0) & ~(skew.type.exact & (sizes == 1))] = "zero"

@@ -21,8 +21,6 @@ from skewcheck.rules.sensitivity import Sensitivity
 COST_ROOM, LEAST_LOSS, LEAST_CHANGED = 2.0, 0.1, 0.002
 # Values that are this near to offline's may be wrong on most rows and still be only a little late.
 SMALL_ERROR = 0.05
-# A fault belongs to a segment where it is on this share of its rows, and this many times as common as overall.
-SEGMENT_RATE, SEGMENT_TIMES = 0.9, 4
 # A stream that drops fewer of its events than this cannot be told from one that is late.
 FEWEST_LOST = 0.01
 
@@ -181,11 +179,12 @@ def _signs_of_a_bug(name: str, days: Sequence[CheckedDay], learned: Learned, rul
     elif _began_on_first_day(name, days):
         yield NotAccepted("onset", date=days[0].date)
     is_batch = any(own.refreshed for own in learned.limits.values())
-    for extent, rate in all_day.items():
+    categories = [column for column in days[-1].features if column not in rules.entities]
+    for extent in all_day:
         # Late events too can make the busiest entity wrong on most rows, but they do not empty it.
-        places = [*rules.segments, *(rules.entities if extent[0] in ("missing", "zero") and not is_batch else ())]
-        for column, highest in learned.limits[extent].within.items():
-            if column in places and highest >= max(SEGMENT_RATE, SEGMENT_TIMES * rate):
+        entities = rules.entities if extent[0] in ("missing", "zero") and not is_batch else ()
+        for column in (*rules.segments, *categories, *entities):
+            if column in learned.homes[extent]:
                 yield NotAccepted("segment", column)
     is_late = has_hours or is_batch or any(fault.edit for fault in faults)
     rate = min(sum(all_day.values()), 1)
