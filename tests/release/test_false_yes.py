@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.release.logs import RANKING, gate, lists, write_release
+from tests.release.logs import RANKING, gate, lists, reasons, write_release
 from tests.release.test_comparison import ranked_at
 from tests.support import cli
 
@@ -83,3 +83,11 @@ def test_a_model_that_cannot_run_here_decides_nothing(tmp_path, file, code, said
     ran = cli("gate", "rules.yaml", "--promote")
     assert (ran.status, Path("active.py").read_bytes()) == (2, before)
     assert said in ran.said
+
+
+def test_a_floor_in_every_segment_is_not_met_by_abstaining_in_one():
+    rows = lists(600).with_columns(country=pl.when(pl.col("request") < 4).then(pl.lit("be")).otherwise("country"))
+    picky = pl.when(pl.col("country") != "be").then("strong")
+    floor = {"metric": "mrr", "min": 0.5, "in_every": "country"}
+    assert list(reasons(gate(rows, picky, constraints=[floor]), "error")) == ["gate/constraint/0"]
+    assert gate(rows, picky, constraints=[floor | {"min_cases": 5}]).gate.decision == "yes"

@@ -149,3 +149,20 @@ def test_a_kill_at_any_line_leaves_the_old_model_or_the_whole_promotion(tmp_path
     assert states == sorted(states, reverse=True)
     assert states.count("old" * 1000) > 30
     assert states[-1] == "new" * 1000
+
+
+def test_a_release_that_is_run_twice_keeps_the_model_to_roll_back_to(tmp_path):
+    write_release(tmp_path, more="  require: no_worse\n")
+    before = Path("active.py").read_text()
+    assert [cli("gate", "rules.yaml", "--promote").status for _ in range(2)] == [0, 0]
+    assert (Path("active.py").read_text(), Path("active.previous.py").read_text()) == (
+        Path("new.py").read_text(),
+        before,
+    )
+
+
+def test_the_files_that_are_swapped_are_those_of_the_runs_date(tmp_path):
+    write_release(tmp_path)
+    new, active = (Path(f"{name}.py").rename(f"{name}-2026-03-03.py") for name in ("new", "active"))
+    ran = cli("gate", "rules.yaml", "--promote", "--candidate", "new-{date}.py", "--active", "active-{date}.py")
+    assert (ran.status, active.read_text()) == (0, new.read_text())

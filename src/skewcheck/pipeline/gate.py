@@ -149,8 +149,9 @@ def _without_comparison(checked: Result, blank: Result) -> Result:
 def _test_and_promote(
     rules: Rules, promote: bool, first_release: bool, write: bool, progress: Progress, reruns: bool
 ) -> GateResult:
-    assert rules.gate and rules.gate.candidate and rules.gate.active
-    candidate, active = rules.gate.candidate, rules.gate.active
+    section = rules.dated().gate
+    assert section and section.candidate and section.active
+    candidate, active = section.candidate, section.active
     promotion = Promotion.plan(candidate, active) if promote else None
     result = try_candidate(rules, first_release, progress, reruns)
     if write:

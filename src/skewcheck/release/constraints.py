@@ -60,6 +60,8 @@ class LimitFigures:
     """For a figure of one row, the amounts that it is in, as in `Metric.unit`."""
     segments: pl.DataFrame
     """A row for each `segment`, with its `value` and `cases`, and for a daily limit its worst `day`."""
+    abstains: bool
+    """Whether the candidate leaves most of some segment unscored, so that no figure speaks for it."""
 
 
 def constrained_columns(comparison: Comparison) -> list[str]:
@@ -88,12 +90,19 @@ class Constraints:
     def measure(self, traffic: GateTraffic, model: Model, scoring: Scoring) -> list[LimitFigures]:
         worst_cases, found = self._read_worst_cases(traffic, model, scoring), []
         for place, limit in enumerate(self._limits):
+            abstains = self._abstains(limit, traffic.sample, scoring)
             if isinstance(measure := self._measures[limit[0].metric], Metric):
                 averages = self._average(measure, limit[1], traffic.sample, scoring)
-                found.append(LimitFigures(*limit, measure.title_at(self._impact.k), None, averages))
+                found.append(LimitFigures(*limit, measure.title_at(self._impact.k), None, averages, abstains))
             else:
-                found.append(LimitFigures(*limit, measure.title, measure.unit, worst_cases[place]))
+                found.append(LimitFigures(*limit, measure.title, measure.unit, worst_cases[place], abstains))
         return found
+
+    def _abstains(self, limit: Limit, rows: Requests, scoring: Scoring) -> bool:
+        asked = has_labels(rows, self._impact.task) & rows.any_in_request(rows.in_serving)
+        table = pl.DataFrame({"segment": _segment_of(rows, limit[1]), "request": rows.request, "able": scoring.able})
+        is_left = (pl.len() >= limit[0].min_cases) & (pl.col("able").mean() < 0.5)
+        return table.filter(asked).unique("request").group_by("segment").agg(left=is_left)["left"].any()
 
     def _measure(self, name: str, main: Metric) -> Metric | _WorstCase:
         if (case := _WORST_CASES.get(name)) is None:

@@ -45,7 +45,9 @@ class Promotion:
 
     @property
     def previous(self) -> Path | None:
-        return self.active.with_stem(f"{self.active.stem}.previous") if self.active_digest else None
+        """None if no other model is replaced: a release that is run twice must not lose the one to roll back to."""
+        is_replaced = self.active_digest not in (None, self.candidate_digest)
+        return self.active.with_stem(f"{self.active.stem}.previous") if is_replaced else None
 
     def carry_out(self) -> None:
         with replacing(self.active) as scratch:

@@ -150,7 +150,8 @@ def _judge_limit(limit: LimitFigures) -> ConstraintResult:
         result.in_every, result.segments_judged, result.segments_failing = by, len(judged), failing
         result.segments_skipped = len(limit.segments) - len(judged)
     if worst := max(judged, key=lambda segment: constraint.excess(segment["value"]), default=None):
-        result.met, result.value, result.cases = not failing, worst["value"], worst["cases"]
+        result.met = None if limit.abstains and not failing else not failing
+        result.value, result.cases = worst["value"], worst["cases"]
         result.where, result.day = {by: as_value(worst["segment"])} if by else {}, worst.get("day")
     return result
 

@@ -212,7 +212,9 @@ def against(
 
 
 def unchecked_limit(status: Status, place: int, found: ConstraintResult) -> Finding:
-    summary = f"The candidate's {found.title} has no value on these cases, so its limit cannot be checked."
+    where = f" in some value of {found.in_every}" if found.in_every else ""
+    why = f"has no value on these cases{where}" if found.value is None else f"rests on under half the requests{where}"
+    summary = f"The candidate's {found.title} {why}, so its limit cannot be checked."
     return Finding(id=Kind.CONSTRAINT.id(str(place)), status=status, summary=summary)
 
 
