@@ -5,6 +5,8 @@ from pathlib import Path
 import pytest
 
 from skewcheck.rules.load import load_rules
+from skewcheck.starter.proposal import Proposal
+from skewcheck.starter.rules_file import starter_rules
 from tests.support import cli, write
 
 TIME = "timestamp '2026-03-01' + to_milliseconds({})"
@@ -20,12 +22,14 @@ def init(serving, offline, *flags):
 
 def test_key_time_entities_and_segments_of_a_ranker():
     Path("rules").mkdir()
-    rules = init(RANKING.format(", 'os' || i // 10 % 3 \"a: b # c\""), RANKING.format(""), "--out", "rules/ranker.yaml")
+    rules = init(
+        RANKING.format(", 'os' || i // 10 % 3 \"a: b # os\""), RANKING.format(""), "--out", "rules/ranker.yaml"
+    )
     assert (rules.key, rules.time, rules.entities, rules.segments) == (
         ["requestId", "itemId"],
         "ts",
         ["itemId", "userId"],
-        ["a: b # c"],
+        ["a: b # os"],
     )
     assert cli("check", "rules/ranker.yaml", "--json").json["status"] == "pass"
 
@@ -122,3 +126,22 @@ def test_a_training_query_can_be_the_offline_side():
 def test_no_feature_is_made_a_segment_whose_values_alerts_would_quote():
     feature = ", 'illness' || i // 10 % 4 diagnosis"
     assert init(RANKING.format(f"{feature}, 'os' || i // 10 % 3 os"), RANKING.format(feature)).segments == ["os"]
+
+
+def test_a_column_of_few_secrets_is_no_segment():
+    logged = ", 'Bearer ' || i % 3 \"authorization\", 'u' || i % 9 || '@example.com' email, 'v' || i % 2 app_version"
+    assert init(RANKING.format(logged), RANKING.format("")).segments == ["app_version"]
+
+
+def test_skew_in_a_feature_that_was_taken_for_the_key_does_not_pass():
+    rows = "select 't' || i || {} title, i * 0.5 x from range(1000) t(i)"
+    assert init(rows.format("if(i % 25 = 0, ' ', '')"), rows.format("''")).key == ["title"]
+    assert cli("check", "rules.yaml").status == 1
+
+
+def test_an_address_with_credentials_is_left_to_the_environment(monkeypatch):
+    address = "https://127.0.0.1/log.parquet?sig=secret"
+    rules = load_rules(None, {"serving": address, "offline": "o.parquet"})
+    Path("rules.yaml").write_text(text := starter_rules(rules, Proposal(), Path.cwd()))
+    monkeypatch.setenv("SKEWCHECK_SERVING_URL", address)
+    assert "secret" not in text and load_rules("rules.yaml", {}).serving.address == address

@@ -39,6 +39,9 @@ _RETRY = LONGEST_RETRY_SECONDS * 10**6
 # Words in ids that number a row within something, as in line_no, or that name one event, as in order_id.
 _POSITION_WORDS = {"line", "row", "position", "slot", "rank", "seq", "sequence", "attempt", "try"}
 _ONE_OFF_WORDS = {"order", "invoice", "transaction", "payment", "receipt", "basket", "cart", "checkout"}
+# Alerts quote a segment's values. Few values are no sign that they are harmless: tokens and addresses can be few too.
+_SEGMENT_WORDS = {"country", "region", "market", "locale", "language", "currency", "platform", "os", "browser"}
+_SEGMENT_WORDS |= {"device", "channel", "surface", "placement", "version", "type", "tier", "segment", "category"}
 _LABEL = re.compile(r"(is_)?(label|target|y|outcome|click(ed)?|purchased?|bought|converted|conversion)", re.I)
 _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
 
@@ -47,6 +50,8 @@ _SCORE = re.compile(r"(model_)?(score|prediction|pred|probability|proba)", re.I)
 class Proposal:
     key: list[str] = field(default_factory=list)
     by_nearest_time: bool = False
+    # The guessed key's columns that may as well be features, whose skew would then show only as unmatched rows.
+    unsure_key: list[str] = field(default_factory=list)
     time: str | None = None
     # A time that may as well be a feature, which naming it as `time` would leave unchecked.
     possible_time: str | None = None
@@ -109,6 +114,7 @@ def propose(engine: Engine, rules: Rules) -> Proposal:
     found.key = rules.key
     if not found.key:
         _choose_key(engine, aligned, found, [serving, offline], shared)
+        found.unsure_key = [name for name in found.key if name != found.time and not names_an_id(name)]
     if not (rules.time or found.time in found.key or found.by_nearest_time) and _may_be_feature(found.time, shared):
         found.time, found.possible_time = None, found.time
     logged = serving.drop(*incidental, *filter(None, [found.variant]), strict=False)
@@ -186,9 +192,10 @@ def _retries(head: pl.DataFrame, key: Sequence[str], time: str | None) -> int:
 
 
 def _segments(aligned: Aligned, found: Proposal, logged: pl.DataFrame) -> list[str]:
-    """Alerts quote a segment's values, so no feature is made one. Features are searched for faults all the same."""
+    """Returns the log's own columns that are named as kinds of traffic. The others are searched all the same."""
     taken = {*found.key, *found.entities, *found.features, found.time, found.fallback and found.fallback[0]}
     texts = [name for name in logged.columns if aligned.serving.types[name].kind == "text" and name not in taken]
+    texts = [name for name in texts if _SEGMENT_WORDS.intersection(words_of(name)[-1:])]
     few = [name for name in texts if 1 < logged[name].n_unique() <= min(MOST_SEGMENT_VALUES, logged.height / 5)]
     return few[:MOST_SEGMENTS]
 

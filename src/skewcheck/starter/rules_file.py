@@ -1,6 +1,7 @@
 """A proposal as a commented rules file."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ def _paragraphs(rules: Rules, found: Proposal, folder: Path) -> Iterator[list[st
         _comment(f"Both sides have {plural(len(found.features), 'feature')}: {listed(found.features, 8) or 'none'}."),
         _comment("Paths are relative to this file. In them, {date} stands for the day that is checked."),
         _setting("name", rules.name),
-        _setting("serving", _source(rules.serving, folder)),
+        _setting("serving", _source(rules.serving, "serving", folder)),
         *_offline(rules.offline, folder),
     ]
     if found.key:
@@ -35,6 +36,11 @@ def _paragraphs(rules: Rules, found: Proposal, folder: Path) -> Iterator[list[st
         yield [
             _comment("No unique key was found, so only distributions are compared. A key finds far more."),
             "# key: [request_id, item_id]",
+        ]
+    if found.unsure_key:
+        yield [
+            _comment(f"If {listed(found.unsure_key)} is a feature, its skew shows as unmatched rows, so few may be."),
+            "min_coverage: 99%",
         ]
     if found.by_nearest_time:
         yield [
@@ -99,15 +105,19 @@ def _setting(key: str, value: Any) -> str:
 
 def _offline(source: OfflineSource, folder: Path) -> list[str]:
     if not source.sql:
-        return [_setting("offline", _source(source, folder))]
-    tables = {name: _source(table, folder) for name, table in source.tables.items()}
+        return [_setting("offline", _source(source, "offline", folder))]
+    tables = {name: _source(table, name, folder) for name, table in source.tables.items()}
     return ["offline:", f"  {_setting('sql', _path(source.sql, folder))}", f"  {_setting('tables', tables)}"]
 
 
-def _source(source: Source, folder: Path) -> Any:
+def _source(source: Source, name: str, folder: Path) -> Any:
+    """An address that holds credentials is left to an environment variable."""
     settings = source.model_dump(mode="json", exclude_defaults=True, by_alias=True)
     if source.path and "://" not in source.path:
         settings["path"] = _path(source.path, folder)
+    elif source.path and settings["path"] != source.path:
+        del settings["path"]
+        settings["path_env"] = re.sub(r"\W", "_", f"SKEWCHECK_{name.upper()}_URL", flags=re.ASCII)
     return settings["path"] if settings.keys() == {"path"} else settings
 
 
