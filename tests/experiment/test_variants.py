@@ -224,3 +224,17 @@ def test_a_segment_that_carries_a_sensitive_columns_values_is_left_out():
     offline = log.select("id", "os", "illness")
     result = skewcheck.check(log.with_columns(os="illness"), offline, segments="os", experiment=EXPERIMENT, **rules)
     assert result.experiment.visitors and "mumps" not in result.model_dump_json()
+
+
+@pytest.mark.parametrize(("column", "blank"), [("user", None), ("user", ""), ("ts", None)])
+def test_visits_that_one_variant_loses_withhold_the_decision_and_those_that_all_lose_do_not(column, blank):
+    def losing(log, rows):
+        log = log.with_columns(pl.col("user").cast(str))
+        lost = log.with_columns(pl.when(rows).then(pl.lit(blank)).otherwise(column).alias(column))
+        return check(log, experiment={"split": {}, "visits": lost}), log.filter(pl.col("model") == "new").select(rows)
+
+    uneven, marks = losing(shop(), (pl.col("model") == "new") & (pl.col("amount") > 15))
+    assert uneven.experiment.lost_visits == {"new": pytest.approx(marks.mean().item())}
+    assert (finding(uneven, "lost-visits").status, uneven.experiment.variants[1].decision) == ("warn", "withheld")
+    even, _ = losing(shop(lift=0.5), pl.col("id") % 5 == 0)
+    assert (even.status, even.experiment.variants[1].decision, even.experiment.crossed) == ("pass", "better", 0)

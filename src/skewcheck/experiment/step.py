@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Literal
 
 from skewcheck.common.errors import SkewcheckError
@@ -15,6 +16,10 @@ from skewcheck.result.model import Input
 from skewcheck.rules.experiment import ExperimentRules
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sensitivity import Sensitivity
+from skewcheck.stats.significance import UNLIKELY, g_statistic
+
+# Every variant may lose visits, such as those of people who are signed out, but none this share more than another.
+MOST_LOST_GAP = 0.01
 
 Obstacle = Literal["all_crossed", "no_visit", "no_control", "only_control", "no_outcome"]
 
@@ -54,6 +59,8 @@ def measure_experiment(comparison: Comparison, rules: ExperimentRules, private: 
         return ExperimentMeasurements(inputs=inputs, variants_met=met, obstacle=obstacle)
     experiment = compare_variants(rules, sums, visitors.crossed, visitors.daily_growth)
     experiment.start, experiment.segments = visitors.start, _segments(rules, visitors, len(sums))
+    experiment.lost_visits = {name: lost / every for name, (lost, every) in visitors.lost.items() if lost}
+    experiment.lost_evenly = _is_even(list(visitors.lost.values()))
     return ExperimentMeasurements(experiment, _mismatches_by_variant(comparison), inputs, met)
 
 
@@ -76,6 +83,15 @@ def _obstacle(rules: ExperimentRules, sums: Mapping[str, Sums], met: Sequence[st
     if len(sums) == 1:
         return "only_control"
     return None if any(each.entered or each.orders or each.value for each in sums.values()) else "no_outcome"
+
+
+def _is_even(counts: Sequence[tuple[int, int]]) -> bool:
+    """Returns whether the variants lose like shares of their visits. Each has its lost visits, and all of them."""
+    return not any(
+        lost / every - other_lost / other > MOST_LOST_GAP
+        and g_statistic(lost, every, lost + other_lost, every + other) >= 2 * UNLIKELY
+        for (lost, every), (other_lost, other) in permutations(counts, 2)
+    )
 
 
 def _segments(rules: ExperimentRules, visitors: Visitors, variants: int) -> list[ExperimentSegment]:

@@ -68,7 +68,14 @@ class Visitors:
         declared = [name for name in self._rules.segments if name in tables.visits.types]
         named = declared if experiment.segments is None else experiment.segments
         self.segments = [name for name in named if not private.hides(name)]
-        self._table = self._engine.store(self._one_row_each(), "visitors")
+        visits = self._visits()
+        self._table = self._engine.store(self._one_row_each(visits), "visitors")
+        counts = f"select variant, count_if(not counted), count(*) from {visits} group by 1 order by 3 desc, 1"
+        # For each variant: its visits that lack a visitor or a time, and all its visits.
+        self.lost = {
+            name: (int(lost), every)
+            for name, lost, every in self._engine.fetch(f"{counts} limit {MOST_VARIANTS}").iter_rows()
+        }
 
         found = self._engine.row(
             "select count_if(variant is null) as crossed, count_if(faults > 0) as faulty, min(arrived) as began, "
@@ -112,7 +119,7 @@ class Visitors:
             found.setdefault(value, {})[variant] = Sums(*sums)
         return found
 
-    def _one_row_each(self) -> str:
+    def _visits(self) -> str:
         visits = self._tables.visits
         segments = {f"segment_{place}": self._read(visits, name, TEXT) for place, name in enumerate(self.segments)}
         variant = self._read(visits, str(self._rules.variant), TEXT)
@@ -121,7 +128,11 @@ class Visitors:
             # The fallback's own name is no arm, and a visitor who met it has not crossed.
             scored = f"not coalesce(cast(({self._rules.fallback}\n) as boolean), false)"
             met += f" and variant in (select {variant} from {visits.relation} where {scored})"
-        met = self._engine.view(met, "visits")
+        return self._engine.view(met, "visits")
+
+    def _one_row_each(self, visits: str) -> str:
+        met = self._engine.view(f"select * from {visits} where counted", "counted_visits")
+        segments = [f"segment_{place}" for place in range(len(self.segments))]
         firsts = (
             "select visitor, min(moment) as arrived, case when min(variant) = max(variant) then min(variant) end "
             f"as variant from {met} group by visitor"
@@ -175,21 +186,24 @@ class Visitors:
         )
 
     def _events(self, table: Table, columns: dict[str, str]) -> str:
-        """Returns SQL for `visitor`, `moment` and those columns, from the start to the end of the run's date."""
+        """Returns SQL for `visitor`, `moment` and those columns, from the start to the end of the run's date.
+
+        A row that lacks its visitor, or a time that the table has, is not `counted` as a visit.
+        """
         time, start = self._rules.time, self._experiment.start
         common = key_type(*(self._type(each, self._visitor) for each in (self._tables.visits, self._tables.outcomes)))
         if common is None:
             raise SkewcheckError(f"The visits and the outcomes hold {self._visitor} in types that cannot match.")
-        moment, within = "cast(null as bigint)", ""
+        moment, within, counted = "cast(null as bigint)", "true", "coalesce(cast(visitor as string) <> '', false)"
         if time and (start or time in table.types):
             moment = self._read(table, time, TIME)
             span = f"moment < {self._end}" + (f" and moment >= {self._midnight(start)}" if start else "")
             # To drop the outcomes that lost their time would count against the variant that loses it more often.
-            within = f" and coalesce({span}, {table is not self._tables.visits})"
+            within, counted = f"coalesce({span}, true)", f"{counted} and moment is not null"
         named = {"visitor": self._read(table, self._visitor, common), "moment": moment, **columns}
         select = f"select {', '.join(f'{sql} as _sc_{alias}' for alias, sql in named.items())} from {table.relation}"
         renamed = f"select {', '.join(f'_sc_{alias} as {alias}' for alias in named)} from ({select}) t"
-        return f"(select * from ({renamed}) t where visitor is not null{within})"
+        return f"(select *, {counted} as counted from ({renamed}) t where {within})"
 
     def _read(self, table: Table, name: str, common: DataType) -> str:
         dialect = self._engine.dialect

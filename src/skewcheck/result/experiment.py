@@ -75,6 +75,9 @@ class Experiment(Part):
     visitors: int
     crossed: int = 0
     """Visitors who met several variants, and are left out."""
+    lost_visits: dict[str, float] = {}
+    """By variant, the share of visits that lack a visitor or a time, and are left out."""
+    lost_evenly: bool = True
     split_as_declared: bool | None = None
     """Null where no split is declared."""
     variants: list[Variant]

@@ -65,6 +65,7 @@ class Kind(StrEnum):
     VARIANT = "experiment/variant"
     SPLIT = "experiment/split"
     CROSSED = "experiment/crossed"
+    LOST_VISITS = "experiment/lost-visits"
     LACKING_DAYS = "experiment/days"
     NOT_COMPARED = "experiment/not-compared"
 

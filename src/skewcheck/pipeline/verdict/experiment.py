@@ -29,6 +29,8 @@ def judge_experiment(
         findings.append(words.wrong_split("warn", experiment))
     if _too_many_crossed(experiment):
         findings.append(words.crossed("warn", experiment))
+    if not experiment.lost_evenly:
+        findings.append(words.lost_visits("warn", experiment))
 
     gaps = {own.variant: own.main.gap for own in (impact.variants if impact else []) if own.main}
     by_name = {feature.name: feature for feature in features}
@@ -50,7 +52,7 @@ def judge_experiment(
 
 def decide(experiment: Experiment, variant: Variant) -> Decision:
     """Returns how the variant stands against the control on the one outcome that decides."""
-    if experiment.split_as_declared is False or _too_many_crossed(experiment):
+    if experiment.split_as_declared is False or _too_many_crossed(experiment) or not experiment.lost_evenly:
         return "withheld"
     direction = variant.outcomes[experiment.metric].direction
     return "undecided" if not direction else "better" if direction > 0 else "worse"

@@ -73,6 +73,17 @@ def crossed(status: Status, experiment: Experiment) -> Finding:
     )
 
 
+def lost_visits(status: Status, experiment: Experiment) -> Finding:
+    lost = dict.fromkeys((variant.name for variant in experiment.variants), 0.0) | experiment.lost_visits
+    shares = listed([f"{percent(lost[name])} of {name}'s" for name in sorted(lost, key=lambda name: -lost[name])])
+    return Finding(
+        id=Kind.LOST_VISITS.id(),
+        status=status,
+        summary=f"Visits with no visitor or no time are left out, and unevenly: {shares}.",
+        advice="Mend the logging. If they are no part of the test, drop them from `experiment.visits` with `where`.",
+    )
+
+
 def days_lacking(status: Status, start: dt.date, first: dt.date) -> Finding:
     return Finding(
         id=Kind.LACKING_DAYS.id(),
