@@ -226,3 +226,11 @@ def test_a_fault_of_one_category_is_a_bug_though_no_segment_is_declared(tmp_path
 def test_a_bug_that_came_and_went_within_the_days_sets_no_limit(tmp_path):
     learn(tmp_path, lambda day: [where((DRAW < 0.2) & (day in (1, 2)), "price", None)])
     assert check(tmp_path, where(DRAW < 0.2, "price", None)).feature("price").status == "fail"
+
+
+def test_a_category_that_is_never_served_is_no_timeout(tmp_path):
+    outcome = learn(tmp_path, lambda day: [where(pl.col("country") == "jp", "country", None)], segments=[])
+    assert outcome.proposal.left_out["country"] == NotAccepted("segment", "country")
+    (tmp_path / "accepted.yaml").write_text("faults: {a: {kind: missing, features: {country: {rate: 8%}}}}")
+    assert check(tmp_path, where(pl.col("country") == "jp", "country", None)).feature("country").status == "fail"
+    assert check(tmp_path, where(DRAW < 0.05, "country", None)).feature("country").status == "pass"

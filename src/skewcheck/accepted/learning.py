@@ -122,17 +122,16 @@ def _extents(days: Sequence[Profile], timed: bool) -> Iterator[Extent]:
 
 def _figures(day: Profile, cell: Cell, relative: bool) -> _Figures:
     together, within, homes = day.request_size(cell.hits), {}, []
-    for column in day.traffic.columns if cell.hits.any() else ():
+    for column in day.columns_for(cell):
         hits, trials = day.by_level(cell, column)
-        if column != day.name:
-            # As sure as it takes for the worst of so many values not to stand out by chance.
-            llr = math.log(np.count_nonzero(trials)) + 1
-            counts = np.unique(np.array([hits, trials])[:, hits > 0], axis=1)
-            own = day.request_size(cell.hits, column)
-            within[column] = float(binomial_lower_bound(counts[0] / own, counts[1] / own, llr).max())
-            is_calm = SEGMENT_TIMES * hits <= within[column] * trials
-            if within[column] >= SEGMENT_RATE and 2 * trials[is_calm].sum() >= trials.sum():
-                homes.append(column)
+        # As sure as it takes for the worst of so many values not to stand out by chance.
+        llr = math.log(np.count_nonzero(trials)) + 1
+        counts = np.unique(np.array([hits, trials])[:, hits > 0], axis=1)
+        own = day.request_size(cell.hits, column)
+        within[column] = float(binomial_lower_bound(counts[0] / own, counts[1] / own, llr).max())
+        is_calm = SEGMENT_TIMES * hits <= within[column] * trials
+        if within[column] >= SEGMENT_RATE and 2 * trials[is_calm].sum() >= trials.sum():
+            homes.append(column)
     sizes = day.sizes_in(relative)[cell.hits]
     hits_in_all = float(cell.hits.sum())
     return _Figures(hits_in_all, day.trials(cell), hits_in_all / together, sizes[np.isfinite(sizes)], within, homes)

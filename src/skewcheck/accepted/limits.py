@@ -86,9 +86,9 @@ def _over_limits(
 
 def _gathered(profile: Profile, cell: Cell, limits: Limits) -> Iterator[tuple[float, np.ndarray, dict[str, Any]]]:
     """Yields each column with values that have too many mismatches: how sure that is, the mismatches and the facts."""
-    for column, codes in profile.traffic.columns.items() if cell.hits.any() else ():
-        allowed = limits.within.get(column, GATHERED_TIMES * limits.rate)
-        if allowed >= 1 or column == profile.name:
+    for column in profile.columns_for(cell):
+        codes, allowed = profile.traffic.columns[column], limits.within.get(column, GATHERED_TIMES * limits.rate)
+        if allowed >= 1:
             continue
         hits, trials = profile.by_level(cell, column)
         strengths = {

@@ -130,6 +130,11 @@ class Profile:
         clusters += [] if column == HALF_HOUR else self.by_time
         return max([self.request_size(hits), *(_cluster_size(cluster[hits]) for cluster in clusters)])
 
+    def columns_for(self, cell: Cell) -> list[str]:
+        """Returns where its hits may gather. Lateness follows the feature's own value, but a timeout does not."""
+        is_lost = (self.kinds[cell.hits] == "missing").all()
+        return [column for column in self.traffic.columns if is_lost or column != self.name] if cell.hits.any() else []
+
     def by_level(self, cell: Cell, column: str) -> tuple[np.ndarray, np.ndarray]:
         """Returns the cell's hits and its trials for each value of a column."""
         codes, uniform = self.traffic.columns[column], self.traffic.uniform
