@@ -231,10 +231,12 @@ def test_visits_that_one_variant_loses_withhold_the_decision_and_those_that_all_
     def losing(log, rows):
         log = log.with_columns(pl.col("user").cast(str))
         lost = log.with_columns(pl.when(rows).then(pl.lit(blank)).otherwise(column).alias(column))
-        return check(log, experiment={"split": {}, "visits": lost}), log.filter(pl.col("model") == "new").select(rows)
+        marks = log.filter(pl.col("model") == "new").select(rows)
+        return check(log, experiment={"split": {}, "visits": lost}, out="out"), marks
 
     uneven, marks = losing(shop(), (pl.col("model") == "new") & (pl.col("amount") > 15))
     assert uneven.experiment.lost_visits == {"new": pytest.approx(marks.mean().item())}
     assert (finding(uneven, "lost-visits").status, uneven.experiment.variants[1].decision) == ("warn", "withheld")
     even, _ = losing(shop(lift=0.5), pl.col("id") % 5 == 0)
     assert (even.status, even.experiment.variants[1].decision, even.experiment.crossed) == ("pass", "better", 0)
+    assert "no visitor or time: up to 2" in Path("out/report.html").read_text()
