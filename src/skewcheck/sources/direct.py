@@ -33,6 +33,9 @@ class Scans:
     def add(self, rows: str, frame: pl.LazyFrame) -> None:
         self._frames[rows] = frame
 
+    def drop(self, rows: str) -> None:
+        self._frames.pop(rows, None)
+
     def forget(self, name: str) -> None:
         """Lets go of a relation's scan, and of those derived from it."""
         self._frames = {rows: frame for rows, frame in self._frames.items() if not re.search(rf"\b{name}\b", rows)}

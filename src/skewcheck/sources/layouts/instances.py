@@ -1,9 +1,11 @@
 """Instances that are JSON objects, JSON arrays or CSV lines, as columns."""
 
+import io
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from skewcheck.engine.base import EngineError
@@ -36,6 +38,10 @@ _WRAPPED = (
     r'^\s*\{\s*(?:"configuration"\s*:\s*\{[^{}]*\}\s*,\s*)?(?:"data"\s*:\s*\{\s*)?'
     r'"features"\s*:\s*(?:\{\s*"values"\s*:\s*)?(\[[^\[\]]*\])\s*\}[\s}]*$'
 )
+
+
+class _NoNumberError(EngineError):
+    """A cell that was taken for a number is not one."""
 
 
 def no_names(load: Load) -> str:
@@ -154,24 +160,48 @@ class _Uniform:
         }
 
     def lines(self, inputs: Sequence[str]) -> tuple[str, dict[str, Column]]:
-        """Lines of CSV with no header and no quotes."""
-        names = [f"_sc_f{n}" for n in range(len(inputs))]
-        each = ", ".join(f"nullif({_CELLS}[{n}], '') as {name}" for n, name in enumerate(names, 1))
+        """Lines of CSV with no header and no quotes. What the other side stores as floats is parsed at once."""
+        load = self.load
+        doubles = [n for n in inputs if load.expected(n) == NUMBER and folded(load.final_name(n)) not in load.guessed]
+        if doubles and not load.source.missing:
+            with suppress(_NoNumberError):
+                return self._lines(inputs, doubles)
+        return self._lines(inputs, [])
+
+    def _lines(self, inputs: Sequence[str], doubles: Collection[str]) -> tuple[str, dict[str, Column]]:
+        columns = {
+            name: Column(f"_sc_f{n}", NUMBER) if name in doubles else Column(f"_sc_f{n}", untyped="quoted")
+            for n, name in enumerate(inputs)
+        }
+        schema = {f"_sc_f{n}": pl.Float64() if name in doubles else pl.String() for n, name in enumerate(inputs)}
+        each = ", ".join(
+            f"nullif({_CELLS}[{n + 1}], ''){'::double' * (name in doubles)} as _sc_f{n}"
+            for n, name in enumerate(inputs)
+        )
 
         def query(rows: str) -> str:
             cells = f"(select *, split({INSTANCE}, ',') as {_CELLS} from {rows})"
-            fits = f"if(len({_CELLS}) = {len(names)}, true, error('unlike'))"
+            fits = f"if(len({_CELLS}) = {len(inputs)}, true, error('unlike'))"
             return f"select * exclude ({INSTANCE}, {_CELLS}), {each} from {cells} where {fits}"
 
         def work(batch: pl.DataFrame) -> pl.DataFrame:
-            *cells, extra = batch[INSTANCE].str.split_exact(",", len(names)).struct.unnest()
-            if cells[-1].has_nulls() or extra.count():
+            lines, buffer = batch.drop_in_place(INSTANCE), io.BytesIO()
+            lines.to_frame().write_csv(buffer, quote_style="never")
+            text = buffer.getvalue()
+            # Polars pads a short line and drops a carriage return, but refuses a long line.
+            commas = np.count_nonzero(np.frombuffer(text, np.uint8) == ord(","))
+            if commas != len(lines) * (len(inputs) - 1) or b"\r" in text:
                 raise EngineError("A line has another width.")
-            filled = (c.replace("", None) if (c == "").any() else c for c in cells)
-            return batch.drop(INSTANCE).hstack([c.alias(name) for c, name in zip(filled, names, strict=True)])
+            try:
+                cells = pl.read_csv(
+                    text, has_header=False, skip_lines=1, quote_char=None, schema=schema, raise_if_empty=False
+                )
+            except pl.exceptions.PolarsError:
+                raise (_NoNumberError if doubles else EngineError)("A line does not fit.") from None
+            return pl.DataFrame([*batch, *cells])
 
-        stored = self._hold(f"""not {IS_CSV} or {NAMES} is not null or contains({INSTANCE}, '"')""", query, work)
-        return stored, {feature: Column(name, untyped="quoted") for feature, name in zip(inputs, names, strict=True)}
+        is_other = f"""not {IS_CSV} or {NAMES} is not null or contains({INSTANCE}, '"')"""
+        return self._hold(is_other, query, work), columns
 
     def _hold(self, is_other: str, query: Callable[[str], str], work: Callable[[pl.DataFrame], pl.DataFrame]) -> str:
         instance = f"if({BAD} or {is_other}, error('unlike'), {INSTANCE}) as {INSTANCE}"

@@ -23,7 +23,7 @@ from skewcheck.sources.raw import FILE, MAX_LINE_BYTES, UNNAMED, Load, RawTable,
 from skewcheck.sources.readers.csv_header import Header, read_header
 from skewcheck.sources.readers.holding import WIDE, held_as, hold, keep_wide, room
 from skewcheck.sources.readers.listing import File, compression_of, path_list
-from skewcheck.sources.readers.partitions import partitions_from_paths, with_columns
+from skewcheck.sources.readers.partitions import partition_table, partitions_from_paths, with_columns
 from skewcheck.sources.readers.text_files import (
     NOT_UTF8,
     TOO_LONG,
@@ -126,7 +126,8 @@ class CsvFiles:
         scan, same_as = scan_plain(files, header, types), same_as or f"select * from {self._rows(types)}"
         # With types, a repeated header fails to parse.
         scan = scan if types else _without_header(scan, header)
-        return hold(load, scan, files, self.partitions, same_as, wanted=self._filled)
+        added = partition_table(load, files).select(*self.partitions)
+        return hold(load, scan, files, added, same_as, wanted=self._filled)
 
     def _scan(self, files: list[File], rejects: str, types: Mapping[str, DataType], keeps_blank_rows: bool) -> str:
         """Returns a query for the files. Bad lines go to `rejects`, unless `types` are given: then they fail it."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -14,7 +14,6 @@ from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, SAMPLE_ROWS, Load, RawTable, folded, in_groups
 from skewcheck.sources.readers.listing import File, path_list
-from skewcheck.sources.readers.partitions import partition_table
 
 # What Polars holds for each text besides its characters, and leaves out of its estimate.
 _TEXT_BYTES = 16
@@ -83,7 +82,7 @@ class Holder:
 
             def take(batch: pl.DataFrame) -> None:
                 pending.append(pool.submit(lambda: work(batch).rechunk()))
-                if len(pending) > most:
+                while len(pending) > most or (pending and pending[0].done()):
                     self.add(pending.popleft().result())
 
             yield take
@@ -199,22 +198,22 @@ def hold(
     load: Load,
     scan: pl.LazyFrame,
     files: Sequence[File],
-    added: Collection[str],
+    added: pl.DataFrame,
     same_as: str,
     row_bytes: float = 0,
     wanted: Callable[[pl.DataFrame], pl.DataFrame] = lambda batch: batch,
 ) -> RawTable | None:
-    """Returns a scan's rows, or None if Polars refuses them. The partitions in `added` come as text from its `FILE`."""
+    """Returns a scan's rows, or None if Polars refuses them. `added` has each file's partitions, for its `FILE`."""
     temporary, holder = [] if load.source.layout else [FILE], Holder(load)
-    paths, values = pl.Enum([file.path for file in files]), partition_table(load, files).select(*added)
+    paths = pl.Enum([file.path for file in files])
 
     def take(batch: pl.DataFrame) -> None:
         batch = wanted(batch)
-        partitions = values[batch[FILE].cast(paths).to_physical()].get_columns() if added else []
-        holder.add((batch.drop(temporary) if added else batch).hstack(partitions).rechunk())
+        partitions = added[batch[FILE].cast(paths).to_physical()].get_columns() if added.width else []
+        holder.add((batch.drop(temporary) if added.width else batch).hstack(partitions).rechunk())
 
     with suppress(*UNREADABLE):
-        stream_scan(scan if added else scan.drop(temporary), take, row_bytes)
+        stream_scan(scan if added.width else scan.drop(temporary), take, row_bytes)
         return holder.table(same_as)
     return None
 

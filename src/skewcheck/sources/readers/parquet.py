@@ -14,6 +14,7 @@ from typing import Any
 import polars as pl
 
 from skewcheck.engine.base import EngineError
+from skewcheck.engine.memory import cores
 from skewcheck.engine.types import DataType
 from skewcheck.sources.direct import UNREADABLE
 from skewcheck.sources.raw import FILE, Load, RawTable, folded
@@ -25,7 +26,9 @@ _SMALL_BYTES = 4_000_000
 _MANY_FILES = 100
 # How much larger rows usually are in memory than in Parquet.
 _UNPACKED = 2
-_UNPACKING = ("vertex", "databricks", "nested", "candidates")
+_UNPACKING = ("vertex", "databricks", "nested", "candidates", "long")
+# How many row groups Polars holds for each core.
+_GROUPS_AT_ONCE = 3
 
 
 def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
@@ -39,8 +42,14 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
             return held
         raw = _in_place(load, files, partitions)
         load.widths.update(_widths(load, max(files, key=lambda file: file.size)))
-        if _is_quicker_held(load, raw, files) and (held := _held(load, files, partitions)):
-            return held
+        if _is_packed(load, raw):
+            sizes = _row_group_bytes(load, files)
+            # The engine would read a row group on one core, and again for each look at its first rows.
+            is_long = load.source.layout[0].kind == "long"
+            if not is_long and sum(sizes) < room(load) and (held := _held(load, files, partitions)):
+                return held
+            if max(sizes, default=0) * _GROUPS_AT_ONCE * cores() > room(load):
+                load.scans.drop(raw.rows)
         if read_once:
             # A fault may be in a column that no query needs.
             with suppress(EngineError):
@@ -55,17 +64,17 @@ def read_parquet(load: Load, files: Sequence[File]) -> RawTable:
         raise load.error(f"{culprit.name} {problem}.") from error
 
 
-def _is_quicker_held(load: Load, raw: RawTable, files: Sequence[File]) -> bool:
-    """Whether a layout will unpack rows that fit in memory. The engine reads a row group on one core, and again
-    for each look at its first rows.
-    """
-    # A struct's fields are columns already.
-    is_packed = raw.types[max(raw.types, key=lambda name: _width(load, name))].kind != "struct"
-    if not (is_packed and any(layout.kind in _UNPACKING for layout in load.source.layout)):
-        return False
-    paths = path_list([file.path for file in files])
-    size = f"select sum(total_uncompressed_size + 16 * num_values) as n from parquet_metadata({paths})"
-    return (load.engine.row(size)["n"] or 0) < room(load)
+def _is_packed(load: Load, raw: RawTable) -> bool:
+    """Whether a layout will unpack the rows. A struct's fields are columns already."""
+    widest = raw.types[max(raw.types, key=lambda name: _width(load, name))]
+    return widest.kind != "struct" and any(layout.kind in _UNPACKING for layout in load.source.layout)
+
+
+def _row_group_bytes(load: Load, files: Sequence[File]) -> list[int]:
+    """Returns what each row group takes in Polars."""
+    size = "cast(sum(total_uncompressed_size + 16 * num_values) as bigint)"
+    footers = f"parquet_metadata({path_list([file.path for file in files])})"
+    return load.engine.fetch(f"select {size} from {footers} group by file_name, row_group_id").to_series().to_list()
 
 
 def _widths(load: Load, file: File) -> Counter[str]:
@@ -84,20 +93,26 @@ def _widths(load: Load, file: File) -> Counter[str]:
 
 def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTable | None:
     """None unless the files are alike, and Polars gives their columns the types that the engine does."""
-    first, quote = load.table(_scan([files[0].path])), load.engine.dialect.quote
+    first = load.table(_scan([files[0].path]))
     if not _suits_polars(first, files[0].path) or _index_columns(load, files[:1]):
         return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
         if no_rows.columns != [*first.types] or load.table(load.engine.register(no_rows, "none")).types != first.types:
             return None
-        added = partitions_from_paths(load, files, first.types)
+        texts = partitions_from_paths(load, files, first.types)
+        same_as = _query(load, files, {name: as_read(text, partitions[name]) for name, text in texts.items()})
+        added = pl.DataFrame([_typed(load, partitions[name]) for name in texts])
         scan = _scan_in_polars([file.path for file in files], FILE)
         row_bytes = sum(_width(load, name) * (1 if type_.nested else PARSED) for name, type_ in first.types.items())
-        if held := hold(load, scan, files, added, _query(load, files, added), row_bytes):
-            typed = {name: as_read(quote(name), partitions[name]) for name in added}
-            return replace(load.replacing(held, typed).with_partitions(added), temporary=(held.rows,))
+        if held := hold(load, scan, files, added, same_as, row_bytes):
+            return replace(held.with_partitions(texts), temporary=(held.rows,))
     return None
+
+
+def _typed(load: Load, texts: pl.Series) -> pl.Series:
+    query = f"select {as_read('text', texts)} from frame order by n"
+    return load.engine.evaluate(texts.to_frame("text").with_row_index("n"), query).to_series().alias(texts.name)
 
 
 def _width(load: Load, name: str) -> float:
