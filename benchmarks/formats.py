@@ -10,6 +10,7 @@ import argparse
 import json
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -99,7 +100,9 @@ def check(folder: Path, serving: dict, offline: Path) -> dict[str, int]:
     rules = folder / "rules.json"
     rules.write_text(json.dumps({"serving": serving, "offline": str(offline), "key": KEY}))
     command = [sys.executable, "-m", "skewcheck", "check", rules, "--out", folder / "out", "--json"]
-    result = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    # The history goes in the working folder. One that grew would slow each case more than the one before.
+    with tempfile.TemporaryDirectory() as empty:
+        result = json.loads(subprocess.run(command, capture_output=True, check=False, cwd=empty).stdout)
     return {feature["name"]: feature["mismatches"] for feature in result["features"]}
 
 

@@ -308,6 +308,76 @@ def test_long_cells_in_any_order_and_in_parts(monkeypatch, seed):
     assert sorted(rows, key=str) == sorted(expected.values(), key=str)
 
 
+@pytest.mark.parametrize("last", [[], [(0, "d", 1)], [(0, "a", 7)], [(40, "a", 7)]])
+def test_a_long_row_is_whole_across_batches(monkeypatch, last):
+    monkeypatch.setattr("skewcheck.sources.readers.holding._BYTES_PER_BATCH", 2000)
+    cells = [(id_, name, id_ + n) for id_ in range(41) for n, name in enumerate("abc")] + last
+    pl.DataFrame(cells, ["id", "feature", "value"], orient="row").write_parquet("log.parquet")
+    blank = dict.fromkeys(name for _, name, _ in cells)
+    expected = {}
+    for id_, name, value in cells:
+        copy = sorted(other for *place, other in cells if place == [id_, name]).index(value)
+        expected.setdefault((id_, copy), {"id": id_} | blank)[name] = value
+    assert sorted(rows_of({"path": "log.parquet", "layout": "long"}), key=str) == sorted(expected.values(), key=str)
+
+
+def test_a_long_row_with_no_name_is_a_bad_row():
+    log = {"path": save("log.csv", "id,feature,value\n1,age,3\n1,,4\n2, ,5\n2,age,6\n"), "layout": "long"}
+    assert "has nothing under feature" in refusal(log | {"max_bad_rows": 1}, OFFLINE)
+    assert rows_of(log | {"max_bad_rows": 2}) == [{"id": 1, "age": 3}, {"id": 2, "age": 6}]
+
+
+def test_a_line_that_names_features_is_not_the_header():
+    offline = "select 1 id, 'age' kind, 3 age, 2 spend"
+    long = save("long.csv", "id,feature,value\n1,kind,age\n1,age,3\n1,spend,2\n")
+    assert mismatches({"path": long, "layout": "long"}, offline) == {"kind": 0, "age": 0, "spend": 0}
+    unnamed = save("unnamed.csv", "Row,What,How much\n1,age,secret\n")
+    assert "secret" not in refusal({"path": unnamed, "layout": "long"}, offline)
+    request = {"dataframe_split": {"columns": ["id", "kind", "age", "spend"], "data": [[1, "age", 4, 2]]}}
+    pl.DataFrame({"status_code": 200, "request": json.dumps(request)}).write_csv("table.csv")
+    assert mismatches({"path": "table.csv", "layout": "databricks"}, offline) == {"kind": 0, "age": 1, "spend": 0}
+
+
+def test_one_cell_of_plain_text_does_not_hide_the_column_of_features():
+    pl.DataFrame({"id": [1, 2], "features": ['{"age": 3}', "échec"]}).write_parquet("log.parquet")
+    assert rows_of({"path": "log.parquet", "layout": "nested", "max_bad_rows": 1}) == [{"id": 1, "age": 3}]
+
+
+def test_feast_in_upper_case():
+    header = "ID,STATS__AGE,STATS__AGE__TIMESTAMP,STATS__AGE__STATUS,__LOG_TIMESTAMP"
+    log = save("log.csv", f"{header}\n1,3,2026-03-01 10:00:00,1,2026-03-01 11:00:00\n")
+    assert mismatches({"path": log, "layout": "feast"}, "select 1 id, 4 age") == {"age": 1}
+
+
+@pytest.mark.parametrize("room", [10**9, 0], ids=["held", "streamed"])
+def test_lists_and_maps_keep_their_partitions(monkeypatch, room):
+    monkeypatch.setattr("skewcheck.sources.readers.parquet.room", lambda _: room)
+    for day, items in {1: "[{'x': 1}, {'x': 2}]", 2: "[]::struct(x integer)[]", 3: "[{'x': 3}]"}.items():
+        parquet(f"select {items} items", f"lists/n={day}/a.parquet")
+        parquet(f"select map {{'x': {day}}} features", f"maps/n={day}/a.parquet")
+    rows = rows_of({"path": "lists", "layout": "candidates"})
+    assert [(row["n"], row["position"], row["x"]) for row in rows] == [(1, 0, 1), (1, 1, 2), (3, 0, 3)]
+    assert rows_of({"path": "maps", "layout": "nested"}) == [{"n": n, "x": n} for n in (1, 2, 3)]
+
+
+def test_a_stored_map_with_a_key_twice_is_refused():
+    features = pa.array([[("a", 1)]] * SAMPLE_ROWS * 5 + [[("a", 1), ("a", 2)]], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"id": range(len(features)), "features": features}), "log.parquet")
+    assert "twice" in refusal({"path": "log.parquet", "layout": "nested"}, OFFLINE)
+
+
+@pytest.mark.parametrize(("late", "wrong"), [("1.5", 0), ("", 1), ("NA", 1), ("1.5,", None), ("1_5", 1)])
+def test_captured_floats_that_are_parsed_at_once_hide_nothing(late, wrong):
+    lines = [*(f"{n},1.5" for n in range(199)), f"199,{late}"]
+    records = [{"captureData": {"endpointInput": {"data": x, "encoding": "CSV"}}, "eventMetadata": {}} for x in lines]
+    log = {"path": save("log.jsonl", records), "layout": {"kind": "sagemaker", "inputs": ["id", "x"]}}
+    offline = "select range id, 1.5::double x from range(200)"
+    if wrong is None:
+        assert "record 200 " in refusal(log, offline)
+    else:
+        assert mismatches(log, offline) == {"x": wrong}
+
+
 @pytest.mark.parametrize("late", [{"b": 1, "a": 2}, {"b": 1}, {}, None, {"a": 1, "b": 2, "new": 3}])
 def test_a_map_unlike_the_first_is_read_by_name(late):
     maps = [*[{"a": 5, "b": 6}] * SAMPLE_ROWS * 5, late]

@@ -32,6 +32,8 @@ FILE = "_sc_file"
 UNNAMED = "_unnamed_"
 # What Feast logs beside a feature, and so follows it to its new name.
 COMPANIONS = ("__timestamp", "__status")
+# What a long log usually calls its columns of names and of values.
+LONG_NAMES, LONG_VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
 
 # What is known of a column that is still text:
 # - cell: from CSV, so it may spell anything, a missing value too;

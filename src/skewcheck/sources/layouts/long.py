@@ -12,11 +12,10 @@ from skewcheck.engine.base import EngineError
 from skewcheck.engine.types import TEXT
 from skewcheck.rules.source import Layout
 from skewcheck.sources.layouts.reshape import Column, as_json, column_named, reshaped
-from skewcheck.sources.raw import FILE, MAX_COLUMNS, Load, RawTable
+from skewcheck.sources.raw import FILE, LONG_NAMES, LONG_VALUES, MAX_COLUMNS, Load, RawTable
 from skewcheck.sources.readers.entries import TwiceError, as_columns, codes_of
 from skewcheck.sources.readers.holding import Holder, can_hold, release, room, stream_rows
 
-_NAMES, _VALUES = ("feature_name", "feature", "name", "variable"), ("feature_value", "value")
 _BYTES_PER_CELL = 100
 # How many places a batch may take for each of its cells.
 _MOST_SPARSE = 4
@@ -28,13 +27,15 @@ def _first(raw: RawTable, names: Sequence[str]) -> str | None:
 
 
 def is_long(load: Load, raw: RawTable) -> bool:
-    return bool(_first(raw, _NAMES[:2]) and _first(raw, _VALUES))
+    return bool(_first(raw, LONG_NAMES[:2]) and _first(raw, LONG_VALUES))
 
 
 def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     engine, dialect = load.engine, load.engine.dialect
-    name = column_named(load, raw, layout.name or _first(raw, _NAMES) or _NAMES[0], layout.kind)
-    values = [column_named(load, raw, n, layout.kind) for n in layout.value or [_first(raw, _VALUES) or _VALUES[0]]]
+    name = column_named(load, raw, layout.name or _first(raw, LONG_NAMES) or LONG_NAMES[0], layout.kind)
+    values = [
+        column_named(load, raw, n, layout.kind) for n in layout.value or [_first(raw, LONG_VALUES) or LONG_VALUES[0]]
+    ]
     others = [other for other in raw.types if other not in (name, *values, FILE)]
     by = [column_named(load, raw, n, layout.kind) for n in layout.by] or [n for n in others if n not in raw.incidental]
     if not by:
@@ -44,8 +45,13 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     cells = load.select(raw.rows, raw.types, load.as_they_are(others) | {"_sc_name": text, "_sc_value": value.sql})
     if raw.costly:
         cells = engine.store(f"select * from {cells} t", "long")
-    found = engine.fetch(f"select distinct _sc_name from {cells} t order by 1 limit {MAX_COLUMNS + 1}")
-    names = [feature or "" for feature in found["_sc_name"]]
+    temporary = (*raw.temporary, cells) if raw.costly else raw.temporary
+    found = engine.fetch(f"select distinct _sc_name from {cells} t order by 1 limit {MAX_COLUMNS + 1}")["_sc_name"]
+    names = [feature for feature in found if feature and feature.strip(" ")]
+    if len(names) < len(found):
+        nameless = engine.count(f"(select 1 from {cells} t where coalesce(trim(_sc_name), '') = '')")
+        load.count_bad_rows(nameless, lambda: f"a row of {load.source.location} has nothing under {name}")
+        cells = f"(select * from {cells} t where trim(_sc_name) <> '')"
     load.check_names(names, load.source.location)
     if not names:
         raise load.error(f"{load.source.location} has no rows.", NoDataError)
@@ -56,7 +62,7 @@ def long(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     wide = pivot.in_polars() if in_polars else pivot.in_engine()
     features = {feature: replace(value, sql=f"_sc_f{n}") for n, feature in enumerate(names)}
     pivoted = reshaped(load, raw, wide, [name, *values, FILE], features)
-    return replace(pivoted, temporary=(*raw.temporary, wide, *([cells] if raw.costly else [])))
+    return replace(pivoted, temporary=(*temporary, wide))
 
 
 def _is_plain_text(raw: RawTable, name: str) -> bool:

@@ -26,6 +26,7 @@ from skewcheck.sources.raw import SAMPLE_ROWS, Load, RawTable, Untyped, folded
 from skewcheck.sources.readers.entries import spread_entries
 from skewcheck.sources.readers.holding import keep_spread
 from skewcheck.sources.types.json_objects import as_json_text, keys_in
+from skewcheck.sources.types.json_objects import is_nested as is_nested_json
 
 _ENTRIES = list_of(struct_of({"key": TEXT, "name": TEXT, "value": JSON}))
 _USUAL_NAMES = r".*(features?|feature_values|payload|inputs?|candidates|items|instances)(_json|_map)?"
@@ -48,7 +49,8 @@ def _forms(load: Load, raw: RawTable) -> dict[str, str]:
             forms[name] = "objects"
     texts = [n for n, type_ in raw.types.items() if type_.kind in ("text", "other") and raw.untyped.get(n) != "number"]
     if texts:
-        starts = ", ".join(f"max(left({as_json(load, raw, name)}, 500)) as c{n}" for n, name in enumerate(texts))
+        cut = (f"left({as_json(load, raw, name)}, 500)" for name in texts)
+        starts = ", ".join(f"max(case when {is_nested_json(load, x)} then {x} end) as c{n}" for n, x in enumerate(cut))
         first = load.engine.row(f"select {starts} from (select * from {raw.rows} t limit {SAMPLE_ROWS})")
         for name, start in zip(texts, first.values(), strict=True):
             if re.match(rf'\s*\{{\s*["}}]|{_ENTRY_STARTS}', start or ""):

@@ -29,20 +29,20 @@ def feast(load: Load, raw: RawTable, layout: Layout) -> RawTable:
     """Features lose their view's name, as they do in Feast's training sets, unless the check knows them by it."""
     column_named(load, raw, _FEAST_FACTS[0], layout.kind)
     dialect = load.engine.dialect
-    logged = [name for name in raw.types if all(name + suffix in raw.types for suffix in COMPANIONS)]
+    logged = [name for name in raw.types if all(raw.find(name + suffix) for suffix in COMPANIONS)]
     bare = {name: name.partition("__")[2] or name for name in logged}
     uses = Counter(bare.values())
     features, facts = dict[str, Column](), dict[str, Column]()
     for name in logged:
         short = name if load.knows(name) or uses[bare[name]] > 1 or raw.find(bare[name]) else bare[name]
         for suffix in ("", *COMPANIONS):
-            column = stored_column(load, raw, name + suffix)
+            column = stored_column(load, raw, column_named(load, raw, name + suffix, layout.kind))
             if suffix == "__timestamp" and column.type.kind in ("instant", "local_time"):
                 # A value that was not found has no time, which is logged as the epoch.
                 epoch = dialect.instant("0") if column.type.kind == "instant" else dialect.local_time("0", "UTC")
                 column = replace(column, sql=f"case when {column.sql} > {epoch} then {column.sql} end")
             (facts if suffix else features)[short + suffix] = column
-    used = [name + suffix for name in logged for suffix in ("", *COMPANIONS)]
+    used = [column_named(load, raw, name + suffix, layout.kind) for name in logged for suffix in ("", *COMPANIONS)]
     flat = reshaped(load, _with_facts(raw, _FEAST_FACTS), raw.rows, used, features, facts)
     return replace(flat, costly=raw.costly)
 

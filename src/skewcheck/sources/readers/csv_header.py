@@ -3,10 +3,10 @@
 import csv
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
-from skewcheck.sources.raw import MAX_LINE_BYTES, UNNAMED, Load
+from skewcheck.sources.raw import LONG_NAMES, LONG_VALUES, MAX_LINE_BYTES, UNNAMED, Load, folded
 from skewcheck.sources.readers.listing import File
 from skewcheck.sources.readers.text_files import NOT_UTF8, lines_of, open_text
 
@@ -65,7 +65,7 @@ def _header_of(load: Load, file: File, head: list[str]) -> Header:
     # Saying which columns it has would print a row's values.
     is_flat = all(layout.kind in _KEYS_IN_COLUMNS for layout in source.layout)
     is_data = any(re.fullmatch(r"(?s)[\d.:-]+|[\[{].*", cell) for cell in cells) or (load.has_known_column and is_flat)
-    if not any(cells) or (is_data and not any(map(load.knows, cells))):
+    if not any(cells) or (is_data and not _count_known(load, cells)):
         raise load.error(
             f"{file.name} has no header that names a column of the rules or of the other side. If it has no "
             "header, list the names under `columns`; if it does, check `key`, `rename` and `delimiter`."
@@ -75,6 +75,14 @@ def _header_of(load: Load, file: File, head: list[str]) -> Header:
     if _is_spaced(head[at:], delimiter):
         delimiter += " "
     return Header(names, delimiter, at, in_file=True, quotes_everything=all(f'"{c}"' in head[at] for c in cells if c))
+
+
+def _count_known(load: Load, cells: Iterable[str]) -> int:
+    """Counts the cells that show a line to be the header. In a long log, the features' names are in the other lines."""
+    if not (long := next((layout for layout in load.source.layout[:1] if layout.kind == "long"), None)):
+        return sum(map(load.knows, cells))
+    names = {*map(folded, [*([long.name] if long.name else LONG_NAMES), *(long.value or LONG_VALUES)])}
+    return len(names.intersection(map(folded, cells)))
 
 
 def _is_spaced(lines: list[str], delimiter: str) -> bool:
@@ -87,12 +95,13 @@ def _header_line(load: Load, head: list[str]) -> int:
     """The line with most names that the check knows; with none, the first that is more than a title."""
 
     def words(line: str) -> Iterator[str]:
-        cells = re.split(f"[{re.escape(load.source.delimiter or _DELIMITERS)}]", line)
+        # A quoted payload may list the features' names.
+        cells = re.findall(f'(?:"[^"]*"|[^"{re.escape(load.source.delimiter or _DELIMITERS)}]+)+', line)
         return filter(None, (cell.strip().strip('"') for cell in cells))
 
     def rank(n: int) -> tuple[int, int]:
         found = list(words(head[n]))
-        return sum(map(load.knows, set(found))), min(len(found), 2)
+        return _count_known(load, set(found)), min(len(found), 2)
 
     return max(range(len(head)), key=rank)
 

@@ -96,6 +96,9 @@ def _held(load: Load, files: Sequence[File], partitions: pl.DataFrame) -> RawTab
     first = load.table(_scan([files[0].path]))
     if not _suits_polars(first, files[0].path) or _index_columns(load, files[:1]):
         return None
+    # Of a key that a map has twice, Polars keeps the last value and says nothing.
+    if "map" in _kinds(first.types.values()):
+        return None
     with suppress(EngineError, *UNREADABLE):
         no_rows = pl.DataFrame(schema=pl.read_parquet_schema(files[0].path))
         if no_rows.columns != [*first.types] or load.table(load.engine.register(no_rows, "none")).types != first.types:
@@ -215,11 +218,7 @@ def _with_scan(load: Load, raw: RawTable, paths: list[str]) -> RawTable:
 
 def _suits_polars(raw: RawTable, path: str) -> bool:
     """Whether Polars can open the file. It panics at an interval, or at a zone such as +05:30, in any column."""
-
-    def kinds(types: Iterable[DataType]) -> set[str]:
-        return {kind for type_ in types for kind in (type_.kind, *kinds(dict(type_.children).values()))}
-
-    found = kinds(set(raw.types.values()))
+    found = _kinds(raw.types.values())
     if "instant" not in found or "duration" in found:
         return "duration" not in found
     with suppress(ValueError, *UNREADABLE):
@@ -227,6 +226,10 @@ def _suits_polars(raw: RawTable, path: str) -> bool:
             rb"[+-]\d\d:?[1-5]\d", base64.b64decode(pl.read_parquet_metadata(path).get("ARROW:schema", ""))
         )
     return False
+
+
+def _kinds(types: Iterable[DataType]) -> set[str]:
+    return {kind for type_ in set(types) for kind in (type_.kind, *_kinds(dict(type_.children).values()))}
 
 
 def _scan_in_polars(paths: list[str], path_column: str | None = None) -> pl.LazyFrame:
