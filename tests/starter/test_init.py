@@ -145,3 +145,9 @@ def test_an_address_with_credentials_is_left_to_the_environment(monkeypatch):
     Path("rules.yaml").write_text(text := starter_rules(rules, Proposal(), Path.cwd()))
     monkeypatch.setenv("SKEWCHECK_SERVING_URL", address)
     assert "secret" not in text and load_rules("rules.yaml", {}).serving.address == address
+
+
+@pytest.mark.parametrize("name", ["1e3", "-2E5", "null", "no", "007", "a: b"])
+def test_a_name_that_looks_like_another_type_stays_a_name(name):
+    rows = f'select i "{name}", i % 7 x from range(100) t(i)'
+    assert init(rows, rows, f"--key={name}", "--out", "rules.yaml").key == [name]

@@ -1,11 +1,8 @@
 """What `skewcheck accept` writes: the file to review, and the summary on the terminal."""
 
-import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
-
-import yaml
 
 from skewcheck.accepted.limits import GATHERED_TIMES
 from skewcheck.accepted.proposal import AcceptedDraft, NotAccepted
@@ -15,6 +12,7 @@ from skewcheck.report.findings.accepted import KINDS, during, subject
 from skewcheck.report.findings.edits import describe_edit
 from skewcheck.report.terminal import shortest_path
 from skewcheck.rules.accepted import HALF_HOUR, Entry, FeatureLimits, Limits
+from skewcheck.rules.yaml_file import as_yaml
 
 WIDTH = 118
 _LEGEND = f"""\
@@ -38,16 +36,16 @@ def render_accepted(proposal: AcceptedDraft, name: str) -> str:
         lines += _comment(f"Left out: {feature}, because {_why(why, quoting=False)}.")
     lines += ["", "faults:"]
     for title, entry in accepted.faults.items():
-        lines += [*_comment(_hides(entry), "  "), f"  {_text(title)}:", f"    kind: {entry.kind}"]
-        lines += [f"    hours: [{', '.join(map(_text, entry.hours))}]"] * bool(entry.hours)
+        lines += [*_comment(_hides(entry), "  "), f"  {as_yaml(title)}:", f"    kind: {entry.kind}"]
+        lines += [f"    hours: [{', '.join(map(as_yaml, entry.hours))}]"] * bool(entry.hours)
         lines += [*_features(entry, proposal.usual[title], proposal.included), ""]
     if accepted.features:
         lines += _comment(
             "For all of a feature's faults together: the most that they may lose in the metric, the share of "
             "requests whose outcome they may change, and any cause that would otherwise be taken for a bug."
         )
-        lines += [f"metric: {_text(accepted.metric)}"] if accepted.metric else []
-        lines += ["features:", *(f"  {_text(f)}: {_feature_limits(found)}" for f, found in accepted.features.items())]
+        lines += [f"metric: {as_yaml(accepted.metric)}"] if accepted.metric else []
+        lines += ["features:", *(f"  {as_yaml(f)}: {_feature_limits(found)}" for f, found in accepted.features.items())]
     return "\n".join(lines).rstrip() + "\n"
 
 
@@ -55,8 +53,8 @@ def _features(entry: Entry, usual: Mapping[str, float], included: Collection[str
     (first, shared), *others = entry.features.items()
     if others and all(limits == shared for _, limits in others) and not entry.features.keys() & included:
         yield f"    limits: {_limits(shared)}  # usually {percent(usual[first])}"
-        line = f"    features: [{_text(first)}"
-        for name in (_text(feature) for feature, _ in others):
+        line = f"    features: [{as_yaml(first)}"
+        for name in (as_yaml(feature) for feature, _ in others):
             if len(line) + len(name) > WIDTH - 3:
                 yield f"{line},"
                 line = f"      {name}"
@@ -67,7 +65,7 @@ def _features(entry: Entry, usual: Mapping[str, float], included: Collection[str
     yield "    features:"
     for feature, limits in entry.features.items():
         note = f"usually {percent(usual[feature])}" + "; included by name" * (feature in included)
-        yield f"      {_text(feature)}: {_limits(limits)}  # {note}"
+        yield f"      {as_yaml(feature)}: {_limits(limits)}  # {note}"
 
 
 def summarise_proposal(console: Console, proposal: AcceptedDraft, file: Path | None, named_in_rules: bool) -> None:
@@ -146,13 +144,6 @@ def _comment(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(one_line(text), WIDTH, initial_indent=lead, subsequent_indent=lead, break_on_hyphens=False)
 
 
-def _text(name: str) -> str:
-    """Returns a name as YAML, in quotes unless it is plainly text."""
-    if re.fullmatch(r"[A-Za-z_](?:[\w. -]*\w)?", name, re.ASCII) and name.lower() not in ("true", "false", "null"):
-        return name
-    return yaml.dump(name, default_style='"', allow_unicode=True, width=2**30).rstrip("\n")
-
-
 def _share(share: float) -> str:
     return f"{share * 100:.3g}%"
 
@@ -166,14 +157,14 @@ def _amount(amount: float | None) -> str | None:
 
 
 def _limits(limits: Limits) -> str:
-    within = _mapping({_text(column): _share(rate) for column, rate in limits.within.items()})
+    within = _mapping({as_yaml(column): _share(rate) for column, rate in limits.within.items()})
     return _mapping(
         {
             "rate": _share(limits.rate),
             "size": _amount(limits.size),
             "max_size": _amount(limits.max_size),
             "relative": "true" if limits.relative else None,
-            "refreshed": limits.refreshed and _text(limits.refreshed),
+            "refreshed": limits.refreshed and as_yaml(limits.refreshed),
             "within": within if limits.within else None,
         }
     )

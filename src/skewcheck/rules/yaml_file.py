@@ -21,6 +21,10 @@ class _Loader(yaml.SafeLoader):
     yaml_implicit_resolvers: dict[Any, Any] = {}
 
 
+class _Dumper(yaml.SafeDumper):
+    """Quotes any text that `_Loader`, or another reader of YAML, would take for something else."""
+
+
 for _tag, _pattern, _first in [
     ("null", r"(~|null|Null|NULL|)$", ["~", "n", "N", ""]),
     ("bool", r"(true|True|TRUE|false|False|FALSE)$", list("tTfF")),
@@ -28,7 +32,25 @@ for _tag, _pattern, _first in [
     ("float", r"-?((0|[1-9][0-9]*)(\.[0-9]+)?[eE][-+]?[0-9]+|(0|[1-9][0-9]*)?\.[0-9]+)$", list("-.0123456789")),
     ("merge", r"<<$", ["<"]),
 ]:
-    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)
+    for _side in (_Loader, _Dumper):
+        _side.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(_pattern), _first)
+
+
+def as_yaml(value: Any) -> str:
+    """Returns a value on one line, however odd its text."""
+    style = '"' if not str(value).isprintable() or "\\" in repr(value) else None
+    # In a list, a plain scalar too is written without an end-of-document mark.
+    text: str = yaml.dump(
+        [value],
+        None,
+        _Dumper,
+        default_flow_style=True,
+        default_style=style,
+        width=2**30,
+        allow_unicode=True,
+        sort_keys=False,
+    )
+    return text.strip()[1:-1]
 
 
 def read_yaml(file: Path, *, keep_null: bool = False) -> tuple[dict[str, Any], Lines]:

@@ -6,12 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from skewcheck.common.text import listed, percent, plural, printable
 from skewcheck.rules.model import Rules
 from skewcheck.rules.sides import OfflineSource
 from skewcheck.rules.source import Source
+from skewcheck.rules.yaml_file import as_yaml
 from skewcheck.starter.proposal import Proposal
 
 SAMPLED_BELOW = 0.9
@@ -95,12 +94,7 @@ def _comment(text: str) -> str:
 
 
 def _setting(key: str, value: Any) -> str:
-    # One line, however odd the names: in a list, a plain scalar too is written without an end-of-document mark.
-    style = '"' if not str(value).isprintable() or "\\" in repr(value) else None
-    text = yaml.safe_dump(
-        [value], default_flow_style=True, default_style=style, width=2**30, allow_unicode=True, sort_keys=False
-    )
-    return f"{key}: {text.strip()[1:-1]}"
+    return f"{key}: {as_yaml(value)}"
 
 
 def _offline(source: OfflineSource, folder: Path) -> list[str]:
