@@ -18,7 +18,8 @@ def check(serving, offline=PLAIN, *flags, rules=None):
     if rules:
         Path("rules.yaml").write_text(rules)
     sides = ["--serving", write(serving, "s.parquet"), "--offline", write(offline, "o.parquet")]
-    return cli("check", *["rules.yaml"] * bool(rules), *sides, "--key", "id", "--out", "out", *flags)
+    key = [] if "--key" in flags else ["--key", "id"]
+    return cli("check", *["rules.yaml"] * bool(rules), *sides, *key, "--out", "out", *flags)
 
 
 def stored():
@@ -49,6 +50,15 @@ def test_all_outputs_agree(serving, status, exit_status):
     assert (ran.status, ran.json["status"], ran.json) == (exit_status, status, stored())
     assert ran.stderr.lower().startswith(status)
     assert sorted(path.name for path in Path("out").iterdir()) == OUTPUTS
+
+
+def test_a_repeated_flag_adds_to_its_list():
+    rows = "select i // 10 request, i % 10 item, i x, i + {0} a, i + {0} b, i + {0} c from range(1000) t(i)"
+    flags = ["--key", "request", "--key", "item", "--ignore", "a,b", "--ignore", "c"]
+    assert check(rows.format(0), rows.format(1), *flags).status == 0
+    assert [(feature["name"], feature["compared"]) for feature in stored()["features"]] == [("x", 1000)]
+    cli("init", "--serving", "s.parquet", "--offline", "o.parquet", "--key", "request", "--key", "item")
+    assert "key: [request, item]" in Path("rules.yaml").read_text()
 
 
 def test_outputs_go_under_the_name_and_date():

@@ -50,9 +50,9 @@ def check(
     Exits 0 on pass or warn, 1 on fail, 2 if it could not run or decide, 3 if an alert was not delivered.
     With several files it exits with the worst of these.
     """
-    flags = {
-        name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert", "all_findings")
-    }
+    flags = shared.as_rule_keys(
+        {name: value for name, value in locals().items() if name not in ("rules", "json", "no_alert", "all_findings")}
+    )
     from skewcheck.pipeline.job import send_together
     from skewcheck.report.terminal import print_summary
 
@@ -234,7 +234,7 @@ def gate(
     with showing_progress() as progress:
         result, outcome = run_gate(
             rules,
-            keys,
+            shared.as_rule_keys(keys),
             {**flags, "offline_only": offline_only or None},
             promote=promote,
             first_release=first_release,

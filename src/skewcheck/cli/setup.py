@@ -31,7 +31,9 @@ def init(
     force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Look at two sources and write a commented rules file."""
-    flags = {name: value for name, value in locals().items() if name not in ("out", "force", "table")}
+    flags = shared.as_rule_keys(
+        {name: value for name, value in locals().items() if name not in ("out", "force", "table")}
+    )
     from skewcheck.engine.start import start_engine
     from skewcheck.rules.load import load_rules, name_for
     from skewcheck.starter.proposal import propose, query_source, with_layouts

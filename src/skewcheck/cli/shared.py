@@ -4,7 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from typing import Annotated, ParamSpec
+from typing import Annotated, Any, ParamSpec
 
 import typer
 from typer import Option
@@ -14,11 +14,13 @@ from skewcheck.common.text import printable
 
 Serving = Annotated[str | None, Option(metavar="SRC", help="The serving log: a file, folder, glob or URL.")]
 Offline = Annotated[str | None, Option(metavar="SRC", help="The offline features.")]
-Key = Annotated[str | None, Option(metavar="A,B", help="Columns that pair two rows. With none, distributions decide.")]
+Key = Annotated[
+    list[str] | None, Option(metavar="A,B", help="Columns that pair two rows. With none, distributions decide.")
+]
 Time = Annotated[str | None, Option(metavar="COLUMN", help="The time of each request.")]
-Entities = Annotated[str | None, Option(metavar="A,B", help="What the features describe, such as user_id.")]
-Segments = Annotated[str | None, Option(metavar="A,B", help="Columns to slice by.")]
-Ignore = Annotated[str | None, Option(metavar="A,B", help="Columns that are not features; globs work.")]
+Entities = Annotated[list[str] | None, Option(metavar="A,B", help="What the features describe, such as user_id.")]
+Segments = Annotated[list[str] | None, Option(metavar="A,B", help="Columns to slice by.")]
+Ignore = Annotated[list[str] | None, Option(metavar="A,B", help="Columns that are not features; globs work.")]
 Expect = Annotated[str | None, Option(metavar="SIDE", help="The side that must be matched: both, serving or offline.")]
 Date = Annotated[str | None, Option(metavar="DAY", help="Names the run and fills {date}. Default: yesterday, UTC.")]
 Sample = Annotated[str | None, Option(metavar="N", help="Check a share (0.01) or a number (50000) of requests.")]
@@ -52,6 +54,11 @@ def without_traceback(command: Callable[Arguments, None]) -> Callable[Arguments,
             raise typer.Exit(2) from None
 
     return guarded
+
+
+def as_rule_keys(flags: dict[str, Any]) -> dict[str, Any]:
+    """Returns the flags as the rules write them: a repeated flag is one list with commas."""
+    return {name: ",".join(value) if isinstance(value, list) else value for name, value in flags.items()}
 
 
 def warn(text: str) -> None:
