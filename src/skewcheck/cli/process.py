@@ -7,8 +7,9 @@ import os
 import sys
 from contextlib import suppress
 
-# glibc's `mallopt`: the free memory that it keeps, what it adds to a heap at once, and the largest block in a heap.
-_MALLOC = {-1: 64 * 2**20, -2: 64 * 2**20, -3: 32 * 2**20}
+# glibc's `mallopt`: the free memory that a heap keeps, and the largest block in a heap. Threads have heaps of
+# their own, so larger values add up and break the memory limit.
+_MALLOC = {-1: 8 * 2**20, -3: 4 * 2**20}
 
 
 def tune_process() -> None:
